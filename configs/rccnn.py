@@ -1,0 +1,126 @@
+"""RC-CNN: train on two transformed views of each image, with consistency losses between them.
+
+    python -m rcjax.main --config=configs/rccnn.py                  # digits, no download
+    python -m rcjax.main --config=configs/rccnn.py:imagenet,conv,R --config.data.source=DIR
+
+docs/configuration.md explains each key, and docs/results.md has the figures to expect.
+"""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+import rcjax
+
+DATA = {
+    "sample": {},
+    "mnist": {
+        "data.source": "tfds:mnist",
+        "train.steps": 5_000,
+        "train.checkpoint_every": 1_000,
+        "train.eval_every": 500,
+        "eval.repeats": 1,
+    },
+    "cifar10": {
+        "data.source": "tfds:cifar10",
+        "data.size": 32,
+        "data.mean": (125.3, 123.0, 113.9),
+        "data.std": (63.0, 62.1, 66.7),
+        "data.mirror": True,
+        "model.width": 32,
+        "optimizer.learning_rate": 2e-3,
+        "train.steps": 3_000,
+        "eval.repeats": 1,
+    },
+    # The paper's recipe. The batch size, mean subtraction and mirroring are Caffe's.
+    "imagenet": {
+        "data.source": "tfds:imagenet2012",
+        "data.size": 256,
+        "data.crop": 227,
+        "data.mean": (123.0, 117.0, 104.0),
+        "data.std": (1.0, 1.0, 1.0),
+        "data.mirror": True,
+        "model.name": "alexnet",
+        "optimizer.name": "sgd",
+        "optimizer.learning_rate": 0.01,
+        "optimizer.schedule": "step",
+        "optimizer.weight_decay": 5e-4,
+        "optimizer.bias_rate": 2.0,
+        "optimizer.clip_norm": 35.0,
+        "train.steps": 450_000,
+        "train.batch_size": 256,
+        "train.checkpoint_every": 5_000,
+        "train.eval_every": 5_000,
+        "eval.repeats": 1,
+        "eval.monitor_examples": 10_000,
+    },
+}
+
+TRANSFORM = {
+    name: {"method.transform": name, "eval.monitor": name} for name in ("RTS", "R", "T", "S")
+}
+
+METHOD = {
+    "plain": {"method.views": 1, "method.consistency": "none", "method.transform": "none"},
+    "augment": {"method.views": 1, "method.consistency": "none"},
+    "cls": {"method.consistency": "none"},
+    "conv": {"method.consistency": "conv"},
+    "fc": {"method.consistency": "fc"},
+    "conv+fc": {},
+}
+
+
+def get_config(variants: str = "") -> ConfigDict:
+    # A stored config that lacks a key takes the value here, so a new key's value must keep
+    # the old behaviour.
+    config = ConfigDict()
+    config.experiment = "rccnn"
+    config.seed = 0
+    config.data = {
+        "source": "sample",
+        "size": 28,
+        "crop": placeholder(int),
+        "mean": (0.0, 0.0, 0.0),
+        "std": (255.0, 255.0, 255.0),
+        "mirror": False,
+        "exif": True,
+        "test_fraction": 0.2,
+        "split_seed": 0,
+    }
+    config.model = {
+        "name": "small",
+        "width": placeholder(int),
+        "stem_pool": True,
+        "dtype": "float32",
+    }
+    config.method = {
+        "views": 2,
+        "transform": "RTS",
+        "consistency": "conv+fc",
+        "strength": 0.06,
+        "weights": {},
+    }
+    config.optimizer = {
+        "name": "adam",
+        "learning_rate": 3e-3,
+        "schedule": "cosine",
+        "decay_every": 100_000,
+        "decay_factor": 0.1,
+        "momentum": 0.9,
+        "weight_decay": 0.0,
+        "bias_rate": 1.0,
+        "clip_norm": placeholder(float),
+    }
+    config.train = {
+        "steps": 1_500,
+        "batch_size": 64,
+        "log_every": 50,
+        "eval_every": 250,
+        "checkpoint_every": 500,
+    }
+    config.eval = {
+        "split": "test",
+        "repeats": 5,
+        "monitor": "RTS",
+        "monitor_examples": 1_000,
+    }
+    return rcjax.with_variants(config, variants, data=DATA, transform=TRANSFORM, method=METHOD)

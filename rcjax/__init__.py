@@ -1,0 +1,46 @@
+"""Image models that hold up when pictures are rotated, scaled or shifted.
+
+The names here are the whole public interface. The submodules are private and may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `rcjax --help` doesn't wait for JAX.
+_MODULES = {
+    "Affine": "geometry",
+    "Predictor": "predictor",
+    "RcjaxError": "errors",
+    "consistency_loss": "losses",
+    "get_config": "experiment.config",
+    "load": "experiment.loading",
+    "read_image": "data.images",
+    "train_and_evaluate": "experiment.running",
+    "warp": "geometry",
+    "with_variants": "experiment.config",
+}
+__all__ = list(_MODULES)
+
+if TYPE_CHECKING:
+    from rcjax.data.images import read_image as read_image
+    from rcjax.errors import RcjaxError as RcjaxError
+    from rcjax.experiment.config import get_config as get_config
+    from rcjax.experiment.config import with_variants as with_variants
+    from rcjax.experiment.loading import load as load
+    from rcjax.experiment.running import train_and_evaluate as train_and_evaluate
+    from rcjax.geometry import Affine as Affine
+    from rcjax.geometry import warp as warp
+    from rcjax.losses import consistency_loss as consistency_loss
+    from rcjax.predictor import Predictor as Predictor
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'rcjax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"rcjax.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,87 @@
+"""The one image decoder."""
+
+import os
+import struct
+from typing import BinaryIO
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from rcjax.errors import RcjaxError
+
+Picture = UInt8[np.ndarray, "height width channels"]
+
+# Pillow's plugins report a damaged file in all of these ways.
+_DECODING_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    struct.error,
+    Image.DecompressionBombError,
+)
+
+
+class BrokenImageError(RcjaxError):
+    """A file that can't be decoded."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"Can't read {name}: {reason}.")
+        self.name = name
+
+
+def read_image(path: str | os.PathLike[str] | BinaryIO, *, exif: bool = True) -> Picture:
+    """Decodes an image file to uint8 RGB, [height, width, 3], as a viewer would show it.
+
+    The format is told by the content, not the name. Grey, palette, CMYK and 16-bit pictures
+    become 8-bit RGB, transparent parts are white, and an animation gives its first frame.
+
+    Args:
+      path: a file's path, or an open binary file.
+      exif: whether to turn the picture upright as its EXIF orientation says.
+
+    Raises:
+      RcjaxError: the file is missing, damaged or not an image.
+    """
+    name = os.fspath(path) if isinstance(path, str | os.PathLike) else getattr(path, "name", "data")
+    try:
+        with Image.open(path) as image:
+            if exif:
+                ImageOps.exif_transpose(image, in_place=True)
+            return to_rgb(image)
+    except UnidentifiedImageError as error:
+        raise BrokenImageError(name, "it is not an image in a known format") from error
+    except _DECODING_ERRORS as error:
+        raise BrokenImageError(name, getattr(error, "strerror", None) or str(error)) from error
+
+
+def to_rgb(image: Image.Image) -> Picture:
+    """The pixels of a PIL image in any mode."""
+    # Pillow would clip deep grey pictures to 255 instead of scaling them.
+    if image.mode.startswith("I"):
+        image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+    elif image.mode == "F":
+        image = Image.fromarray(to_uint8(np.asarray(image)))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.array(image.convert("RGB"))
+
+
+def to_uint8(pixels: np.ndarray) -> np.ndarray:
+    """Converts values in 0..255, or floats in 0..1, to uint8."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype.kind not in "biuf":
+        raise RcjaxError(f"pixels must be numbers, not {pixels.dtype}")
+    low, high = pixels.min(), pixels.max()
+    if not 0 <= low <= high <= 255:
+        raise RcjaxError(
+            f"its pixels run from {low:g} to {high:g}; store them as 0 to 255, or as floats from "
+            "0 to 1, without normalising"
+        )
+    if pixels.dtype.kind in "iu":
+        return pixels.astype(np.uint8)
+    # Resampling can overshoot 1 a little, and no real picture is as dark as 1.5 of 255.
+    scaled = pixels * np.float32(255) if high <= 1.5 else pixels
+    return np.rint(scaled).clip(0, 255).astype(np.uint8)

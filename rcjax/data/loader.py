@@ -1,0 +1,136 @@
+"""Batches of uint8 images, read ahead by Grain."""
+
+import contextlib
+import logging
+import math
+import os
+import threading
+from collections.abc import Callable, Generator, Iterable
+from typing import NamedTuple
+
+import grain
+import numpy as np
+from jaxtyping import Array, Bool, Int, UInt8
+
+from rcjax.data.dataset import Dataset
+from rcjax.data.images import BrokenImageError, Picture
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.errors import RcjaxError
+
+logger = logging.getLogger(__name__)
+
+_MAX_THREADS = 16  # Each holds a batch in memory.
+_MAX_BROKEN_IN_A_ROW = 1000
+
+
+class Batch(NamedTuple):
+    """Examples on their way to the accelerator. `mask` is false for padding and broken images."""
+
+    image: UInt8[Array, "batch size size channels"]
+    label: Int[Array, "batch"]
+    index: Int[Array, "batch"]
+    mask: Bool[Array, "batch"]
+
+
+Batches = Generator[Batch, None, None]
+
+
+class SkippedImages:
+    """The broken images met so far. Each is named once, whichever thread meets it."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+        self._lock = threading.Lock()
+
+    def add(self, error: BrokenImageError) -> None:
+        with self._lock:
+            if error.name not in self._names:
+                self._names.add(error.name)
+                logger.warning("%s Skipping it.", error)
+
+    def restore(self, names: Iterable[str]) -> None:
+        with self._lock:
+            self._names.update(names)
+
+    def names(self) -> list[str]:
+        with self._lock:
+            return sorted(self._names)
+
+
+class Loader:
+    """Decodes, resizes and batches the examples of a data set."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        preprocessing: Preprocessing,
+        batch_size: int,
+        skipped: SkippedImages | None = None,
+    ) -> None:
+        self.dataset = dataset
+        self.preprocessing = preprocessing
+        self.batch_size = batch_size
+        self.skipped = skipped or SkippedImages()
+
+    def __len__(self) -> int:
+        """The number of batches in one pass."""
+        return math.ceil(self.dataset.size / self.batch_size)
+
+    def in_order(self) -> Batches:
+        """Every example once. The last batch is padded, so all have one shape."""
+        batches = grain.MapDataset.range(self.dataset.size).batch(self.batch_size)
+        return _read_ahead(batches, self._masked_batch)
+
+    def shuffled(self, seed: int, start: int, stop: int) -> Batches:
+        """The batches of steps `start` to `stop`, which are always full.
+
+        A step's batch depends only on the seed and the step, so resuming needs no stored state.
+        """
+        return _read_ahead(self.shuffled_indices(seed)[start:stop], self._full_batch)
+
+    def shuffled_indices(self, seed: int) -> grain.MapDataset:
+        """The example indices of each step, without end. Each epoch has a new order."""
+        order = grain.MapDataset.range(self.dataset.size).shuffle(seed).repeat()
+        return order.batch(self.batch_size)
+
+    def _read(self, index: int) -> tuple[Picture, int] | None:
+        try:
+            picture, label = self.dataset.read(index)
+        except BrokenImageError as error:
+            self.skipped.add(error)
+            return None
+        return self.preprocessing.fit(picture), label
+
+    def _masked_batch(self, indices: np.ndarray) -> Batch:
+        size, count = self.preprocessing.size, self.batch_size
+        image = np.zeros((count, size, size, self.preprocessing.channels), np.uint8)
+        label, index = np.zeros((2, count), np.int32)
+        mask = np.zeros(count, bool)
+        for row, i in enumerate(indices.tolist()):
+            index[row] = i
+            if example := self._read(i):
+                (image[row], label[row]), mask[row] = example, True
+        return Batch(image, label, index, mask)  # type: ignore[arg-type]
+
+    def _full_batch(self, indices: np.ndarray) -> Batch:
+        """Another example stands in for a broken one: a blank would skew BatchNorm."""
+        batch = self._masked_batch(indices)
+        for row in np.flatnonzero(~batch.mask):
+            index, (picture, label) = self._stand_in(int(batch.index[row]))
+            for array, value in zip(batch, (picture, label, index, True), strict=True):
+                array[row] = value
+        return batch
+
+    def _stand_in(self, broken: int) -> tuple[int, tuple[Picture, int]]:
+        candidates = grain.MapDataset.range(self.dataset.size).shuffle(broken)
+        for attempt in range(min(self.dataset.size, _MAX_BROKEN_IN_A_ROW)):
+            if example := self._read(candidates[attempt]):
+                return candidates[attempt], example
+        raise RcjaxError("None of the training images tried can be read. Check the files named.")
+
+
+def _read_ahead(indices: grain.MapDataset, read: Callable[[np.ndarray], Batch]) -> Batches:
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
+    with contextlib.closing(iter(indices.map(read).to_iter_dataset(options))) as batches:
+        yield from batches

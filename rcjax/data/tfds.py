@@ -1,0 +1,56 @@
+"""A prepared TensorFlow Datasets data set, read without TensorFlow."""
+
+import io
+import shlex
+
+import tensorflow_datasets as tfds
+from tensorflow_datasets.core import read_only_builder
+
+from rcjax.data.dataset import SPLIT_NAMES, Dataset, Source
+from rcjax.data.images import Picture, read_image
+from rcjax.errors import RcjaxError
+
+
+def open_tfds(name: str, *, exif: bool) -> Source:
+    """Finds `name` under $TFDS_DATA_DIR. Downloads nothing, as preparing data needs TensorFlow."""
+    prepare = f"tfds build {shlex.quote(name)} --file_format=array_record"
+    try:
+        builder = read_only_builder.builder_from_files(name)
+    except (tfds.core.registered.DatasetNotFoundError, ValueError) as error:
+        raise RcjaxError(
+            f"The TFDS data set {name!r} is not in $TFDS_DATA_DIR or ~/tensorflow_datasets. "
+            f"Prepare it once, where TensorFlow is installed, with `{prepare}`, or set "
+            "data.source to an image folder or an .npz file."
+        ) from error
+    info = builder.info
+    if not info.available_file_formats() & tfds.core.FileFormat.with_random_access():
+        raise RcjaxError(
+            f"{builder.data_dir} is in a format without random access. Prepare it in another "
+            f"$TFDS_DATA_DIR with `{prepare}`."
+        )
+    image_key, label_key = info.supervised_keys or ("image", "label")
+    features = dict(info.features.items())
+    image, label = features.get(image_key), features.get(label_key)
+    if not isinstance(image, tfds.features.Image) or not isinstance(label, tfds.features.ClassLabel):
+        raise RcjaxError(f"tfds:{name} needs an image and a class label, but has {list(features)}.")
+    if "train" not in info.splits:
+        raise RcjaxError(f"tfds:{name} needs a train split, but has {list(info.splits)}.")
+
+    def dataset(split: str) -> Dataset:
+        records = builder.as_data_source(split, decoders={image_key: tfds.decode.SkipDecoding()})
+
+        def read(index: int) -> tuple[Picture, int]:
+            record = records[index]
+            file = io.BytesIO(record[image_key])
+            file.name = f"tfds:{name}/{split}[{index}]"
+            return read_image(file, exif=exif), int(record[label_key])
+
+        return Dataset(len(records), read)
+
+    def is_labelled(split: str) -> bool:
+        # A competition's test split, such as ImageNet's, has -1 for every label.
+        decoders = {image_key: tfds.decode.SkipDecoding()}
+        return builder.as_data_source(split, decoders=decoders)[0][label_key] >= 0
+
+    splits = {SPLIT_NAMES[s]: dataset(s) for s in info.splits if s in SPLIT_NAMES and is_labelled(s)}
+    return Source(tuple(label.names), 1 if image.shape[-1] == 1 else 3, **splits)

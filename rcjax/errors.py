@@ -1,0 +1,24 @@
+"""Mistakes that a user can fix."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class RcjaxError(ValueError):
+    """Bad input. The message names the cause and the fix; the command line prints only that."""
+
+
+def choose(choices: Mapping[str, T], name: str, what: str) -> T:
+    """Looks `name` up, or raises an error that lists the choices."""
+    if name not in choices:
+        raise RcjaxError(f"Unknown {what} {name!r}. Choose from: {', '.join(choices)}.")
+    return choices[name]
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known names nearest to `name`, or nothing if none is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=3)
+    return f" Did you mean {' or '.join(nearest)}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Measures of a model. They know a `Predictor`, and no method."""

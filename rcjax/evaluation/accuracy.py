@@ -1,0 +1,87 @@
+"""Exact accuracy on distorted images."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+from rcjax import parallel
+from rcjax.data.loader import Batch
+from rcjax.errors import RcjaxError
+from rcjax.geometry import warp
+from rcjax.predictor import Apply, Predictor
+from rcjax.transforms import Uniform, example_keys
+
+
+class Scores(NamedTuple):
+    """Means over every example and repeat. `examples` counts each image once."""
+
+    top1: float
+    top5: float
+    loss: float
+    examples: int
+
+
+def distort(batch: Batch, distortion: Uniform, repeat: int | Array, crop: int) -> Array:
+    """Distorts and crops test images.
+
+    A draw depends on the example's index and the repeat, and on nothing about the run, so every
+    method and seed meets the same images.
+    """
+    keys = example_keys(jax.random.fold_in(jax.random.key(0), repeat), batch.index)
+    maps = jax.vmap(lambda key: distortion.sample(key, batch.image.shape[1]))(keys)
+    return warp(batch.image, maps, shape=(crop, crop))
+
+
+def accuracy(
+    predictor: Predictor,
+    batches: Iterable[Batch],
+    distortions: Mapping[str, Uniform],
+    repeats: int = 1,
+) -> dict[str, Scores]:
+    """Scores each distortion, drawn `repeats` times per image, in one pass over the batches."""
+    count = _counter(predictor.apply, predictor.preprocessing.crop)
+    variables = parallel.replicate(predictor.variables)
+    draws = {name: repeats if is_random(d) else 1 for name, d in distortions.items()}
+    totals = {name: [0.0, 0.0, 0.0] for name in distortions}
+    examples = 0
+    for batch in batches:
+        examples += int(batch.mask.sum())
+        counts = [
+            (name, count(variables, (distortion, repeat), batch))
+            for name, distortion in distortions.items()
+            for repeat in range(draws[name])
+        ]
+        for name, values in counts:
+            totals[name] = [a + b for a, b in zip(totals[name], values.tolist(), strict=True)]
+    if not examples:
+        raise RcjaxError("None of the test images can be read. Check the files named.")
+    return {
+        name: Scores(*(total / (examples * draws[name]) for total in totals[name]), examples)  # type: ignore[call-arg]
+        for name in distortions
+    }
+
+
+def is_random(distortion: Uniform) -> bool:
+    return any(low != high for low, high in distortion)
+
+
+def score_logits(logits: Array, batch: Batch) -> Array:
+    """The batch's top-1 hits, top-5 hits and cross-entropy, summed over all devices."""
+    _, best = jax.lax.top_k(logits, min(5, logits.shape[-1]))
+    hits = best == batch.label[:, None]
+    loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch.label)
+    scores = jnp.stack([hits[:, 0], hits.any(axis=1), loss], axis=1)
+    return jax.lax.psum(jnp.where(batch.mask[:, None], scores, 0).sum(axis=0), parallel.AXIS)
+
+
+@functools.lru_cache(maxsize=8)  # A run scores one model many times, and should compile once.
+def _counter(apply: Apply, crop: int) -> Callable[..., Array]:
+    def count(variables: Any, draw: tuple[Uniform, Array], batch: Batch) -> Array:
+        return score_logits(apply(variables, distort(batch, *draw, crop)).logits, batch)
+
+    return parallel.over_batch(count)

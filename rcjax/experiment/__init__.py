@@ -1,0 +1,1 @@
+"""From a config to a run, and from a stored run to a model. Only this package reads configs."""

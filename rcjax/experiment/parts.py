@@ -1,0 +1,44 @@
+"""The config sections that every experiment has, as objects."""
+
+import optax
+from ml_collections import ConfigDict
+
+from rcjax.data.dataset import Dataset, Source
+from rcjax.data.sources import open_source, train_and_held_out
+from rcjax.errors import choose
+from rcjax.training import optimizers
+from rcjax.training.loop import Cadence
+
+
+def open_data(config: ConfigDict) -> tuple[Source, Dataset, Dataset]:
+    """The source, its training examples, and the examples to score on."""
+    validation = choose({"test": False, "validation": True}, config.eval.split, "eval.split")
+    data = config.data
+    source = open_source(data.source, exif=data.exif)
+    return source, *train_and_held_out(
+        source, validation=validation, fraction=data.test_fraction, seed=data.split_seed
+    )
+
+
+def make_cadence(train: ConfigDict) -> Cadence:
+    return Cadence(train.steps, train.log_every, train.eval_every, train.checkpoint_every)
+
+
+def make_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransformation:
+    rate, decay = settings.learning_rate, settings.weight_decay
+    schedules = {
+        "cosine": optax.cosine_decay_schedule(rate, steps),
+        "step": optimizers.step_decay(rate, settings.decay_every, settings.decay_factor),
+        "constant": optax.constant_schedule(rate),
+    }
+    schedule = choose(schedules, settings.schedule, "optimizer.schedule")
+    rules = {
+        "adam": optimizers.adam(schedule, weight_decay=decay),
+        "sgd": optimizers.caffe_sgd(
+            schedule, momentum=settings.momentum, weight_decay=decay, bias_rate=settings.bias_rate
+        ),
+    }
+    rule = choose(rules, settings.name, "optimizer.name")
+    if settings.clip_norm is None:
+        return rule
+    return optax.chain(optax.clip_by_global_norm(settings.clip_norm), rule)

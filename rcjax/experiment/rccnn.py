@@ -1,0 +1,145 @@
+"""The RC-CNN experiment: train a network from scratch, and score it under distortions."""
+
+import logging
+import statistics
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from rcjax import parallel
+from rcjax.data.loader import Loader, SkippedImages
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.errors import RcjaxError, choose
+from rcjax.evaluation.accuracy import accuracy
+from rcjax.experiment import parts, workdir
+from rcjax.methods.rccnn import Views, feature_sizes, rccnn
+from rcjax.models import MODELS
+from rcjax.models.network import Network
+from rcjax.models.resnet import ResNet
+from rcjax.predictor import Predictor, network_apply
+from rcjax.progress import progress_bar
+from rcjax.storage import read_json
+from rcjax.training.checkpoints import load_variables
+from rcjax.training.loop import train
+from rcjax.training.step import Variables
+from rcjax.transforms import TEST_DISTORTIONS, TRAIN_TRANSFORMS
+
+logger = logging.getLogger(__name__)
+
+
+def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
+    """Trains or resumes, and returns the content of results.json."""
+    optimizer = parts.make_optimizer(config.optimizer, config.train.steps)
+    transform = choose(TRAIN_TRANSFORMS, config.method.transform, "method.transform")
+    monitored = choose(TEST_DISTORTIONS, config.eval.monitor, "eval.monitor")
+    source, train_set, test_set = parts.open_data(config)
+    if len(source.classes) < 2:
+        raise RcjaxError(f"{config.data.source} has only the class {source.classes}. Add another.")
+    preprocessing = make_preprocessing(config.data, source.channels)
+    network = make_network(config.model, len(source.classes), preprocessing)
+    views = Views(preprocessing, transform, config.method.views, config.data.mirror)
+    method = rccnn(network, views, consistency_weights(config.method, network, preprocessing))
+
+    facts = {"classes": list(source.classes), "channels": source.channels}
+    workdir.claim(folder, config, facts | {"train": train_set.size, "held_out": test_set.size})
+    logger.info(
+        "Training %s at %d px on %d images of %d classes, on %s, in %s",
+        *(config.model.name, preprocessing.crop, train_set.size, len(source.classes)),
+        *(parallel.describe(), folder),
+    )
+    skipped = SkippedImages()
+    train_loader, test_loader, monitor_loader = (
+        Loader(dataset, preprocessing, config.train.batch_size, skipped)
+        for dataset in (train_set, test_set, test_set.at_most(config.eval.monitor_examples))
+    )
+
+    def predictor(variables: Variables) -> Predictor:
+        return Predictor(source.classes, preprocessing, method.predict, variables)
+
+    def monitor(variables: Variables) -> dict[str, float]:
+        scores = accuracy(predictor(variables), monitor_loader.in_order(), {"": monitored})[""]
+        return {"test_loss": scores.loss, "test_top1": scores.top1}
+
+    variables = train(
+        method,
+        optimizer,
+        lambda start, stop: train_loader.shuffled(config.seed, start, stop),
+        workdir=folder,
+        cadence=parts.make_cadence(config.train),
+        seed=config.seed,
+        frozen={},
+        monitor=monitor,
+        skipped=skipped,
+    )
+    batches = progress_bar(test_loader.in_order(), "Evaluating", len(test_loader), unit="batch")
+    scores = accuracy(predictor(variables), batches, TEST_DISTORTIONS, config.eval.repeats)
+    return {
+        "top1": {name: score.top1 for name, score in scores.items()},
+        "top5": {name: score.top5 for name, score in scores.items()},
+        "split": config.eval.split,
+        "examples": scores["none"].examples,
+        "skipped_images": skipped.names(),
+    }
+
+
+def load(config: ConfigDict, folder: Path) -> Predictor:
+    """The model of a workdir's newest checkpoint."""
+    facts = read_json(folder / workdir.DATA)
+    preprocessing = make_preprocessing(config.data, facts["channels"])
+    network = make_network(config.model, len(facts["classes"]), preprocessing)
+    variables = load_variables(folder / workdir.CHECKPOINTS)
+    apply = network_apply(network, preprocessing)
+    return Predictor(tuple(facts["classes"]), preprocessing, apply, variables)
+
+
+def make_preprocessing(data: ConfigDict, channels: int) -> Preprocessing:
+    crop = data.crop or data.size
+    if crop > data.size:
+        raise RcjaxError(f"data.crop ({crop}) can't be larger than data.size ({data.size}).")
+
+    def per_channel(key: str) -> tuple[float, ...]:
+        values = data[key]
+        if len(values) not in (1, 3):
+            raise RcjaxError(f"data.{key} needs one value, or one each for red, green and blue.")
+        return values if len(values) == channels else (statistics.fmean(values),) * channels
+
+    return Preprocessing(data.size, crop, per_channel("mean"), per_channel("std"), data.exif)
+
+
+def make_network(model: ConfigDict, num_classes: int, preprocessing: Preprocessing) -> Network:
+    dtype = choose({"float32": jnp.float32, "bfloat16": jnp.bfloat16}, model.dtype, "model.dtype")
+    build = choose(MODELS, model.name, "model.name")
+    network = build(num_classes=num_classes, dtype=dtype, axis_name=parallel.AXIS)
+    if isinstance(network, ResNet):
+        network = network.clone(stem_pool=model.stem_pool)
+    if preprocessing.crop < network.min_input_size:
+        raise RcjaxError(
+            f"{model.name} needs images of {network.min_input_size} px or more, not "
+            f"{preprocessing.crop}. Raise data.size and data.crop."
+        )
+    return network.clone(width=model.width or network.width)
+
+
+def consistency_weights(
+    method: ConfigDict, network: Network, preprocessing: Preprocessing
+) -> dict[str, float]:
+    """Eq. 10's weights: `strength` over each chosen layer's size, unless given one by one."""
+    conv, fc = network.conv_layers, network.fc_layers
+    groups = {"conv+fc": conv + fc, "conv": conv, "fc": fc, "none": ()}
+    chosen = choose(groups, method.consistency, "method.consistency")
+    sizes = feature_sizes(network, preprocessing)
+    weights = {layer: method.strength / sizes[layer] if layer in chosen else 0 for layer in conv + fc}
+    for layer, weight in method.weights.items():
+        choose(sizes, layer, "layer in method.weights")
+        if weight is not None:
+            weights[layer] = weight
+    if method.views == 2:
+        return weights
+    if any(weights.values()):
+        raise RcjaxError(
+            "A consistency loss needs two views. Set method.views=2, or method.consistency=none "
+            "with no method.weights."
+        )
+    return {}

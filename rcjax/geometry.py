@@ -1,0 +1,131 @@
+"""Affine maps, and the one function that applies them to images.
+
+Coordinates are in pixels from the image's centre, with x to the right and y down. An `Affine`
+maps a point of the input to its place in the output. Positive angles turn counter-clockwise as
+displayed.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Shaped
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Affine:
+    """One affine map, or a batch of them, acting on column vectors (x, y, 1).
+
+    `a @ b` applies `b` first. It is a pytree, so it passes through `jit` and `vmap`.
+
+    >>> turn_then_shift = Affine.translation(3, 0) @ Affine.rotation(jnp.pi / 2)
+    >>> turn_then_shift.matrix.astype(int).tolist()
+    [[0, 1, 3], [-1, 0, 0], [0, 0, 1]]
+    """
+
+    matrix: Float[Array, "*batch 3 3"]
+
+    @classmethod
+    def identity(cls) -> Affine:
+        """Leaves an image as it is."""
+        return cls.scaling(1.0)
+
+    @classmethod
+    def rotation(cls, radians: ArrayLike) -> Affine:
+        """Turns counter-clockwise. Multiples of a quarter turn are exact."""
+        cos, sin = _snap_to_zero(jnp.cos(radians)), _snap_to_zero(jnp.sin(radians))
+        return _from_rows(cos, sin, 0, -sin, cos, 0)
+
+    @classmethod
+    def translation(cls, x: ArrayLike, y: ArrayLike) -> Affine:
+        """Moves the picture `x` pixels right and `y` pixels down."""
+        return _from_rows(1, 0, x, 0, 1, y)
+
+    @classmethod
+    def scaling(cls, x: ArrayLike, y: ArrayLike | None = None) -> Affine:
+        """Enlarges by `x` across and `y` down; by default, equally. A negative factor mirrors."""
+        return _from_rows(x, 0, 0, 0, x if y is None else y, 0)
+
+    def __matmul__(self, first: Affine) -> Affine:
+        # The default precision on a TPU or GPU would put coordinates off by up to half a pixel.
+        with jax.numpy_rank_promotion("allow"):
+            return Affine(jnp.matmul(self.matrix, first.matrix, precision="highest"))
+
+    def inverse(self) -> Affine:
+        """The map that undoes this one."""
+        a, b, x, c, d, y = (self.matrix[..., i, j] for i in range(2) for j in range(3))
+        adjugate = (d, -b, b * y - d * x, -c, a, c * x - a * y)
+        return _from_rows(*(entry / (a * d - b * c) for entry in adjugate))
+
+
+def _from_rows(*top_rows: ArrayLike) -> Affine:
+    entries = jnp.broadcast_arrays(*(jnp.asarray(e, jnp.float32) for e in (*top_rows, 0, 0, 1)))
+    return Affine(jnp.stack(entries, axis=-1).reshape(*entries[0].shape, 3, 3))
+
+
+def _snap_to_zero(value: Array) -> Array:
+    """Removes the rounding error of cos(pi / 2), and keeps the gradient."""
+    return value - jax.lax.stop_gradient(jnp.where(jnp.abs(value) < 1e-6, value, 0))
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def warp(
+    images: Shaped[Array, "*batch height width channels"],
+    affine: Affine,
+    *,
+    shape: tuple[int, int] | None = None,
+) -> Float[Array, "*batch out_height out_width channels"]:
+    """Resamples images bilinearly, so that the input's point p lands on `affine` p.
+
+    The input is surrounded by zeros, as in SciPy's "grid-constant" mode.
+
+    Args:
+      images: channels last. Integers come back as float32, on the same scale.
+      affine: one map for all images, or one per image.
+      shape: computes only the central window of this height and width. The window starts on a
+        whole pixel, so cropping blurs nothing.
+
+    >>> image = jnp.array([[1, 2], [3, 4]]).reshape(1, 2, 2, 1)
+    >>> warp(image, Affine.rotation(jnp.pi / 2))[0, :, :, 0].tolist()
+    [[2.0, 4.0], [1.0, 3.0]]
+    """
+    batch, maps = images.shape[:-3], affine.matrix.shape[:-2]
+    if images.ndim < 3 or maps not in ((), (1,) * len(batch), batch):
+        raise ValueError(
+            "warp takes images [..., height, width, channels] and one Affine, or one per image. "
+            f"Got images {images.shape} and a batch of maps {maps}."
+        )
+    warp_all = functools.partial(_warp_one, shape=shape or images.shape[-3:-1])
+    for _ in batch:
+        warp_all = jax.vmap(warp_all)  # type: ignore[assignment]
+    warped = warp_all(images, jnp.broadcast_to(affine.inverse().matrix, (*batch, 3, 3)))
+    return warped.astype(images.dtype) if jnp.issubdtype(images.dtype, jnp.floating) else warped
+
+
+def _warp_one(image: Array, to_input: Array, shape: tuple[int, ...]) -> Array:
+    height, width, channels = image.shape
+    centre_y, centre_x = (height - 1) / 2, (width - 1) / 2
+    y = jnp.arange(shape[0])[:, None] + ((height - shape[0]) // 2 - centre_y)
+    x = jnp.arange(shape[1])[None, :] + ((width - shape[1]) // 2 - centre_x)
+    # Written out, because a matmul would lose precision on an accelerator.
+    source_x = to_input[0, 0] * x + to_input[0, 1] * y + to_input[0, 2] + centre_x
+    source_y = to_input[1, 0] * x + to_input[1, 1] * y + to_input[1, 2] + centre_y
+    top, left = jnp.floor(source_y), jnp.floor(source_x)
+    down, right = (source_y - top)[..., None], (source_x - left)[..., None]
+
+    # Whole pixels are gathered: an index per channel would take several times the memory.
+    pixels = jnp.pad(image, ((1, 1), (1, 1), (0, 0))).reshape(-1, channels)
+
+    def at(row: Array, column: Array) -> Array:
+        row = jnp.clip(row, -1, height).astype(jnp.int32) + 1
+        column = jnp.clip(column, -1, width).astype(jnp.int32) + 1
+        return jnp.take(pixels, row * (width + 2) + column, axis=0, mode="clip").astype(jnp.float32)
+
+    upper = (1 - right) * at(top, left) + right * at(top, left + 1)
+    lower = (1 - right) * at(top + 1, left) + right * at(top + 1, left + 1)
+    return (1 - down) * upper + down * lower

@@ -1,0 +1,65 @@
+"""What every model has in common: a chain of named layers."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array
+
+Features = dict[str, Array]
+# A layer returns its output under "", and any inner values worth seeing under other names.
+Layer = Callable[[Array], Features]
+
+
+class Network(nn.Module):
+    """A classifier that can be run whole, or from one named feature to another.
+
+    Attributes:
+      num_classes: the number of logits.
+      width: the channels of the first layer. Every other layer's size is in proportion.
+      dtype: of the computation. Parameters and logits are always float32.
+      axis_name: the mapped axis over which batch statistics are shared in training.
+    """
+
+    num_classes: int
+    width: int
+    dtype: Any = jnp.float32
+    axis_name: str | None = None
+
+    conv_layers: ClassVar[tuple[str, ...]]  # Where RC-CNN puts its Conv losses,
+    fc_layers: ClassVar[tuple[str, ...]]  # and its FC losses.
+    embedding_layer: ClassVar[str]
+    min_input_size: ClassVar[int] = 1
+
+    def layers(self, train: bool, example_ids: Array | None) -> dict[str, Layer]:
+        """The chain, in order. The last is "logits"."""
+        raise NotImplementedError
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Array,
+        *,
+        train: bool = False,
+        example_ids: Array | None = None,
+        after: str | None = None,
+        until: str = "logits",
+    ) -> tuple[Array, Features]:
+        """Returns the output of the last layer run, and the features of all of them.
+
+        Args:
+          x: normalised NHWC images, or the output of the layer `after`.
+          train: whether to use dropout and batch statistics.
+          example_ids: rows with the same id get the same dropout masks.
+          after, until: run only the layers after the first, up to and including the second.
+        """
+        layers = self.layers(train, example_ids)
+        names = list(layers)
+        features = {}
+        x = x.astype(self.dtype)
+        for name in names[names.index(after) + 1 if after else 0 : names.index(until) + 1]:
+            for part, value in layers[name](x).items():
+                features[f"{name}/{part}" if part else name] = value
+            x = features[name]
+        return x.astype(jnp.float32) if until == "logits" else x, features

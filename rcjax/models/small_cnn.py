@@ -1,0 +1,43 @@
+"""A three-layer CNN for digits and thumbnails."""
+
+import functools
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rcjax.models.network import Features, Layer, Network
+
+
+class SmallCNN(Network):
+    """Three 3x3 convolutions, each pooled by 2, then one hidden fully connected layer."""
+
+    width: int = 16
+
+    conv_layers = ("conv3",)
+    fc_layers = ("fc", "logits")
+    embedding_layer = "fc"
+    min_input_size = 8
+
+    def layers(self, train: bool, example_ids: Array | None) -> dict[str, Layer]:
+        def conv(name: str, channels: int, x: Array) -> Features:
+            x = nn.Conv(channels, (3, 3), dtype=self.dtype, name=name)(x)
+            return {"": nn.relu(_max_pool_2x2(x))}
+
+        def fc(x: Array) -> Features:
+            x = nn.Dense(8 * self.width, dtype=self.dtype, name="fc")(x.reshape(len(x), -1))
+            return {"": nn.relu(x)}
+
+        return {
+            "conv1": functools.partial(conv, "conv1", self.width),
+            "conv2": functools.partial(conv, "conv2", 2 * self.width),
+            "conv3": functools.partial(conv, "conv3", 4 * self.width),
+            "fc": fc,
+            "logits": lambda x: {"": nn.Dense(self.num_classes, dtype=self.dtype, name="logits")(x)},
+        }
+
+
+def _max_pool_2x2(x: Array) -> Array:
+    """Equals `nn.max_pool`, whose gradient is many times slower on a CPU."""
+    rows = jnp.maximum(x[:, 0:-1:2], x[:, 1::2])
+    return jnp.maximum(rows[:, :, 0:-1:2], rows[:, :, 1::2])

@@ -1,0 +1,105 @@
+"""The training loop: steps, metrics and checkpoints, from wherever the last run stopped."""
+
+import logging
+from collections.abc import Callable, Generator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from rcjax import parallel
+from rcjax.data.loader import SkippedImages
+from rcjax.errors import RcjaxError
+from rcjax.progress import progress_bar
+from rcjax.training.checkpoints import Checkpoints, saved_steps
+from rcjax.training.metrics import MetricWriter
+from rcjax.training.step import Method, Variables, initial_state, make_step
+
+logger = logging.getLogger(__name__)
+
+
+class Cadence(NamedTuple):
+    """How long to train, and how many steps apart things happen. All happen at the last step."""
+
+    steps: int
+    log_every: int
+    eval_every: int
+    checkpoint_every: int
+
+
+def train(
+    method: Method,
+    optimizer: optax.GradientTransformation,
+    batches: Callable[[int, int], Generator[Any, None, None]],
+    *,
+    workdir: Path,
+    cadence: Cadence,
+    seed: int,
+    frozen: Variables,
+    monitor: Callable[[Variables], dict[str, float]],
+    skipped: SkippedImages,
+) -> Variables:
+    """Trains to `cadence.steps`, and returns the variables that `method.predict` takes.
+
+    Args:
+      method, optimizer: what to minimise, and how.
+      batches: gives the batches from one step to another.
+      workdir: where metrics and checkpoints go. Training continues from its newest checkpoint.
+      cadence: the number of steps, and the intervals.
+      seed: of the initial weights and of each step's randomness.
+      frozen: variables that the method reads and can't change.
+      monitor: scores the variables, at each `cadence.eval_every`.
+      skipped: saved with each checkpoint, so that a resumed run still counts them.
+    """
+    with closing(Checkpoints(workdir / "checkpoints")) as checkpoints:
+        state = initial_state(method, optimizer, seed)
+        if saved_steps(checkpoints.folder):
+            state, notes = checkpoints.restore(like=state)
+            skipped.restore(notes["skipped_images"])
+            logger.info("Resuming from step %d.", state.step)
+        start = last_saved = int(state.step)
+        state, frozen = parallel.replicate((state, frozen))
+        train_step = make_step(method, optimizer, seed)
+
+        window = []  # Stays on the device until it is logged, so that steps queue up unhindered.
+        with (
+            closing(MetricWriter(workdir, start)) as writer,
+            closing(batches(start, cadence.steps)) as stream,
+            progress_bar(None, "Training", cadence.steps, initial=start, unit="step") as bar,
+        ):
+            for step, batch in enumerate(stream, start + 1):
+                state, metrics = train_step(state, frozen, batch)
+                window.append(metrics)
+                bar.update()
+                log, evaluate, save = (
+                    step % every == 0 or step == cadence.steps
+                    for every in (cadence.log_every, cadence.eval_every, cadence.checkpoint_every)
+                )
+                if not (log or evaluate or save):
+                    continue
+
+                scalars = jax.tree.map(lambda *xs: float(np.mean(xs)), *jax.device_get(window))
+                window.clear()
+                if evaluate:
+                    scalars |= monitor({**state.variables, **frozen})
+                snapshot = jax.device_get(state) if save else None
+                if not all(np.isfinite(x).all() for x in jax.tree.leaves((scalars, snapshot))):
+                    raise _diverged(step, last_saved)
+                writer.write(step, scalars)
+                bar.set_postfix(loss=f"{scalars['loss']:.4g}", refresh=False)
+                if snapshot:
+                    writer.sync()
+                    checkpoints.save(snapshot, {"skipped_images": skipped.names()})
+                    last_saved = step
+    return {**state.variables, **frozen}
+
+
+def _diverged(step: int, last_saved: int) -> RcjaxError:
+    kept = f" The last good checkpoint, of step {last_saved}, is kept." if last_saved else ""
+    return RcjaxError(
+        f"The loss became NaN or infinite by step {step}.{kept} Lower optimizer.learning_rate or "
+        "set optimizer.clip_norm, and train in a new workdir."
+    )
