@@ -27,8 +27,9 @@ DATA = {
         "data.std": (63.0, 62.1, 66.7),
         "data.mirror": True,
         "model.width": 32,
+        "method.strength": 0.06,
         "optimizer.learning_rate": 2e-3,
-        "train.steps": 3_000,
+        "train.steps": 2_000,
         "eval.repeats": 1,
     },
     # The paper's recipe. The batch size, mean subtraction and mirroring are Caffe's.
@@ -40,6 +41,7 @@ DATA = {
         "data.std": (1.0, 1.0, 1.0),
         "data.mirror": True,
         "model.name": "alexnet",
+        "method.strength": 0.06,  # Puts every weight in the paper's ranges.
         "optimizer.name": "sgd",
         "optimizer.learning_rate": 0.01,
         "optimizer.schedule": "step",
@@ -59,7 +61,7 @@ TRANSFORM = {
     name: {"method.transform": name, "eval.monitor": name} for name in ("RTS", "R", "T", "S")
 }
 
-METHOD = {
+METHOD: dict[str, dict] = {
     "plain": {"method.views": 1, "method.consistency": "none", "method.transform": "none"},
     "augment": {"method.views": 1, "method.consistency": "none"},
     "cls": {"method.consistency": "none"},
@@ -96,7 +98,7 @@ def get_config(variants: str = "") -> ConfigDict:
         "views": 2,
         "transform": "RTS",
         "consistency": "conv+fc",
-        "strength": 0.06,
+        "strength": 0.2,
         "weights": {},
     }
     config.optimizer = {

@@ -28,7 +28,7 @@ def list_folder(folder: Path) -> tuple[list[Path], list[str]]:
             if os.path.isdir(entry):  # noqa: PTH112
                 subfolders.append(Path(entry))
             elif has_image_suffix(entry.name):
-                images.append(entry.path)
+                images.append(entry.path.removeprefix("./"))
     return subfolders, images
 
 

@@ -1,7 +1,6 @@
 """The one image decoder."""
 
 import os
-import struct
 from typing import BinaryIO
 
 import numpy as np
@@ -11,16 +10,6 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from rcjax.errors import RcjaxError
 
 Picture = UInt8[np.ndarray, "height width channels"]
-
-# Pillow's plugins report a damaged file in all of these ways.
-_DECODING_ERRORS = (
-    OSError,
-    ValueError,
-    SyntaxError,
-    EOFError,
-    struct.error,
-    Image.DecompressionBombError,
-)
 
 
 class BrokenImageError(RcjaxError):
@@ -52,17 +41,18 @@ def read_image(path: str | os.PathLike[str] | BinaryIO, *, exif: bool = True) ->
             return to_rgb(image)
     except UnidentifiedImageError as error:
         raise BrokenImageError(name, "it is not an image in a known format") from error
-    except _DECODING_ERRORS as error:
+    except Exception as error:  # Each of Pillow's decoders reports damage in its own way.
         raise BrokenImageError(name, getattr(error, "strerror", None) or str(error)) from error
 
 
 def to_rgb(image: Image.Image) -> Picture:
     """The pixels of a PIL image in any mode."""
     # Pillow would clip deep grey pictures to 255 instead of scaling them.
-    if image.mode.startswith("I"):
-        image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
-    elif image.mode == "F":
-        image = Image.fromarray(to_uint8(np.asarray(image)))
+    if image.mode.startswith(("I", "F")):
+        levels = np.asarray(image)
+        if image.mode.startswith("I;16") or 255 < levels.max() <= 65535:
+            levels = np.rint(levels / 257).astype(np.int32)
+        image = Image.fromarray(to_uint8(levels))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.array(image.convert("RGB"))

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
     image: UInt8[Array, "batch size size channels"]
     label: Int[Array, "batch"]
-    index: Int[Array, "batch"]
+    index: Int[Array, "batch"]  # type: ignore[assignment]  # Hides tuple.index.
     mask: Bool[Array, "batch"]
 
 

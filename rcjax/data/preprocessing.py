@@ -9,6 +9,8 @@ from PIL import Image
 
 from rcjax.data.images import Picture
 
+_MAX_ASPECT = 16
+
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
@@ -19,6 +21,9 @@ class Preprocessing:
       crop: the side of the model's input, cut from that square on the accelerator.
       mean, std: per channel, on the scale of 0 to 255. One value each means a grey model.
       exif: whether files are turned upright by their EXIF orientation.
+      short_side: what `fit` scales the picture to before it cuts the square; by default, `size`.
+      interpolation: the name of the Pillow filter that it scales with.
+      round_margin: an odd margin is halved as torchvision does, not rounded down.
     """
 
     size: int
@@ -26,22 +31,32 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     exif: bool = True
+    short_side: int | None = None
+    interpolation: str = "bilinear"
+    round_margin: bool = False
 
     @property
     def channels(self) -> int:
         return len(self.mean)
 
     def fit(self, picture: Picture) -> Picture:
-        """Scales the short side to `size`, and keeps the central square."""
-        if picture.shape == (self.size, self.size, self.channels):
+        """Scales the short side, and keeps the central square."""
+        short_side = self.short_side or self.size
+        if picture.shape == (short_side, short_side, self.channels) and short_side == self.size:
             return picture
         image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
-        side = min(image.size)
-        left, top = (image.width - side) // 2, (image.height - side) // 2
-        # Resizing only the box keeps a panorama as cheap as a square.
-        box = (left, top, left + side, top + side)
-        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR, box)
+        shortest = min(image.size)
+        # Without the first cut, enlarging a thin strip could take any amount of memory.
+        image = self._centre(image, *(min(side, _MAX_ASPECT * shortest) for side in image.size))
+        width, height = (short_side * side // shortest for side in image.size)
+        image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
+        image = self._centre(image, self.size, self.size)
         return np.atleast_3d(np.asarray(image.convert("L" if self.channels == 1 else "RGB")))
+
+    def _centre(self, image: Image.Image, width: int, height: int) -> Image.Image:
+        halve = round if self.round_margin else int
+        left, top = halve((image.width - width) / 2), halve((image.height - height) / 2)
+        return image.crop((left, top, left + width, top + height))
 
     def centre_crop(self, images: Shaped[Array, "batch size size c"]) -> Array:
         start = (self.size - self.crop) // 2

@@ -31,7 +31,9 @@ def open_tfds(name: str, *, exif: bool) -> Source:
     image_key, label_key = info.supervised_keys or ("image", "label")
     features = dict(info.features.items())
     image, label = features.get(image_key), features.get(label_key)
-    if not isinstance(image, tfds.features.Image) or not isinstance(label, tfds.features.ClassLabel):
+    if not isinstance(image, tfds.features.Image) or not isinstance(
+        label, tfds.features.ClassLabel
+    ):
         raise RcjaxError(f"tfds:{name} needs an image and a class label, but has {list(features)}.")
     if "train" not in info.splits:
         raise RcjaxError(f"tfds:{name} needs a train split, but has {list(info.splits)}.")
@@ -52,5 +54,7 @@ def open_tfds(name: str, *, exif: bool) -> Source:
         decoders = {image_key: tfds.decode.SkipDecoding()}
         return builder.as_data_source(split, decoders=decoders)[0][label_key] >= 0
 
-    splits = {SPLIT_NAMES[s]: dataset(s) for s in info.splits if s in SPLIT_NAMES and is_labelled(s)}
+    splits = {
+        SPLIT_NAMES[s]: dataset(s) for s in info.splits if s in SPLIT_NAMES and is_labelled(s)
+    }
     return Source(tuple(label.names), 1 if image.shape[-1] == 1 else 3, **splits)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array
 
@@ -47,7 +48,7 @@ def accuracy(
     count = _counter(predictor.apply, predictor.preprocessing.crop)
     variables = parallel.replicate(predictor.variables)
     draws = {name: repeats if is_random(d) else 1 for name, d in distortions.items()}
-    totals = {name: [0.0, 0.0, 0.0] for name in distortions}
+    totals = {name: np.zeros(3) for name in distortions}
     examples = 0
     for batch in batches:
         examples += int(batch.mask.sum())
@@ -57,13 +58,14 @@ def accuracy(
             for repeat in range(draws[name])
         ]
         for name, values in counts:
-            totals[name] = [a + b for a, b in zip(totals[name], values.tolist(), strict=True)]
+            totals[name] += np.asarray(values)
     if not examples:
         raise RcjaxError("None of the test images can be read. Check the files named.")
-    return {
-        name: Scores(*(total / (examples * draws[name]) for total in totals[name]), examples)  # type: ignore[call-arg]
-        for name in distortions
-    }
+    scores = {}
+    for name, total in totals.items():
+        top1, top5, loss = (total / (examples * draws[name])).tolist()
+        scores[name] = Scores(top1, top5, loss, examples)
+    return scores
 
 
 def is_random(distortion: Uniform) -> bool:

@@ -130,7 +130,9 @@ def consistency_weights(
     groups = {"conv+fc": conv + fc, "conv": conv, "fc": fc, "none": ()}
     chosen = choose(groups, method.consistency, "method.consistency")
     sizes = feature_sizes(network, preprocessing)
-    weights = {layer: method.strength / sizes[layer] if layer in chosen else 0 for layer in conv + fc}
+    weights = {
+        layer: method.strength / sizes[layer] if layer in chosen else 0 for layer in conv + fc
+    }
     for layer, weight in method.weights.items():
         choose(sizes, layer, "layer in method.weights")
         if weight is not None:

@@ -1,6 +1,7 @@
 """AlexNet as Caffe defines it, initialised as in the RC-CNN paper."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -29,9 +30,9 @@ class AlexNet(Network):
     def layers(self, train: bool, example_ids: Array | None) -> dict[str, Layer]:
         if self.width % 6:
             raise RcjaxError("AlexNet's width must be a multiple of 6, to split into its groups.")
-        common = {"dtype": self.dtype, "bias_init": nn.initializers.constant(0.1)}
-        conv = functools.partial(nn.Conv, kernel_init=nn.initializers.normal(0.01), **common)
-        dense = functools.partial(nn.Dense, kernel_init=nn.initializers.normal(0.005), **common)
+        common: dict[str, Any] = {"dtype": self.dtype, "bias_init": nn.initializers.constant(0.1)}
+        conv: Any = functools.partial(nn.Conv, kernel_init=nn.initializers.normal(0.01), **common)
+        dense: Any = functools.partial(nn.Dense, kernel_init=nn.initializers.normal(0.005), **common)
         pool = functools.partial(nn.max_pool, window_shape=(3, 3), strides=(2, 2))
         unit = self.width // 3  # 32 channels in Caffe's.
 

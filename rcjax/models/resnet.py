@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 from jaxtyping import Array
 
+from rcjax.models.convolution import conv
 from rcjax.models.network import Features, Layer, Network
 
 
@@ -22,11 +23,11 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        x = nn.Conv(
+        x = conv(
             self.channels,
-            (self.kernel_size, self.kernel_size),
+            self.kernel_size,
             self.stride,
-            padding=self.kernel_size // 2,  # "SAME" is lopsided when strided.
+            train=self.train,
             use_bias=False,
             kernel_init=nn.initializers.variance_scaling(2, "fan_out", "normal"),
             dtype=self.dtype,
@@ -107,5 +108,7 @@ class ResNet(Network):
             "stem": stem,
             **{f"stage{number}": functools.partial(stage, number) for number in (1, 2, 3, 4)},
             "pooled": lambda x: {"": x.mean(axis=(1, 2))},
-            "logits": lambda x: {"": nn.Dense(self.num_classes, dtype=self.dtype, name="logits")(x)},
+            "logits": lambda x: {
+                "": nn.Dense(self.num_classes, dtype=self.dtype, name="logits")(x)
+            },
         }

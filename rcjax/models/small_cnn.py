@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from rcjax.models.convolution import conv
 from rcjax.models.network import Features, Layer, Network
 
 
@@ -20,8 +21,8 @@ class SmallCNN(Network):
     min_input_size = 8
 
     def layers(self, train: bool, example_ids: Array | None) -> dict[str, Layer]:
-        def conv(name: str, channels: int, x: Array) -> Features:
-            x = nn.Conv(channels, (3, 3), dtype=self.dtype, name=name)(x)
+        def pooled_conv(name: str, channels: int, x: Array) -> Features:
+            x = conv(channels, 3, train=train, dtype=self.dtype, name=name)(x)
             return {"": nn.relu(_max_pool_2x2(x))}
 
         def fc(x: Array) -> Features:
@@ -29,11 +30,13 @@ class SmallCNN(Network):
             return {"": nn.relu(x)}
 
         return {
-            "conv1": functools.partial(conv, "conv1", self.width),
-            "conv2": functools.partial(conv, "conv2", 2 * self.width),
-            "conv3": functools.partial(conv, "conv3", 4 * self.width),
+            "conv1": functools.partial(pooled_conv, "conv1", self.width),
+            "conv2": functools.partial(pooled_conv, "conv2", 2 * self.width),
+            "conv3": functools.partial(pooled_conv, "conv3", 4 * self.width),
             "fc": fc,
-            "logits": lambda x: {"": nn.Dense(self.num_classes, dtype=self.dtype, name="logits")(x)},
+            "logits": lambda x: {
+                "": nn.Dense(self.num_classes, dtype=self.dtype, name="logits")(x)
+            },
         }
 
 

@@ -1,5 +1,6 @@
 """The training step: one pure function, run on every device."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -53,7 +54,8 @@ class TrainState(NamedTuple):
 
 
 def initial_state(method: Method, optimizer: optax.GradientTransformation, seed: int) -> TrainState:
-    @jax.jit
+    # It runs once, and optimising a random generator per layer would take far longer than that.
+    @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
     def init(key: Array) -> TrainState:
         variables = method.init(key)
         return TrainState(jnp.zeros((), jnp.int32), variables, optimizer.init(variables["params"]))

@@ -1,0 +1,68 @@
+import csv
+import json
+import os
+import shutil
+
+import pytest
+
+import rcjax
+from rcjax.cli import main
+
+
+def predict(model, *paths, out):
+    status = main(["predict", str(model), *map(str, paths), "--out", str(out)])
+    with out.open(encoding="utf-8", newline="") as file:
+        return status, list(csv.DictReader(file))
+
+
+def test_rows_match_the_python_interface(trained, photos, tmp_path):
+    status, rows = predict(trained, photos, photos / "red/00.png", out=tmp_path / "new/labels.csv")
+    assert (status, len(rows)) == (0, 37)
+    score = rcjax.load(trained).predict(photos / "red/00.png").max()
+    path = str(photos / "red/00.png")
+    assert rows[-1] == {
+        "path": path,
+        "class_index": "2",
+        "class_name": "red",
+        "score": f"{score:.6f}",
+    }
+
+
+def test_good_images_get_rows_and_broken_ones_are_named(trained, photos, tmp_path, capsys):
+    (tmp_path / "bad.jpg").write_text("no")
+    status, rows = predict(trained, tmp_path, photos / "red", out=tmp_path / "labels.csv")
+    assert (status, len(rows)) == (1, 12)
+    assert "bad.jpg" in capsys.readouterr().err
+
+
+def test_names_stay_text(trained, photos, tmp_path, monkeypatch):
+    model = shutil.copytree(trained, tmp_path / "model")
+    facts = json.loads((model / "data.json").read_text())
+    (model / "data.json").write_text(json.dumps(facts | {"classes": ["a", "b", "=SUM(A1)"]}))
+    monkeypatch.chdir(tmp_path)
+    for name in ("=1+1.png", 'a, "é 猫".png', os.fsdecode(b"latin-\xe9.png")):
+        shutil.copy(photos / "red/00.png", name)
+    _, rows = predict(model, ".", out=tmp_path / "labels.csv")
+    assert [row["path"] for row in rows] == ["./=1+1.png", 'a, "é 猫".png', r"latin-\udce9.png"]
+    assert rows[0]["class_name"] == "'=SUM(A1)"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("nowhere {photos} --out old.csv", "nowhere does not exist"),
+        ("{photos} {photos} --out old.csv", "config.json"),
+        ("{trained} . --out old.csv", "no images"),
+        ("{trained} old.csv --out old.csv", "None of the images"),
+        ("{trained} {photos} --out .", "is a folder"),
+        ("{trained} {photos} --out photo.jpg", "CSV file"),
+    ],
+)
+def test_a_mistake_loses_nothing(
+    arguments, message, trained, photos, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old.csv").write_text("old")
+    assert main(["predict", *arguments.format(trained=trained, photos=photos).split()]) == 1
+    assert message in capsys.readouterr().err.splitlines()[-1]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,70 @@
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+
+import rcjax
+from rcjax.cli import main
+from rcjax.training.checkpoints import saved_steps
+from tests.helpers import ROOT, assert_trees_equal, tiny_config, tiny_flags
+
+
+def test_a_killed_command_resumes_to_the_same_weights(photos, tmp_path):
+    command = [sys.executable, "-m", "rcjax.main", f"--config={ROOT}/configs/rccnn.py:cls"]
+    command += [*tiny_flags(photos), "--config.train.steps", "100"]
+    workdir = tmp_path / "runs/rccnn-cls-seed0"
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not saved_steps(workdir / "checkpoints"):
+            time.sleep(0.01)
+        process.kill()
+    resumed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "Resuming from step" in resumed.stderr
+
+    rts = json.loads((workdir / "results.json").read_text())["top1"]["RTS"]
+    assert resumed.stdout.splitlines()[-1].split() == ["RTS", f"{100 * rts:.1f}", "100.0"]
+    rcjax.train_and_evaluate(tiny_config(photos, "rccnn:cls", train__steps=100), tmp_path / "whole")
+    assert_trees_equal(rcjax.load(workdir).variables, rcjax.load(tmp_path / "whole").variables)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--config=rcnn", "one of: "),
+        ("--config=rccnn:imagnet", "Unknown variant 'imagnet'"),
+        ("--config=rccnn:R,T", "R and T both set the transform"),
+        ("--config.strength=1", "Did you mean method.strength?"),
+        ("--config.train=1", "Unknown config key 'train'"),
+        ("--config.train.steps=many", "train.steps must be a whole number"),
+        ("--config.train.steps=0", "train.steps must be above 0"),
+        ("--config.train.steps=None", "needs a value"),
+        ("--config.train.steps", "needs a value"),
+        ("--steps=3", "--config.KEY=VALUE"),
+        ("--config.train.batch_size=12", "between 8 devices"),
+        ("--config.data.source=.", "no images"),
+        ("--config.data.source=nowhere", "does not exist"),
+        ("--config.data.crop=29", "larger than data.size"),
+        ("--config.data.mean=1,2", "one value"),
+        ("--config.model.name=vgg", "resnet101"),
+        ("--config.model.name=alexnet", "67 px or more"),
+        ("--config.method.weights.conv9=1", "conv1, conv2, conv3"),
+        ("--config.method.weights.fc=-1", "0 or more"),
+        ("--config.method.views=1", "needs two views"),
+        ("--config.optimizer.name=lion", "adam, sgd"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing(
+    flags, message, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", "--config=rccnn", flags]) == 1
+    out, err = capsys.readouterr()
+    assert (out, len(err.splitlines())) == ("", 1)
+    assert message in err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_help_does_not_import_jax():
+    code = "import sys, rcjax.cli; print('jax' in sys.modules or 'numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

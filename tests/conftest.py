@@ -1,0 +1,31 @@
+import os
+import tempfile
+
+# Before JAX is imported. Tests compile far more than they compute, so they compile lightly.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "8"
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers and subprocesses share this run's cache.
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+import pytest
+
+import rcjax
+from tests.helpers import tiny_config, write_classes
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A folder of three classes that differ in colour."""
+    return write_classes(tmp_path_factory.mktemp("photos"), {"blue": 12, "green": 12, "red": 12})
+
+
+@pytest.fixture(scope="session")
+def trained(photos, tmp_path_factory):
+    """The workdir of a finished run on `photos`."""
+    workdir = tmp_path_factory.mktemp("trained")
+    rcjax.train_and_evaluate(tiny_config(photos), workdir)
+    return workdir

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from rcjax import RcjaxError
+from rcjax.data.sources import SAMPLE, open_source
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 4, 3), np.uint8)
+LABELS = np.array([0, 1, 2, 2, 1, 0])
+
+
+def opened(tmp_path, **arrays):
+    np.savez(tmp_path / "data.npz", **arrays)
+    return open_source(str(tmp_path / "data.npz"))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    "store",
+    [lambda x: x, lambda x: np.moveaxis(x, -1, 1), np.squeeze, lambda x: x / 255, np.float32],
+)
+def test_layouts_and_types(tmp_path, store, channels):
+    source = opened(tmp_path, images=store(IMAGES[..., :channels]), labels=LABELS)
+    assert source.channels == channels
+    np.testing.assert_array_equal(source.train.read(4)[0], IMAGES[4, ..., :channels])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "classes"),
+    [
+        ({"y": LABELS[:, None]}, "012"),
+        ({"y": LABELS * 1.0}, "012"),
+        ({"y": np.eye(3)[LABELS]}, "012"),
+        ({"y": LABELS + 1}, "123"),
+        ({"y": np.array(list("abc"))[LABELS]}, "abc"),
+        ({"y": LABELS, "classes": list("zyxw")}, "zyxw"),
+    ],
+)
+def test_labels(tmp_path, arrays, classes):
+    source = opened(tmp_path, X=IMAGES, **arrays)
+    assert (source.classes, source.train.labels.tolist()) == (tuple(classes), LABELS.tolist())
+
+
+def test_splits_share_one_class_list(tmp_path):
+    source = opened(tmp_path, x_train=IMAGES, y_train=LABELS, test_images=IMAGES[:1], y_test=[2])
+    assert source.test.labels.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"arr_0": IMAGES}, "has the arrays arr_0"),
+        ({"x": IMAGES, "y": LABELS[:5]}, "6 images, but y has 5"),
+        ({"x": IMAGES.reshape(6, -1), "y": LABELS}, r"shape \(6, 60\)"),
+        ({"x": IMAGES - 128.0, "y": LABELS}, "without normalising"),
+        ({"x": IMAGES * np.nan, "y": LABELS}, "nan"),
+        ({"x": IMAGES, "y": LABELS / 2}, "whole number"),
+        ({"x": IMAGES, "y": LABELS, "classes": ["a"]}, "label 1"),
+        ({"x": IMAGES, "y": LABELS.astype(object)}, "pickle"),
+        ({"x": IMAGES, "y": LABELS, "x_test": IMAGES, "y_test": LABELS + 1}, "label 3"),
+    ],
+)
+def test_a_wrong_file_is_explained(tmp_path, arrays, message):
+    with pytest.raises(RcjaxError, match=rf"data\.npz.*{message}"):
+        opened(tmp_path, **arrays)
+
+
+def test_the_sample_is_small_balanced_and_split_cleanly():
+    source = open_source("sample")
+    assert SAMPLE.stat().st_size <= 1_500_000
+    assert np.bincount(source.train.labels).tolist() == [400] * 10
+    assert np.bincount(source.test.labels).tolist() == [100] * 10
+    digits = {d.read(i)[0].tobytes() for d in (source.train, source.test) for i in range(d.size)}
+    assert len(digits) == 5000

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from rcjax.data.preprocessing import Preprocessing
+
+
+@pytest.mark.parametrize("turns", [0, 1])
+def test_fit_keeps_the_central_square(turns):
+    picture = np.zeros((20, 60, 3), np.uint8)
+    picture[:, 18:42] = (200, 100, 50)
+    fitted = Preprocessing(10, 10, (0,) * 3, (1,) * 3).fit(np.rot90(picture, turns))
+    np.testing.assert_array_equal(fitted, np.broadcast_to([200, 100, 50], (10, 10, 3)))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (1, 5000, 1), (6, 6, 1), (6, 6, 3)])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_any_picture_fits_any_model(shape, channels):
+    fitted = Preprocessing(6, 6, (0,) * channels, (1,) * channels).fit(np.full(shape, 77, np.uint8))
+    np.testing.assert_array_equal(fitted, np.full((6, 6, channels), 77), strict=False)
+    assert fitted.shape == (6, 6, channels)
+
+
+def test_normalise_is_per_channel():
+    normalised = Preprocessing(1, 1, (1, 2, 3), (1, 2, 4)).normalise(np.full((1, 1, 1, 3), 11))
+    assert normalised.ravel().tolist() == [10, 4.5, 2]

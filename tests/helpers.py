@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+from PIL import Image
+
+import rcjax
+from rcjax.data.loader import Batch
+from rcjax.experiment.config import update
+
+ROOT = Path(__file__).parent.parent
+COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
+
+TINY = {
+    "data.size": 8,
+    "model.width": 4,
+    "optimizer.learning_rate": 0.02,
+    "train.steps": 30,
+    "train.batch_size": 8,
+    "train.log_every": 5,
+    "train.eval_every": 10,
+    "train.checkpoint_every": 10,
+    "eval.repeats": 2,
+}
+
+
+def tiny_config(source, name="rccnn", **settings):
+    """A config that runs in seconds. Double underscores in a keyword stand for dots."""
+    config = rcjax.get_config(name)
+    extra = {key.replace("__", "."): value for key, value in settings.items()}
+    update(config, {**TINY, "data.source": str(source), **extra})
+    return config
+
+
+def tiny_flags(source):
+    return [f"--config.{key}={value}" for key, value in {**TINY, "data.source": source}.items()]
+
+
+def write_classes(folder, counts, size=(14, 10)):
+    """Writes noisy pictures, `counts[name]` of each class, in its colour if it has one."""
+    rng = np.random.default_rng(0)
+    for name, count in counts.items():
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for i in range(count):
+            pixels = np.add(COLOURS.get(name, 128), rng.integers(-25, 25, (*size[::-1], 3)))
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{i:02}.png")
+    return folder
+
+
+def random_batch(count, size, channels=1, classes=3, seed=0):
+    rng = np.random.default_rng(seed)
+    return Batch(
+        image=rng.integers(0, 256, (count, size, size, channels), np.uint8),
+        label=rng.integers(0, classes, count, np.int32),
+        index=rng.permutation(1000)[:count].astype(np.int32),
+        mask=np.ones(count, bool),
+    )
+
+
+def read_metrics(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def assert_trees_equal(a, b):
+    jax.tree.map(np.testing.assert_array_equal, jax.device_get(a), jax.device_get(b))
+
+
+def assert_trees_close(a, b, tolerance):
+    def close(x, y):
+        np.testing.assert_allclose(x, y, rtol=tolerance, atol=tolerance)
+
+    jax.tree.map(close, jax.device_get(a), jax.device_get(b))

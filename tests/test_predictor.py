@@ -1,0 +1,45 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from PIL import Image
+
+import rcjax
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return rcjax.load(trained)
+
+
+def test_a_folder_gives_a_row_of_probabilities_per_image(model, photos):
+    probabilities = model.predict(photos)
+    assert model.classes == ("blue", "green", "red")
+    np.testing.assert_array_equal(probabilities.argmax(1), np.repeat([0, 1, 2], 12))
+    np.testing.assert_allclose(probabilities.sum(1), 1, rtol=1e-5)
+    assert model.embed(photos).shape == (36, 32)
+
+
+def test_every_form_of_an_image_gives_the_same_answer(model, photos):
+    path = photos / "red/00.png"
+    pixels = rcjax.read_image(path)
+    with Image.open(path) as image:
+        forms = [str(path), image, pixels, pixels[None], pixels / 255, jnp.asarray(pixels)]
+        expected = model.embed(path)
+        for form in forms:
+            np.testing.assert_array_equal(model.embed(form), expected)
+        np.testing.assert_allclose(model.embed(forms), expected.repeat(6, 0), atol=1e-5)
+
+
+def test_a_broken_file_raises_instead_of_shifting_the_rows(model, photos, tmp_path):
+    (tmp_path / "bad.jpg").write_text("no")
+    with pytest.raises(rcjax.RcjaxError, match=r"bad\.jpg"):
+        model.predict([tmp_path / "bad.jpg", photos / "red/00.png"])
+
+
+@pytest.mark.parametrize(
+    ("images", "message"),
+    [([], "No images"), (-np.ones((8, 8, 3)), "without normalising"), ("nowhere", "not exist")],
+)
+def test_bad_input_is_named(model, images, message):
+    with pytest.raises(rcjax.RcjaxError, match=message):
+        model.predict(images)

@@ -1,0 +1,31 @@
+"""What earlier releases stored must keep opening. Never rewrite the samples in tests/stored."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import rcjax
+from tests.helpers import ROOT, tiny_config
+
+STORED = ROOT / "tests/stored"
+
+
+@pytest.mark.parametrize("name", ["workdir-1"])
+def test_a_stored_model_predicts_as_it_did(name, photos):
+    expected = json.loads((STORED / f"{name}.json").read_text())
+    model = rcjax.load(STORED / name)
+    probabilities = model.predict([photos / colour / "00.png" for colour in model.classes])
+    np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-4)
+
+
+def test_a_stored_run_resumes_with_its_optimizer(photos, tmp_path, monkeypatch):
+    """The sample was stopped at step 10 of 12, on one device."""
+    workdir = shutil.copytree(STORED / "workdir-1", tmp_path / "run")
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(photos, "photos")
+    rcjax.train_and_evaluate(tiny_config("photos", model__width=2, train__steps=12), workdir)
+    expected = json.loads((STORED / "workdir-1.json").read_text())["final_logits_bias"]
+    bias = rcjax.load(workdir).variables["params"]["logits"]["bias"]
+    np.testing.assert_allclose(bias, expected, atol=1e-5)
