@@ -17,6 +17,7 @@ _MODULES = {
     "get_config": "experiment.config",
     "load": "experiment.loading",
     "read_image": "data.images",
+    "tac_loss": "losses",
     "train_and_evaluate": "experiment.running",
     "warp": "geometry",
     "with_variants": "experiment.config",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from rcjax.geometry import Affine as Affine
     from rcjax.geometry import warp as warp
     from rcjax.losses import consistency_loss as consistency_loss
+    from rcjax.losses import tac_loss as tac_loss
     from rcjax.predictor import Predictor as Predictor
 
 

@@ -1,4 +1,4 @@
-"""Affine maps, and the one function that applies them to images.
+"""Affine maps, and the functions that resample images.
 
 Coordinates are in pixels from the image's centre, with x to the right and y down. An `Affine`
 maps a point of the input to its place in the output. Positive angles turn counter-clockwise as
@@ -12,6 +12,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Shaped
 
@@ -129,3 +130,26 @@ def _warp_one(image: Array, to_input: Array, shape: tuple[int, ...]) -> Array:
     upper = (1 - right) * at(top, left) + right * at(top, left + 1)
     lower = (1 - right) * at(top + 1, left) + right * at(top + 1, left + 1)
     return (1 - down) * upper + down * lower
+
+
+def resize(
+    images: Float[Array, "batch height width channels"], side: int, *, align_corners: bool = False
+) -> Float[Array, "batch side side channels"]:
+    """Resizes to a square bilinearly, without antialiasing, as PyTorch's `interpolate` does."""
+    for axis in (1, 2):
+        length = images.shape[axis]
+        if align_corners:
+            source = np.linspace(0, length - 1, side)
+        else:
+            source = np.clip((np.arange(side) + 0.5) * length / side - 0.5, 0, length - 1)
+        weights = np.maximum(0, 1 - np.abs(source[:, None] - np.arange(length)))
+        resized = jnp.tensordot(
+            images, weights.astype(images.dtype), (axis, 1), precision="highest"
+        )
+        images = jnp.moveaxis(resized, -1, axis)
+    return images
+
+
+def turn(images: Array, quarters: int) -> Array:
+    """Turns NHWC images or feature maps counter-clockwise by whole quarters."""
+    return jnp.rot90(images, quarters, axes=(1, 2))

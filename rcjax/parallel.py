@@ -19,19 +19,14 @@ def describe() -> str:
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
 
 
-def check_batch_size(batch_size: int) -> None:
+def check_batch_size(batch_size: int, key: str) -> None:
     """Refuses a batch that can't be shared equally between the devices."""
     count = jax.device_count()
     if batch_size % count:
         raise RcjaxError(
             f"A batch of {batch_size} can't be divided between {count} devices. Set "
-            f"train.batch_size to a multiple of {count}, such as {round_up(batch_size)}."
+            f"{key} to a multiple of {count}, such as {batch_size + -batch_size % count}."
         )
-
-
-def round_up(batch_size: int) -> int:
-    """The smallest batch of at least this size that the devices can share."""
-    return batch_size + -batch_size % jax.device_count()
 
 
 def replicate(tree: Tree, devices: Devices = None) -> Tree:
@@ -41,25 +36,33 @@ def replicate(tree: Tree, devices: Devices = None) -> Tree:
 
 
 def over_batch(
-    function: Callable[..., Tree], *, donate: bool = False, devices: Devices = None
+    function: Callable[..., Tree],
+    *,
+    per_example: bool = False,
+    donate: bool = False,
+    devices: Devices = None,
 ) -> Callable[..., Tree]:
     """Compiles `function(state, constants, batch)` to run on a share of the batch per device.
 
     Every device sees all of `state` and `constants`. The function must reduce its result over
-    `AXIS`, so that it is the same everywhere. With `donate`, it reuses the memory of `state`.
+    `AXIS`, so that it is the same everywhere, unless the result is `per_example`; then the shares
+    are joined on the host. With `donate`, it reuses the memory of `state`.
     """
     count = len(devices or jax.local_devices())
     mapped = jax.pmap(
         function,
         AXIS,
         in_axes=(None, None, 0),
-        out_axes=None,
+        out_axes=0 if per_example else None,
         donate_argnums=(0,) if donate else (),
         devices=devices,
     )
 
     def run(state: Any, constants: Any, batch: Any) -> Tree:
         shares = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), batch)
-        return mapped(state, constants, shares)
+        result = mapped(state, constants, shares)
+        if per_example:
+            return jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:]), result)
+        return result
 
     return run

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.errors import ScopeParamShapeError
 from jaxtyping import Array, Float
 from PIL import Image
 
@@ -19,6 +20,7 @@ from rcjax.data.images import Picture, read_image, to_rgb
 from rcjax.data.loader import Batch, Loader, SkippedImages
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.errors import RcjaxError
+from rcjax.geometry import resize
 from rcjax.models.network import Features, Network
 
 _BATCH_SIZE = 16
@@ -79,6 +81,23 @@ class Predictor:
     def embed(self, images: Images) -> Float[np.ndarray, "images dimensions"]:
         """The model's pooled features, one row per image."""
         return self._collect(images, "embedding")
+
+    def at_size(self, side: int) -> "Predictor":
+        """The same model, fed pictures of `side` pixels instead of its usual size.
+
+        It is quicker and less accurate. A model with scaling lenses uses the nearest one. Only a
+        ResNet takes more than one size.
+        """
+        if side < 1:
+            raise RcjaxError(f"The size must be 1 pixel or more, not {side}.")
+
+        def apply(variables: Any, pixels: Array) -> Output:
+            try:
+                return self.apply(variables, resize(pixels, side))
+            except ScopeParamShapeError as error:
+                raise RcjaxError(f"This model takes only {pixels.shape[1]} px input.") from error
+
+        return dataclasses.replace(self, apply=apply)
 
     def _collect(self, images: Images, name: str) -> np.ndarray:
         rows = _stream(self, list(_flatten(images)), _Unforgiving())

@@ -48,6 +48,17 @@ def write_classes(folder, counts, size=(14, 10)):
     return folder
 
 
+def write_shapes(path):
+    """Writes a bar or a post in the upper half of a picture: a quarter turn swaps the two."""
+    rng, arrays = np.random.default_rng(0), {}
+    for split, count in {"train": 64, "test": 23}.items():
+        images, labels = rng.integers(0, 40, (count, 17, 17), np.uint8), np.arange(count) % 2
+        images[labels == 0, 3:6, 4:13] = images[labels == 1, 0:9, 7:10] = 255
+        arrays |= {f"x_{split}": images, f"y_{split}": labels}
+    np.savez(path, **arrays)
+    return path
+
+
 def random_batch(count, size, channels=1, classes=3, seed=0):
     rng = np.random.default_rng(seed)
     return Batch(

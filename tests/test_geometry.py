@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 from rcjax import Affine, warp
+from rcjax.geometry import resize
 
 
 def scipy_warp(image, matrix):
@@ -79,3 +80,14 @@ def test_floats_keep_their_type():
 def test_a_wrong_number_of_maps_is_refused():
     with pytest.raises(ValueError, match="one per image"):
         warp(jnp.ones((3, 4, 4, 1)), Affine.rotation(jnp.zeros(2)))
+
+
+@pytest.mark.parametrize(("before", "after"), [(9, 4), (12, 4), (3, 7), (5, 5)])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_resize_agrees_with_scipy(before, after, align_corners):
+    images = np.random.default_rng(0).random((2, before, before, 3), np.float32)
+    zoom = (1, after / before, after / before, 1)
+    expected = ndimage.zoom(images, zoom, order=1, mode="nearest", grid_mode=not align_corners)
+    np.testing.assert_allclose(
+        resize(images, after, align_corners=align_corners), expected, atol=1e-6
+    )

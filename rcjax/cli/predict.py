@@ -22,9 +22,18 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="label images with a model",
         description="Write each image's most likely class, as CSV.",
     )
-    parser.add_argument("model", metavar="MODEL", help="the workdir of a run")
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a workdir, a hub name such as timm/resnet18.a1_in1k, a folder in the hub's layout, "
+        "or a torchvision ResNet's .safetensors file",
+    )
     parser.add_argument("paths", metavar="PATH", nargs="+", help="an image, or a folder to search")
     parser.add_argument("--out", metavar="FILE.csv", type=Path, help="default: standard output")
+    parser.add_argument("--host", help="where the host of MODEL's lenses is, if it has moved")
+    parser.add_argument(
+        "--size", type=int, metavar="PIXELS", help="feed a ResNet pictures of another size"
+    )
     parser.set_defaults(run=run)
 
 
@@ -37,7 +46,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.out and has_image_suffix(arguments.out.name):
         raise RcjaxError(f"--out names the CSV file to write, and {arguments.out} is an image's.")
     paths = find_images(arguments.paths)
-    predictor = rcjax.load(arguments.model)
+    predictor = rcjax.load(arguments.model, host=arguments.host)
+    if arguments.size is not None:
+        predictor = predictor.at_size(arguments.size)
     skipped = SkippedImages()
     with _open_output(arguments.out) as file:
         writer = csv.writer(file)

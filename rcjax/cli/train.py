@@ -1,12 +1,10 @@
 """`rcjax train`."""
 
 import argparse
-from typing import Any
 
 import rcjax
+from rcjax.cli.tables import format_results
 from rcjax.errors import RcjaxError
-
-_HEADINGS = {"top1": "top-1", "top5": "top-5"}
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -19,7 +17,10 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         allow_abbrev=False,
     )
     parser.add_argument(
-        "--config", required=True, metavar="NAME", help="rccnn, or the path of a config file"
+        "--config",
+        required=True,
+        metavar="NAME",
+        help="rccnn, lenses, or the path of a config file",
     )
     parser.add_argument(
         "--workdir", metavar="DIR", help="the run's folder (default: runs/NAME-VARIANTS-seedN)"
@@ -50,17 +51,3 @@ def _overrides(flags: list[str]) -> dict[str, str]:
             raise RcjaxError(f"{flag} needs a value: {flag}=VALUE.")
         overrides[flag.removeprefix("--config.")] = value
     return overrides
-
-
-def format_results(results: dict[str, Any]) -> str:
-    """A row per distortion, and a column per measure."""
-    columns = {heading: results[key] for key, heading in _HEADINGS.items() if key in results}
-    lines = [
-        f"Accuracy (%) on {results['examples']:,} {results['split']} images",
-        f"{'distortion':<12}" + "".join(f"{heading:>9}" for heading in columns),
-    ]
-    for name in results["top1"]:
-        lines.append(f"{name:<12}" + "".join(f"{100 * c[name]:>9.1f}" for c in columns.values()))
-    if skipped := results["skipped_images"]:
-        lines.append(f"Broken images skipped: {len(skipped)}, listed in results.json")
-    return "\n".join(lines)

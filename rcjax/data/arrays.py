@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rcjax.data.dataset import SPLIT_NAMES, Dataset, Source
+from rcjax.data.dataset import SPLIT_NAMES, UNLABELLED, Dataset, Source
 from rcjax.data.images import to_uint8
 from rcjax.errors import RcjaxError
 
@@ -31,6 +31,11 @@ def open_npz(path: Path) -> Source:
 def _source(archive: np.lib.npyio.NpzFile) -> Source:
     keys = _keys_by_split(archive.files)
     images = {split: as_images(archive[key["images"]]) for split, key in keys.items()}
+    channels = images["train"].shape[-1]
+    if "labels" not in keys["train"]:
+        unlabelled = {s: _dataset(x, np.full(len(x), UNLABELLED)) for s, x in images.items()}
+        return Source((), channels, **unlabelled)
+
     values = {split: _label_values(archive[key["labels"]]) for split, key in keys.items()}
     names = archive["classes"].astype(str).tolist() if "classes" in archive else None
     known = np.unique(values["train"])
@@ -50,7 +55,7 @@ def _source(archive: np.lib.npyio.NpzFile) -> Source:
             raise RcjaxError(f"{key['labels']} has the label {value!r}, which {where} lacks")
         labels = np.array([label_of[value] for value in values[split].tolist()])
         splits[split] = _dataset(images[split], labels)
-    return Source(tuple(names or map(str, label_of)), images["train"].shape[-1], **splits)
+    return Source(tuple(names or map(str, label_of)), channels, **splits)
 
 
 def _dataset(images: np.ndarray, labels: np.ndarray) -> Dataset:
@@ -68,7 +73,8 @@ def _keys_by_split(names: list[str]) -> dict[str, dict[str, str]]:
             other = keys.setdefault(splits[0] if splits else "train", {}).setdefault(roles[0], name)
             if other != name:
                 raise RcjaxError(f"{other} and {name} could both be meant; keep one")
-    if "train" not in keys or any(len(pair) < 2 for pair in keys.values()):
+    roles = ["images", "labels"] if len(keys.get("train", ())) == 2 else ["images"]
+    if "train" not in keys or any(sorted(pair) != roles for pair in keys.values()):
         raise RcjaxError(
             f"it has the arrays {', '.join(names)}, but needs images and labels, or x_train, "
             "y_train, x_test and y_test"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from rcjax.data.images import Picture
 from rcjax.errors import RcjaxError
 
 logger = logging.getLogger(__name__)
+
+UNLABELLED = -1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +33,15 @@ class Dataset:
         labels = None if self.labels is None else self.labels[indices]
         return Dataset(len(indices), lambda i: self.read(int(indices[i])), labels)
 
+    def relabelled(self, new_labels: Sequence[int]) -> "Dataset":
+        """The same pictures, with label i replaced by `new_labels[i]`."""
+
+        def read(index: int) -> tuple[Picture, int]:
+            picture, label = self.read(index)
+            return picture, new_labels[label]
+
+        return Dataset(self.size, read)
+
     def at_most(self, count: int | None) -> "Dataset":
         """A fixed random subset. The first `count` would miss classes of a sorted source."""
         if count is None or count >= self.size:
@@ -46,10 +57,7 @@ class Dataset:
             raise RcjaxError("One image can't be split for training and testing. Add more.")
         labels = np.zeros(self.size, int) if self.labels is None else self.labels
         if len(np.unique(labels)) == self.size:
-            logger.warning(
-                "Every class has one image, so the held-out classes are never trained on and "
-                "the accuracy will be near zero."
-            )
+            logger.warning("Every class has one image, so no held-out class is trained on.")
             labels = np.zeros(self.size, int)
         # Unlike NumPy's newer generators, RandomState gives the same stream in every release.
         order = np.random.RandomState(seed).permutation(self.size)

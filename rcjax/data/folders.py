@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rcjax.data.dataset import SPLIT_NAMES, Dataset, Source
+from rcjax.data.dataset import SPLIT_NAMES, UNLABELLED, Dataset, Source
 from rcjax.data.files import images_under, list_folder, no_images_error
 from rcjax.data.images import read_image
 from rcjax.errors import RcjaxError, suggestion
@@ -19,16 +19,15 @@ FilesByClass = dict[str, list[str]]
 
 
 def open_folder(folder: Path, *, exif: bool) -> Source:
-    """Lists the files. No image is decoded until it is read."""
+    """Lists the files, and decodes none. Without class folders, the source has no classes."""
     if not _has_images(folder):
         raise no_images_error(folder)
     folders = _split_folders(_data_root(folder))
     files = {split: _files_by_class(path) for split, path in folders.items()}
     if not files["train"]:
-        raise RcjaxError(
-            f"The images in {folders['train']} have no labels. Put each class in a subfolder of "
-            f"its own, such as {folders['train'] / 'cat'} and {folders['train'] / 'dog'}."
-        )
+        listed = {split: list(images_under(path)) for split, path in folders.items()}
+        unlabelled = {s: _dataset(p, np.full(len(p), UNLABELLED), exif) for s, p in listed.items()}
+        return Source((), channels=3, **unlabelled)
     classes = tuple(sorted(files["train"]))
     splits = {}
     for split, by_class in files.items():
@@ -38,7 +37,9 @@ def open_folder(folder: Path, *, exif: bool) -> Source:
                 f"it there, or remove it.{suggestion(name, classes)}"
             )
         if by_class:
-            splits[split] = _dataset(by_class, classes, exif)
+            paths = [path for name in classes for path in by_class.get(name, ())]
+            counts = [len(by_class.get(name, ())) for name in classes]
+            splits[split] = _dataset(paths, np.repeat(np.arange(len(classes)), counts), exif)
         else:
             logger.warning("Ignoring %s, which has no class folders.", folders[split])
     return Source(classes, channels=3, **splits)
@@ -106,7 +107,5 @@ def _imagenet_validation(files: list[str]) -> FilesByClass:
     return by_class
 
 
-def _dataset(by_class: FilesByClass, classes: tuple[str, ...], exif: bool) -> Dataset:
-    paths = [path for name in classes for path in by_class.get(name, ())]
-    labels = np.repeat(np.arange(len(classes)), [len(by_class.get(name, ())) for name in classes])
+def _dataset(paths: list[str], labels: np.ndarray, exif: bool) -> Dataset:
     return Dataset(len(paths), lambda i: (read_image(paths[i], exif=exif), labels[i]), labels)

@@ -81,6 +81,12 @@ class Loader:
         batches = grain.MapDataset.range(self.dataset.size).batch(self.batch_size)
         return _read_ahead(batches, self._masked_batch)
 
+    def in_order_as_trained(self) -> Batches:
+        """Every example as `shuffled` would give it. The last batch wraps round to the first."""
+        indices = grain.MapDataset.range(len(self) * self.batch_size)
+        wrapped = indices.map(lambda index: index % self.dataset.size)
+        return _read_ahead(wrapped.batch(self.batch_size), self._full_batch)
+
     def shuffled(self, seed: int, start: int, stop: int) -> Batches:
         """The batches of steps `start` to `stop`, which are always full.
 
@@ -93,6 +99,13 @@ class Loader:
         order = grain.MapDataset.range(self.dataset.size).shuffle(seed).repeat()
         return order.batch(self.batch_size)
 
+    def blank_batch(self) -> Batch:
+        """A batch of padding alone."""
+        size, count = self.preprocessing.size, self.batch_size
+        image = np.zeros((count, size, size, self.preprocessing.channels), np.uint8)
+        label, index = np.zeros((2, count), np.int32)
+        return Batch(image, label, index, np.zeros(count, bool))  # type: ignore[arg-type]
+
     def _read(self, index: int) -> tuple[Picture, int] | None:
         try:
             picture, label = self.dataset.read(index)
@@ -102,15 +115,12 @@ class Loader:
         return self.preprocessing.fit(picture), label
 
     def _masked_batch(self, indices: np.ndarray) -> Batch:
-        size, count = self.preprocessing.size, self.batch_size
-        image = np.zeros((count, size, size, self.preprocessing.channels), np.uint8)
-        label, index = np.zeros((2, count), np.int32)
-        mask = np.zeros(count, bool)
+        image, label, index, mask = batch = self.blank_batch()
         for row, i in enumerate(indices.tolist()):
             index[row] = i
             if example := self._read(i):
                 (image[row], label[row]), mask[row] = example, True
-        return Batch(image, label, index, mask)  # type: ignore[arg-type]
+        return batch
 
     def _full_batch(self, indices: np.ndarray) -> Batch:
         """Another example stands in for a broken one: a blank would skew BatchNorm."""

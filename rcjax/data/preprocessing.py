@@ -58,6 +58,9 @@ class Preprocessing:
         left, top = halve((image.width - width) / 2), halve((image.height - height) / 2)
         return image.crop((left, top, left + width, top + height))
 
+    def blank_input(self) -> Float[Array, "1 crop crop c"]:
+        return jnp.zeros((1, self.crop, self.crop, self.channels))
+
     def centre_crop(self, images: Shaped[Array, "batch size size c"]) -> Array:
         start = (self.size - self.crop) // 2
         return images[:, start : start + self.crop, start : start + self.crop]

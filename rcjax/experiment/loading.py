@@ -1,33 +1,32 @@
 """Opens a stored model."""
 
-import logging
 import os
 from pathlib import Path
 
 from rcjax.errors import RcjaxError
-from rcjax.experiment import rccnn, workdir
+from rcjax.experiment import lenses, workdir
+from rcjax.experiment.hosts import open_host
 from rcjax.predictor import Predictor
-from rcjax.training.checkpoints import saved_steps
 
-logger = logging.getLogger(__name__)
-
-_EXPERIMENTS = {"rccnn": rccnn.load}
+PathLike = str | os.PathLike[str]
 
 
-def load(model: str | os.PathLike[str]) -> Predictor:
-    """Opens the model in a workdir, at its newest checkpoint. The training data isn't needed.
+def load(model: PathLike, *, host: PathLike | None = None) -> Predictor:
+    """Opens a model, with its preprocessing and class names.
+
+    Args:
+      model: a workdir, at its newest checkpoint; a timm or Transformers ResNet, by hub name or
+        folder; or a torchvision ResNet's state dict, in a .safetensors file.
+      host: for a workdir of lenses, where their host is now, if it has moved.
 
     Raises:
-      RcjaxError: there is no model there.
+      RcjaxError: there is no such model, its architecture can't be imported, or the lenses were
+        trained on another host.
     """
     folder = Path(model).expanduser()
-    if not (folder / workdir.CONFIG).is_file():
-        reason = f"has no {workdir.CONFIG}" if folder.exists() else "does not exist"
-        raise RcjaxError(f"{model} {reason}. Give the workdir of a run.")
-    config = workdir.read_config(folder)
-    steps = saved_steps(folder / workdir.CHECKPOINTS)
-    if not steps:
-        raise RcjaxError(f"The run in {model} has no checkpoint yet. Let it train further.")
-    if steps[-1] < config.train.steps:
-        logger.warning("The run in %s is at step %d of %d.", model, steps[-1], config.train.steps)
-    return _EXPERIMENTS[config.experiment](config, folder)
+    if workdir.is_run(folder) and workdir.read_config(folder).experiment == "lenses":
+        moved_to = None if host is None else os.fspath(host)
+        return lenses.load(workdir.open_run(folder), folder, moved_to)
+    if host is not None:
+        raise RcjaxError(f"{model} is not a workdir of lenses, so it takes no host.")
+    return open_host(os.fspath(model)).predictor()

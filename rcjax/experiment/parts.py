@@ -34,6 +34,7 @@ def make_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransforma
     schedule = choose(schedules, settings.schedule, "optimizer.schedule")
     rules = {
         "adam": optimizers.adam(schedule, weight_decay=decay),
+        "ranger": optimizers.ranger(schedule, weight_decay=decay),
         "sgd": optimizers.caffe_sgd(
             schedule, momentum=settings.momentum, weight_decay=decay, bias_rate=settings.bias_rate
         ),

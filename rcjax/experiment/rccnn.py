@@ -5,20 +5,23 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rcjax import parallel
+from rcjax.data.dataset import Source
 from rcjax.data.loader import Loader, SkippedImages
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.errors import RcjaxError, choose
 from rcjax.evaluation.accuracy import accuracy
 from rcjax.experiment import parts, workdir
+from rcjax.hosts.host import Host
 from rcjax.methods.rccnn import Views, feature_sizes, rccnn
 from rcjax.models import MODELS
 from rcjax.models.network import Network
 from rcjax.models.resnet import ResNet
-from rcjax.predictor import Predictor, network_apply
+from rcjax.predictor import Predictor
 from rcjax.progress import progress_bar
 from rcjax.storage import read_json
 from rcjax.training.checkpoints import load_variables
@@ -35,10 +38,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     transform = choose(TRAIN_TRANSFORMS, config.method.transform, "method.transform")
     monitored = choose(TEST_DISTORTIONS, config.eval.monitor, "eval.monitor")
     source, train_set, test_set = parts.open_data(config)
-    if len(source.classes) < 2:
-        raise RcjaxError(f"{config.data.source} has only the class {source.classes}. Add another.")
-    preprocessing = make_preprocessing(config.data, source.channels)
-    network = make_network(config.model, len(source.classes), preprocessing)
+    network, preprocessing = _for_source(config, source)
     views = Views(preprocessing, transform, config.method.views, config.data.mirror)
     method = rccnn(network, views, consistency_weights(config.method, network, preprocessing))
 
@@ -84,14 +84,31 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     }
 
 
-def load(config: ConfigDict, folder: Path) -> Predictor:
+def load(config: ConfigDict, folder: Path) -> Host:
     """The model of a workdir's newest checkpoint."""
     facts = read_json(folder / workdir.DATA)
     preprocessing = make_preprocessing(config.data, facts["channels"])
     network = make_network(config.model, len(facts["classes"]), preprocessing)
     variables = load_variables(folder / workdir.CHECKPOINTS)
-    apply = network_apply(network, preprocessing)
-    return Predictor(tuple(facts["classes"]), preprocessing, apply, variables)
+    return Host(network, variables, preprocessing, tuple(facts["classes"]))
+
+
+def untrained(config: ConfigDict, source: Source) -> Host:
+    """The model that `run` would train, with shapes in place of its variables."""
+    network, preprocessing = _for_source(config, source)
+    variables = jax.eval_shape(network.init, jax.random.key(0), preprocessing.blank_input())
+    return Host(network, variables, preprocessing, source.classes)
+
+
+def _for_source(config: ConfigDict, source: Source) -> tuple[Network, Preprocessing]:
+    if len(source.classes) < 2:
+        found = f"only the class {source.classes[0]!r}" if source.classes else "no labels"
+        raise RcjaxError(
+            f"{config.data.source} has {found}. Training needs two classes or more: a subfolder "
+            "for each, or an array of labels."
+        )
+    preprocessing = make_preprocessing(config.data, source.channels)
+    return make_network(config.model, len(source.classes), preprocessing), preprocessing
 
 
 def make_preprocessing(data: ConfigDict, channels: int) -> Preprocessing:

@@ -1,18 +1,25 @@
 """The folder of one run: whose it is, and what it records."""
 
+import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from rcjax import parallel
 from rcjax.errors import RcjaxError
 from rcjax.experiment.config import flatten, split_name, with_defaults
 from rcjax.storage import read_json, write_json
+from rcjax.training.checkpoints import saved_steps
+
+logger = logging.getLogger(__name__)
 
 CONFIG = "config.json"
 DATA = "data.json"
 RESULTS = "results.json"
 CHECKPOINTS = "checkpoints"
+HOST = "host.json"
 
 
 def default_workdir(config_name: str, seed: int) -> Path:
@@ -22,18 +29,46 @@ def default_workdir(config_name: str, seed: int) -> Path:
     return Path("runs", "-".join([Path(file).stem, *ordered, f"seed{seed}"]))
 
 
+def is_run(folder: Path) -> bool:
+    """A model from the hub has a config.json too."""
+    return (folder / CONFIG).is_file() and b'"format_version"' in (folder / CONFIG).read_bytes()
+
+
+def open_run(workdir: Path) -> ConfigDict:
+    """The config of a run that has got far enough to have a model."""
+    config, steps = read_config(workdir), saved_steps(workdir / CHECKPOINTS)
+    if not steps:
+        raise RcjaxError(f"The run in {workdir} has no checkpoint yet. Let it train further.")
+    if steps[-1] < config.train.steps:
+        logger.warning("The run in %s is at step %d of %d.", workdir, steps[-1], config.train.steps)
+    return config
+
+
 def read_config(workdir: Path) -> ConfigDict:
     return with_defaults(read_json(workdir / CONFIG))
 
 
-def check_is_ours(workdir: Path, config: ConfigDict) -> None:
+def complete(
+    workdir: Path, config: ConfigDict, run: Callable[[ConfigDict, Path], dict[str, Any]]
+) -> dict[str, Any]:
+    """Returns a workdir's results, after calling `run` to get them if it has none yet."""
+    _check_is_ours(workdir, config)
+    if (workdir / RESULTS).exists():
+        logger.info("The run in %s is already complete.", workdir)
+    else:
+        parallel.check_batch_size(config.train.batch_size, "train.batch_size")
+        write_json(workdir / RESULTS, run(config, workdir))
+    return read_json(workdir / RESULTS)
+
+
+def _check_is_ours(workdir: Path, config: ConfigDict) -> None:
     """Refuses a folder that holds anything but a run of this config. Writes nothing."""
     if workdir.exists() and not workdir.is_dir():
         raise RcjaxError(f"The workdir {workdir} is a file. Give a folder.")
     if (workdir / CONFIG).exists():
         _check_same(workdir, "another config", flatten(read_config(workdir)), flatten(config))
         return
-    for name in (DATA, RESULTS, CHECKPOINTS, "metrics.jsonl"):
+    for name in (DATA, RESULTS, CHECKPOINTS, HOST, "metrics.jsonl"):
         if (workdir / name).exists():
             raise RcjaxError(f"{workdir} has a {name} that is not a run's. Use another --workdir.")
 

@@ -58,7 +58,7 @@ def rccnn(network: Network, views: Views, weights: Mapping[str, float]) -> Metho
     preprocessing = views.preprocessing
 
     def init(key: Array) -> Variables:
-        return dict(network.init(key, _blank(preprocessing)))
+        return dict(network.init(key, preprocessing.blank_input()))
 
     def loss(variables: Variables, frozen: Variables, batch: Batch, key: Array) -> Loss:
         views_key, dropout_key = jax.random.split(key)
@@ -88,10 +88,6 @@ def rccnn(network: Network, views: Views, weights: Mapping[str, float]) -> Metho
 def feature_sizes(network: Network, preprocessing: Preprocessing) -> dict[str, int]:
     """The number of values in each named feature of one image."""
     (_, features), _ = jax.eval_shape(
-        network.init_with_output, jax.random.key(0), _blank(preprocessing)
+        network.init_with_output, jax.random.key(0), preprocessing.blank_input()
     )
     return {name: feature.size for name, feature in features.items()}
-
-
-def _blank(preprocessing: Preprocessing) -> Array:
-    return jnp.zeros((1, preprocessing.crop, preprocessing.crop, preprocessing.channels))

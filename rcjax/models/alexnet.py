@@ -32,7 +32,9 @@ class AlexNet(Network):
             raise RcjaxError("AlexNet's width must be a multiple of 6, to split into its groups.")
         common: dict[str, Any] = {"dtype": self.dtype, "bias_init": nn.initializers.constant(0.1)}
         conv: Any = functools.partial(nn.Conv, kernel_init=nn.initializers.normal(0.01), **common)
-        dense: Any = functools.partial(nn.Dense, kernel_init=nn.initializers.normal(0.005), **common)
+        dense: Any = functools.partial(
+            nn.Dense, kernel_init=nn.initializers.normal(0.005), **common
+        )
         pool = functools.partial(nn.max_pool, window_shape=(3, 3), strides=(2, 2))
         unit = self.width // 3  # 32 channels in Caffe's.
 

@@ -51,7 +51,7 @@ def test_a_killed_command_resumes_to_the_same_weights(photos, tmp_path):
         ("--config.method.weights.conv9=1", "conv1, conv2, conv3"),
         ("--config.method.weights.fc=-1", "0 or more"),
         ("--config.method.views=1", "needs two views"),
-        ("--config.optimizer.name=lion", "adam, sgd"),
+        ("--config.optimizer.name=lion", "adam, ranger, sgd"),
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_nothing(

@@ -94,7 +94,6 @@ def test_one_image_per_class_still_runs_and_warns(tmp_path, caplog):
     [
         ({}, "no images"),
         ({"cat": 0}, "no images"),
-        ({".": 3}, "no labels"),
         ({"train/cat": 1, "test/cats": 1}, "'cats'.*Did you mean cat"),
         ({"val/cat": 1, "test/cat": 1}, "needs one named train"),
     ],

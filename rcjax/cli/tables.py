@@ -1,0 +1,32 @@
+"""A run's results, as text for the terminal."""
+
+from typing import Any
+
+_HEADINGS = {
+    "host_top1": "host",
+    "top1": "top-1",
+    "top5": "top-5",
+    "top1_known": "if known",
+    "host_agreement": "host",
+    "agreement": "model",
+    "agreement_known": "if known",
+}
+
+
+def format_results(results: dict[str, Any]) -> str:
+    """A row per distortion, and a column per measure."""
+    columns = {heading: results[key] for key, heading in _HEADINGS.items() if key in results}
+    if "if known" in columns:  # Only lenses have a choice to make.
+        columns = {"lensed" if h in ("top-1", "model") else h: c for h, c in columns.items()}
+    measure = "Accuracy" if "top1" in results else "Agreement with the host's upright answer"
+    lines = [
+        f"{measure} (%) on {results['examples']:,} {results['split']} images",
+        f"{'distortion':<12}" + "".join(f"{heading:>10}" for heading in columns),
+    ]
+    for name in next(iter(columns.values())):
+        lines.append(f"{name:<12}" + "".join(f"{100 * c[name]:>10.1f}" for c in columns.values()))
+    if "turn_accuracy" in results:
+        lines.append(f"Quarter turns told correctly: {100 * results['turn_accuracy']:.1f}%")
+    if skipped := results["skipped_images"]:
+        lines.append(f"Broken images skipped: {len(skipped)}, listed in results.json")
+    return "\n".join(lines)

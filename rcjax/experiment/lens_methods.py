@@ -1,0 +1,77 @@
+"""From a lenses config's `method` section to a `Method`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from rcjax import parallel
+from rcjax.changes import CHANGES, SCALES, TURNS, Change
+from rcjax.errors import RcjaxError, choose
+from rcjax.hosts.host import Host
+from rcjax.losses import mae_loss, mse_loss, tac_loss
+from rcjax.methods.dataaug import dataaug
+from rcjax.methods.frozen_host import block_shapes, encoder
+from rcjax.methods.lenses import Contrast, lenses, what_lenses_read
+from rcjax.methods.rccnn import Views
+from rcjax.methods.xlayer import what_xlayer_reads, xlayer
+from rcjax.models.resnet import ResNet
+from rcjax.training.step import Method
+from rcjax.transforms import TRAIN_TRANSFORMS
+
+# A method, and the frozen part of its step if it has one.
+Parts = tuple[Method, Callable[..., Any] | None]
+
+
+def make_method(config: ConfigDict, host: Host) -> Parts:
+    if not isinstance(host.network, ResNet):
+        raise RcjaxError(f"The paper's lenses need a ResNet, not a {type(host.network).__name__}.")
+    builders = {"lenses": _lenses, "xlayer": _xlayer, "dataaug": _dataaug}
+    build = choose(builders, config.method.name, "method.name")
+    return build(config, host, training_changes(config.method))
+
+
+def training_changes(method: ConfigDict) -> dict[str, Change]:
+    if not (method.turns or method.scales):
+        raise RcjaxError("There is nothing to train for. Set method.turns or method.scales.")
+    if method.any_angle and not method.turns:
+        raise RcjaxError("method.any_angle needs method.turns.")
+    names = [*(TURNS if method.turns else ["none"]), *(SCALES if method.scales else [])]
+    return {name: CHANGES[name].widened() if method.any_angle else CHANGES[name] for name in names}
+
+
+def _lenses(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
+    _, height, width, _ = block_shapes(host, host.preprocessing.crop).output.shape
+    if "tac" in config.method.loss and config.method.k > height * width:
+        raise RcjaxError(
+            f"method.k is {config.method.k}, but the host's last map is only {height} x {width}. "
+            "Lower it, or use a host with a larger input."
+        )
+    settings = config.method
+    method = lenses(
+        host, list(changes), _contrast(settings), settings.groups, settings.upright_prior
+    )
+    return method, encoder(host, changes, config.seed, what_lenses_read)
+
+
+def _contrast(method: ConfigDict) -> Contrast:
+    tac = functools.partial(tac_loss, k=method.k, overshoot=method.overshoot)
+    losses: dict[str, Contrast] = {
+        "tac": tac,
+        "mse": mse_loss,
+        "mae": mae_loss,
+        "mse+tac": lambda x, y: (mse_loss(x, y) + tac(x, y)) / 2,
+        "mae+tac": lambda x, y: (mae_loss(x, y) + tac(x, y)) / 2,
+    }
+    return choose(losses, method.loss, "method.loss")
+
+
+def _xlayer(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
+    return xlayer(host, list(changes)), encoder(host, changes, config.seed, what_xlayer_reads)
+
+
+def _dataaug(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
+    transform = choose(TRAIN_TRANSFORMS, config.host.transform, "host.transform")
+    views = Views(host.preprocessing, transform, mirror=config.host.mirror)
+    return dataaug(host.network.clone(axis_name=parallel.AXIS), views, changes), None

@@ -1,0 +1,179 @@
+"""The Feature Lenses experiment: train lenses, or a baseline, for a frozen host."""
+
+import dataclasses
+import logging
+import statistics
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from rcjax import parallel
+from rcjax.changes import CHANGES, TURNS, Change
+from rcjax.data.dataset import Dataset, Source
+from rcjax.data.loader import Loader, SkippedImages
+from rcjax.errors import RcjaxError, choose, suggestion
+from rcjax.evaluation.recovery import recovery
+from rcjax.experiment import hosts, lens_methods, parts, rccnn, workdir
+from rcjax.experiment.config import get_config, update
+from rcjax.hosts.classes import match_classes
+from rcjax.hosts.host import Host
+from rcjax.models import MODELS
+from rcjax.predictor import Predictor
+from rcjax.progress import progress_bar
+from rcjax.training.cache import feed
+from rcjax.training.checkpoints import load_variables
+from rcjax.training.loop import train
+from rcjax.training.step import Variables
+from rcjax.transforms import TRAIN_TRANSFORMS
+
+logger = logging.getLogger(__name__)
+
+
+def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
+    """Trains or resumes, and returns the content of results.json."""
+    optimizer = parts.make_optimizer(config.optimizer, config.train.steps)
+    source, train_set, test_set = parts.open_data(config)
+    facts = {"classes": list(source.classes), "train": train_set.size, "held_out": test_set.size}
+    host_name = config.host.model or str(folder / "host")
+    if not config.host.model:
+        host_config = _host_config(config)
+        # A mistake should show before the host has trained for minutes.
+        lens_methods.make_method(config, _untrained(host_config, source))
+        workdir.claim(folder, config, facts)
+        workdir.complete(Path(host_name), host_config, rccnn.run)
+    host = _with_exif(hosts.open_host(host_name), config.data.exif)
+    method, encode = lens_methods.make_method(config, host)
+    labels = _host_labels(source, host, config)
+    if labels:
+        train_set, test_set = train_set.relabelled(labels), test_set.relabelled(labels)
+
+    workdir.claim(folder, config, facts)
+    hosts.record_host(folder, host_name, host)
+    train_set = train_set.at_most(config.data.train_examples)
+    logger.info(
+        "Training %s for %s on %d images, on %s, in %s",
+        *(config.method.name, host_name, train_set.size, parallel.describe(), folder),
+    )
+    skipped, frozen, plain = SkippedImages(), {"host": host.variables}, host.predictor()
+
+    def loader(dataset: Dataset) -> Loader:
+        return Loader(dataset, host.preprocessing, config.train.batch_size, skipped)
+
+    def score(variables: Variables, batches: Any, changes: dict[str, Change]) -> Any:
+        model = Predictor(host.classes, host.preprocessing, method.predict, variables)
+        return recovery(model, plain, batches, changes, labelled=bool(labels))
+
+    def monitor(variables: Variables) -> dict[str, float]:
+        batches = loader(test_set.at_most(config.eval.monitor_examples)).in_order()
+        means, _ = score(variables, batches, lens_methods.training_changes(config.method))
+        return {f"test_{name}": statistics.fmean(means[name].values()) for name in ("loss", "top1")}
+
+    steps, budget = config.train.steps, 1e9 * config.method.cache_gb
+    method, stream = feed(
+        method, encode, frozen, loader(train_set), seed=config.seed, steps=steps, budget=budget
+    )
+    variables = train(
+        method,
+        optimizer,
+        stream,
+        workdir=folder,
+        cadence=parts.make_cadence(config.train),
+        seed=config.seed,
+        frozen=frozen,
+        monitor=monitor,
+        skipped=skipped,
+    )
+    test_loader = loader(test_set.at_most(config.eval.examples))
+    batches = progress_bar(test_loader.in_order(), "Evaluating", len(test_loader), unit="batch")
+    means, examples = score(variables, batches, _test_changes(config.method))
+    return {
+        **_named(means, labelled=bool(labels)),
+        "split": config.eval.split,
+        "examples": examples,
+        "skipped_images": skipped.names(),
+    }
+
+
+def load(config: ConfigDict, folder: Path, host_moved_to: str | None) -> Predictor:
+    """The model of a workdir's newest checkpoint, on its host."""
+    host = _with_exif(hosts.recorded_host(folder, host_moved_to), config.data.exif)
+    method, _ = lens_methods.make_method(config, host)
+    variables = {**load_variables(folder / workdir.CHECKPOINTS), "host": host.variables}
+    return Predictor(host.classes, host.preprocessing, method.predict, variables)
+
+
+def _host_config(config: ConfigDict) -> ConfigDict:
+    """Plain training on the upright images, with the same split as the lenses."""
+    host, shared = config.host, ("source", "exif", "test_fraction", "split_seed")
+    choose(dict.fromkeys(n for n in MODELS if n.startswith("resnet")), host.name, "host.name")
+    choose(TRAIN_TRANSFORMS, host.transform, "host.transform")
+    parallel.check_batch_size(host.batch_size, "host.batch_size")
+    settings = {
+        **{f"data.{key}": config.data[key] for key in shared},
+        **{f"model.{key}": host[key] for key in ("name", "width", "stem_pool")},
+        "seed": config.seed,
+        "data.size": host.size,
+        "data.mirror": host.mirror,
+        "method.transform": host.transform,
+        "optimizer.learning_rate": host.learning_rate,
+        "train.steps": host.steps,
+        "train.batch_size": host.batch_size,
+        "train.eval_every": 1_000,
+        "eval.split": config.eval.split,
+        "eval.repeats": 1,
+        "eval.monitor": "none",
+    }
+    host_config = get_config("rccnn:plain")
+    update(host_config, settings)
+    return host_config
+
+
+def _untrained(host_config: ConfigDict, source: Source) -> Host:
+    if not source.classes:
+        raise RcjaxError(
+            f"{host_config.data.source} has no labels to train a host on. Set host.model to a "
+            "trained one, such as timm/resnet18.a1_in1k."
+        )
+    return rccnn.untrained(host_config, source)
+
+
+def _host_labels(source: Source, host: Host, config: ConfigDict) -> list[int]:
+    """The host's label for each of the data's classes; none if the data has no use as labelled."""
+    labels = match_classes(source.classes, host.classes)
+    matched = [label for label in labels if label is not None]
+    if matched and None in labels:
+        name = source.classes[labels.index(None)]
+        raise RcjaxError(
+            f"The class {name!r} of {config.data.source} doesn't match exactly one of the host's. "
+            f"Rename or remove it.{suggestion(name, host.classes)}"
+        )
+    if not matched:
+        lack = f"{config.data.source} has no labels that name the host's classes"
+        if config.method.name != "lenses":
+            raise RcjaxError(f"{lack}, and {config.method.name} trains on labels.")
+        logger.warning("%s, so the scores are agreement with its upright answers.", lack)
+    return matched
+
+
+def _with_exif(host: Host, exif: bool) -> Host:
+    preprocessing = dataclasses.replace(host.preprocessing, exif=exif)
+    return dataclasses.replace(host, preprocessing=preprocessing)
+
+
+def _test_changes(method: ConfigDict) -> dict[str, Change]:
+    names = {*lens_methods.training_changes(method), *(["mnist-rot"] if method.turns else [])}
+    return {name: change for name, change in CHANGES.items() if name in names}
+
+
+def _named(means: dict[str, dict[str, float]], *, labelled: bool) -> dict[str, Any]:
+    """The keys of results.json. Without labels there is no accuracy, only agreement."""
+    results: dict[str, Any] = {
+        measure if labelled else measure.replace("top1", "agreement"): values
+        for measure, values in means.items()
+        if measure not in ("loss", "turn_top1")
+    }
+    if by_change := means.get("turn_top1"):
+        results["turn_accuracy"] = statistics.fmean(by_change[name] for name in TURNS)
+        results["turn_accuracy_by_change"] = by_change
+    return results

@@ -1,0 +1,1 @@
+"""Trained networks, our own or imported, that lenses can be put on."""
