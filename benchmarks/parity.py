@@ -35,7 +35,7 @@ def from_timm(name: str) -> Reference:
 
 def from_transformers(name: str) -> Reference:
     model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
-    processor = transformers.AutoImageProcessor.from_pretrained(name, use_fast=False)
+    processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
     return lambda image: model(**processor(image, return_tensors="pt")).logits
 
 

@@ -24,12 +24,21 @@ def epochs(count: float, examples: int, batch_size: int, halve_every: float = 1)
     }
 
 
-PAPER_HOST = {"host.width": 64, "host.batch_size": 128, "train.checkpoint_every": 1_000}
+PAPER = {
+    "optimizer.learning_rate": 0.01,
+    "optimizer.schedule": "step",
+    "optimizer.weight_decay": 0.1,
+    "method.upright_prior": 0.25,
+    "host.width": 64,
+    "host.batch_size": 128,
+    "train.checkpoint_every": 1_000,
+    "train.eval_every": 1_000,
+}
 
 DATA: dict[str, dict[str, Any]] = {
     "sample": {},
     "mnist": {
-        **PAPER_HOST,
+        **PAPER,
         **epochs(6, 60_000, 128),
         "data.source": "tfds:mnist",
         "host.size": 56,
@@ -37,7 +46,7 @@ DATA: dict[str, dict[str, Any]] = {
         "method.any_angle": True,
     },
     "cifar10": {
-        **PAPER_HOST,
+        **PAPER,
         **epochs(6, 50_000, 128),
         "data.source": "tfds:cifar10",
         "host.size": 64,
@@ -46,6 +55,7 @@ DATA: dict[str, dict[str, Any]] = {
         "host.mirror": True,
     },
     "imagenet": {
+        **PAPER,
         **epochs(2, 1_281_167, 256, halve_every=1 / 4),
         "data.source": "tfds:imagenet2012",
         "host.model": "timm/resnet101.tv_in1k",  # torchvision's weights, which the paper used.
@@ -55,32 +65,33 @@ DATA: dict[str, dict[str, Any]] = {
         "method.k": 6,
         "optimizer.name": "sgd",
         "optimizer.weight_decay": 1e-4,
-        "train.checkpoint_every": 1_000,
-        "train.eval_every": 1_000,
     },
 }
 
-SMALL_HOST = {"host.width": 16, "host.size": 33, "host.batch_size": 64, "train.eval_every": 500}
+# In so few steps the paper's rate has all but decayed before RAdam has warmed up.
+SHORT = {
+    **epochs(6, 16_000, 64),
+    "data.train_examples": 16_000,
+    "host.size": 33,
+    "host.batch_size": 64,
+    "optimizer.learning_rate": 0.05,
+    "optimizer.schedule": "cosine",
+    "optimizer.weight_decay": 0.01,
+    "train.checkpoint_every": 500,
+    "eval.examples": 4_000,
+}
 
 SMALL: dict[str, dict[str, Any]] = {
     "sample": {},
-    "mnist": {
-        **SMALL_HOST,
-        **epochs(6, 20_000, 64),
-        "data.train_examples": 20_000,
-        "host.steps": 1_000,
-    },
-    "cifar10": {
-        **SMALL_HOST,
-        **epochs(6, 20_000, 64),
-        "data.train_examples": 20_000,
-        "host.steps": 2_500,
-    },
+    "mnist": {**SHORT, "host.width": 32, "host.steps": 400},
+    "cifar10": {**SHORT, "host.width": 24, "host.steps": 1_500},
     "imagenet": {
         **epochs(2, 800, 16, halve_every=1 / 4),
         "data.train_examples": 800,
         "host.model": "timm/resnet18.a1_in1k",
+        "train.log_every": 10,
         "eval.examples": 200,
+        "eval.monitor_examples": 32,
     },
 }
 
@@ -135,22 +146,22 @@ def get_config(variants: str = "") -> ConfigDict:
         "loss": "tac",
         "k": 3,
         "overshoot": 0.2,
-        "upright_prior": 0.25,
+        "upright_prior": 0.7,
         "cache_gb": 2.0,
     }
     config.optimizer = {
         "name": "ranger",
-        "learning_rate": 0.01,
-        "schedule": "step",
-        "decay_every": 150,
+        "learning_rate": 0.1,
+        "schedule": "cosine",
+        "decay_every": 100,
         "decay_factor": 0.5,
         "momentum": 0.9,
-        "weight_decay": 0.1,
+        "weight_decay": 0.01,
         "bias_rate": 1.0,
         "clip_norm": placeholder(float),
     }
     config.train = {
-        "steps": 900,
+        "steps": 600,
         "batch_size": 64,
         "log_every": 50,
         "eval_every": 300,

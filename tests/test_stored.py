@@ -12,10 +12,18 @@ from tests.helpers import ROOT, tiny_config
 STORED = ROOT / "tests/stored"
 
 
-@pytest.mark.parametrize("name", ["workdir-1"])
-def test_a_stored_model_predicts_as_it_did(name, photos):
+@pytest.mark.parametrize("name", ["lenses-1", "xlayer-1"])
+def test_stored_lenses_accept_their_host_and_embed_as_they_did(name, photos):
     expected = json.loads((STORED / f"{name}.json").read_text())
     model = rcjax.load(STORED / name)
+    for size, embedding in expected.items():
+        found = model.at_size(int(size)).embed(photos / "red/00.png")
+        np.testing.assert_allclose(found, embedding, rtol=1e-3, atol=1e-4)
+
+
+def test_a_stored_model_predicts_as_it_did(photos):
+    expected = json.loads((STORED / "workdir-1.json").read_text())
+    model = rcjax.load(STORED / "workdir-1")
     probabilities = model.predict([photos / colour / "00.png" for colour in model.classes])
     np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-4)
 
