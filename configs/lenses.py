@@ -53,6 +53,7 @@ DATA: dict[str, dict[str, Any]] = {
         "host.steps": 20_000,
         "host.transform": "T",
         "host.mirror": True,
+        "eval.mnist_rot": False,
     },
     "imagenet": {
         **PAPER,
@@ -61,6 +62,7 @@ DATA: dict[str, dict[str, Any]] = {
         "host.model": "timm/resnet101.tv_in1k",  # torchvision's weights, which the paper used.
         "host.transform": "T",
         "host.mirror": True,
+        "eval.mnist_rot": False,
         "method.scales": True,
         "method.k": 6,
         "optimizer.name": "sgd",
@@ -72,6 +74,7 @@ DATA: dict[str, dict[str, Any]] = {
 SHORT = {
     **epochs(6, 16_000, 64),
     "data.train_examples": 16_000,
+    "host.width": 32,
     "host.size": 33,
     "host.batch_size": 64,
     "optimizer.learning_rate": 0.05,
@@ -83,8 +86,8 @@ SHORT = {
 
 SMALL: dict[str, dict[str, Any]] = {
     "sample": {},
-    "mnist": {**SHORT, "host.width": 32, "host.steps": 400},
-    "cifar10": {**SHORT, "host.width": 24, "host.steps": 1_500},
+    "mnist": {**SHORT, "host.steps": 400},
+    "cifar10": {**SHORT, "host.steps": 1_200, "host.transform": "none"},
     "imagenet": {
         **epochs(2, 800, 16, halve_every=1 / 4),
         "data.train_examples": 800,
@@ -167,7 +170,12 @@ def get_config(variants: str = "") -> ConfigDict:
         "eval_every": 300,
         "checkpoint_every": 300,
     }
-    config.eval = {"split": "test", "examples": placeholder(int), "monitor_examples": 256}
+    config.eval = {
+        "split": "test",
+        "examples": placeholder(int),
+        "monitor_examples": 256,
+        "mnist_rot": True,
+    }
 
     data = next((name for name in DATA if name in map(str.strip, variants.split(","))), "sample")
     return rcjax.with_variants(

@@ -86,7 +86,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     )
     test_loader = loader(test_set.at_most(config.eval.examples))
     batches = progress_bar(test_loader.in_order(), "Evaluating", len(test_loader), unit="batch")
-    means, examples = score(variables, batches, _test_changes(config.method))
+    means, examples = score(variables, batches, _test_changes(config))
     return {
         **_named(means, labelled=bool(labels)),
         "split": config.eval.split,
@@ -139,21 +139,18 @@ def _untrained(host_config: ConfigDict, source: Source) -> Host:
 
 
 def _host_labels(source: Source, host: Host, config: ConfigDict) -> list[int]:
-    """The host's label for each of the data's classes; none if the data has no use as labelled."""
+    """The host's label for each of the data's classes; none unless all of them match."""
     labels = match_classes(source.classes, host.classes)
-    matched = [label for label in labels if label is not None]
-    if matched and None in labels:
+    if labels and None not in labels:
+        return [label for label in labels if label is not None]
+    lack = f"{config.data.source} has no labels."
+    if labels:
         name = source.classes[labels.index(None)]
-        raise RcjaxError(
-            f"The class {name!r} of {config.data.source} doesn't match exactly one of the host's. "
-            f"Rename or remove it.{suggestion(name, host.classes)}"
-        )
-    if not matched:
-        lack = f"{config.data.source} has no labels that name the host's classes"
-        if config.method.name != "lenses":
-            raise RcjaxError(f"{lack}, and {config.method.name} trains on labels.")
-        logger.warning("%s, so the scores are agreement with its upright answers.", lack)
-    return matched
+        lack = f"The class {name!r} is not one of the host's.{suggestion(name, host.classes)}"
+    if config.method.name != "lenses":
+        raise RcjaxError(f"{lack} Unlike lenses, {config.method.name} needs the host's labels.")
+    logger.warning("%s The scores will be agreement with the host's upright answers.", lack)
+    return []
 
 
 def _with_exif(host: Host, exif: bool) -> Host:
@@ -161,8 +158,10 @@ def _with_exif(host: Host, exif: bool) -> Host:
     return dataclasses.replace(host, preprocessing=preprocessing)
 
 
-def _test_changes(method: ConfigDict) -> dict[str, Change]:
-    names = {*lens_methods.training_changes(method), *(["mnist-rot"] if method.turns else [])}
+def _test_changes(config: ConfigDict) -> dict[str, Change]:
+    names = set(lens_methods.training_changes(config.method))
+    if config.method.turns and config.eval.mnist_rot:
+        names.add("mnist-rot")
     return {name: change for name, change in CHANGES.items() if name in names}
 
 

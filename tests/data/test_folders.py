@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from rcjax import RcjaxError
+from rcjax import RcjaxError, train_and_evaluate
 from rcjax.data.files import find_images
 from rcjax.data.sources import open_source, train_and_held_out
-from tests.helpers import COLOURS, write_classes
+from tests.helpers import COLOURS, tiny_config, write_classes
 
 
 def splits(folder, validation=False, seed=0):
@@ -101,3 +101,10 @@ def test_one_image_per_class_still_runs_and_warns(tmp_path, caplog):
 def test_a_wrong_layout_is_explained(tmp_path, layout, message):
     with pytest.raises(RcjaxError, match=message):
         open_source(str(write_classes(tmp_path, layout)))
+
+
+def test_a_folder_without_classes_is_unlabelled_and_cannot_train_a_classifier(photos, tmp_path):
+    source, train, test = splits(photos / "red")
+    assert (source.classes, train.size, test.size) == ((), 10, 2)
+    with pytest.raises(RcjaxError, match="has no labels"):
+        train_and_evaluate(tiny_config(photos / "red"), tmp_path)

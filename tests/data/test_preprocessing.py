@@ -23,3 +23,12 @@ def test_any_picture_fits_any_model(shape, channels):
 def test_normalise_is_per_channel():
     normalised = Preprocessing(1, 1, (1, 2, 3), (1, 2, 4)).normalise(np.full((1, 1, 1, 3), 11))
     assert normalised.ravel().tolist() == [10, 4.5, 2]
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_photo_turned_before_it_is_fitted_is_the_turned_square_that_lenses_train_on(turns):
+    photo = np.random.default_rng(0).integers(0, 256, (30, 48, 3), np.uint8)
+    fit = Preprocessing(16, 16, (0,) * 3, (1,) * 3, short_side=20).fit
+    np.testing.assert_allclose(
+        fit(np.rot90(photo, turns)), np.rot90(fit(photo), turns) * 1.0, atol=1
+    )

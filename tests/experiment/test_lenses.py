@@ -164,3 +164,10 @@ def test_a_mistake_is_refused_before_any_training(shapes, tmp_path, settings, me
 def test_a_host_must_be_a_resnet(shapes, trained, tmp_path):
     with pytest.raises(rcjax.RcjaxError, match="need a ResNet"):
         rcjax.train_and_evaluate(tiny(shapes, host__model=str(trained)), tmp_path)
+
+
+def test_a_baseline_names_the_class_that_the_host_lacks(run, photos, tmp_path):
+    with pytest.raises(rcjax.RcjaxError, match="'blue' is not one of the host's"):
+        rcjax.train_and_evaluate(
+            tiny(photos, "lenses:xlayer", host__model=str(run / "host")), tmp_path
+        )
