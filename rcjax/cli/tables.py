@@ -25,6 +25,10 @@ def format_results(results: dict[str, Any]) -> str:
     ]
     for name in next(iter(columns.values())):
         lines.append(f"{name:<12}" + "".join(f"{100 * c[name]:>10.1f}" for c in columns.values()))
+    if "top5" in results:
+        lines.append("R: rotated, T: shifted, S: scaled, RTS: all three")
+    if "if known" in columns:
+        lines.append("lensed: the model chooses its lens; if known: it is told the change")
     if "turn_accuracy" in results:
         lines.append(f"Quarter turns told correctly: {100 * results['turn_accuracy']:.1f}%")
     if skipped := results["skipped_images"]:

@@ -1,5 +1,6 @@
 """Images and labels in an .npz file."""
 
+import logging
 import re
 import zipfile
 import zlib
@@ -11,9 +12,11 @@ from rcjax.data.dataset import SPLIT_NAMES, UNLABELLED, Dataset, Source
 from rcjax.data.images import to_uint8
 from rcjax.errors import RcjaxError
 
+logger = logging.getLogger(__name__)
+
 _ROLES = {
     **dict.fromkeys(("x", "image", "images"), "images"),
-    **dict.fromkeys(("y", "label", "labels"), "labels"),
+    **dict.fromkeys(("y", "label", "labels", "target", "targets"), "labels"),
 }
 
 
@@ -30,6 +33,10 @@ def open_npz(path: Path) -> Source:
 
 def _source(archive: np.lib.npyio.NpzFile) -> Source:
     keys = _keys_by_split(archive.files)
+    names_key = next((key for key in ("classes", "class_names") if key in archive), None)
+    used = {names_key, *(name for key in keys.values() for name in key.values())}
+    if unused := [name for name in archive.files if name not in used]:
+        logger.warning("Ignoring the arrays %s, whose names aren't known.", ", ".join(unused))
     images = {split: as_images(archive[key["images"]]) for split, key in keys.items()}
     channels = images["train"].shape[-1]
     if "labels" not in keys["train"]:
@@ -37,7 +44,7 @@ def _source(archive: np.lib.npyio.NpzFile) -> Source:
         return Source((), channels, **unlabelled)
 
     values = {split: _label_values(archive[key["labels"]]) for split, key in keys.items()}
-    names = archive["classes"].astype(str).tolist() if "classes" in archive else None
+    names = archive[names_key].astype(str).tolist() if names_key else None
     known = np.unique(values["train"])
     if names is not None:
         known = np.array(names) if known.dtype.kind == "U" else np.arange(len(names))
@@ -93,7 +100,8 @@ def as_images(array: np.ndarray) -> np.ndarray:
             f"the images have the shape {array.shape}, but should be [count, height, width], "
             "with an optional axis of 1 or 3 channels before or after the height and width"
         )
-    return to_uint8(array)
+    is_binary = array.dtype.kind in "iu" and array.min() >= 0 and array.max() == 1
+    return to_uint8(array.astype(bool) if is_binary else array)
 
 
 def _label_values(labels: np.ndarray) -> np.ndarray:

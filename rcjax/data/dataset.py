@@ -82,6 +82,7 @@ class Source(NamedTuple):
 SPLIT_NAMES = {
     "train": "train",
     "training": "train",
+    "dev": "validation",
     "val": "validation",
     "valid": "validation",
     "validation": "validation",

@@ -62,12 +62,13 @@ def _data_root(folder: Path) -> Path:
 
 def _split_folders(root: Path) -> dict[str, Path]:
     subfolders = [folder for folder in list_folder(root)[0] if _has_images(folder)]
-    named = [folder for folder in subfolders if folder.name.lower() in SPLIT_NAMES]
+    named = {f: SPLIT_NAMES[f.name.lower()] for f in subfolders if f.name.lower() in SPLIT_NAMES}
+    named = named or _loosely_named(subfolders)
     others = [folder for folder in subfolders if folder not in named]
     # Beside "bus" and "car", a folder "train" that is full of images is a class.
     if not named or (others and all(list_folder(folder)[1] for folder in named)):
         return {"train": root}
-    splits = {SPLIT_NAMES[folder.name.lower()]: folder for folder in named}
+    splits = {split: _unnested(folder) for folder, split in named.items()}
     if "train" not in splits or len(splits) < len(named):
         raise RcjaxError(
             f"{root} has the split folders {', '.join(folder.name for folder in named)}. It "
@@ -76,6 +77,23 @@ def _split_folders(root: Path) -> dict[str, Path]:
     for folder in others:
         logger.warning("Ignoring %s, which is not a train, validation or test folder.", folder)
     return splits
+
+
+def _loosely_named(subfolders: list[Path]) -> dict[Path, str]:
+    """Split folders such as seg_train and seg_test. Classes such as test_tube hold images."""
+    named = {
+        folder: SPLIT_NAMES[word]
+        for folder in subfolders
+        for word in re.findall("[a-z]+", folder.name.lower())
+        if word in SPLIT_NAMES and not list_folder(folder)[1]
+    }
+    return named if len(set(named.values())) > 1 else {}
+
+
+def _unnested(folder: Path) -> Path:
+    """An archive of train/ is often unpacked into train/train."""
+    subfolders, images = list_folder(folder)
+    return subfolders[0] if subfolders == [folder / folder.name] and not images else folder
 
 
 def _files_by_class(folder: Path) -> FilesByClass:
@@ -87,9 +105,11 @@ def _files_by_class(folder: Path) -> FilesByClass:
             by_class.setdefault(unicodedata.normalize("NFC", subfolder.name), []).extend(files)
         else:
             logger.warning("Ignoring %s, which has no images.", subfolder)
-    if by_class and loose:
+    if len(loose) > sum(map(len, by_class.values())):  # The subfolders are strays, not classes.
+        return _imagenet_validation(loose)
+    if loose:
         logger.warning("Ignoring %d images in %s that are in no class folder.", len(loose), folder)
-    return by_class or _imagenet_validation(loose)
+    return by_class
 
 
 def _imagenet_validation(files: list[str]) -> FilesByClass:

@@ -1,6 +1,7 @@
 """Config files, their variants, and overrides of single keys."""
 
 import ast
+import inspect
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,7 +50,13 @@ def get_config(name: str) -> ConfigDict:
     build = runpy.run_path(str(path)).get("get_config")
     if build is None:
         raise RcjaxError(f"{path} must define get_config(), which returns a ConfigDict.")
-    return build(",".join(variants)) if variants else build()
+    takes_variants = bool(inspect.signature(build).parameters)
+    if variants and not takes_variants:
+        raise RcjaxError(f"{path} has no variants: its get_config() takes no argument.")
+    config = build(",".join(variants)) if takes_variants else build()
+    if not isinstance(config, ConfigDict):
+        raise RcjaxError(f"get_config() in {path} must return a ConfigDict, not {config!r}.")
+    return config
 
 
 def split_name(name: str) -> tuple[str, list[str]]:
@@ -142,10 +149,16 @@ def _kind(config: ConfigDict, key: str) -> type:
         return float
     if key not in keys:
         elsewhere = [known for known in keys if known.split(".")[-1] == key.split(".")[-1]]
+        elsewhere = elsewhere or [k for k in keys if _initials(k) == key.split(".")[-1]]
         hint = f" Did you mean {' or '.join(elsewhere)}?" if elsewhere else suggestion(key, keys)
         raise RcjaxError(f"Unknown config key {key!r}.{hint or ' See docs/configuration.md.'}")
     section, name = _locate(config, key)
     return section.get_type(name)
+
+
+def _initials(key: str) -> str:
+    """Such as lr, for optimizer.learning_rate."""
+    return "".join(word[0] for word in key.split(".")[-1].split("_"))
 
 
 def _locate(config: ConfigDict, key: str) -> tuple[ConfigDict, str]:

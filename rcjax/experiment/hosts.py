@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from rcjax.errors import RcjaxError
+from rcjax.errors import RcjaxError, suggestion
 from rcjax.experiment import rccnn, workdir
 from rcjax.hosts.host import Host
 from rcjax.hosts.pretrained import is_hub_name, load_pretrained
@@ -18,11 +18,13 @@ def open_host(name: str) -> Host:
         if config.experiment != "rccnn":
             raise RcjaxError(f"{name} holds lenses, so it can't be a host. Give their own host.")
         return rccnn.load(config, path)
-    if not path.exists() and not is_hub_name(name):
-        raise RcjaxError(
-            f"{name} does not exist. Give a workdir, a hub name such as timm/resnet18.a1_in1k, a "
-            "model's folder or a .safetensors file."
-        )
+    if not path.exists():
+        neighbours = [str(other) for other in path.parent.glob("*/") if workdir.is_run(other)]
+        if neighbours or not is_hub_name(name):
+            raise RcjaxError(
+                f"{name} does not exist. Give a workdir, a hub name such as timm/resnet18.a1_in1k, "
+                f"a model's folder or a .safetensors file.{suggestion(name, neighbours)}"
+            )
     return load_pretrained(str(path))
 
 

@@ -34,7 +34,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     """Trains or resumes, and returns the content of results.json."""
     optimizer = parts.make_optimizer(config.optimizer, config.train.steps)
     source, train_set, test_set = parts.open_data(config)
-    facts = {"classes": list(source.classes), "train": train_set.size, "held_out": test_set.size}
+    facts = parts.data_facts(source, train_set, test_set)
     host_name = config.host.model or str(folder / "host")
     if not config.host.model:
         host_config = _host_config(config)

@@ -1,5 +1,7 @@
 """The config sections that every experiment has, as objects."""
 
+from typing import Any
+
 import optax
 from ml_collections import ConfigDict
 
@@ -18,6 +20,12 @@ def open_data(config: ConfigDict) -> tuple[Source, Dataset, Dataset]:
     return source, *train_and_held_out(
         source, validation=validation, fraction=data.test_fraction, seed=data.split_seed
     )
+
+
+def data_facts(source: Source, train: Dataset, held_out: Dataset) -> dict[str, Any]:
+    """What a workdir records of its data."""
+    sizes = {"train": train.size, "held_out": held_out.size}
+    return {"classes": list(source.classes), "channels": source.channels, **sizes}
 
 
 def make_cadence(train: ConfigDict) -> Cadence:

@@ -1,6 +1,7 @@
 """The RC-CNN experiment: train a network from scratch, and score it under distortions."""
 
 import logging
+import reprlib
 import statistics
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,8 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     views = Views(preprocessing, transform, config.method.views, config.data.mirror)
     method = rccnn(network, views, consistency_weights(config.method, network, preprocessing))
 
-    facts = {"classes": list(source.classes), "channels": source.channels}
-    workdir.claim(folder, config, facts | {"train": train_set.size, "held_out": test_set.size})
+    workdir.claim(folder, config, parts.data_facts(source, train_set, test_set))
+    logger.info("Classes: %s", reprlib.repr(source.classes))
     logger.info(
         "Training %s at %d px on %d images of %d classes, on %s, in %s",
         *(config.model.name, preprocessing.crop, train_set.size, len(source.classes)),
@@ -115,6 +116,9 @@ def make_preprocessing(data: ConfigDict, channels: int) -> Preprocessing:
     crop = data.crop or data.size
     if crop > data.size:
         raise RcjaxError(f"data.crop ({crop}) can't be larger than data.size ({data.size}).")
+
+    if max(data.mean) <= 1 and max(data.std) < 1:
+        raise RcjaxError("data.mean and data.std are on the scale of 0 to 255. Multiply by 255.")
 
     def per_channel(key: str) -> tuple[float, ...]:
         values = data[key]

@@ -1,6 +1,7 @@
 """The folder of one run: whose it is, and what it records."""
 
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from ml_collections import ConfigDict
 from rcjax import parallel
 from rcjax.errors import RcjaxError
 from rcjax.experiment.config import flatten, split_name, with_defaults
+from rcjax.experiment.parts import data_facts, open_data
 from rcjax.storage import read_json, write_json
 from rcjax.training.checkpoints import saved_steps
 
@@ -31,7 +33,10 @@ def default_workdir(config_name: str, seed: int) -> Path:
 
 def is_run(folder: Path) -> bool:
     """A model from the hub has a config.json too."""
-    return (folder / CONFIG).is_file() and b'"format_version"' in (folder / CONFIG).read_bytes()
+    return (
+        os.access(folder / CONFIG, os.R_OK)
+        and b'"format_version"' in (folder / CONFIG).read_bytes()
+    )
 
 
 def open_run(workdir: Path) -> ConfigDict:
@@ -54,6 +59,7 @@ def complete(
     """Returns a workdir's results, after calling `run` to get them if it has none yet."""
     _check_is_ours(workdir, config)
     if (workdir / RESULTS).exists():
+        claim(workdir, config, data_facts(*open_data(config)))
         logger.info("The run in %s is already complete.", workdir)
     else:
         parallel.check_batch_size(config.train.batch_size, "train.batch_size")
@@ -66,11 +72,18 @@ def _check_is_ours(workdir: Path, config: ConfigDict) -> None:
     if workdir.exists() and not workdir.is_dir():
         raise RcjaxError(f"The workdir {workdir} is a file. Give a folder.")
     if (workdir / CONFIG).exists():
-        _check_same(workdir, "another config", flatten(read_config(workdir)), flatten(config))
+        _check_same(workdir, "another config", _settings(read_config(workdir)), _settings(config))
         return
     for name in (DATA, RESULTS, CHECKPOINTS, HOST, "metrics.jsonl"):
         if (workdir / name).exists():
             raise RcjaxError(f"{workdir} has a {name} that is not a run's. Use another --workdir.")
+
+
+def _settings(config: ConfigDict) -> dict[str, Any]:
+    """The config's keys, with "./photos/" and "photos" spelled alike."""
+    settings = flatten(config)
+    paths = {key: settings[key] for key in ("data.source", "host.model") if settings.get(key)}
+    return settings | {key: str(Path(path)) for key, path in paths.items()}
 
 
 def claim(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:

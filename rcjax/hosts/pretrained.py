@@ -9,6 +9,7 @@ from typing import Any
 
 import huggingface_hub
 import safetensors.flax
+from huggingface_hub import errors
 from PIL import Image
 
 from rcjax.data.preprocessing import Preprocessing
@@ -65,7 +66,6 @@ def _from_folder(folder: str, file: str) -> Path:
 
 
 def _from_hub(repository: str, file: str) -> Path:
-    errors = huggingface_hub.errors
     try:
         return Path(huggingface_hub.hf_hub_download(repository, file))
     except errors.RemoteEntryNotFoundError as error:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -54,7 +55,7 @@ def feed(
         order = loader.shuffled_indices(seed)
         return (_rows(cache, order[step]) for step in range(start, stop))
 
-    logger.info("The host's features are cached, in %.2f GB.", needed / 1e9)
+    logger.info("The host's features are cached, in %d MB.", math.ceil(needed / 1e6))
     return method, cached
 
 

@@ -51,6 +51,7 @@ def test_names_stay_text(trained, photos, tmp_path, monkeypatch):
     ("arguments", "message"),
     [
         ("nowhere {photos} --out old.csv", "nowhere does not exist"),
+        ("{trained}x {photos} --out old.csv", "Did you mean"),
         ("{photos} {photos} --out old.csv", "config.json"),
         ("{trained} . --out old.csv", "no images"),
         ("{trained} old.csv --out old.csv", "None of the images"),

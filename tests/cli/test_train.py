@@ -23,7 +23,7 @@ def test_a_killed_command_resumes_to_the_same_weights(photos, tmp_path):
     assert "Resuming from step" in resumed.stderr
 
     rts = json.loads((workdir / "results.json").read_text())["top1"]["RTS"]
-    assert resumed.stdout.splitlines()[-1].split() == ["RTS", f"{100 * rts:.1f}", "100.0"]
+    assert resumed.stdout.splitlines()[-2].split() == ["RTS", f"{100 * rts:.1f}", "100.0"]
     rcjax.train_and_evaluate(tiny_config(photos, "rccnn:cls", train__steps=100), tmp_path / "whole")
     assert_trees_equal(rcjax.load(workdir).variables, rcjax.load(tmp_path / "whole").variables)
 
@@ -35,6 +35,8 @@ def test_a_killed_command_resumes_to_the_same_weights(photos, tmp_path):
         ("--config=rccnn:imagnet", "Unknown variant 'imagnet'"),
         ("--config=rccnn:R,T", "R and T both set the transform"),
         ("--config.strength=1", "Did you mean method.strength?"),
+        ("--config.optimizer.lr=1", "Did you mean optimizer.learning_rate?"),
+        ("--config.data.std=0.229", "scale of 0 to 255"),
         ("--config.train=1", "Unknown config key 'train'"),
         ("--config.train.steps=many", "train.steps must be a whole number"),
         ("--config.train.steps=0", "train.steps must be above 0"),

@@ -71,3 +71,10 @@ def test_the_sample_is_small_balanced_and_split_cleanly():
     assert np.bincount(source.test.labels).tolist() == [100] * 10
     digits = {d.read(i)[0].tobytes() for d in (source.train, source.test) for i in range(d.size)}
     assert len(digits) == 5000
+
+
+def test_binary_images_are_black_and_white_and_unknown_arrays_are_named(tmp_path, caplog):
+    source = opened(tmp_path, x=IMAGES // 128, targets=LABELS, class_names=list("abc"), ids=LABELS)
+    np.testing.assert_array_equal(source.train.read(0)[0], IMAGES[0] // 128 * 255)
+    assert source.classes == ("a", "b", "c")
+    assert "arrays ids," in caplog.text

@@ -108,3 +108,17 @@ def test_a_folder_without_classes_is_unlabelled_and_cannot_train_a_classifier(ph
     assert (source.classes, train.size, test.size) == ((), 10, 2)
     with pytest.raises(RcjaxError, match="has no labels"):
         train_and_evaluate(tiny_config(photos / "red"), tmp_path)
+
+
+def test_split_folders_with_longer_names_are_not_classes(tmp_path):
+    write_classes(tmp_path / "a/seg_train/seg_train", {"blue": 3, "red": 3})
+    write_classes(tmp_path / "a/seg_test", {"red": 1})
+    source, train, test = splits(tmp_path / "a")
+    assert (source.classes, train.size, test.size) == (("blue", "red"), 6, 1)
+    write_classes(tmp_path / "b", {"bullet_train": 2, "test_tube": 2})
+    assert splits(tmp_path / "b")[0].classes == ("bullet_train", "test_tube")
+
+
+def test_a_stray_subfolder_does_not_hide_the_photos_beside_it(tmp_path):
+    source = open_source(str(write_classes(tmp_path, {".": 9, "thumbs": 2})))
+    assert (source.classes, source.train.size) == ((), 11)

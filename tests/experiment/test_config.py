@@ -82,3 +82,17 @@ def test_the_default_workdir_names_the_config_variants_and_seed():
 def test_the_manual_has_every_key(name):
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/configuration.md").read_text()))
     assert flatten(rcjax.get_config(name)).keys() - documented == set()
+
+
+@pytest.mark.parametrize(
+    ("source", "variant", "message"),
+    [
+        ("x = 1", "", "must define"),
+        ("def get_config(): pass", ":conv", "has no variants"),
+        ("def get_config(variants): pass", "", "must return a ConfigDict"),
+    ],
+)
+def test_a_wrong_config_file_is_explained(tmp_path, source, variant, message):
+    (tmp_path / "my.py").write_text(source)
+    with pytest.raises(rcjax.RcjaxError, match=message):
+        rcjax.get_config(f"{tmp_path}/my.py{variant}")

@@ -81,6 +81,17 @@ def test_resuming_on_changed_data_is_refused(unscored, photos):
         rcjax.train_and_evaluate(tiny_config(photos), unscored)
 
 
+def test_a_finished_run_knows_its_data_by_any_spelling_and_notices_a_change(
+    trained, photos, tmp_path
+):
+    workdir = shutil.copytree(trained, tmp_path / "run")
+    assert rcjax.train_and_evaluate(tiny_config(f"{photos}/"), workdir)["examples"] == 6
+    facts = json.loads((workdir / "data.json").read_text())
+    (workdir / "data.json").write_text(json.dumps(facts | {"train": 29}))
+    with pytest.raises(rcjax.RcjaxError, match="train: 29 there, 30 now"):
+        rcjax.train_and_evaluate(tiny_config(photos), workdir)
+
+
 def test_someone_elses_files_are_not_overwritten(photos, tmp_path):
     (tmp_path / "metrics.jsonl").write_text("mine")
     with pytest.raises(rcjax.RcjaxError, match="another --workdir"):

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import huggingface_hub
 import numpy as np
@@ -150,3 +153,11 @@ def test_other_files_are_refused(tmp_path, name, message):
     (tmp_path / name).write_bytes(b"not weights")
     with pytest.raises(rcjax.RcjaxError, match=message):
         rcjax.load(tmp_path / name)
+
+
+def test_a_hub_that_cannot_be_reached_gives_one_message_in_a_fresh_process(photos, tmp_path):
+    offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
+    code = "import sys, rcjax.cli; sys.exit(rcjax.cli.main())"
+    command = [sys.executable, "-c", code, "predict", "me/net", photos]
+    result = subprocess.run(command, env=offline, capture_output=True, text=True)
+    assert result.stderr.startswith("rcjax: error: Can't load me/net")
