@@ -22,11 +22,11 @@ TINY = {
     "method.k": 1,
     "method.groups": 2,
     "method.upright_prior": 0.25,
-    "optimizer.learning_rate": 0.1,
-    "train.steps": 60,
+    "optimizer.learning_rate": 0.2,
+    "train.steps": 240,
     "train.batch_size": 16,
-    "train.checkpoint_every": 30,
-    "train.eval_every": 30,
+    "train.checkpoint_every": 120,
+    "train.eval_every": 120,
 }
 
 
@@ -97,7 +97,7 @@ def test_labels_change_no_lens(run, shapes, tmp_path, labels):
 
 def test_a_resumed_run_ends_with_the_same_lenses(run, shapes, tmp_path):
     workdir = shutil.copytree(run, tmp_path / "moved")
-    shutil.rmtree(workdir / "checkpoints/60")
+    shutil.rmtree(workdir / "checkpoints/240")
     (workdir / "results.json").unlink()
     rcjax.train_and_evaluate(tiny(shapes), workdir)
     assert_trees_equal(*(load_variables(w / "checkpoints") for w in (run, workdir)))
