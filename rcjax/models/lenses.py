@@ -75,7 +75,9 @@ class ScalingLens(nn.Module):
     def __call__(self, block: LastBlock) -> Maps:
         x = MultigroupConv(self.channels, self.groups, name="multigroup")(block.inputs)
         enlarged = Enlarge(self.side, name="enlarge")(x)
-        share = nn.sigmoid(self.param("mix", nn.initializers.zeros, ()))
+        # Its gradient sums over every channel. Unscaled, SGD's first steps would saturate the
+        # sigmoid and shut the learned branch off for good.
+        share = nn.sigmoid(self.param("mix", nn.initializers.zeros, ()) / self.channels**0.5)
         return share * enlarged + (1 - share) * resize(block.output, self.side, align_corners=True)
 
 

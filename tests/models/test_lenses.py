@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy import ndimage, special
 
+from rcjax import tac_loss
 from rcjax.models.lenses import Enlarge, LastBlock, RotationLens, ScalingLens
 
 KEY = jax.random.key(0)
@@ -25,7 +26,7 @@ def test_a_rotation_lens_turns_back_then_applies_equation_1(quarters):
 
 def test_a_scaling_lens_is_equation_2():
     lens = ScalingLens(5, 3, side=7)
-    params = jax.device_get(lens.init(KEY, BLOCK)["params"]) | {"mix": special.logit(0.25)}
+    params = jax.device_get(lens.init(KEY, BLOCK)["params"]) | {"mix": special.logit(0.25) * 5**0.5}
     corrected = equation_1(params["multigroup"], BLOCK.inputs, 3)
     enlarged = Enlarge(7).apply({"params": params["enlarge"]}, corrected)
     bilinear = ndimage.zoom(BLOCK.output, (1, 7 / 4, 7 / 4, 1), order=1)
@@ -45,3 +46,13 @@ def test_enlarging_an_impulse_stamps_the_kernel_as_pytorch_does(side, target, ce
     np.testing.assert_array_equal(
         Enlarge(target).apply({"params": params}, impulse)[0, ..., 0], expected
     )
+
+
+def test_an_sgd_step_on_a_wide_scaling_lens_leaves_its_learned_branch_in_use():
+    lens, maps = ScalingLens(512, 1, side=7), RNG.normal(size=(1, 4, 4, 512)).astype(np.float32)
+    block, target = LastBlock(maps[..., :8], maps), ndimage.zoom(maps, (1, 1.75, 1.75, 1), order=1)
+    params = jax.jit(lens.init)(KEY, block)["params"]
+    gradient = jax.jit(jax.grad(lambda p: tac_loss(target, lens.apply({"params": p}, block)).sum()))
+    stepped = params | {"mix": params["mix"] - 0.01 * gradient(params)["mix"]}
+    before, after = (abs(gradient(p)["enlarge"]["conv"]["kernel"]).sum() for p in (params, stepped))
+    assert after > before / 2
