@@ -25,11 +25,11 @@ TINY = {
 }
 
 
-def tiny_config(source, name="rccnn", **settings):
+def tiny_config(source, name="rccnn", *, base=TINY, **settings):
     """A config that runs in seconds. Double underscores in a keyword stand for dots."""
     config = rcjax.get_config(name)
     extra = {key.replace("__", "."): value for key, value in settings.items()}
-    update(config, {**TINY, "data.source": str(source), **extra})
+    update(config, {**base, "data.source": str(source), **extra})
     return config
 
 

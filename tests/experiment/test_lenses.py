@@ -7,11 +7,17 @@ import pytest
 import rcjax
 from rcjax.cli import main
 from rcjax.cli.tables import format_results
-from rcjax.experiment.config import update, with_defaults
+from rcjax.experiment.config import with_defaults
 from rcjax.experiment.hosts import open_host
 from rcjax.experiment.limits import check_limits
 from rcjax.training.checkpoints import load_variables
-from tests.helpers import assert_trees_close, assert_trees_equal, read_metrics, write_shapes
+from tests.helpers import (
+    assert_trees_close,
+    assert_trees_equal,
+    read_metrics,
+    tiny_config,
+    write_shapes,
+)
 
 TINY = {
     "host.width": 4,
@@ -31,10 +37,7 @@ TINY = {
 
 
 def tiny(source, name="lenses", **settings):
-    config = rcjax.get_config(name)
-    extra = {key.replace("__", "."): value for key, value in settings.items()}
-    update(config, {**TINY, "data.source": str(source), **extra})
-    return config
+    return tiny_config(source, name, base=TINY, **settings)
 
 
 @pytest.fixture(scope="module")
