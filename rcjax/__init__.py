@@ -14,9 +14,11 @@ _MODULES = {
     "Predictor": "predictor",
     "RcjaxError": "errors",
     "consistency_loss": "losses",
+    "from_flax": "hosts.linen",
     "get_config": "experiment.config",
     "load": "experiment.loading",
     "read_image": "data.images",
+    "repair": "experiment.repairing",
     "tac_loss": "losses",
     "train_and_evaluate": "experiment.running",
     "warp": "geometry",
@@ -30,9 +32,11 @@ if TYPE_CHECKING:
     from rcjax.experiment.config import get_config as get_config
     from rcjax.experiment.config import with_variants as with_variants
     from rcjax.experiment.loading import load as load
+    from rcjax.experiment.repairing import repair as repair
     from rcjax.experiment.running import train_and_evaluate as train_and_evaluate
     from rcjax.geometry import Affine as Affine
     from rcjax.geometry import warp as warp
+    from rcjax.hosts.linen import from_flax as from_flax
     from rcjax.losses import consistency_loss as consistency_loss
     from rcjax.losses import tac_loss as tac_loss
     from rcjax.predictor import Predictor as Predictor

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,16 +14,17 @@ from jaxtyping import Array, Float
 from PIL import Image
 
 from rcjax.data.arrays import as_images
-from rcjax.data.dataset import Dataset
+from rcjax.data.dataset import UNLABELLED, Dataset
 from rcjax.data.files import find_images
 from rcjax.data.images import Picture, read_image, to_rgb
 from rcjax.data.loader import Batch, Loader, SkippedImages
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.errors import RcjaxError
+from rcjax.errors import RcjaxError, choose
 from rcjax.geometry import resize
 from rcjax.models.network import Features, Network
 
-_BATCH_SIZE = 16
+# A repaired model packs its second looks better in a large batch, and skips the padding.
+_BATCH_SIZE, _REPAIRED_BATCH_SIZE = 16, 128
 
 OneImage = str | os.PathLike[str] | np.ndarray | Array | Image.Image
 Images = OneImage | Iterable[OneImage]
@@ -37,7 +38,9 @@ class Output(NamedTuple):
     features: Features
 
 
-# A pure function of the variables and of NHWC pixels from 0 to 255, already cropped.
+# A pure function of the variables and of NHWC pixels from 0 to 255, already cropped. Rows
+# filled with PADDING may be skipped.
+PADDING = -1.0
 Apply = Callable[[Any, Array], Output]
 
 
@@ -46,10 +49,14 @@ def network_apply(network: Network, preprocessing: Preprocessing) -> Apply:
 
     def apply(variables: Any, pixels: Array) -> Output:
         logits, features = run_network(network, variables, preprocessing.normalise(pixels))
-        embedding = features[network.embedding_layer].astype(jnp.float32)
-        return Output(logits, embedding.mean(axis=range(1, embedding.ndim - 1)), features)
+        return to_output(network, logits, features)
 
     return apply
+
+
+def to_output(network: Network, logits: Array, features: Features) -> Output:
+    embedding = features[network.embedding_layer].astype(jnp.float32)
+    return Output(logits, embedding.mean(axis=range(1, embedding.ndim - 1)), features)
 
 
 def run_network(network: Network, variables: Any, x: Array, **span: str) -> tuple[Array, Features]:
@@ -61,18 +68,25 @@ def run_network(network: Network, variables: Any, x: Array, **span: str) -> tupl
 class Predictor:
     """A model with its preprocessing and its class names. Get one from `rcjax.load`.
 
-    `predict` and `embed` take a file, a folder (searched recursively, in sorted order), a picture
+    Its methods take a file, a folder (searched recursively, in sorted order), a picture
     of any size, a stack of pictures, or a list of these. A picture is a PIL image or an array,
     [height, width] or [height, width, 1 or 3], from 0 to 255 or of floats from 0 to 1.
 
     Attributes:
       classes: the name of each column of `predict`.
+      fingerprint: equal for models whose embeddings can be compared, such as a host and its repair.
+      changes: what a repaired model can find, starting with "none". Other models have none.
+      report: a repaired model's results on the photos that it held out.
     """
 
     classes: tuple[str, ...]
     preprocessing: Preprocessing = dataclasses.field(repr=False)
     apply: Apply = dataclasses.field(repr=False)
     variables: Any = dataclasses.field(repr=False)
+    fingerprint: str = dataclasses.field(default="", repr=False)
+    changes: tuple[str, ...] = ()
+    report: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    host: Any = dataclasses.field(default=None, repr=False)  # The `Host`, if it is only that.
 
     def predict(self, images: Images) -> Float[np.ndarray, "images classes"]:
         """The probability of each class, one row per image."""
@@ -81,6 +95,19 @@ class Predictor:
     def embed(self, images: Images) -> Float[np.ndarray, "images dimensions"]:
         """The model's pooled features, one row per image."""
         return self._collect(images, "embedding")
+
+    def features(self, images: Images, layer: str) -> np.ndarray:
+        """A layer's output, such as a ResNet's "stage4", one row per image.
+
+        From its lens's layer on, a repaired model's maps are those of the clean, upright picture.
+        """
+        return self._collect(images, "features", layer)
+
+    def detect(self, images: Images) -> list[str]:
+        """The change that a repaired model finds in each image: one of its `changes`."""
+        if not self.changes:
+            raise RcjaxError("Only a repaired model detects changes. Get one from rcjax.repair.")
+        return [self.changes[index] for index in self._collect(images, "change")]
 
     def at_size(self, side: int) -> "Predictor":
         """The same model, fed pictures of `side` pixels instead of its usual size.
@@ -97,30 +124,53 @@ class Predictor:
             except ScopeParamShapeError as error:
                 raise RcjaxError(f"This model takes only {pixels.shape[1]} px input.") from error
 
-        return dataclasses.replace(self, apply=apply)
+        return dataclasses.replace(self, apply=apply, host=None)
 
-    def _collect(self, images: Images, name: str) -> np.ndarray:
-        rows = _stream(self, list(_flatten(images)), _Unforgiving())
+    def _collect(self, images: Images, name: str, layer: str | None = None) -> np.ndarray:
+        rows = _stream(
+            self, as_dataset(images, exif=self.preprocessing.exif), _Unforgiving(), layer
+        )
         return np.stack([row[name].copy() for _, row in rows])
 
     @functools.cached_property
-    def _compiled(self) -> Callable[[Batch], dict[str, Array]]:
-        @jax.jit
-        def run(variables: Any, images: Array) -> dict[str, Array]:
-            pixels = self.preprocessing.centre_crop(images).astype(jnp.float32)
-            output = self.apply(variables, pixels)
-            return {"probabilities": jax.nn.softmax(output.logits), "embedding": output.embedding}
+    def _compiled(self) -> Callable[[Batch, str | None], dict[str, Array]]:
+        @functools.partial(jax.jit, static_argnums=2)
+        def run(variables: Any, batch: Batch, layer: str | None) -> dict[str, Array]:
+            pixels = self.preprocessing.centre_crop(batch.image).astype(jnp.float32)
+            pixels = jnp.where(batch.mask[:, None, None, None], pixels, PADDING)
+            logits, embedding, features = self.apply(variables, pixels)
+            if layer is not None:
+                return {"features": choose(features, layer, "layer")}
+            found = {"change": features["change"]} if self.changes else {}
+            return {"probabilities": jax.nn.softmax(logits), "embedding": embedding, **found}
 
-        variables = jax.device_put(self.variables)
-        return lambda batch: run(variables, batch.image)
+        return functools.partial(run, jax.device_put(self.variables))
 
 
 def predict_files(
     predictor: Predictor, paths: list[str], skipped: SkippedImages
 ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-    """Streams each readable file's "probabilities" and "embedding"; the others go to `skipped`."""
-    for index, row in _stream(predictor, list(paths), skipped):
+    """Streams each readable file's "probabilities", "embedding" and, after a repair, "change".
+
+    The other files go to `skipped`.
+    """
+    index = None
+    for index, row in _stream(predictor, _dataset(paths, predictor.preprocessing.exif), skipped):
         yield paths[index], row
+    if index is None:
+        raise RcjaxError("None of the images can be read, so there are no results.")
+
+
+def as_dataset(images: Images, *, exif: bool) -> Dataset:
+    return _dataset(list(flatten_images(images)), exif)
+
+
+def _dataset(items: Sequence[str | Picture], exif: bool) -> Dataset:
+    def read(index: int) -> tuple[Picture, int]:
+        item = items[index]
+        return read_image(item, exif=exif) if isinstance(item, str) else item, UNLABELLED
+
+    return Dataset(len(items), read)
 
 
 class _Unforgiving(SkippedImages):
@@ -131,23 +181,19 @@ class _Unforgiving(SkippedImages):
 
 
 def _stream(
-    predictor: Predictor, items: list[str | Picture], skipped: SkippedImages
+    predictor: Predictor, dataset: Dataset, skipped: SkippedImages, layer: str | None = None
 ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-    if not items:
+    if not dataset.size:
         raise RcjaxError("No images were given.")
-
-    def read(index: int) -> tuple[Picture, int]:
-        item, exif = items[index], predictor.preprocessing.exif
-        return read_image(item, exif=exif) if isinstance(item, str) else item, 0
-
-    loader = Loader(Dataset(len(items), read), predictor.preprocessing, _BATCH_SIZE, skipped)
-    for batch in loader.in_order():
-        outputs = jax.device_get(predictor._compiled(batch))
+    size = _REPAIRED_BATCH_SIZE if predictor.changes else _BATCH_SIZE
+    for batch in Loader(dataset, predictor.preprocessing, size, skipped).in_order():
+        outputs = jax.device_get(predictor._compiled(batch, layer))
         for row in np.flatnonzero(batch.mask):
             yield int(batch.index[row]), {name: value[row] for name, value in outputs.items()}
 
 
-def _flatten(images: Images) -> Iterator[str | Picture]:
+def flatten_images(images: Images) -> Iterator[str | Picture]:
+    """Each image that a user gave, as a file's path or a picture."""
     if isinstance(images, str | os.PathLike):
         yield from find_images([images])
     elif isinstance(images, Image.Image):
@@ -161,4 +207,4 @@ def _flatten(images: Images) -> Iterator[str | Picture]:
             raise RcjaxError(f"Can't use the array: {error}.") from error
     else:
         for image in images:
-            yield from _flatten(image)
+            yield from flatten_images(image)

@@ -45,7 +45,11 @@ def read_json(path: Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
     except ValueError as error:
         raise RcjaxError(f"{path} is not valid JSON: {error}.") from error
-    version = content.pop("format_version", None) if isinstance(content, dict) else None
+    check_version(path, content.pop("format_version", None) if isinstance(content, dict) else None)
+    return content
+
+
+def check_version(path: Path, version: Any) -> None:
     if not isinstance(version, int):
         raise RcjaxError(f"{path} was not written by rcjax: it has no format_version.")
     if version > FORMAT_VERSION:
@@ -53,4 +57,3 @@ def read_json(path: Path) -> dict[str, Any]:
             f"{path} is in format {version}, and this rcjax reads up to {FORMAT_VERSION}. "
             "Upgrade rcjax."
         )
-    return content

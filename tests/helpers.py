@@ -1,7 +1,9 @@
 import json
 from pathlib import Path
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
@@ -82,3 +84,37 @@ def assert_trees_close(a, b, tolerance):
         np.testing.assert_allclose(x, y, rtol=tolerance, atol=tolerance)
 
     jax.tree.map(close, jax.device_get(a), jax.device_get(b))
+
+
+def scenes(count, seed=0):
+    """Blotches under a bright sky, so that each picture is its own and has a right way up."""
+    blotches = np.random.default_rng(seed).integers(0, 256, (count, 4, 5, 3), np.uint8)
+    pictures = np.stack([Image.fromarray(x).resize((20, 16), Image.BICUBIC) for x in blotches])
+    return np.uint8(0.6 * pictures + np.linspace(100, 0, 16)[:, None, None])
+
+
+def write_pictures(folder, pictures):
+    folder.mkdir(parents=True)
+    for i, picture in enumerate(pictures):
+        Image.fromarray(picture).save(folder / f"{i:03}.png")
+    return folder
+
+
+class Sketch(nn.Module):
+    """A user's own model, which knows nothing of rcjax."""
+
+    @nn.compact
+    def __call__(self, x):
+        for number, stride in enumerate((2, 1, 2)):
+            x = jnp.tanh(nn.Conv(16, (3, 3), stride, name=f"block{number}")(x))
+        return nn.Dense(6, name="head")(x.reshape(len(x), -1))
+
+
+def sketch_model(seed=0, layers=("block0", "block1")):
+    """Random weights, with a head that spreads its answers over the classes of `scenes`."""
+    pictures = scenes(64, seed=9)[:, :, 2:18] / 64 - 2
+    variables = Sketch().init(jax.random.key(seed), pictures)
+    variables["params"]["head"]["kernel"] *= 8
+    variables["params"]["head"]["bias"] = -Sketch().apply(variables, pictures).mean(axis=0)
+    scale = {"mean": (128,) * 3, "std": (64,) * 3}
+    return rcjax.from_flax(Sketch(), variables, layers=layers, size=16, **scale)

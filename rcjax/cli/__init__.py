@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import rcjax
-from rcjax.cli import predict, train
+from rcjax.cli import embed, predict, repair, train
 from rcjax.errors import RcjaxError
 
 
@@ -15,8 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="rcjax", description=rcjax.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"rcjax {rcjax.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    train.add_parser(commands)
-    predict.add_parser(commands)
+    for command in (train, repair, predict, embed):
+        command.add_parser(commands)
     arguments, rest = parser.parse_known_args(argv)
     arguments.overrides = rest
     if rest and arguments.command != "train":

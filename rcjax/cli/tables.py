@@ -1,4 +1,4 @@
-"""A run's results, as text for the terminal."""
+"""The results of a run or a repair, as text for the terminal."""
 
 from typing import Any
 
@@ -33,4 +33,32 @@ def format_results(results: dict[str, Any]) -> str:
         lines.append(f"Quarter turns told correctly: {100 * results['turn_accuracy']:.1f}%")
     if skipped := results["skipped_images"]:
         lines.append(f"Broken images skipped: {len(skipped)}, listed in results.json")
+    return "\n".join(lines)
+
+
+def format_repair(report: dict[str, Any]) -> str:
+    """A row per change, and what became of its lens."""
+    width = 2 + max(map(len, ["change", *report["changes"]]))
+    lines = [
+        f"Agreement (%) with the host's answer on the clean photo, on {report['held_out']} "
+        "held-out photos",
+        f"{'change':<{width}}{'before':>8}{'after':>8}{'found':>8}  lens",
+    ]
+    for name, row in report["changes"].items():
+        cells = [
+            f"{100 * row[key]:.1f}" if key in row else "-" for key in ("before", "after", "found")
+        ]
+        if name == "none":
+            lens = ""
+        elif row["kept"]:
+            lens = f"after {report['layer']}, ridge {row['penalty']:g}"
+            lens += ", refined with TAC" * row["refined"]
+        else:
+            lens = "left out: it doesn't help"
+        lines.append(f"{name:<{width}}{''.join(f'{cell:>8}' for cell in cells)}  {lens}".rstrip())
+    lines.append("found: how often the model names the change correctly")
+    if not any(row.get("kept") for row in report["changes"].values()):
+        lines.append("No lens helps, so the stored model answers exactly as its host does.")
+    if skipped := report["skipped_images"]:
+        lines.append(f"Broken images skipped: {len(skipped)}, listed in repair.json")
     return "\n".join(lines)

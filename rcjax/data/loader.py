@@ -6,7 +6,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import grain
 import numpy as np
@@ -18,6 +18,8 @@ from rcjax.data.preprocessing import Preprocessing
 from rcjax.errors import RcjaxError
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _MAX_THREADS = 16  # Each holds a batch in memory.
 _MAX_BROKEN_IN_A_ROW = 1000
@@ -79,20 +81,20 @@ class Loader:
     def in_order(self) -> Batches:
         """Every example once. The last batch is padded, so all have one shape."""
         batches = grain.MapDataset.range(self.dataset.size).batch(self.batch_size)
-        return _read_ahead(batches, self._masked_batch)
+        return read_ahead(batches, self._masked_batch)
 
     def in_order_as_trained(self) -> Batches:
         """Every example as `shuffled` would give it. The last batch wraps round to the first."""
         indices = grain.MapDataset.range(len(self) * self.batch_size)
         wrapped = indices.map(lambda index: index % self.dataset.size)
-        return _read_ahead(wrapped.batch(self.batch_size), self._full_batch)
+        return read_ahead(wrapped.batch(self.batch_size), self._full_batch)
 
     def shuffled(self, seed: int, start: int, stop: int) -> Batches:
         """The batches of steps `start` to `stop`, which are always full.
 
         A step's batch depends only on the seed and the step, so resuming needs no stored state.
         """
-        return _read_ahead(self.shuffled_indices(seed)[start:stop], self._full_batch)
+        return read_ahead(self.shuffled_indices(seed)[start:stop], self._full_batch)
 
     def shuffled_indices(self, seed: int) -> grain.MapDataset:
         """The example indices of each step, without end. Each epoch has a new order."""
@@ -139,7 +141,8 @@ class Loader:
         raise RcjaxError("None of the training images tried can be read. Check the files named.")
 
 
-def _read_ahead(indices: grain.MapDataset, read: Callable[[np.ndarray], Batch]) -> Batches:
+def read_ahead(indices: grain.MapDataset, read: Callable[[Any], T]) -> Generator[T, None, None]:
+    """Maps `read` over the indices, in order, on several threads."""
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
     with contextlib.closing(iter(indices.map(read).to_iter_dataset(options))) as batches:

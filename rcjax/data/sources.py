@@ -27,6 +27,12 @@ def open_source(name: str, *, exif: bool = True) -> Source:
     )
 
 
+def is_packed(name: str) -> bool:
+    """Whether a name is that of a source whose pictures are not files of their own."""
+    is_sample = name == "sample" and not Path(name).is_dir()
+    return is_sample or name.startswith("tfds:") or name.lower().endswith(".npz")
+
+
 def train_and_held_out(
     source: Source, *, validation: bool, fraction: float, seed: int
 ) -> tuple[Dataset, Dataset]:

@@ -1,5 +1,6 @@
 """Finding a lens set's host, and making sure that it is the right one."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -7,12 +8,34 @@ from rcjax.errors import RcjaxError, suggestion
 from rcjax.experiment import rccnn, workdir
 from rcjax.hosts.host import Host
 from rcjax.hosts.pretrained import is_hub_name, load_pretrained
+from rcjax.predictor import Predictor
+from rcjax.repairing.files import is_repair
 from rcjax.storage import read_json, write_json
 
+Model = str | os.PathLike[str] | Predictor
 
-def open_host(name: str) -> Host:
-    """Opens a network without lenses: a workdir's, or a pretrained one."""
-    path = Path(name).expanduser()
+
+def open_host(model: Model) -> Host:
+    """Opens a network without lenses: a workdir's, a pretrained one, or a predictor's."""
+    if isinstance(model, Predictor):
+        if model.host is None:
+            raise RcjaxError("A host must have no lenses and its usual size. Give the original.")
+        return model.host
+    if not isinstance(model, str | os.PathLike):
+        raise RcjaxError(
+            f"A model is a name, a path or a Predictor, not a {type(model).__name__}. Wrap a Flax "
+            "model with rcjax.from_flax."
+        )
+    name, path = os.fspath(model), Path(model).expanduser()
+    host = _open(name, path)
+    return dataclasses.replace(host, name=str(path.resolve()) if path.exists() else name)
+
+
+def _open(name: str, path: Path) -> Host:
+    if is_repair(path):
+        raise RcjaxError(
+            f"{name} is already repaired. Give its host, with all the changes at once."
+        )
     if workdir.is_run(path):
         config = workdir.open_run(path)
         if config.experiment != "rccnn":
@@ -28,40 +51,48 @@ def open_host(name: str) -> Host:
     return load_pretrained(str(path))
 
 
-def record_host(folder: Path, name: str, host: Host) -> None:
+def record_host(folder: Path, host: Host) -> None:
     """Notes where a new run's host is, or checks that a resumed run's is unchanged."""
     if (folder / workdir.HOST).exists():
-        _check(folder, name, host)
-        return
-    path = Path(name).expanduser().resolve()
-    if not path.exists():
-        place = {"hub": name}
+        _check(folder, read_json(folder / workdir.HOST), host)
+    else:
+        write_json(folder / workdir.HOST, describe_host(folder, host))
+
+
+def describe_host(folder: Path, host: Host) -> dict[str, str]:
+    """What lenses stored in `folder` need to find their host again, and to recognise it."""
+    path = Path(host.name or "")
+    if not path.is_absolute():
+        place = {"hub": host.name} if host.name else {}
     elif path.is_relative_to(folder.resolve()):  # It moves with the workdir.
         place = {"path": str(path.relative_to(folder.resolve()))}
     else:  # The two may be moved together, or the workdir alone.
         place = {"path": os.path.relpath(path, folder.resolve()), "absolute_path": str(path)}
-    write_json(folder / workdir.HOST, {**place, "fingerprint": host.fingerprint()})
+    return {**place, "fingerprint": host.fingerprint()}
 
 
-def recorded_host(folder: Path, moved_to: str | None) -> Host:
-    """The host that a workdir's lenses were trained on. Any other is refused."""
-    record = read_json(folder / workdir.HOST)
+def find_host(folder: Path, record: dict[str, str], moved_to: Model | None) -> Host:
+    """The host that the lenses in `folder` were trained on. Any other is refused."""
     paths = [folder / record[key] for key in ("path", "absolute_path") if key in record]
-    name = moved_to or record.get("hub") or next((str(p) for p in paths if p.exists()), None)
-    if name is None:
+    model = moved_to or record.get("hub") or next((p for p in paths if p.exists()), None)
+    if model is None:
         raise RcjaxError(
             f"The host of {folder} is no longer at {paths[-1]}. Say where it is with --host, or "
             "host= in Python."
+            if paths
+            else f"The host of {folder} is a Flax model of your own. Open it in Python, with "
+            "rcjax.load(folder, host=rcjax.from_flax(...))."
         )
-    host = open_host(name)
-    _check(folder, name, host)
+    host = open_host(model)
+    _check(folder, record, host)
     return host
 
 
-def _check(folder: Path, name: str, host: Host) -> None:
-    wanted, found = read_json(folder / workdir.HOST)["fingerprint"], host.fingerprint()
+def _check(folder: Path, record: dict[str, str], host: Host) -> None:
+    wanted, found = record["fingerprint"], host.fingerprint()
     if found != wanted:
         raise RcjaxError(
             f"{folder} was trained on another host: its fingerprint is {wanted[:12]}, and that of "
-            f"{name} is {found[:12]}. Use the original host, or train new lenses for this one."
+            f"{host.name or 'the one given'} is {found[:12]}. Use the original host, or train new "
+            "lenses for this one."
         )

@@ -21,6 +21,7 @@ from rcjax.hosts.host import Host
 from rcjax.models import MODELS
 from rcjax.predictor import Predictor
 from rcjax.progress import progress_bar
+from rcjax.storage import read_json
 from rcjax.training.cache import feed
 from rcjax.training.checkpoints import load_variables
 from rcjax.training.loop import train
@@ -49,7 +50,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
         train_set, test_set = train_set.relabelled(labels), test_set.relabelled(labels)
 
     workdir.claim(folder, config, facts)
-    hosts.record_host(folder, host_name, host)
+    hosts.record_host(folder, host)
     train_set = train_set.at_most(config.data.train_examples)
     logger.info(
         "Training %s for %s on %d images, on %s, in %s",
@@ -95,12 +96,19 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     }
 
 
-def load(config: ConfigDict, folder: Path, host_moved_to: str | None) -> Predictor:
+def load(config: ConfigDict, folder: Path, host_moved_to: hosts.Model | None) -> Predictor:
     """The model of a workdir's newest checkpoint, on its host."""
-    host = _with_exif(hosts.recorded_host(folder, host_moved_to), config.data.exif)
+    record = read_json(folder / workdir.HOST)
+    host = _with_exif(hosts.find_host(folder, record, host_moved_to), config.data.exif)
     method, _ = lens_methods.make_method(config, host)
     variables = {**load_variables(folder / workdir.CHECKPOINTS), "host": host.variables}
-    return Predictor(host.classes, host.preprocessing, method.predict, variables)
+    # Lenses aim at the host's own features. The baselines make features of their own.
+    space = (
+        host if config.method.name == "lenses" else dataclasses.replace(host, variables=variables)
+    )
+    return Predictor(
+        host.classes, host.preprocessing, method.predict, variables, space.fingerprint()
+    )
 
 
 def _host_config(config: ConfigDict) -> ConfigDict:

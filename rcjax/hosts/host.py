@@ -4,12 +4,13 @@ import dataclasses
 import hashlib
 from typing import Any
 
+import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.models.network import Network
-from rcjax.predictor import Predictor, network_apply
+from rcjax.models.network import Network, layer_names
+from rcjax.predictor import Predictor, network_apply, run_network
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -20,10 +21,23 @@ class Host:
     variables: Any
     preprocessing: Preprocessing
     classes: tuple[str, ...]
+    name: str | None = None  # What opens it again: a hub name, or an absolute path.
 
     def predictor(self) -> Predictor:
         apply = network_apply(self.network, self.preprocessing)
-        return Predictor(self.classes, self.preprocessing, apply, self.variables)
+        parts = self.classes, self.preprocessing, apply, self.variables
+        return Predictor(*parts, self.fingerprint(), host=self)
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each layer's output for one image, in the order in which they run."""
+        shapes: dict[str, tuple[int, ...]] = {}
+
+        def trace(variables: Any) -> None:
+            _, features = run_network(self.network, variables, self.preprocessing.blank_input())
+            shapes.update({name: x.shape[1:] for name, x in features.items()})
+
+        jax.eval_shape(trace, self.variables)
+        return {name: shapes[name] for name in layer_names(shapes)}
 
     def fingerprint(self) -> str:
         """A SHA-256 of the weights, statistics and input scale, wherever they were stored.

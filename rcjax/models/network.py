@@ -1,6 +1,6 @@
 """What every model has in common: a chain of named layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -10,6 +10,16 @@ from jaxtyping import Array
 Features = dict[str, Array]
 # A layer returns its output under "", and any inner values worth seeing under other names.
 Layer = Callable[[Array], Features]
+
+
+def layer_names(features: Iterable[str]) -> list[str]:
+    """The layers' own outputs among the names of features, without their inner values.
+
+    >>> layer_names(["stem", "stage1/inner", "stage1", "encoder/block1"])
+    ['stem', 'stage1', 'encoder/block1']
+    """
+    names = list(features)
+    return [name for name in names if name.rpartition("/")[0] not in names]
 
 
 class Network(nn.Module):

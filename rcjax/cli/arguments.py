@@ -1,0 +1,28 @@
+"""The arguments that several commands share."""
+
+import argparse
+from pathlib import Path
+
+from rcjax.errors import RcjaxError
+
+MODEL_HELP = (
+    "a workdir, a repaired model's folder, a hub name such as timm/resnet18.a1_in1k, a folder in "
+    "the hub's layout, or a torchvision ResNet's .safetensors file"
+)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("--host", help="where the host of MODEL's lenses is, if it has moved")
+
+
+def add_paths(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="an image, or a folder to search")
+
+
+def check_not_an_image(out: Path | None, kind: str) -> None:
+    """A shell's pattern after --out would otherwise overwrite the first photo."""
+    from rcjax.data.files import has_image_suffix
+
+    if out and has_image_suffix(out.name):
+        raise RcjaxError(f"--out names the {kind} file to write, and {out} is an image's.")

@@ -1,0 +1,41 @@
+"""`rcjax embed`."""
+
+import argparse
+from pathlib import Path
+
+import rcjax
+from rcjax.cli.arguments import add_model, add_paths, check_not_an_image
+from rcjax.cli.output import fail_if_broken
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser(
+        "embed",
+        help="write a vector for each image",
+        description="Write each image's pooled features, with the fingerprint of the model's host.",
+    )
+    add_model(parser)
+    add_paths(parser)
+    parser.add_argument(
+        "--out",
+        metavar="FILE.npz",
+        type=Path,
+        required=True,
+        help="gets the arrays paths, embeddings and fingerprint",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from rcjax.data.files import find_images
+    from rcjax.data.loader import SkippedImages
+    from rcjax.embeddings import embed_files, write_embeddings
+    from rcjax.storage import replacing
+
+    check_not_an_image(arguments.out, ".npz")
+    paths = find_images(arguments.paths)
+    predictor, skipped = rcjax.load(arguments.model, host=arguments.host), SkippedImages()
+    with replacing(arguments.out) as scratch, scratch.open("wb") as file:
+        write_embeddings(file, embed_files(predictor, paths, skipped))
+    fail_if_broken(skipped.names(), len(paths))
+    return 0

@@ -1,0 +1,48 @@
+"""`rcjax repair`."""
+
+import argparse
+from pathlib import Path
+
+import rcjax
+from rcjax.cli.arguments import MODEL_HELP
+from rcjax.cli.tables import format_repair
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser(
+        "repair",
+        help="make a trained model cope with turned, small, blurred, noisy or dark photos",
+        description="Fit lenses to a trained model, from unlabelled photos.",
+        epilog="example: rcjax repair timm/resnet18.a1_in1k photos/ --against quarter-turns,blur:2 "
+        "--out fixed/",
+    )
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument(
+        "photos",
+        metavar="PHOTOS",
+        nargs="?",
+        help="a folder of 40 or more clean, upright photos, ideally 1,000; or a data source",
+    )
+    parser.add_argument(
+        "--against",
+        metavar="CHANGE[:STRENGTH],...",
+        action="append",
+        default=[],
+        help="quarter-turns, half, third, blur (3 px), noise (40 levels) or dark (0.25)",
+    )
+    parser.add_argument(
+        "--pairs",
+        metavar=("BEFORE", "AFTER"),
+        nargs=2,
+        help="learn a change from two folders of pictures with matching names",
+    )
+    parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="where it is stored")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = {name: getattr(arguments, name) for name in ("pairs", "out", "seed")}
+    repaired = rcjax.repair(arguments.model, arguments.photos, arguments.against, **options)
+    print(format_repair(repaired.report))
+    return 0

@@ -1,0 +1,206 @@
+"""From a host and photos to a repair: every choice is made on the photos held out."""
+
+import functools
+import logging
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array
+
+from rcjax.data.loader import SkippedImages
+from rcjax.hosts.host import Host
+from rcjax.progress import progress_bar
+from rcjax.repairing import views
+from rcjax.repairing.cascade import Routing, observe
+from rcjax.repairing.judge import Evidence, clean_direction, fit_judge
+from rcjax.repairing.lens import Lens, look_through
+from rcjax.repairing.lens_fitting import Pairs, Solution, lensed_logits, refine, solve_lens
+from rcjax.repairing.photos import Photos
+from rcjax.repairing.repair import Parameters, Repair, repaired_output
+from rcjax.repairing.router import Router, grid_of, train_router
+from rcjax.repairing.survey import Survey, survey
+from rcjax.repairing.views import Site, View
+
+logger = logging.getLogger(__name__)
+
+_JUDGED_PICTURES, _JUDGED_TRIES = 192, 3
+_CLEAN_ODDS = 1.0  # In logits, over equal shares: spoiling a clean photo is the worse mistake.
+_THRESHOLDS = (0.22, 0.02)  # For about 0.4 tries on an upright photo, and 1.4 on a turned one.
+
+
+class _Candidate(NamedTuple):
+    """A lens, with its scores on the held-out photos when it is told the change."""
+
+    solution: Solution
+    refined: bool
+    agreement: float
+    divergence: float
+
+
+def fit_repair(host: Host, photos: Photos) -> Repair:
+    variables, skipped = jax.device_put(host.variables), SkippedImages()
+    seen = survey(host, variables, photos, skipped)
+    site, candidates = _best_lenses(seen, variables)
+    clean = seen.held_out["none"]
+    before = {name: _agreement(clean, view.logits) for name, view in seen.held_out.items()}
+
+    # A lens must help when it is told the change, and then when the model has to find that out.
+    kept = [name for name, candidate in candidates.items() if candidate.agreement > before[name]]
+    while True:
+        lenses = {name: candidates[name].solution.lens for name in kept}
+        parameters = _with_routing(site, variables, lenses, seen, photos.seed) if kept else None
+        after, found = _outcomes(site, variables, parameters, seen.held_out)
+        helpful = [name for name in kept if after[name] > before[name]]
+        if helpful == kept:
+            break
+        kept = helpful
+
+    changes, table = ("none", *kept), {}
+    for name in seen.held_out:
+        table[name] = {"before": before[name], "after": after[name]}
+        if name in changes:
+            table[name]["found"] = float(np.mean(found[name] == changes.index(name)))
+        if lens := candidates.get(name):
+            choices = {"penalty": lens.solution.penalty, "refined": lens.refined}
+            table[name] |= {"if_known": lens.agreement, "kept": name in kept, **choices}
+    report = {
+        "photos": views.count(seen.for_router["none"]),
+        "held_out": views.count(clean),
+        "skipped_images": skipped.names(),
+        "layer": site.first,
+        "changes": table,
+    }
+    return Repair(site, changes, parameters, report)
+
+
+def _best_lenses(seen: Survey, variables: Any) -> tuple[Site, dict[str, _Candidate]]:
+    """Chooses by divergence from the clean answers, which is far less noisy than agreement."""
+    names = list(seen.held_out)[1:]
+
+    def pairs(name: str) -> list[Pairs]:
+        return [Pairs(group["none"], group[name]) for group in (seen.for_lenses, seen.held_out)]
+
+    def scored(site: Site, name: str, solution: Solution, *, refined: bool) -> _Candidate:
+        clean, changed = pairs(name)[1]
+        logits = lensed_logits(site, variables, solution.lens, changed)
+        bar.update()
+        return _Candidate(solution, refined, _agreement(clean, logits), _divergence(clean, logits))
+
+    with progress_bar(None, "Solving", (len(seen.sites) + 1) * len(names), unit="lens") as bar:
+        by_site = {
+            site: {
+                name: scored(site, name, solve_lens(site, variables, *pairs(name)), refined=False)
+                for name in names
+            }
+            for site in seen.sites
+        }
+        site = min(by_site, key=lambda site: sum(c.divergence for c in by_site[site].values()))
+        best = {}
+        for name, plain in by_site[site].items():
+            lens = refine(site, variables, plain.solution.lens, pairs(name)[0])
+            refined = scored(site, name, plain.solution._replace(lens=lens), refined=True)
+            best[name] = min(plain, refined, key=lambda candidate: candidate.divergence)
+    return site, best
+
+
+def _with_routing(
+    site: Site, variables: Any, lenses: dict[str, Lens], seen: Survey, seed: int
+) -> Parameters:
+    logger.info("Learning to tell the changes apart.")
+    names = ["none", *lenses]
+    grids = [views.over_rows(functools.partial(_grid, site), seen.for_router[n]) for n in names]
+    router = train_router(np.concatenate(grids), _labels(grids), seed)
+    clean = seen.for_router["none"].embedding
+    shifts = [clean[seen.clean_rows[name]] - seen.for_router[name].embedding for name in lenses]
+    direction = clean_direction(np.concatenate(shifts))
+    stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *lenses.values())
+
+    # Different photos for each change, as far as they go round.
+    size, share = views.count(seen.held_out["none"]), _JUDGED_PICTURES // len(names)
+    parts = [
+        views.rows(seen.held_out[name], (number * share + np.arange(min(share, size))) % size)
+        for number, name in enumerate(names)
+    ]
+    stages = _rehearse(site, variables, stacked, router, direction, views.joined(parts))
+    labels = _labels(parts)
+    judge = fit_judge(views.joined(stages), np.tile(labels, len(stages)), len(labels))
+    judge = judge._replace(bias=judge.bias.at[0].add(_CLEAN_ODDS))
+    return Parameters(stacked, Routing(router, direction, judge, jnp.array(_THRESHOLDS)))
+
+
+def _rehearse(
+    site: Site, variables: Any, lenses: Lens, router: Router, direction: Array, view: View
+) -> list[Evidence]:
+    """The evidence before and after each try, in a cascade that never stops early."""
+    look = functools.partial(_observe, site, variables, lenses, router, direction)
+    proposed, seen = views.over_rows(look, view)
+    row, tried = np.arange(len(proposed)), np.zeros(proposed.shape, bool)
+    signs, stages = np.zeros((*proposed.shape, seen.shape[1]), np.float32), []
+    order = 1 + np.argsort(-proposed[:, 1:], axis=1)[:, :_JUDGED_TRIES]
+    for candidate in [None, *order.T]:
+        column = 0 if candidate is None else candidate
+        tried[row, column] = True
+        signs[row, column] = (
+            seen if candidate is None else views.over_rows(look, view, candidate)[1]
+        )
+        stages.append(Evidence(proposed, tried.copy(), signs.copy()))  # type: ignore[arg-type]
+    return stages
+
+
+def _outcomes(
+    site: Site, variables: Any, parameters: Parameters | None, held_out: dict[str, View]
+) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+    """The finished model's agreement under each change, and the changes that it found."""
+    run, after, found = functools.partial(_repaired, site, variables, parameters), {}, {}
+    for name, view in progress_bar(held_out.items(), "Checking", len(held_out), unit="change"):
+        logits, found[name] = views.over_rows(run, view)
+        after[name] = _agreement(held_out["none"], logits)
+    return after, found
+
+
+def _labels(groups: Iterable[Any]) -> np.ndarray:
+    return np.concatenate([np.full(views.count(group), i) for i, group in enumerate(groups)])
+
+
+def _agreement(clean: View, logits: Any) -> float:
+    return float(np.mean(logits.argmax(axis=1) == clean.logits.argmax(axis=1)))
+
+
+def _divergence(clean: View, logits: Any) -> float:
+    wanted = jax.nn.softmax(clean.logits)
+    return float(optax.losses.kl_divergence(jax.nn.log_softmax(logits), wanted).mean())
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _grid(site: Site, view: View) -> Array:
+    return views.shrunk(grid_of(site, view))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _observe(
+    site: Site,
+    variables: Any,
+    lenses: Lens,
+    router: Router,
+    direction: Array,
+    first: View,
+    candidate: Array | None = None,
+) -> tuple[Array, Array]:
+    view = first = views.widened(first)
+    if candidate is not None:
+        output = look_through(site, variables, views.rows(lenses, candidate - 1), first)
+        view = View.of(output, (site.first, site.second))
+    return observe(site, router, direction, view, first.embedding)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _repaired(
+    site: Site, variables: Any, parameters: Parameters | None, view: View
+) -> tuple[Array, Array]:
+    everything = jnp.ones(views.count(view), bool)
+    output = repaired_output(site, variables, parameters, views.widened(view), {}, everything)
+    return output.logits, output.features["change"]

@@ -1,0 +1,93 @@
+"""Weighs the evidence on which lens, if any, a picture needs."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from rcjax.repairing.views import View
+
+_WEIGHT_SPREAD = 2.0  # Of the Gaussian prior on the weights, which a small held-out set needs.
+
+
+class Evidence(NamedTuple):
+    """What is known of each picture's candidates. The first candidate is no lens.
+
+    Attributes:
+      proposed: the router's log-probabilities, from the pass without a lens.
+      tried: the candidates that have been run.
+      signs: how clean the picture looked through each of those; see `signs`.
+    """
+
+    proposed: Float[Array, "batch candidates"]
+    tried: Bool[Array, "batch candidates"]
+    signs: Float[Array, "batch candidates 3"]
+
+
+class Judge(NamedTuple):
+    """A logistic model of which candidate is right.
+
+    Attributes:
+      signs: the weight of each sign.
+      proposed: the weight of the router's proposal, for a tried and an untried candidate.
+      bias: of each candidate, once tried.
+    """
+
+    signs: Float[Array, "3"]
+    proposed: Float[Array, "2"]
+    bias: Float[Array, "candidates"]
+
+    def __call__(self, evidence: Evidence) -> Float[Array, "batch candidates"]:
+        """Logits. That of a tried candidate doesn't change when others are tried."""
+        tried = evidence.signs @ self.signs + self.proposed[0] * evidence.proposed + self.bias[None]
+        return jnp.where(evidence.tried, tried, self.proposed[1] * evidence.proposed)
+
+
+def signs(view: View, routed: Array, shift: Array, direction: Array) -> Float[Array, "batch 3"]:
+    """Three signs that a view is that of a clean picture.
+
+    They are the router's belief that it is, the host's confidence, and how far the lens's `shift`
+    of the embedding goes in the `direction` from changed pictures to clean ones.
+    """
+    confidence = view.logits.max(axis=-1) - view.logits.mean(axis=-1)
+    return jnp.stack([routed[:, 0], confidence, shift @ direction], axis=-1)
+
+
+def clean_direction(differences: Float[np.ndarray, "pairs dimensions"]) -> Array:
+    """Fisher's discriminant for clean embeddings minus their changed ones.
+
+    A photo's content cancels in the difference, so this tells which of two views is the upright
+    one far better than any classifier of single views does.
+    """
+    scale = np.sqrt(np.square(differences).mean(axis=0))
+    scale += 0.01 * scale.mean() + 1e-12
+    x = (differences / scale).astype(np.float64)
+    return jnp.float32(np.linalg.solve(x.T @ x / len(x) + np.eye(x.shape[1]), x.mean(0)) / scale)
+
+
+def fit_judge(stages: Evidence, labels: Int[np.ndarray, "batch"], pictures: int) -> Judge:
+    """Fits by maximum likelihood, on the evidence at each stage of some pictures' cascades."""
+    seen = np.asarray(stages.signs)[np.asarray(stages.tried)]
+    mean, spread = seen.mean(axis=0), seen.std(axis=0) + 1e-6
+    standard = stages._replace(signs=(np.asarray(stages.signs) - mean) / spread)
+    prior = Judge(jnp.zeros(3), jnp.ones(2), jnp.zeros(stages.tried.shape[1]))
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 500))
+
+    def loss(params: tuple[Judge, Array]) -> Array:
+        judge, shared_bias = params
+        logits = judge._replace(bias=judge.bias + shared_bias)(standard)
+        distance = optax.tree.norm(optax.tree.sub(judge, prior), squared=True)
+        errors = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(labels))
+        return errors.mean() + distance / (2 * _WEIGHT_SPREAD**2 * pictures)
+
+    def step(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], None]:
+        updates, state = optimizer.update(jax.grad(loss)(carry[0]), carry[1])
+        return (optax.apply_updates(carry[0], updates), state), None
+
+    start = (prior, jnp.zeros(()))
+    ((judge, shared_bias), _), _ = jax.lax.scan(step, (start, optimizer.init(start)), length=500)
+    weights = judge.signs / spread
+    return Judge(weights, judge.proposed, judge.bias + shared_bias - weights @ mean)

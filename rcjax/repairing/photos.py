@@ -1,0 +1,105 @@
+"""The photos that a repair learns from, before and after each change."""
+
+import dataclasses
+import io
+import os
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from rcjax.data.dataset import Dataset
+from rcjax.data.files import find_images
+from rcjax.data.images import Picture, read_image
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.errors import RcjaxError
+from rcjax.repairing.changes import PhotoChange
+
+PAIRED = "paired"  # The name of the change that two folders show.
+_QUALITIES = (None, 75, 90, 95)  # A changed photo is saved again: losslessly, or as a JPEG.
+
+
+class FilePair(NamedTuple):
+    before: str
+    after: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Photos:
+    """The pairs and then the other photos, each in a random order.
+
+    A pair can show every change; another photo only those that can be simulated.
+    """
+
+    pairs: Sequence[FilePair]
+    others: Dataset
+    changes: dict[str, PhotoChange]
+    preprocessing: Preprocessing
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.pairs) + self.others.size
+
+    def changes_of(self, index: int) -> list[str]:
+        return [*self.changes, *([PAIRED] if index < len(self.pairs) else [])]
+
+    def read(self, index: int, names: Sequence[str]) -> list[Picture]:
+        """One photo after each named change or "none", fitted to the host's size."""
+        exif, rng = self.preprocessing.exif, np.random.default_rng([self.seed, index])
+        if index < len(self.pairs):
+            photo = read_image(self.pairs[index].before, exif=exif)
+        else:
+            photo, _ = self.others.read(index - len(self.pairs))
+        photo = photo.repeat(3, axis=-1) if photo.shape[-1] == 1 else photo
+        # The clean photo is saved as the changed ones are, or the router would learn to spot that.
+        quality = _QUALITIES[index % len(_QUALITIES)]
+        factor = min(photo.shape[:2]) // (3 * self.preprocessing.size)
+        small = np.asarray(Image.fromarray(photo).reduce(factor)) if factor > 1 else photo
+
+        def show(name: str) -> Picture:
+            if name == PAIRED and name not in self.changes:
+                return read_image(self.pairs[index].after, exif=exif)
+            if name == "none":
+                return self._saved(small, quality)
+            change = self.changes[name]
+            return self._saved(change.apply(small if change.any_size else photo, rng), quality)
+
+        return [self.preprocessing.fit(show(name)) for name in names]
+
+    def _saved(self, picture: Picture, quality: int | None) -> Picture:
+        # Shrinking to the host's size hides the artefacts of a large picture.
+        if quality is None or max(picture.shape) > 4 * self.preprocessing.size:
+            return picture
+        file = io.BytesIO()
+        image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
+        image.save(file, "JPEG", quality=quality)
+        return read_image(file)
+
+
+def match_pairs(before: str | os.PathLike[str], after: str | os.PathLike[str]) -> list[FilePair]:
+    """Pairs the images of two folders by their paths within them, whatever their extensions."""
+    folders = [Path(folder).expanduser() for folder in (before, after)]
+    first, second = map(_by_stem, folders)
+    if folders[0].resolve() == folders[1].resolve():
+        raise RcjaxError(f"The pairs need two folders, but both are {before}.")
+    if unmatched := sorted(first.keys() ^ second.keys()):
+        files = ", ".join((first | second)[key] for key in unmatched[:3])
+        raise RcjaxError(
+            f"{len(unmatched)} of the images in {before} and {after} have no partner of the same "
+            f"name in the other folder, such as {files}. Add the partners, or remove those images."
+        )
+    return [FilePair(first[key], second[key]) for key in sorted(first)]
+
+
+def _by_stem(folder: Path) -> dict[str, str]:
+    if folder.is_file():
+        raise RcjaxError(f"{folder} is a file. The pairs are given as two folders.")
+    files: dict[str, str] = {}
+    for file in find_images([folder]):
+        stem = unicodedata.normalize("NFC", str(Path(file).relative_to(folder).with_suffix("")))
+        if files.setdefault(stem, file) != file:
+            raise RcjaxError(f"{files[stem]} and {file} would have the same partner. Rename one.")
+    return files
