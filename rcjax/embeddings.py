@@ -49,4 +49,6 @@ def read_embeddings(path: Path) -> Embeddings:
         raise RcjaxError(f"{path} is damaged, or was not written by rcjax embed.") from error
     if vectors.ndim != 2 or paths.shape != vectors.shape[:1] or not len(paths):
         raise RcjaxError(f"{path} doesn't have one row of embeddings for each of its paths.")
+    if vectors.dtype.kind != "f" or not np.isfinite(vectors.sum(dtype=float)):
+        raise RcjaxError(f"{path} holds embeddings that are not finite numbers. Embed it again.")
     return Embeddings(paths, vectors, str(fingerprint))

@@ -127,9 +127,7 @@ class Predictor:
         return dataclasses.replace(self, apply=apply, host=None)
 
     def _collect(self, images: Images, name: str, layer: str | None = None) -> np.ndarray:
-        rows = _stream(
-            self, as_dataset(images, exif=self.preprocessing.exif), _Unforgiving(), layer
-        )
+        rows = stream(self, as_dataset(images, exif=self.preprocessing.exif), _Unforgiving(), layer)
         return np.stack([row[name].copy() for _, row in rows])
 
     @functools.cached_property
@@ -155,7 +153,7 @@ def predict_files(
     The other files go to `skipped`.
     """
     index = None
-    for index, row in _stream(predictor, _dataset(paths, predictor.preprocessing.exif), skipped):
+    for index, row in stream(predictor, _dataset(paths, predictor.preprocessing.exif), skipped):
         yield paths[index], row
     if index is None:
         raise RcjaxError("None of the images can be read, so there are no results.")
@@ -170,7 +168,8 @@ def _dataset(items: Sequence[str | Picture], exif: bool) -> Dataset:
         item = items[index]
         return read_image(item, exif=exif) if isinstance(item, str) else item, UNLABELLED
 
-    return Dataset(len(items), read)
+    paths = [item for item in items if isinstance(item, str)]
+    return Dataset(len(items), read, paths=paths if len(paths) == len(items) else None)
 
 
 class _Unforgiving(SkippedImages):
@@ -180,9 +179,10 @@ class _Unforgiving(SkippedImages):
         raise error
 
 
-def _stream(
+def stream(
     predictor: Predictor, dataset: Dataset, skipped: SkippedImages, layer: str | None = None
 ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+    """Each readable example's index and outputs."""
     if not dataset.size:
         raise RcjaxError("No images were given.")
     size = _REPAIRED_BATCH_SIZE if predictor.changes else _BATCH_SIZE

@@ -32,6 +32,13 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def check_writable(folder: Path) -> None:
+    """For before a long job, which would otherwise find out at its end."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise RcjaxError(f"Can't write in {existing}, which is a file or read-only. Give a folder.")
+
+
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Stores `content` with the current format version."""
     with replacing(path) as scratch:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rcjax
-from tests.helpers import ROOT, tiny_config
+from tests.helpers import ROOT, tiny_config, write_pictures
 
 STORED = ROOT / "tests/stored"
 
@@ -19,6 +19,19 @@ def test_stored_lenses_accept_their_host_and_embed_as_they_did(name, photos):
     for size, embedding in expected.items():
         found = model.at_size(int(size)).embed(photos / "red/00.png")
         np.testing.assert_allclose(found, embedding, rtol=1e-3, atol=1e-4)
+
+
+def test_a_stored_repair_finds_its_change_and_searches_its_hosts_stored_gallery(photos, tmp_path):
+    expected = json.loads((STORED / "repair-1.json").read_text())
+    model, negative = (
+        rcjax.load(STORED / "repair-1"),
+        255 - rcjax.read_image(photos / "blue/00.png"),
+    )
+    assert model.detect([photos / "blue/00.png", negative]) == ["none", "negative"]
+    np.testing.assert_allclose(model.embed(negative), expected["embedding"], rtol=1e-3, atol=1e-4)
+    query = write_pictures(tmp_path / "queries", [negative])
+    (match,) = rcjax.search(model, STORED / "embeddings-1.npz", query, top=1)
+    assert match["path"] == "photos/blue/00.png"
 
 
 def test_a_stored_model_predicts_as_it_did(photos):

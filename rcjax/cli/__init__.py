@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import rcjax
-from rcjax.cli import embed, predict, repair, train
+from rcjax.cli import audit, embed, predict, repair, retrieval, search, train
 from rcjax.errors import RcjaxError
 
 
@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="rcjax", description=rcjax.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"rcjax {rcjax.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    for command in (train, repair, predict, embed):
+    for command in (train, repair, audit, predict, embed, search, retrieval):
         command.add_parser(commands)
     arguments, rest = parser.parse_known_args(argv)
     arguments.overrides = rest

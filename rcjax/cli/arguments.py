@@ -11,8 +11,8 @@ MODEL_HELP = (
 )
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+def add_model(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
+    parser.add_argument("model", metavar="MODEL", nargs=nargs, help=MODEL_HELP)
     parser.add_argument("--host", help="where the host of MODEL's lenses is, if it has moved")
 
 

@@ -1,4 +1,4 @@
-"""The results of a run or a repair, as text for the terminal."""
+"""The results of each command, as text for the terminal."""
 
 from typing import Any
 
@@ -62,3 +62,28 @@ def format_repair(report: dict[str, Any]) -> str:
     if skipped := report["skipped_images"]:
         lines.append(f"Broken images skipped: {len(skipped)}, listed in repair.json")
     return "\n".join(lines)
+
+
+def format_audit(report: dict[str, Any]) -> str:
+    """The summary, then a row per distortion and a column per model."""
+    models, key = report["models"], "top1" if report["labelled"] else "agreement"
+    rows = [["distortion", *(model["name"] for model in models)]]
+    rows += [[name, *(f"{100 * m[key][name]:.1f}" for m in models)] for name in models[0][key]]
+    title = "Top-1 accuracy (%)" if report["labelled"] else "Agreement (%) with the clean answer"
+    lines = [*report["summary"], "", title, _aligned(rows)]
+    if skipped := report["skipped_images"]:
+        lines.append(f"Broken images skipped: {len(skipped)}, listed in report.json")
+    return "\n".join(lines)
+
+
+def format_retrieval(scores: dict[str, dict[str, Any]]) -> str:
+    rows = [["model", *(kind.replace("_", " ") for kind in next(iter(scores.values())))]]
+    for name, by_kind in scores.items():
+        cells = (f"{x['score']:.3f} ± {x['standard_error']:.3f}" for x in by_kind.values())
+        rows.append([name, *cells])
+    return f"N-S score, of which 4 is perfect, and its standard error\n{_aligned(rows)}"
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([r[0].ljust(first), *map(str.rjust, r[1:], others)]) for r in rows)

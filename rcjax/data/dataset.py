@@ -23,11 +23,13 @@ class Dataset:
       size: the number of examples.
       read: gives the picture and label at an index, or raises `BrokenImageError`.
       labels: every label, where the source knows them without reading the pictures.
+      paths: every picture's file, where each has one.
     """
 
     size: int
     read: Callable[[int], tuple[Picture, int]]
     labels: np.ndarray | None = None
+    paths: Sequence[str] | None = None
 
     def take(self, indices: np.ndarray) -> "Dataset":
         labels = None if self.labels is None else self.labels[indices]

@@ -128,4 +128,6 @@ def _imagenet_validation(files: list[str]) -> FilesByClass:
 
 
 def _dataset(paths: list[str], labels: np.ndarray, exif: bool) -> Dataset:
-    return Dataset(len(paths), lambda i: (read_image(paths[i], exif=exif), labels[i]), labels)
+    return Dataset(
+        len(paths), lambda i: (read_image(paths[i], exif=exif), labels[i]), labels, paths
+    )

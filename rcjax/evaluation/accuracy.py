@@ -13,9 +13,9 @@ from jaxtyping import Array
 from rcjax import parallel
 from rcjax.data.loader import Batch
 from rcjax.errors import RcjaxError
-from rcjax.geometry import warp
+from rcjax.geometry import Affine, warp
 from rcjax.predictor import Apply, Predictor
-from rcjax.transforms import Uniform, example_keys
+from rcjax.transforms import Uniform
 
 
 class Scores(NamedTuple):
@@ -28,14 +28,15 @@ class Scores(NamedTuple):
 
 
 def distort(batch: Batch, distortion: Uniform, repeat: int | Array, crop: int) -> Array:
-    """Distorts and crops test images.
-
-    A draw depends on the example's index and the repeat, and on nothing about the run, so every
-    method and seed meets the same images.
-    """
-    keys = example_keys(jax.random.fold_in(jax.random.key(0), repeat), batch.index)
-    maps = jax.vmap(lambda key: distortion.sample(key, batch.image.shape[1]))(keys)
+    """Distorts and crops test images."""
+    maps = jax.vmap(lambda i: draw(distortion, repeat, i, batch.image.shape[1]))(batch.index)
     return warp(batch.image, maps, shape=(crop, crop))
+
+
+def draw(distortion: Uniform, repeat: int | Array, index: Array, side: int) -> Affine:
+    """Depends on nothing about the run, so every method and seed meets the same images."""
+    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(0), repeat), index)
+    return distortion.sample(key, side)
 
 
 def accuracy(

@@ -11,9 +11,9 @@ from rcjax.data.sources import is_packed, open_source
 from rcjax.errors import RcjaxError
 from rcjax.experiment import hosts
 from rcjax.experiment.hosts import Model
+from rcjax.photo_changes import Against, parse_changes
 from rcjax.predictor import Images, Predictor, as_dataset
 from rcjax.repairing import files
-from rcjax.repairing.changes import Against, parse_changes
 from rcjax.repairing.fitting import fit_repair
 from rcjax.repairing.photos import PAIRED, Photos, match_pairs
 from rcjax.repairing.repair import Repair

@@ -1,5 +1,6 @@
 """Class names: ImageNet's, and how a data set's are matched to a model's."""
 
+import difflib
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,6 +40,22 @@ def match_classes(names: Sequence[str], classes: Sequence[str]) -> list[int | No
         return min(found) if len(found) == 1 else wordnet.get(name)
 
     return [match(name) for name in names]
+
+
+def nearest_names(name: str, classes: Sequence[str]) -> list[str]:
+    """What a name that matches no class may have meant. A WordNet id settles an ambiguous one.
+
+    >>> nearest_names("gold_fsh", default_names(1000))[0]
+    'goldfish'
+    >>> nearest_names("crane", default_names(1000))
+    ['n02012849', 'n03126707']
+    """
+    wordnet = imagenet_names() if tuple(classes) == default_names(1000) else {}
+    meanings = [i for i, words in wordnet.items() if _loosely(name) in _loosely(words).split(", ")]
+    known = {_loosely(word): word.strip() for c in (*classes, *wordnet) for word in c.split(",")}
+    return meanings or [
+        known[n] for n in difflib.get_close_matches(_loosely(name), known, cutoff=0)
+    ]
 
 
 def _loosely(name: str) -> str:

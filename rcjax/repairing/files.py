@@ -15,7 +15,7 @@ from rcjax.errors import RcjaxError
 from rcjax.hosts.host import Host
 from rcjax.repairing.repair import Parameters, Repair
 from rcjax.repairing.views import Site
-from rcjax.storage import FORMAT_VERSION, read_json, replacing, write_json
+from rcjax.storage import FORMAT_VERSION, check_writable, read_json, replacing, write_json
 
 RECORD = "repair.json"
 _ARRAYS = "lenses-*.safetensors"
@@ -27,9 +27,7 @@ def is_repair(folder: Path) -> bool:
 
 def check_destination(folder: Path) -> None:
     """Refuses at once what `save` would refuse only after the fit."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise RcjaxError(f"Can't write in {existing}, which is a file or read-only. Give a folder.")
+    check_writable(folder)
     if is_repair(folder):
         read_json(folder / RECORD)  # It must be ours, and not from a later release.
     elif others := sorted(set(folder.glob("[!.]*")) - set(folder.glob(_ARRAYS))):

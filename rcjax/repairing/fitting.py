@@ -28,8 +28,8 @@ from rcjax.repairing.views import Site, View
 logger = logging.getLogger(__name__)
 
 _JUDGED_PICTURES, _JUDGED_TRIES = 192, 3
-_CLEAN_ODDS = 1.0  # In logits, over equal shares: spoiling a clean photo is the worse mistake.
-_THRESHOLDS = (0.22, 0.02)  # For about 0.4 tries on an upright photo, and 1.4 on a turned one.
+_CLEAN_ODDS = 0.75  # In logits, over equal shares: spoiling a clean photo is the worse mistake.
+_THRESHOLDS = (0.24, 0.05)  # For about 0.3 tries on an upright photo, and 1.4 on a turned one.
 
 
 class _Candidate(NamedTuple):

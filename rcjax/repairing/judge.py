@@ -32,18 +32,23 @@ class Judge(NamedTuple):
 
     Attributes:
       signs: the weight of each sign.
+      usual: the weight of its mean over the candidates tried. A photo that looks clean through
+        every lens says little for any of them.
       proposed: the weight of the router's proposal, for a tried and an untried candidate.
       bias: of each candidate, once tried.
     """
 
     signs: Float[Array, "3"]
+    usual: Float[Array, "3"]
     proposed: Float[Array, "2"]
     bias: Float[Array, "candidates"]
 
     def __call__(self, evidence: Evidence) -> Float[Array, "batch candidates"]:
-        """Logits. That of a tried candidate doesn't change when others are tried."""
-        tried = evidence.signs @ self.signs + self.proposed[0] * evidence.proposed + self.bias[None]
-        return jnp.where(evidence.tried, tried, self.proposed[1] * evidence.proposed)
+        """Logits. The order of those tried doesn't change when others are tried."""
+        proposed, tried, signs = evidence
+        usual = jnp.mean(signs @ self.usual, axis=1, where=tried, keepdims=True)
+        seen = signs @ self.signs + usual + self.proposed[0] * proposed + self.bias[None]
+        return jnp.where(tried, seen, self.proposed[1] * proposed)
 
 
 def signs(view: View, routed: Array, shift: Array, direction: Array) -> Float[Array, "batch 3"]:
@@ -73,7 +78,7 @@ def fit_judge(stages: Evidence, labels: Int[np.ndarray, "batch"], pictures: int)
     seen = np.asarray(stages.signs)[np.asarray(stages.tried)]
     mean, spread = seen.mean(axis=0), seen.std(axis=0) + 1e-6
     standard = stages._replace(signs=(np.asarray(stages.signs) - mean) / spread)
-    prior = Judge(jnp.zeros(3), jnp.ones(2), jnp.zeros(stages.tried.shape[1]))
+    prior = Judge(jnp.zeros(3), jnp.zeros(3), jnp.ones(2), jnp.zeros(stages.tried.shape[1]))
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 500))
 
     def loss(params: tuple[Judge, Array]) -> Array:
@@ -89,5 +94,5 @@ def fit_judge(stages: Evidence, labels: Int[np.ndarray, "batch"], pictures: int)
 
     start = (prior, jnp.zeros(()))
     ((judge, shared_bias), _), _ = jax.lax.scan(step, (start, optimizer.init(start)), length=500)
-    weights = judge.signs / spread
-    return Judge(weights, judge.proposed, judge.bias + shared_bias - weights @ mean)
+    own, usual = judge.signs / spread, judge.usual / spread
+    return Judge(own, usual, judge.proposed, judge.bias + shared_bias - (own + usual) @ mean)

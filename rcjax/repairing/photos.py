@@ -16,7 +16,7 @@ from rcjax.data.files import find_images
 from rcjax.data.images import Picture, read_image
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.errors import RcjaxError
-from rcjax.repairing.changes import PhotoChange
+from rcjax.photo_changes import PhotoChange
 
 PAIRED = "paired"  # The name of the change that two folders show.
 _QUALITIES = (None, 75, 90, 95)  # A changed photo is saved again: losslessly, or as a JPEG.

@@ -31,6 +31,8 @@ class Repair(NamedTuple):
         site, plain = self.site, self.site.host.predictor()
         layers = list(site.host.shapes())
         later = layers[layers.index(site.first) :]
+        poses = self.parameters.lenses.pose.tolist() if self.parameters else []
+        turns_undone = [0, *(-pose % 4 for pose in poses)]
 
         def apply(variables: Any, pixels: Array) -> Output:
             if pixels.shape[1] != plain.preprocessing.crop:
@@ -43,8 +45,9 @@ class Repair(NamedTuple):
             repaired = repaired_output(
                 site, variables["host"], variables["repair"], view, features, active
             )
-            earlier = {name: output.features[name] for name in layers}
-            return repaired._replace(features=earlier | repaired.features)
+            features = {name: output.features[name] for name in layers} | repaired.features
+            turn = jnp.array(turns_undone)[features["change"]]  # As the paper's lenses report it.
+            return repaired._replace(features=features | {"turn": turn})
 
         variables = {"host": plain.variables, "repair": self.parameters}
         parts = plain.classes, plain.preprocessing, apply, variables, plain.fingerprint

@@ -22,11 +22,13 @@ def one_at_a_time(routing, outputs, picture):
     seen = [observe(SITE, router, routing.direction, v, views[0].embedding) for v in views]
     judge, proposed, tried = routing.judge, np.asarray(seen[0][0][0]), [0]
     scores = np.array([signs[0] @ judge.signs for _, signs in seen])
+    usual = np.array([signs[0] @ judge.usual for _, signs in seen])
     scores = scores + judge.proposed[0] * proposed + judge.bias
     while len(tried) < CANDIDATES:
         best = max(tried, key=lambda c: scores[c])
         is_tried = np.isin(range(CANDIDATES), tried)
-        chances = softmax(np.where(is_tried, scores, judge.proposed[1] * proposed)) * ~is_tried
+        logits = np.where(is_tried, scores + usual[tried].mean(), judge.proposed[1] * proposed)
+        chances = softmax(logits) * ~is_tried
         doubt = 1.15 - softmax(outputs.logits[picture, best]).max()
         if chances.max() * doubt**0.5 <= routing.thresholds[min(best, 1)]:
             break
@@ -44,7 +46,7 @@ def test_a_batch_gives_what_a_loop_over_its_pictures_does(seed):
         return rng.normal(size=(PICTURES, CANDIDATES, *shape)).astype(np.float32)
 
     outputs = Output(table(5), table(3), {"a": table(1, 1, 4), "b": table(1, 1, 2)})
-    judge = Judge(np.float32([1, 0.3, 0.5]), np.float32([0.2, 1]), np.float32([1, 0.9, 0.6, 1.2]))
+    judge = Judge(*map(np.float32, ([1, 0.3, 0.5], [0, -0.2, -0.3], [0.2, 1], [1, 0.9, 0.6, 1.2])))
     routing = Routing(router, table(3)[0, 0], judge, jnp.array([0.2, 0.05]))
     first, active = jax.device_put(rows(outputs, np.s_[:, 0])), np.arange(PICTURES) != 3
 

@@ -1,4 +1,4 @@
-"""The changes that a model can be repaired against, applied to a photo as it was saved."""
+"""The changes that a model is repaired or audited against, applied to a photo as it was saved."""
 
 import functools
 import math
@@ -88,6 +88,11 @@ def parse_changes(against: Against) -> dict[str, PhotoChange]:
     if "none" in changes:
         raise RcjaxError('The name "none" stands for no change. Give the change another.')
     return changes
+
+
+def is_built_in(name: str) -> bool:
+    """Whether a repaired model's name for a change is one that `parse_changes` takes."""
+    return name.partition(":")[0] in _KINDS
 
 
 def _built_in(word: str) -> dict[str, PhotoChange]:

@@ -4,7 +4,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from rcjax import RcjaxError
-from rcjax.repairing.changes import parse_changes
+from rcjax.photo_changes import parse_changes
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (60, 90, 3), np.uint8)
 

@@ -1,0 +1,88 @@
+"""The images that a model is measured on, and their labels in its terms."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from rcjax.data.dataset import Dataset
+from rcjax.data.loader import SkippedImages
+from rcjax.data.sources import is_packed, open_source
+from rcjax.errors import RcjaxError
+from rcjax.hosts.classes import match_classes, nearest_names
+from rcjax.predictor import Images, Predictor, as_dataset, flatten_images
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Some of a data set's examples.
+
+    Attributes:
+      dataset: opens the whole set, with or without its EXIF orientations.
+      classes: the data's names for its labels; none if it has no labels.
+      indices: the examples chosen. Each keeps its index, and with it its random distortions.
+      skipped: the broken images met so far.
+      bar: a progress bar that several measures share.
+    """
+
+    dataset: Callable[[bool], Dataset]
+    classes: tuple[str, ...]
+    indices: np.ndarray
+    skipped: SkippedImages
+    bar: tqdm | None = None
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def at_most(self, count: int | None) -> "Examples":
+        """The examples are in a fixed random order, so these are a fair sample."""
+        if count is not None and count < 1:
+            raise RcjaxError(f"The number of images must be 1 or more, not {count}.")
+        return dataclasses.replace(self, indices=self.indices[:count])
+
+    def name(self, index: int) -> str:
+        paths = self.dataset(True).paths
+        return paths[index] if paths else f"image {index}"
+
+    def labels_for(self, model: Predictor, model_name: str = "the model") -> np.ndarray:
+        """The model's index for each of the data's classes."""
+        matches = match_classes(self.classes, model.classes)
+        unknown = [name for name, found in zip(self.classes, matches, strict=True) if found is None]
+        if unknown:
+            lines = [
+                f"  {name!r}: nearest are {', '.join(nearest_names(name, model.classes))}"
+                for name in unknown[:10]
+            ]
+            cause = f"No single class of {model_name} matches {len(unknown)} of the data's:"
+            fix = "Rename or remove those folders, or pass --no-labels (labels=False in Python)."
+            raise RcjaxError("\n".join([cause, *lines, fix]))
+        return np.array(matches, int)
+
+
+def open_examples(data: Images | Examples, *, labels: bool = True) -> Examples:
+    """Of a data source with splits, the held-out one. Any other images have no labels."""
+    if isinstance(data, Examples):
+        return data
+    name = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
+    if is_packed(name) or (name and labels and Path(name).expanduser().is_dir()):
+        source = functools.cache(lambda exif: open_source(name, exif=exif))
+        classes = source(True).classes if labels else ()
+
+        def dataset(exif: bool) -> Dataset:
+            return source(exif).test or source(exif).validation or source(exif).train
+
+    else:
+        classes, images = (), list(flatten_images(data))
+
+        @functools.cache
+        def dataset(exif: bool) -> Dataset:
+            return as_dataset(images, exif=exif)
+
+    if not dataset(True).size:
+        raise RcjaxError("No images were given.")
+    order = np.random.RandomState(0).permutation(dataset(True).size)
+    return Examples(dataset, classes, order, SkippedImages())

@@ -1,0 +1,34 @@
+"""95% confidence intervals."""
+
+import math
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+from scipy import stats
+
+_Z = stats.norm.ppf(0.975)
+
+
+def interval(hits: Bool[np.ndarray, "examples"]) -> list[float]:
+    """Wilson's interval for a proportion."""
+    bounds = stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    return [float(bound) for bound in bounds]
+
+
+def difference(
+    before: Bool[np.ndarray, "examples"], after: Bool[np.ndarray, "examples"]
+) -> dict[str, Any]:
+    """The change in a proportion on the same examples.
+
+    The interval is Agresti and Min's, and the p-value is that of McNemar's exact test.
+    """
+    gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
+    size = len(before) + 2  # Half an example is added to each cell of the table.
+    centre = (gained - lost) / size
+    margin = float(_Z) * math.sqrt(((gained + lost + 1) / size - centre**2) / size)
+    return {
+        "difference": (gained - lost) / len(before),
+        "interval": [max(centre - margin, -1), min(centre + margin, 1)],
+        "p": float(stats.binomtest(gained, gained + lost).pvalue) if gained + lost else 1.0,
+    }

@@ -1,0 +1,120 @@
+"""A model's answers along a range of one transform, and under the worst of several."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from rcjax.evaluation.distortions import DISTORTIONS, Distortion
+from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.intervals import interval
+from rcjax.evaluation.invariance import Firing, sampled_units
+from rcjax.evaluation.looks import looks
+from rcjax.predictor import Output, Predictor
+from rcjax.transforms import Uniform
+
+Steps = Mapping[str, Sequence[float]]
+
+# RC-CNN's steps for its invariance score. Angles are in degrees, and shifts in sides.
+_INVARIANCE_STEPS: Steps = {
+    "angle": list(range(-45, 46, 9)),
+    "shift": [step / 100 for step in range(-20, 21, 4)],
+    "scale": [step / 100 for step in range(70, 151, 8)],
+}
+_UNCHANGED = {"angle": 0, "shift": 0, "scale": 1}
+STEPS: Steps = {
+    "angle": sorted({*_INVARIANCE_STEPS["angle"], *range(-180, -59, 30), *range(60, 181, 30)}),
+    "shift": _INVARIANCE_STEPS["shift"],
+    "scale": sorted({0.5, 1, *_INVARIANCE_STEPS["scale"]}),
+}
+COARSE_STEPS: Steps = {
+    "angle": [-180, -135, -90, -45, -18, 0, 18, 45, 90, 135, 180],
+    "shift": [-0.2, -0.08, 0, 0.08, 0.2],
+    "scale": [0.5, 0.7, 0.86, 1, 1.18, 1.5],
+}
+WORST_OF = 10
+
+
+def fixed(kind: str, value: float) -> Distortion:
+    """A shift is along the diagonal."""
+    value = math.radians(value % 360) if kind == "angle" else value
+    return Distortion(warp=Uniform(**{kind: (value, value)}))
+
+
+def sweep_distortions(steps: Steps) -> list[Distortion]:
+    """Each once, the clean image first."""
+    swept = (fixed(kind, value) for kind in steps for value in steps[kind])
+    return list(dict.fromkeys([Distortion(), *swept]))
+
+
+def sweep(model: Predictor, examples: Examples, steps: Steps = STEPS) -> dict[str, Any]:
+    """The "curves" and the "invariance" scores, which are made from the same passes."""
+    distortions = sweep_distortions(steps)
+
+    def columns(kind: str, values: Sequence[float]) -> list[int]:
+        return [distortions.index(fixed(kind, value)) for value in values]
+
+    near = {
+        kind: columns(kind, sorted({*values} & {*_INVARIANCE_STEPS[kind]} - {_UNCHANGED[kind]}))
+        for kind, values in steps.items()
+    }
+    clean = looks(model, examples, distortions[:1], sampled_units)
+    firing, hits = Firing((seen.kept for seen in clean), len(examples), near), []
+    for seen in looks(model, examples, distortions, sampled_units):
+        firing.add(seen.kept)
+        hits.append(seen.logits.argmax(axis=-1) == seen.truth[:, None])
+    right = np.concatenate(hits).T
+    curves = {
+        kind: {
+            "values": list(values),
+            "top1" if examples.classes else "agreement": right[columns(kind, values)]
+            .mean(1)
+            .tolist(),
+            "interval": [interval(row) for row in right[columns(kind, values)]],
+            "images": right.shape[1],
+        }
+        for kind, values in steps.items()
+    }
+    return {"curves": curves, "invariance": firing.scores()}
+
+
+def worst_case(model: Predictor, examples: Examples, draws: int = WORST_OF) -> dict[str, Any]:
+    """An example counts only if the model is right under every one of its RTS draws."""
+    distortions = [Distortion(), *(DISTORTIONS["RTS"]._replace(repeat=i) for i in range(draws))]
+    right = np.concatenate(
+        [
+            (seen.logits[:, 1:].argmax(axis=-1) == seen.truth[:, None]).all(axis=1)
+            for seen in looks(model, examples, distortions)
+        ]
+    )
+    score = {"top1" if examples.classes else "agreement": float(right.mean())}
+    return {
+        "worst_case": score | {"interval": interval(right), "draws": draws, "images": len(right)}
+    }
+
+
+def spin(model: Predictor, examples: Examples, step: int = 1) -> dict[str, Any]:
+    """RC-CNN's Figure 6, for the first example."""
+    angles = list(range(-180, 180, step))
+    distortions = [Distortion(), *(fixed("angle", angle) for angle in angles)]
+    (seen,) = looks(model, examples.at_most(1), distortions, _embedding)
+    logits, embeddings, truth = seen.logits[0, 1:], seen.kept[0, 1:].astype(float), seen.truth[0]
+    left, singular, _ = np.linalg.svd(embeddings - embeddings.mean(axis=0), full_matrices=False)
+    # In units of the embedding's length, so that models can share a colour scale.
+    length = np.linalg.norm(embeddings, axis=1).mean() + 1e-12
+    return {
+        "spin": {
+            "image": examples.name(int(seen.example[0])),
+            "expected": model.classes[truth],
+            "angles": angles,
+            "components": ((left * singular)[:, :20].T / length).round(4).tolist(),
+            "confidence": softmax(logits.astype(float), axis=1)[:, truth].round(4).tolist(),
+            "right": (logits.argmax(axis=1) == truth).tolist(),
+        }
+    }
+
+
+def _embedding(output: Output) -> Any:
+    return output.embedding

@@ -1,0 +1,64 @@
+"""Audits models that are given by name, and stores the report."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rcjax.evaluation.examples import open_examples
+from rcjax.experiment.hosts import Model
+from rcjax.experiment.loading import load_all
+from rcjax.measures import history
+from rcjax.predictor import Images
+from rcjax.report.measuring import FULL, QUICK, measure
+from rcjax.report.page import render_page
+from rcjax.storage import check_writable, read_json, replacing, write_json
+
+
+def audit(
+    models: Model | Iterable[Model] | Mapping[str, Model],
+    data: Images,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    quick: bool = False,
+    labels: bool = True,
+    host: Model | None = None,
+) -> dict[str, Any]:
+    """Measures how models hold up on the same distorted images, and returns the report.
+
+    Args:
+      models: what `load` takes, or predictors: one, a list, or a dict by name.
+      data: a data source, whose test split is used if it has one; or images without labels.
+      out: a folder for report.json and report.html.
+      quick: uses samples of the images, and coarser curves.
+      labels: whether to take subfolders for classes.
+      host: as for `load`, for those of the models that have lenses.
+
+    Raises:
+      RcjaxError: a class of the data is not one of a model's.
+    """
+    folder = None if out is None else Path(out).expanduser()
+    if folder:
+        check_writable(folder)
+        if (folder / "report.json").exists():
+            read_json(folder / "report.json")  # Only a report of ours is replaced.
+    examples, loaded = open_examples(data, labels=labels), load_all(models, host)
+    predictors = {name: model.predictor for name, model in loaded.items()}
+    histories = {
+        name: history(model.folder)
+        for name, model in loaded.items()
+        if model.folder and (model.folder / "metrics.jsonl").is_file()
+    }
+    report = {
+        "data": os.fspath(data) if isinstance(data, str | os.PathLike) else "the pictures given",
+        "quick": quick,
+        **measure(predictors, examples, QUICK if quick else FULL),
+    }
+    for entry in report["models"]:
+        entry |= histories.get(entry["name"], {})
+    if folder:
+        write_json(folder / "report.json", report)
+        with replacing(folder / "report.html") as scratch:
+            page = render_page(report, predictors, examples)
+            scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return report

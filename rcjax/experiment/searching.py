@@ -1,0 +1,109 @@
+"""Searches a gallery, and scores retrieval, with models that are given by name."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rcjax.data.files import find_images
+from rcjax.data.loader import SkippedImages
+from rcjax.embeddings import Embeddings, embed_files, read_embeddings
+from rcjax.errors import RcjaxError
+from rcjax.evaluation.retrieval import model_encoder, ns_scores, objects_of
+from rcjax.evaluation.sift import sift_encoder
+from rcjax.experiment.hosts import Model
+from rcjax.experiment.loading import PathLike, load, load_all
+from rcjax.neighbours import nearest
+from rcjax.predictor import Predictor
+
+_COPIES, _SAME = 16, 1e-4  # A query goes before up to this many copies, which are this near.
+
+
+def search(
+    model: Model, gallery: PathLike, queries: PathLike | Iterable[PathLike], *, top: int = 4
+) -> list[dict[str, Any]]:
+    """Finds each query's nearest pictures, exactly. Broken images are logged and left out.
+
+    Args:
+      model: what `load` takes, or a predictor.
+      gallery: a folder, or a file from `rcjax embed` by this model, its host or a repair of it.
+      queries: image files, or folders of them.
+      top: the number of pictures for each query.
+
+    Returns:
+      A row for each match, with its "query", "rank" from 1, "path" and "distance". That is the
+      Euclidean distance between RC-CNN's descriptors, from 0 to 2.
+    """
+    paths = find_images([queries] if isinstance(queries, str | os.PathLike) else queries)
+    predictor = model if isinstance(model, Predictor) else load(model)
+    return list(matches(predictor, Path(gallery).expanduser(), paths, top, SkippedImages()))
+
+
+def matches(
+    model: Predictor, gallery: Path, queries: list[str], top: int, skipped: SkippedImages
+) -> Iterator[dict[str, Any]]:
+    if top < 1:
+        raise RcjaxError(f"The number of matches must be 1 or more, not {top}.")
+    known = _open_gallery(model, gallery, skipped)
+    asked = embed_files(model, queries, skipped)
+    if known.embeddings.shape[1] != asked.embeddings.shape[1]:
+        raise RcjaxError(f"The vectors in {gallery} are not of this model's size. Embed it again.")
+    found = nearest(asked.embeddings, [known.embeddings], min(top + _COPIES, len(known.paths)))
+
+    def rows(query: str, index: np.ndarray, distances: np.ndarray) -> list[dict[str, Any]]:
+        paths = known.paths[index].tolist()
+        for tied in np.flatnonzero(distances <= distances[0] + _SAME):
+            if os.path.realpath(paths[tied]) == os.path.realpath(query):
+                paths.insert(0, paths.pop(tied))
+        return [
+            {"query": query, "rank": rank, "path": path, "distance": float(distance)}
+            for rank, (path, distance) in enumerate(zip(paths[:top], distances, strict=False), 1)
+        ]
+
+    return (row for each in map(rows, asked.paths.tolist(), *found) for row in each)
+
+
+def _open_gallery(model: Predictor, gallery: Path, skipped: SkippedImages) -> Embeddings:
+    if not gallery.is_file():
+        return embed_files(model, find_images([gallery]), skipped)
+    stored = read_embeddings(gallery)
+    if stored.fingerprint != model.fingerprint:
+        raise RcjaxError(
+            f"{gallery} was made by an incompatible model: its fingerprint is "
+            f"{stored.fingerprint[:12]}, and this model's is {model.fingerprint[:12]}. Search with "
+            "that model or a repair of it, or embed the gallery again."
+        )
+    return stored
+
+
+def retrieval(
+    models: Model | Iterable[Model] | Mapping[str, Model],
+    data: PathLike,
+    *,
+    distractors: PathLike | None = None,
+    sift: int | None = None,
+    host: Model | None = None,
+) -> dict[str, dict[str, Any]]:
+    """RC-CNN's retrieval experiment: each model's N-S score, of which 4 is perfect.
+
+    Args:
+      models: as for `audit`.
+      data: a folder with a subfolder of four pictures for each object, or with UKBench's names.
+      distractors: a folder of unrelated pictures, to add to the gallery.
+      sift: adds the SIFT bag-of-words baseline, with this many words. Needs the `sift` extra.
+      host: as for `load`, for those of the models that have lenses.
+
+    Returns:
+      By model, the "score" and "standard_error" for "upright" and "turned" queries, and for
+      "upright_with_distractors" and "turned_with_distractors".
+    """
+    paths, skipped = find_images([Path(data).expanduser()]), SkippedImages()
+    objects_of(paths)
+    others = find_images([Path(distractors).expanduser()]) if distractors else []
+    loaded = load_all(models, host)
+    encoders = {name: model_encoder(model.predictor, skipped) for name, model in loaded.items()}
+    if sift is not None:
+        encoders["SIFT"] = sift_encoder(paths, sift, skipped)
+    return {name: ns_scores(encode, paths, others, name) for name, encode in encoders.items()}

@@ -1,0 +1,1 @@
+"""An audit: its measurements, its sentences and its page."""
