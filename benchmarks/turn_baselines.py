@@ -1,0 +1,53 @@
+"""What a user could do about quarter turns without lenses."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rcjax.changes import TURNS
+from rcjax.experiment.repairing import open_repair
+from rcjax.geometry import turn
+from rcjax.predictor import Output, Predictor
+from rcjax.repairing.cascade import cascade, first_pass
+from rcjax.repairing.lens import posed
+from rcjax.repairing.views import View, rows
+
+# A try costs a whole pass, so fewer are affordable. On ResNet-18's held-out fitting photos, these
+# thresholds spend about as much on a turned one as the lenses do.
+_EQUAL_COST_THRESHOLDS = (0.34, 0.4)
+
+
+def most_confident(host: Predictor) -> Predictor:
+    """Runs all four turns of a picture, and keeps the one with the highest probability."""
+
+    def apply(variables: Any, pixels: Array) -> Output:
+        outputs = [host.apply(variables, turn(pixels, q))._replace(features={}) for q in range(4)]
+        stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *outputs)
+        best = jax.nn.softmax(stacked.logits).max(axis=-1).argmax(axis=0)
+        return rows(stacked, (best, jnp.arange(len(best))))
+
+    return dataclasses.replace(host, apply=apply)
+
+
+def pixel_cascade(folder: Path, *, equal_cost: bool) -> Predictor:
+    """A repair's own router, judge and cascade, but a try turns the pixels back."""
+    repair = open_repair(folder)
+    assert repair.changes == TURNS and repair.parameters
+    site, host, routing = repair.site, repair.site.host.predictor(), repair.parameters.routing
+    if equal_cost:
+        routing = routing._replace(thresholds=jnp.array(_EQUAL_COST_THRESHOLDS))
+
+    def apply(variables: Any, pixels: Array) -> Output:
+        def attempt(chosen: Array, quarters: Array) -> Output:
+            return host.apply(variables, jax.vmap(posed)(pixels[chosen], -quarters % 4))
+
+        first, active = first_pass(functools.partial(host.apply, variables), pixels)
+        view = View.of(first, (site.first, site.second))
+        return cascade(site, routing, view, {}, attempt, active)
+
+    return dataclasses.replace(host, apply=apply, changes=TURNS)
