@@ -98,7 +98,9 @@ def consistency(results: Results, *, relative: bool = False) -> Figure:
     if relative:
         axes.set(ylabel="Loss, over that between two images", ylim=(0, None))
     else:
-        axes.set_yscale("symlog", linthresh=0.01)  # An invariant layer's loss is zero.
+        # An invariant layer's loss is zero, which a plain log scale can't show.
+        has_zero = any(0 in result[key].values() for result, _ in _styles(results))
+        axes.set_yscale("symlog" if has_zero else "log")
         axes.set_ylabel("Consistency loss")
     return figure
 

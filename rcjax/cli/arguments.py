@@ -5,14 +5,14 @@ from pathlib import Path
 
 from rcjax.errors import RcjaxError
 
-MODEL_HELP = (
+_MODEL_HELP = (
     "a workdir, a repaired model's folder, a hub name such as timm/resnet18.a1_in1k, a folder in "
     "the hub's layout, or a torchvision ResNet's .safetensors file"
 )
 
 
 def add_model(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
-    parser.add_argument("model", metavar="MODEL", nargs=nargs, help=MODEL_HELP)
+    parser.add_argument("model", metavar="MODEL", nargs=nargs, help=_MODEL_HELP)
     parser.add_argument("--host", help="where the host of MODEL's lenses is, if it has moved")
 
 

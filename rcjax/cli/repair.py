@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 import rcjax
-from rcjax.cli.arguments import MODEL_HELP
 from rcjax.cli.tables import format_repair
 
 
@@ -16,7 +15,12 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         epilog="example: rcjax repair timm/resnet18.a1_in1k photos/ --against quarter-turns,blur:2 "
         "--out fixed/",
     )
-    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="the host: a workdir, a hub name such as timm/resnet18.a1_in1k, or a ResNet's "
+        "folder or .safetensors file",
+    )
     parser.add_argument(
         "photos",
         metavar="PHOTOS",
