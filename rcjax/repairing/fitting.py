@@ -1,6 +1,7 @@
 """From a host and photos to a repair: every choice is made on the photos held out."""
 
 import functools
+import itertools
 import logging
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
+from rcjax.changes import TURNS
 from rcjax.data.loader import SkippedImages
 from rcjax.hosts.host import Host
 from rcjax.progress import progress_bar
@@ -80,30 +82,36 @@ def fit_repair(host: Host, photos: Photos) -> Repair:
 def _best_lenses(seen: Survey, variables: Any) -> tuple[Site, dict[str, _Candidate]]:
     """Chooses by divergence from the clean answers, which is far less noisy than agreement."""
     names = list(seen.held_out)[1:]
+    # The turns are alike, so to save time the first makes the choices for the others.
+    turns = [name for name in names if name in TURNS]
+    leaders = [name for name in names if name not in turns[1:]]
 
     def pairs(name: str) -> list[Pairs]:
         return [Pairs(group["none"], group[name]) for group in (seen.for_lenses, seen.held_out)]
 
-    def scored(site: Site, name: str, solution: Solution, *, refined: bool) -> _Candidate:
+    def scored(site: Site, name: str, solution: Solution, *, refined: bool = False) -> _Candidate:
         clean, changed = pairs(name)[1]
         logits = lensed_logits(site, variables, solution.lens, changed)
-        bar.update()
         return _Candidate(solution, refined, _agreement(clean, logits), _divergence(clean, logits))
 
-    with progress_bar(None, "Solving", (len(seen.sites) + 1) * len(names), unit="lens") as bar:
-        by_site = {
-            site: {
-                name: scored(site, name, solve_lens(site, variables, *pairs(name)), refined=False)
-                for name in names
-            }
-            for site in seen.sites
-        }
+    def solved(site: Site, name: str) -> _Candidate:
+        return scored(site, name, solve_lens(site, variables, *pairs(name)))
+
+    trials = list(itertools.product(seen.sites, leaders))
+    with progress_bar(None, "Solving", len(trials) + len(names), unit="lens") as bar:
+        by_site: dict[Site, dict[str, _Candidate]] = {site: {} for site in seen.sites}
+        for site, name in trials:
+            by_site[site][name] = solved(site, name)
+            bar.update()
         site = min(by_site, key=lambda site: sum(c.divergence for c in by_site[site].values()))
-        best = {}
-        for name, plain in by_site[site].items():
-            lens = refine(site, variables, plain.solution.lens, pairs(name)[0])
-            refined = scored(site, name, plain.solution._replace(lens=lens), refined=True)
-            best[name] = min(plain, refined, key=lambda candidate: candidate.divergence)
+        best: dict[str, _Candidate] = {}
+        for name in names:
+            best[name] = plain = by_site[site].get(name) or solved(site, name)
+            if name in leaders or best[turns[0]].refined:
+                lens = refine(site, variables, plain.solution.lens, pairs(name)[0])
+                refined = scored(site, name, plain.solution._replace(lens=lens), refined=True)
+                best[name] = min(plain, refined, key=lambda candidate: candidate.divergence)
+            bar.update()
     return site, best
 
 
