@@ -100,7 +100,14 @@ SMALL: dict[str, dict[str, Any]] = {
 
 LOSS = {name: {"method.loss": name} for name in ("tac", "mse", "mae", "mse+tac", "mae+tac")}
 CHANGES = {"scales": {"method.scales": True}}
-METHOD = {name: {"method.name": name} for name in ("lenses", "xlayer", "dataaug")}
+METHOD = {name: {"method.name": name} for name in ("lenses", "xlayer", "dataaug", "orn", "rp_rf")}
+
+# ORN and RP_RF_1 have no BatchNorm, and can't take the rates that suit the rest.
+UNNORMALISED = {
+    "optimizer.name": "adam",
+    "optimizer.learning_rate": 1e-3,
+    "optimizer.schedule": "cosine",
+}
 
 # The paper trains its baselines for longer on ImageNet.
 IMAGENET_METHOD = {
@@ -178,7 +185,7 @@ def get_config(variants: str = "") -> ConfigDict:
     }
 
     data = next((name for name in DATA if name in map(str.strip, variants.split(","))), "sample")
-    return rcjax.with_variants(
+    rcjax.with_variants(
         config,
         variants,
         data=DATA,
@@ -187,3 +194,6 @@ def get_config(variants: str = "") -> ConfigDict:
         changes=CHANGES,
         size={"small": SMALL[data]},
     )
+    if config.method.name in ("orn", "rp_rf"):
+        config.update_from_flattened_dict(UNNORMALISED)
+    return config

@@ -61,13 +61,34 @@ TRANSFORM = {
     name: {"method.transform": name, "eval.monitor": name} for name in ("RTS", "R", "T", "S")
 }
 
+ONE_VIEW = {"method.views": 1, "method.consistency": "none"}
+
 METHOD: dict[str, dict] = {
-    "plain": {"method.views": 1, "method.consistency": "none", "method.transform": "none"},
-    "augment": {"method.views": 1, "method.consistency": "none"},
+    "plain": {**ONE_VIEW, "method.transform": "none"},
+    "augment": ONE_VIEW,
+    **{name: {**ONE_VIEW, "model.baseline": name} for name in ("si", "st", "ti")},
     "cls": {"method.consistency": "none"},
     "conv": {"method.consistency": "conv"},
     "fc": {"method.consistency": "fc"},
     "conv+fc": {},
+    "shrink": {"method.loss": "shrink"},
+}
+
+SHORT = {"train.steps": 1_500, "train.eval_every": 500, "train.checkpoint_every": 500}
+
+SMALL: dict[str, dict] = {
+    "sample": {},
+    "mnist": SHORT,
+    "cifar10": {},
+    # Far too short to learn ImageNet: it is for trying a pipeline.
+    "imagenet": {
+        **SHORT,
+        "data.size": 76,
+        "data.crop": 67,
+        "model.width": 24,
+        "train.batch_size": 32,
+        "eval.monitor_examples": 1_000,
+    },
 }
 
 
@@ -93,11 +114,14 @@ def get_config(variants: str = "") -> ConfigDict:
         "width": placeholder(int),
         "stem_pool": True,
         "dtype": "float32",
+        "baseline": "none",
+        "localiser_gain": 0.1,
     }
     config.method = {
         "views": 2,
         "transform": "RTS",
         "consistency": "conv+fc",
+        "loss": "consistency",
         "strength": 0.2,
         "weights": {},
     }
@@ -125,4 +149,8 @@ def get_config(variants: str = "") -> ConfigDict:
         "monitor": "RTS",
         "monitor_examples": 1_000,
     }
-    return rcjax.with_variants(config, variants, data=DATA, transform=TRANSFORM, method=METHOD)
+
+    data = next((name for name in DATA if name in map(str.strip, variants.split(","))), "sample")
+    return rcjax.with_variants(
+        config, variants, data=DATA, transform=TRANSFORM, method=METHOD, size={"small": SMALL[data]}
+    )

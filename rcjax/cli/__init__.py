@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import rcjax
-from rcjax.cli import audit, embed, predict, repair, retrieval, search, train
+from rcjax.cli import audit, embed, predict, repair, reproduce, retrieval, search, train
 from rcjax.errors import RcjaxError
 
 
@@ -15,11 +15,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="rcjax", description=rcjax.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"rcjax {rcjax.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    for command in (train, repair, audit, predict, embed, search, retrieval):
+    for command in (train, repair, audit, predict, embed, search, retrieval, reproduce):
         command.add_parser(commands)
     arguments, rest = parser.parse_known_args(argv)
     arguments.overrides = rest
-    if rest and arguments.command != "train":
+    if rest and arguments.command not in ("train", "reproduce"):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
 
     logger, handler = logging.getLogger("rcjax"), _AboveProgressBars()

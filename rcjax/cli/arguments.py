@@ -26,3 +26,17 @@ def check_not_an_image(out: Path | None, kind: str) -> None:
 
     if out and has_image_suffix(out.name):
         raise RcjaxError(f"--out names the {kind} file to write, and {out} is an image's.")
+
+
+def config_overrides(flags: list[str]) -> dict[str, str]:
+    """Reads --config.KEY=VALUE and --config.KEY VALUE."""
+    overrides = {}
+    words = iter(flags)
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if not flag.startswith("--config."):
+            raise RcjaxError(f"Unknown argument {word!r}. Set a key with --config.KEY=VALUE.")
+        if not equals and (value := next(words, "--")).startswith("--"):
+            raise RcjaxError(f"{flag} needs a value: {flag}=VALUE.")
+        overrides[flag.removeprefix("--config.")] = value
+    return overrides

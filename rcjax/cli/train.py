@@ -3,8 +3,8 @@
 import argparse
 
 import rcjax
+from rcjax.cli.arguments import config_overrides
 from rcjax.cli.tables import format_results
-from rcjax.errors import RcjaxError
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -33,21 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     from rcjax.experiment.workdir import default_workdir
 
     config = with_defaults(rcjax.get_config(arguments.config))
-    update_from_text(config, _overrides(arguments.overrides))
+    update_from_text(config, config_overrides(arguments.overrides))
     workdir = arguments.workdir or default_workdir(arguments.config, config.seed)
     print(format_results(rcjax.train_and_evaluate(config, workdir)))
     return 0
-
-
-def _overrides(flags: list[str]) -> dict[str, str]:
-    """Reads --config.KEY=VALUE and --config.KEY VALUE."""
-    overrides = {}
-    words = iter(flags)
-    for word in words:
-        flag, equals, value = word.partition("=")
-        if not flag.startswith("--config."):
-            raise RcjaxError(f"Unknown argument {word!r}. Set a key with --config.KEY=VALUE.")
-        if not equals and (value := next(words, "--")).startswith("--"):
-            raise RcjaxError(f"{flag} needs a value: {flag}=VALUE.")
-        overrides[flag.removeprefix("--config.")] = value
-    return overrides

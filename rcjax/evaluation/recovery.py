@@ -49,7 +49,8 @@ def recovery(
         for name, change in changes.items():
             pixels, turns = jax.device_get(_change(change, upright, batch.index))
             hosts = reference if change == Change() else run_host(pixels)
-            measures = _measure(run_model(pixels), hosts, reference[LAST_STAGE], label, turns)
+            models = hosts if model is host else run_model(pixels)
+            measures = _measure(models, hosts, reference[LAST_STAGE], label, turns)
             for measure, values in jax.device_get(measures).items():
                 totals[measure][name] += values[batch.mask].sum(dtype=float)
     if not examples:
@@ -81,10 +82,12 @@ def _measure(
     # The dual transform puts the host's map where the upright one is, before they are compared.
     turned_back = jnp.stack([turn(host[LAST_STAGE], -q) for q in range(4)])[turns, rows]
     aligned = resize(turned_back.astype(jnp.float32), upright.shape[1], align_corners=True)
+    _, best = jax.lax.top_k(host["logits"], min(5, host["logits"].shape[-1]))
     measures = {
         "top1": model["logits"].argmax(axis=-1) == label,
         "loss": optax.softmax_cross_entropy_with_integer_labels(model["logits"], label),
         "host_top1": host["logits"].argmax(axis=-1) == label,
+        "host_top5": (best == label[:, None]).any(axis=-1),
         "host_correlation": correlation(aligned, upright),
         "host_channel_correlation": channel_correlation(host[LAST_STAGE], upright),
     }

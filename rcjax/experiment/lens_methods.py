@@ -9,13 +9,16 @@ from ml_collections import ConfigDict
 from rcjax import parallel
 from rcjax.changes import CHANGES, SCALES, TURNS, Change
 from rcjax.errors import RcjaxError, choose
+from rcjax.experiment.user_code import choose_function
 from rcjax.hosts.host import Host
 from rcjax.losses import mae_loss, mse_loss, tac_loss
 from rcjax.methods.dataaug import dataaug
 from rcjax.methods.frozen_host import block_shapes, encoder
 from rcjax.methods.lenses import Contrast, lenses, what_lenses_read
-from rcjax.methods.rccnn import Views
+from rcjax.methods.rccnn import Views, rccnn
 from rcjax.methods.xlayer import what_xlayer_reads, xlayer
+from rcjax.models.network import Network
+from rcjax.models.oriented import ORN, BackRotationCNN
 from rcjax.models.resnet import ResNet
 from rcjax.training.step import Method
 from rcjax.transforms import TRAIN_TRANSFORMS
@@ -27,7 +30,13 @@ Parts = tuple[Method, Callable[..., Any] | None]
 def make_method(config: ConfigDict, host: Host) -> Parts:
     if not isinstance(host.network, ResNet):
         raise RcjaxError(f"The paper's lenses need a ResNet, not a {type(host.network).__name__}.")
-    builders = {"lenses": _lenses, "xlayer": _xlayer, "dataaug": _dataaug}
+    builders: dict[str, Callable[..., Parts]] = {
+        "lenses": _lenses,
+        "xlayer": _xlayer,
+        "dataaug": _dataaug,
+        "orn": functools.partial(_upright, ORN),
+        "rp_rf": functools.partial(_upright, BackRotationCNN),
+    }
     build = choose(builders, config.method.name, "method.name")
     return build(config, host, training_changes(config.method))
 
@@ -43,7 +52,7 @@ def training_changes(method: ConfigDict) -> dict[str, Change]:
 
 def _lenses(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
     _, height, width, _ = block_shapes(host, host.preprocessing.crop).output.shape
-    if "tac" in config.method.loss and config.method.k > height * width:
+    if "tac" in config.method.loss.split("+") and config.method.k > height * width:
         raise RcjaxError(
             f"method.k is {config.method.k}, but the host's last map is only {height} x {width}. "
             "Lower it, or use a host with a larger input."
@@ -64,7 +73,7 @@ def _contrast(method: ConfigDict) -> Contrast:
         "mse+tac": lambda x, y: (mse_loss(x, y) + tac(x, y)) / 2,
         "mae+tac": lambda x, y: (mae_loss(x, y) + tac(x, y)) / 2,
     }
-    return choose(losses, method.loss, "method.loss")
+    return choose_function(losses, method.loss, "method.loss")
 
 
 def _xlayer(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
@@ -72,6 +81,17 @@ def _xlayer(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts
 
 
 def _dataaug(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
+    return dataaug(host.network.clone(axis_name=parallel.AXIS), _views(config, host), changes), None
+
+
+def _upright(
+    build: Callable[..., Network], config: ConfigDict, host: Host, changes: dict[str, Change]
+) -> Parts:
+    """A network of its own, which never sees the changes."""
+    return rccnn(build(num_classes=len(host.classes)), _views(config, host), weights={}), None
+
+
+def _views(config: ConfigDict, host: Host) -> Views:
+    """The host's own augmentation."""
     transform = choose(TRAIN_TRANSFORMS, config.host.transform, "host.transform")
-    views = Views(host.preprocessing, transform, mirror=config.host.mirror)
-    return dataaug(host.network.clone(axis_name=parallel.AXIS), views, changes), None
+    return Views(host.preprocessing, transform, count=1, mirror=config.host.mirror)

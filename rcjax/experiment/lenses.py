@@ -38,14 +38,15 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     facts = parts.data_facts(source, train_set, test_set)
     host_name = config.host.model or str(folder / "host")
     if not config.host.model:
-        host_config = _host_config(config)
+        host_config = config_of_host(config)
         # A mistake should show before the host has trained for minutes.
         lens_methods.make_method(config, _untrained(host_config, source))
         workdir.claim(folder, config, facts)
         workdir.complete(Path(host_name), host_config, rccnn.run)
     host = _with_exif(hosts.open_host(host_name), config.data.exif)
     method, encode = lens_methods.make_method(config, host)
-    labels = _host_labels(source, host, config)
+    baseline = "" if config.method.name == "lenses" else f"Unlike lenses, {config.method.name}"
+    labels = _host_labels(source, host, config, needed_by=baseline)
     if labels:
         train_set, test_set = train_set.relabelled(labels), test_set.relabelled(labels)
 
@@ -96,10 +97,24 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     }
 
 
+def score_host(config: ConfigDict) -> dict[str, Any]:
+    """The host's part of results.json, under every change, without training anything."""
+    source, _, test_set = parts.open_data(config)
+    host = _with_exif(hosts.open_host(config.host.model), config.data.exif)
+    labels = _host_labels(source, host, config, needed_by="A table")
+    test_set = test_set.relabelled(labels).at_most(config.eval.examples)
+    loader = Loader(test_set, host.preprocessing, config.train.batch_size, SkippedImages())
+    batches = progress_bar(loader.in_order(), "Evaluating", len(loader), unit="batch")
+    plain = host.predictor()
+    means, _ = recovery(plain, plain, batches, CHANGES, labelled=True)
+    return _named(means, labelled=True)
+
+
 def load(config: ConfigDict, folder: Path, host_moved_to: hosts.Model | None) -> Predictor:
     """The model of a workdir's newest checkpoint, on its host."""
     record = read_json(folder / workdir.HOST)
     host = _with_exif(hosts.find_host(folder, record, host_moved_to), config.data.exif)
+    config.method.loss = "mse"  # Any will do, and a stored one may name a file to run.
     method, _ = lens_methods.make_method(config, host)
     variables = {**load_variables(folder / workdir.CHECKPOINTS), "host": host.variables}
     # Lenses aim at the host's own features. The baselines make features of their own.
@@ -111,7 +126,7 @@ def load(config: ConfigDict, folder: Path, host_moved_to: hosts.Model | None) ->
     )
 
 
-def _host_config(config: ConfigDict) -> ConfigDict:
+def config_of_host(config: ConfigDict) -> ConfigDict:
     """Plain training on the upright images, with the same split as the lenses."""
     host, shared = config.host, ("source", "exif", "test_fraction", "split_seed")
     choose(dict.fromkeys(n for n in MODELS if n.startswith("resnet")), host.name, "host.name")
@@ -146,7 +161,7 @@ def _untrained(host_config: ConfigDict, source: Source) -> Host:
     return rccnn.untrained(host_config, source)
 
 
-def _host_labels(source: Source, host: Host, config: ConfigDict) -> list[int]:
+def _host_labels(source: Source, host: Host, config: ConfigDict, needed_by: str) -> list[int]:
     """The host's label for each of the data's classes; none unless all of them match."""
     labels = match_classes(source.classes, host.classes)
     if labels and None not in labels:
@@ -155,8 +170,8 @@ def _host_labels(source: Source, host: Host, config: ConfigDict) -> list[int]:
     if labels:
         name = source.classes[labels.index(None)]
         lack = f"The class {name!r} is not one of the host's.{suggestion(name, host.classes)}"
-    if config.method.name != "lenses":
-        raise RcjaxError(f"{lack} Unlike lenses, {config.method.name} needs the host's labels.")
+    if needed_by:
+        raise RcjaxError(f"{lack} {needed_by} needs the host's labels.")
     logger.warning("%s The scores will be agreement with the host's upright answers.", lack)
     return []
 
@@ -178,7 +193,7 @@ def _named(means: dict[str, dict[str, float]], *, labelled: bool) -> dict[str, A
     results: dict[str, Any] = {
         measure if labelled else measure.replace("top1", "agreement"): values
         for measure, values in means.items()
-        if measure not in ("loss", "turn_top1")
+        if measure not in ("loss", "turn_top1") and (labelled or measure != "host_top5")
     }
     if by_change := means.get("turn_top1"):
         results["turn_accuracy"] = statistics.fmean(by_change[name] for name in TURNS)

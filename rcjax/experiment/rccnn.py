@@ -17,9 +17,10 @@ from rcjax.data.preprocessing import Preprocessing
 from rcjax.errors import RcjaxError, choose
 from rcjax.evaluation.accuracy import accuracy
 from rcjax.experiment import parts, workdir
+from rcjax.experiment.user_code import choose_function
 from rcjax.hosts.host import Host
-from rcjax.methods.rccnn import Views, feature_sizes, rccnn
-from rcjax.models import MODELS
+from rcjax.methods.rccnn import PAIR_LOSSES, Views, feature_sizes, rccnn
+from rcjax.models import MODELS, baselines
 from rcjax.models.network import Network
 from rcjax.models.resnet import ResNet
 from rcjax.predictor import Predictor
@@ -41,7 +42,9 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     source, train_set, test_set = parts.open_data(config)
     network, preprocessing = _for_source(config, source)
     views = Views(preprocessing, transform, config.method.views, config.data.mirror)
-    method = rccnn(network, views, consistency_weights(config.method, network, preprocessing))
+    weights = consistency_weights(config.method, network, preprocessing)
+    pair_loss = choose_function(PAIR_LOSSES, config.method.loss, "method.loss")
+    method = rccnn(network, views, weights, pair_loss)
 
     workdir.claim(folder, config, parts.data_facts(source, train_set, test_set))
     logger.info("Classes: %s", reprlib.repr(source.classes))
@@ -132,8 +135,17 @@ def make_preprocessing(data: ConfigDict, channels: int) -> Preprocessing:
 def make_network(model: ConfigDict, num_classes: int, preprocessing: Preprocessing) -> Network:
     dtype = choose({"float32": jnp.float32, "bfloat16": jnp.bfloat16}, model.dtype, "model.dtype")
     build = choose(MODELS, model.name, "model.name")
-    network = build(num_classes=num_classes, dtype=dtype, axis_name=parallel.AXIS)
+    rewrites = {
+        "none": None,
+        "si": baselines.scale_invariant,
+        "st": baselines.SpatialTransformer(model.localiser_gain),
+        "ti": baselines.transform_invariant,
+    }
+    rewrite = choose(rewrites, model.baseline, "model.baseline")
+    network = build(num_classes=num_classes, dtype=dtype, axis_name=parallel.AXIS, rewrite=rewrite)
     if isinstance(network, ResNet):
+        if rewrite:
+            raise RcjaxError(f"The baseline {model.baseline} needs model.name small or alexnet.")
         network = network.clone(stem_pool=model.stem_pool)
     if preprocessing.crop < network.min_input_size:
         raise RcjaxError(
@@ -160,9 +172,9 @@ def consistency_weights(
             weights[layer] = weight
     if method.views == 2:
         return weights
-    if any(weights.values()):
+    if any(weights.values()) or method.loss != "consistency":
         raise RcjaxError(
             "A consistency loss needs two views. Set method.views=2, or method.consistency=none "
-            "with no method.weights."
+            "with no method.weights or method.loss."
         )
     return {}

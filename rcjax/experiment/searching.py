@@ -89,7 +89,7 @@ def retrieval(
     """RC-CNN's retrieval experiment: each model's N-S score, of which 4 is perfect.
 
     Args:
-      models: as for `audit`.
+      models: as for `audit`, or an empty list with `sift`.
       data: a folder with a subfolder of four pictures for each object, or with UKBench's names.
       distractors: a folder of unrelated pictures, to add to the gallery.
       sift: adds the SIFT bag-of-words baseline, with this many words. Needs the `sift` extra.
@@ -102,7 +102,7 @@ def retrieval(
     paths, skipped = find_images([Path(data).expanduser()]), SkippedImages()
     objects_of(paths)
     others = find_images([Path(distractors).expanduser()]) if distractors else []
-    loaded = load_all(models, host)
+    loaded = {} if models == [] and sift else load_all(models, host)
     encoders = {name: model_encoder(model.predictor, skipped) for name, model in loaded.items()}
     if sift is not None:
         encoders["SIFT"] = sift_encoder(paths, sift, skipped)

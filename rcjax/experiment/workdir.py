@@ -57,7 +57,7 @@ def complete(
     workdir: Path, config: ConfigDict, run: Callable[[ConfigDict, Path], dict[str, Any]]
 ) -> dict[str, Any]:
     """Returns a workdir's results, after calling `run` to get them if it has none yet."""
-    _check_is_ours(workdir, config)
+    check_is_ours(workdir, config)
     if (workdir / RESULTS).exists():
         claim(workdir, config, data_facts(*open_data(config)))
         logger.info("The run in %s is already complete.", workdir)
@@ -67,16 +67,17 @@ def complete(
     return read_json(workdir / RESULTS)
 
 
-def _check_is_ours(workdir: Path, config: ConfigDict) -> None:
+def check_is_ours(workdir: Path, config: ConfigDict, flag: str = "--workdir") -> None:
     """Refuses a folder that holds anything but a run of this config. Writes nothing."""
     if workdir.exists() and not workdir.is_dir():
         raise RcjaxError(f"The workdir {workdir} is a file. Give a folder.")
     if (workdir / CONFIG).exists():
-        _check_same(workdir, "another config", _settings(read_config(workdir)), _settings(config))
+        stored, given = _settings(read_config(workdir)), _settings(config)
+        _check_same(workdir, "another config", stored, given, flag)
         return
     for name in (DATA, RESULTS, CHECKPOINTS, HOST, "metrics.jsonl"):
         if (workdir / name).exists():
-            raise RcjaxError(f"{workdir} has a {name} that is not a run's. Use another --workdir.")
+            raise RcjaxError(f"{workdir} has a {name} that is not a run's. Use another {flag}.")
 
 
 def _settings(config: ConfigDict) -> dict[str, Any]:
@@ -91,12 +92,14 @@ def claim(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
     if not (workdir / CONFIG).exists():
         write_json(workdir / CONFIG, config.to_dict())
     if (workdir / DATA).exists():
-        _check_same(workdir, "other data", read_json(workdir / DATA), data)
+        _check_same(workdir, "other data", read_json(workdir / DATA), data, "--workdir")
     else:
         write_json(workdir / DATA, data)
 
 
-def _check_same(workdir: Path, what: str, stored: dict[str, Any], given: dict[str, Any]) -> None:
+def _check_same(
+    workdir: Path, what: str, stored: dict[str, Any], given: dict[str, Any], flag: str
+) -> None:
     differences = [
         f"  {key}: {_brief(stored.get(key), given.get(key))} there, "
         f"{_brief(given.get(key), stored.get(key))} now"
@@ -104,7 +107,7 @@ def _check_same(workdir: Path, what: str, stored: dict[str, Any], given: dict[st
         if stored.get(key) != given.get(key)
     ]
     if differences:
-        advice = "Go back to those values to resume it, or use another --workdir."
+        advice = f"Go back to those values to resume it, or use another {flag}."
         raise RcjaxError("\n".join([f"{workdir} holds a run with {what}:", *differences, advice]))
 
 

@@ -44,7 +44,7 @@ def dataaug(network: Network, views: Views, changes: Mapping[str, Change]) -> Me
     for shrink in sorted({change.shrink for change in changes.values()}):
         alike = [name for name, change in changes.items() if change.shrink == shrink]
         changed = ChangedViews(
-            **{**vars(views), "count": 1},
+            **vars(views),
             changes=tuple(changes[name] for name in alike),
             odds=tuple(chance[name] for name in alike),
         )

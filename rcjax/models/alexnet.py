@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rcjax.errors import RcjaxError
-from rcjax.models.network import Features, Layer, Network
-from rcjax.transforms import example_keys
+from rcjax.models.network import Features, Layers, Network, dropout
 
 
 class AlexNet(Network):
@@ -27,7 +26,7 @@ class AlexNet(Network):
     embedding_layer = "conv5/unpooled"
     min_input_size = 67
 
-    def layers(self, train: bool, example_ids: Array | None) -> dict[str, Layer]:
+    def layers(self, train: bool, example_ids: Array | None) -> Layers:
         if self.width % 6:
             raise RcjaxError("AlexNet's width must be a multiple of 6, to split into its groups.")
         common: dict[str, Any] = {"dtype": self.dtype, "bias_init": nn.initializers.constant(0.1)}
@@ -50,13 +49,8 @@ class AlexNet(Network):
             x = nn.relu(conv5(x))
             return {"unpooled": x, "": pool(x)}
 
-        def dropout(x: Array) -> Array:
-            if not train:
-                return x
-            ids = jnp.arange(len(x)) if example_ids is None else example_ids
-            keys = example_keys(self.make_rng("dropout"), ids)
-            keep = jax.vmap(lambda key: jax.random.bernoulli(key, 0.5, x.shape[1:]))(keys)
-            return jnp.where(keep, 2 * x, 0)
+        def drop(x: Array) -> Array:
+            return dropout(x, self.make_rng("dropout"), example_ids) if train else x
 
         return {
             "conv1": lambda x: {"": pool(local_response_norm(nn.relu(conv1(x))))},
@@ -65,8 +59,8 @@ class AlexNet(Network):
             "conv4": lambda x: {"": nn.relu(conv4(x))},
             "conv5": pooled_conv5,
             "fc6": lambda x: {"": nn.relu(fc6(x.reshape(len(x), -1)))},
-            "fc7": lambda x: {"": nn.relu(fc7(dropout(x)))},
-            "logits": lambda x: {"": fc8(dropout(x))},
+            "fc7": lambda x: {"": nn.relu(fc7(drop(x)))},
+            "logits": lambda x: {"": fc8(drop(x))},
         }
 
 

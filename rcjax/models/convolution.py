@@ -1,4 +1,4 @@
-"""A convolution layer whose kernel gradient is quick on every supported JAX.
+"""Convolution and pooling, with gradients that are quick on every supported JAX.
 
 Before JAX 0.12, XLA's CPU kernel gradient takes up to 15 times as long as the forward pass.
 Multiplying image patches by the output's gradient, a few images at a time so that the patches
@@ -22,6 +22,12 @@ def conv(channels: int, size: int, stride: int = 1, *, train: bool, **options: A
     if train and size > 1 and jax.__version_info__ < (0, 12):
         options["conv_general_dilated"] = lambda x, kernel, *_, **__: convolve(x, kernel, stride)
     return nn.Conv(channels, (size, size), stride, padding=size // 2, **options)
+
+
+def max_pool_2x2(x: Array) -> Array:
+    """Equals `nn.max_pool`, whose gradient is many times slower on a CPU."""
+    rows = jnp.maximum(x[:, 0:-1:2], x[:, 1::2])
+    return jnp.maximum(rows[:, :, 0:-1:2], rows[:, :, 1::2])
 
 
 def _plain(x: Array, kernel: Array, stride: int) -> Array:

@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
+
+from rcjax.transforms import example_keys
 
 Features = dict[str, Array]
 # A layer returns its output under "", and any inner values worth seeing under other names.
 Layer = Callable[[Array], Features]
+Layers = dict[str, Layer]
 
 
 def layer_names(features: Iterable[str]) -> list[str]:
@@ -22,6 +26,13 @@ def layer_names(features: Iterable[str]) -> list[str]:
     return [name for name in names if name.rpartition("/")[0] not in names]
 
 
+def dropout(x: Array, key: Array, example_ids: Array | None) -> Array:
+    """Drops half of the values. Rows with the same id get the same mask."""
+    keys = example_keys(key, jnp.arange(len(x)) if example_ids is None else example_ids)
+    keep = jax.vmap(lambda key: jax.random.bernoulli(key, 0.5, x.shape[1:]))(keys)
+    return jnp.where(keep, 2 * x, 0)
+
+
 class Network(nn.Module):
     """A classifier that can be run whole, or from one named feature to another.
 
@@ -30,19 +41,21 @@ class Network(nn.Module):
       width: the channels of the first layer. Every other layer's size is in proportion.
       dtype: of the computation. Parameters and logits are always float32.
       axis_name: the mapped axis over which batch statistics are shared in training.
+      rewrite: (layers, train) -> the layers to run instead, as a baseline has them.
     """
 
     num_classes: int
     width: int
     dtype: Any = jnp.float32
     axis_name: str | None = None
+    rewrite: Callable[[Layers, bool], Layers] | None = None
 
     conv_layers: ClassVar[tuple[str, ...]]  # Where RC-CNN puts its Conv losses,
     fc_layers: ClassVar[tuple[str, ...]]  # and its FC losses.
     embedding_layer: ClassVar[str]
     min_input_size: ClassVar[int] = 1
 
-    def layers(self, train: bool, example_ids: Array | None) -> dict[str, Layer]:
+    def layers(self, train: bool, example_ids: Array | None) -> Layers:
         """The chain, in order. The last is "logits"."""
         raise NotImplementedError
 
@@ -65,6 +78,7 @@ class Network(nn.Module):
           after, until: run only the layers after the first, up to and including the second.
         """
         layers = self.layers(train, example_ids)
+        layers = self.rewrite(layers, train) if self.rewrite else layers
         names = list(layers)
         features = {}
         x = x.astype(self.dtype)

@@ -8,7 +8,7 @@ import flax.linen as nn
 from jaxtyping import Array
 
 from rcjax.models.convolution import conv
-from rcjax.models.network import Features, Layer, Network
+from rcjax.models.network import Features, Layers, Network
 
 
 class ConvNorm(nn.Module):
@@ -87,7 +87,7 @@ class ResNet(Network):
     fc_layers = ("pooled", "logits")
     embedding_layer = "pooled"
 
-    def layers(self, train: bool, example_ids: Array | None) -> dict[str, Layer]:
+    def layers(self, train: bool, example_ids: Array | None) -> Layers:
         conv_norm = functools.partial(
             ConvNorm, train=train, dtype=self.dtype, axis_name=self.axis_name
         )

@@ -3,11 +3,10 @@
 import functools
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.models.convolution import conv
-from rcjax.models.network import Features, Layer, Network
+from rcjax.models.convolution import conv, max_pool_2x2
+from rcjax.models.network import Features, Layers, Network
 
 
 class SmallCNN(Network):
@@ -20,10 +19,10 @@ class SmallCNN(Network):
     embedding_layer = "fc"
     min_input_size = 8
 
-    def layers(self, train: bool, example_ids: Array | None) -> dict[str, Layer]:
+    def layers(self, train: bool, example_ids: Array | None) -> Layers:
         def pooled_conv(name: str, channels: int, x: Array) -> Features:
             x = conv(channels, 3, train=train, dtype=self.dtype, name=name)(x)
-            return {"": nn.relu(_max_pool_2x2(x))}
+            return {"": nn.relu(max_pool_2x2(x))}
 
         def fc(x: Array) -> Features:
             x = nn.Dense(8 * self.width, dtype=self.dtype, name="fc")(x.reshape(len(x), -1))
@@ -38,9 +37,3 @@ class SmallCNN(Network):
                 "": nn.Dense(self.num_classes, dtype=self.dtype, name="logits")(x)
             },
         }
-
-
-def _max_pool_2x2(x: Array) -> Array:
-    """Equals `nn.max_pool`, whose gradient is many times slower on a CPU."""
-    rows = jnp.maximum(x[:, 0:-1:2], x[:, 1::2])
-    return jnp.maximum(rows[:, :, 0:-1:2], rows[:, :, 1::2])

@@ -26,12 +26,12 @@ def weights(name, **texts):
 
 
 def test_variants_combine_in_any_order():
-    methods = ["plain", "augment", "cls", "conv", "fc"]
+    methods = ["plain", "augment", "si", "st", "ti", "cls", "conv", "fc", "shrink"]
     for data, method, transform in itertools.product(["mnist", "imagenet"], methods, "RTS"):
         config = rcjax.get_config(f"rccnn:{data},{method},{transform}")
         assert config == rcjax.get_config(f"rccnn:{transform},{method},{data}")
         assert config.method.transform == ("none" if method == "plain" else transform)
-        assert config.method.views == (1 if method in ("plain", "augment") else 2)
+        assert config.method.views == (1 if method in methods[:5] else 2)
         check_limits(with_defaults(config))
 
 

@@ -124,18 +124,23 @@ def test_lenses_follow_a_moved_host_and_refuse_any_other(run, trained, photos, t
         rcjax.load(workdir, host=trained)
 
 
-@pytest.mark.parametrize("name", ["lenses:mnist,small,xlayer,scales", "lenses:cifar10,dataaug"])
+@pytest.mark.parametrize(
+    "name",
+    ["lenses:mnist,small,xlayer,scales", "lenses:cifar10,dataaug", "lenses:rp_rf", "lenses:orn"],
+)
 def test_baselines_write_the_same_top1_keys(run, shapes, tmp_path, name):
     config = tiny(shapes, name, host__model=str(run / "host"), train__steps=2)
     results = rcjax.train_and_evaluate(config, tmp_path)
     assert list(results["top1"]) == list(results["host_top1"])
+    if name in ("lenses:rp_rf", "lenses:orn"):
+        assert results["top1"]["rot90"] == results["top1"]["none"]
     assert ("scale-1/3" in results["top1"]) == ("scales" in name)
     assert rcjax.load(tmp_path).predict(np.zeros((9, 9))).shape == (1, 2)
 
 
 @pytest.mark.parametrize("data", ["sample", "mnist", "cifar10", "imagenet"])
 def test_small_shrinks_every_recipe(data):
-    for method in ("lenses", "xlayer", "dataaug"):
+    for method in ("lenses", "xlayer", "dataaug", "orn", "rp_rf"):
         full, small = (
             rcjax.get_config(f"lenses:{size} {data},{method}") for size in ("", "small,")
         )
@@ -150,6 +155,7 @@ def test_small_shrinks_every_recipe(data):
     ("settings", "message"),
     [
         ({"method__loss": "l2"}, "mse\\+tac"),
+        ({"method__loss": "nowhere.py:f"}, "nowhere.py, which does not exist"),
         ({"method__k": 5}, "only 2 x 2"),
         ({"method__turns": False}, "nothing to train"),
         ({"host__name": "alexnet"}, "resnet18"),
@@ -162,6 +168,15 @@ def test_a_mistake_is_refused_before_any_training(shapes, tmp_path, settings, me
     with pytest.raises(rcjax.RcjaxError, match=message):
         rcjax.train_and_evaluate(tiny(shapes, **settings), tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_users_loss_trains_lenses_and_opening_them_runs_no_file(run, shapes, tmp_path):
+    (tmp_path / "mine.py").write_text("def seven(x, y): return 7 + 0 * y.sum(axis=(1, 2, 3))")
+    settings = {"method__loss": f"{tmp_path}/mine.py:seven", "train__steps": 2}
+    rcjax.train_and_evaluate(tiny(shapes, host__model=str(run / "host"), **settings), tmp_path)
+    assert read_metrics(tmp_path)[0]["lens/rot90"] == 7
+    (tmp_path / "mine.py").write_text("raise SystemExit")
+    assert rcjax.load(tmp_path).classes == ("0", "1")
 
 
 def test_a_host_must_be_a_resnet(shapes, trained, tmp_path):

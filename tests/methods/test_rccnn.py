@@ -4,7 +4,8 @@ import pytest
 from scipy import signal, special
 
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.methods.rccnn import Views, rccnn
+from rcjax.geometry import warp
+from rcjax.methods.rccnn import Views, rccnn, shrink
 from rcjax.models import MODELS
 from rcjax.transforms import TRAIN_TRANSFORMS
 from tests.helpers import random_batch
@@ -44,6 +45,25 @@ def test_the_loss_is_equation_10(count, weights):
         expected.append(total)
     loss = jax.jit(method.loss)(variables, {}, batch, KEY)
     np.testing.assert_allclose(loss.total, expected, rtol=1e-5)
+
+
+def test_a_pair_loss_gets_each_view_with_the_map_that_made_it():
+    def check(first, second, weights):
+        assert weights == {"fc": 0.5}
+        for view in (first, second):
+            again = warp(batch.image, view.affine, shape=(8, 8))
+            np.testing.assert_allclose(view.pixels, again, atol=1e-2)
+            seen.append([numpy_small_cnn(variables["params"], np.array(x))["fc"] for x in again])
+            np.testing.assert_allclose(view.features["fc"], seen[-1], atol=1e-3)
+        return shrink(first, second, weights)
+
+    views, seen = Views(PREPROCESSING, TRAIN_TRANSFORMS["RTS"], mirror=True), []
+    network = MODELS["small"](num_classes=3, width=3)
+    method, batch = rccnn(network, views, {"fc": 0.5, "conv3": 0}, check), random_batch(5, 10)
+    variables = jax.device_get(jax.jit(method.init)(KEY))
+    loss = method.loss(variables, {}, batch, KEY)
+    expected = 0.5 * 0.5 * np.square(seen).sum(axis=(0, 2))
+    np.testing.assert_allclose(loss.total - loss.terms["classification"], expected, rtol=1e-3)
 
 
 def test_equal_views_have_no_consistency_loss_despite_dropout_and_mirroring():

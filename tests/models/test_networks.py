@@ -8,7 +8,7 @@ import pytest
 
 from rcjax.models import MODELS
 from rcjax.models.alexnet import local_response_norm
-from rcjax.models.small_cnn import _max_pool_2x2
+from rcjax.models.convolution import max_pool_2x2
 
 
 def shapes(name, side, **options):
@@ -83,4 +83,4 @@ def test_local_response_norm_is_caffes():
 @pytest.mark.parametrize("side", [6, 7])
 def test_the_quick_pool_is_a_max_pool(side):
     x = jax.random.normal(jax.random.key(0), (2, side, side, 3))
-    np.testing.assert_array_equal(_max_pool_2x2(x), nn.max_pool(x, (2, 2), (2, 2)))
+    np.testing.assert_array_equal(max_pool_2x2(x), nn.max_pool(x, (2, 2), (2, 2)))

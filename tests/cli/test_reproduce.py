@@ -1,0 +1,163 @@
+import json
+import re
+import shutil
+import statistics
+
+import numpy as np
+import pytest
+
+import rcjax
+from rcjax.cli import main
+from rcjax.experiment.reproducing.papers import tables
+from rcjax.experiment.reproducing.planning import RECIPES, recipe_for
+from tests.experiment.test_lenses import TINY as TINY_LENSES
+from tests.helpers import ROOT, TINY, write_classes, write_shapes
+
+
+def reproduce(table, data, out, *flags, settings=TINY):
+    keys = [f"--config.{key}={value}" for key, value in settings.items()]
+    return main(["reproduce", table, f"--data={data}", f"--out={out}", *map(str, flags), *keys])
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def cells(out, table, row, measure="top1"):
+    lines = read(out / f"{table}.json")["lines"]
+    return next(x["cells"] for x in lines if (x["row"], x["measure"]) == (row, measure))
+
+
+@pytest.fixture(scope="module")
+def filled(photos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("tables")
+    assert reproduce("rccnn-1", photos, out, "--rows=plain", "--seeds=2") == 0
+    return out
+
+
+def test_a_cell_is_the_mean_of_its_runs_beside_the_papers_figure(filled):
+    runs = [read(path)["top1"] for path in sorted(filled.glob("*/results.json"))]
+    assert len(runs) == 2  # The plain network serves all four columns.
+    for column, cell in cells(filled, "rccnn-1", "plain").items():
+        assert cell["by_seed"] == [run[column] for run in runs]
+    values = [100 * run["RTS"] for run in runs]
+    expected = f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f} (33.3)"
+    assert expected in (filled / "rccnn-1.md").read_text()
+
+
+def test_tables_share_runs_resume_them_and_count_every_finished_seed(
+    filled, photos, tmp_path, capsys
+):
+    out = shutil.copytree(filled, tmp_path / "tables")
+    first, second = sorted(out.glob("*/"))
+    before = read(first / "results.json")
+    (first / "results.json").unlink()
+    shutil.rmtree(first / "checkpoints/30")
+    reproduce("rccnn-2", photos, out, "--rows=plain", "--dry-run")
+    assert "at step 20" in capsys.readouterr().out
+
+    assert reproduce("rccnn-2", photos, out, "--rows=plain") == 0
+    output = capsys.readouterr()
+    assert "Resuming from step 20" in output.err and second.name not in output.err
+    assert output.out == (out / "rccnn-2.md").read_text()
+    assert read(first / "results.json") == before
+    assert len(cells(out, "rccnn-2", "plain")["none"]["by_seed"]) == 2
+
+
+def test_retrieval_is_scored_once_and_only_for_the_same_pictures(filled, photos, tmp_path, capsys):
+    out = shutil.copytree(filled, tmp_path / "tables")
+    objects = write_classes(tmp_path / "objects", {"red": 4, "green": 4, "a": 4, "b": 4})
+    flags = ["--rows=plain", "--retrieval", objects]
+    assert reproduce("rccnn-3", photos, out, *flags, "--distractors", photos) == 0
+    (direct,) = rcjax.retrieval(min(out.glob("*/")), objects, distractors=photos).values()
+    found = cells(out, "rccnn-3", "plain", "ns")
+    assert found["alone"]["mean"] == direct["upright"]["score"]
+    assert found["distractors"]["mean"] == direct["upright_with_distractors"]["score"]
+    assert reproduce("rccnn-3", photos, out, *flags, "--distractors", objects) == 1
+    assert "was measured with --distractors" in capsys.readouterr().err
+
+
+def test_the_lens_tables_share_a_host_and_a_run(tmp_path):
+    shapes, out = write_shapes(tmp_path / "shapes.npz"), tmp_path / "tables"
+    settings = TINY_LENSES | {"train.steps": 4, "optimizer.learning_rate": 0.01}
+    for table, rows in {"lenses-1": "paper", "lenses-2": "tac", "lenses-3": "lenses"}.items():
+        assert reproduce(table, shapes, out, "--rows", rows, "--small", settings=settings) == 0
+    host, lenses = sorted(out.glob("*/"))
+    run = read(lenses / "results.json")
+    assert read(lenses / "host.json")["absolute_path"] == str(host)
+    for measure in ("host_top5", "host_correlation", "host_channel_correlation"):
+        found = cells(out, "lenses-1", "host", measure)
+        assert found["rot90"]["mean"] == pytest.approx(run[measure]["rot90"])
+    assert cells(out, "lenses-1", "host")["scale-1/3"]["paper"] == 0.37
+    told = cells(out, "lenses-2", "tac", "turn_accuracy_by_change")["rot180"]
+    assert (told["mean"], told["paper"]) == (run["turn_accuracy_by_change"]["rot180"], 0.807)
+    turned = cells(out, "lenses-3", "lenses")["turned"]
+    assert (turned["mean"], turned["paper"]) == (run["top1"]["mnist-rot"], 0.866)
+
+
+@pytest.mark.parametrize("name", tables("imagenet"))
+def test_a_dry_run_sizes_imagenet_without_the_data_and_writes_nothing(name, tmp_path, capsys):
+    flags = ["--dry-run", "--seeds=2"]
+    assert reproduce(name, "tfds:imagenet2012", tmp_path / "out", *flags, settings={}) == 0
+    runs = {"rccnn-1": 33, "rccnn-2": 5, "rccnn-3": 5, "lenses-1": 0, "lenses-2": 5, "lenses-3": 3}
+    plan = capsys.readouterr().out
+    assert f"Training runs: {2 * runs[name]}." in plan
+    assert ("230,400,000" in plan) == name.startswith("rccnn")  # Two views, 450,000 x 256.
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_every_row_has_a_figure_or_a_gap_for_every_column():
+    for table in (table for recipe in RECIPES for table in tables(recipe).values()):
+        lengths = {len(figures) for row in table.rows.values() for figures in row.paper.values()}
+        assert lengths == {len(table.columns)}
+
+
+def test_the_recipe_follows_the_pictures(photos, tmp_path):
+    large = write_classes(tmp_path / "large", {"a": 2, "b": 2}, size=(90, 70))
+    (large / "a/00.png").write_bytes(b"broken")
+    np.savez(tmp_path / "grey.npz", x_train=np.zeros((4, 9, 9), np.uint8), y_train=[0, 1, 0, 1])
+    sources = [large, photos, tmp_path / "grey.npz", "sample"]
+    assert [recipe_for(str(s)) for s in sources] == ["imagenet", "cifar10", "mnist", "sample"]
+
+
+@pytest.mark.parametrize(
+    ("table", "flags", "message"),
+    [
+        ("table-9", [], "rccnn-1, rccnn-2"),
+        ("rccnn-1", ["--seeds=0"], "1 or more"),
+        ("rccnn-1", ["--recipe=svhn"], "Unknown recipe"),
+        ("rccnn-1", ["--columns=X"], "R, T, S, RTS"),
+        ("rccnn-1", ["--rows", "plain", "nonsense"], "Unknown variant"),
+        ("rccnn-1", ["--rows", "cls train.steps"], "KEY=VALUE"),
+        ("rccnn-1", ["--rows", "cls train.steps=0"], "above 0"),
+        ("rccnn-1", ["--config.seed=3"], "--seeds"),
+        ("rccnn-1", ["--retrieval=x"], "rccnn-3 alone"),
+        ("rccnn-3", [], "needs --retrieval"),
+        ("rccnn-3", ["--retrieval=nowhere"], "nowhere"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_run(table, flags, message, photos, tmp_path, capsys):
+    assert reproduce(table, photos, tmp_path, *flags) == 1
+    assert message in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_other_settings_are_refused_before_any_run(filled, photos, capsys):
+    before = set(filled.iterdir())
+    settings = TINY | {"train.steps": 31}
+    assert reproduce("rccnn-1", photos, filled, "--rows", "cls", "plain", settings=settings) == 1
+    assert "another --out" in capsys.readouterr().err
+    assert set(filled.iterdir()) == before
+
+
+def test_the_manuals_method_gets_its_row(photos, tmp_path, monkeypatch, capsys):
+    page = (ROOT / "docs/reproduce.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a|b.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    assert reproduce("rccnn-1", photos, "out", "--rows=a|b.py", "--columns=RTS") == 0
+    assert re.search(r"\| a\\\|b\.py +\| 1 +\| \d+\.\d +\|", capsys.readouterr().out)
+    (run,) = (tmp_path / "out").glob("*/")
+    first = json.loads((run / "metrics.jsonl").read_text().splitlines()[0])
+    assert first["loss"] > first["classification"]
+    (tmp_path / "a|b.py").write_text("raise SystemExit")
+    assert rcjax.load(run).classes == ("blue", "green", "red")
