@@ -3,6 +3,7 @@
 import argparse
 import logging
 import sys
+import warnings
 from collections.abc import Sequence
 
 import rcjax
@@ -22,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest and arguments.command not in ("train", "reproduce"):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
 
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Our own message follows.
     logger, handler = logging.getLogger("rcjax"), _AboveProgressBars()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

@@ -4,12 +4,20 @@ import os
 from typing import BinaryIO
 
 import numpy as np
+import pillow_heif
 from jaxtyping import UInt8
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from rcjax.errors import RcjaxError
 
 Picture = UInt8[np.ndarray, "height width channels"]
+
+_MAX_PIXELS = 200_000_000
+
+pillow_heif.register_heif_opener()
+# Pillow's own limit would warn of a phone's largest photos, or refuse them.
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, _MAX_PIXELS)
 
 
 class BrokenImageError(RcjaxError):
@@ -31,14 +39,18 @@ def read_image(path: str | os.PathLike[str] | BinaryIO, *, exif: bool = True) ->
       exif: whether to turn the picture upright as its EXIF orientation says.
 
     Raises:
-      RcjaxError: the file is missing, damaged or not an image.
+      RcjaxError: the file is missing, damaged, not an image, or over 200 megapixels.
     """
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else getattr(path, "name", "data")
     try:
         with Image.open(path) as image:
+            if image.width * image.height > _MAX_PIXELS:
+                raise Image.DecompressionBombError
             if exif:
                 ImageOps.exif_transpose(image, in_place=True)
             return to_rgb(image)
+    except Image.DecompressionBombError as error:
+        raise BrokenImageError(name, "it is over the limit of 200 megapixels; shrink it") from error
     except UnidentifiedImageError as error:
         raise BrokenImageError(name, "it is not an image in a known format") from error
     except Exception as error:  # Each of Pillow's decoders reports damage in its own way.
@@ -55,7 +67,7 @@ def to_rgb(image: Image.Image) -> Picture:
         image = Image.fromarray(to_uint8(levels))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image.convert("RGB"))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def to_uint8(pixels: np.ndarray) -> np.ndarray:

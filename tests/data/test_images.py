@@ -22,6 +22,7 @@ GREY = (4 * X + 5 * Y).astype(np.uint8)
         ("a.tif", "RGB", "TIFF"),
         ("a.webp", "RGB", "WEBP"),
         ("a.avif", "RGB", "AVIF"),
+        ("IMG_0001.HEIC", "RGB", "HEIF"),
     ],
 )
 def test_colour_formats(tmp_path, name, mode, saved_as):
@@ -78,7 +79,27 @@ def test_exif_orientation(tmp_path, orientation, suffix):
         np.testing.assert_array_equal(read_image(path, exif=False), stored)
 
 
-@pytest.mark.parametrize("saved_as", ["JPEG", "PNG", "GIF", "TIFF", "WEBP", "BMP", "AVIF"])
+@pytest.mark.parametrize("saved_as", ["HEIF", "AVIF"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_a_phones_photo_is_turned_once(tmp_path, orientation, saved_as):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = Image.fromarray(STORED[orientation](COLOUR))
+    stored.save(tmp_path / "a", saved_as, exif=exif.tobytes(), quality=95)
+    assert np.abs(read_image(tmp_path / "a").astype(int) - COLOUR).mean() < 5
+
+
+@pytest.mark.parametrize(
+    ("size", "refused"), [("16320 12240", False), ("20001 10000", True), ("90000 90000", True)]
+)
+def test_the_size_limit_is_applied_from_the_header(tmp_path, size, refused, recwarn):
+    (tmp_path / "header.pbm").write_text(f"P4 {size} ")
+    with pytest.raises(RcjaxError, match="200 megapixels" if refused else "truncated"):
+        read_image(tmp_path / "header.pbm")
+    assert refused or not recwarn
+
+
+@pytest.mark.parametrize("saved_as", ["JPEG", "PNG", "GIF", "TIFF", "WEBP", "BMP", "AVIF", "HEIF"])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_damaged_file_is_decoded_or_named(tmp_path, saved_as):
     path, rng = tmp_path / "damaged", np.random.default_rng(0)
