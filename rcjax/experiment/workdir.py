@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from rcjax import parallel
 from rcjax.errors import RcjaxError
 from rcjax.experiment.config import flatten, split_name, with_defaults
+from rcjax.experiment.locking import locked
 from rcjax.experiment.parts import data_facts, open_data
 from rcjax.storage import read_json, write_json
 from rcjax.training.checkpoints import saved_steps
@@ -63,7 +64,8 @@ def complete(
         logger.info("The run in %s is already complete.", workdir)
     else:
         parallel.check_batch_size(config.train.batch_size, "train.batch_size")
-        write_json(workdir / RESULTS, run(config, workdir))
+        with locked(workdir):
+            write_json(workdir / RESULTS, run(config, workdir))
     return read_json(workdir / RESULTS)
 
 

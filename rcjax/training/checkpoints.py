@@ -1,16 +1,26 @@
 """Orbax checkpoints, in a folder with one entry per saved step."""
 
+import contextlib
+import logging
+import time
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from rcjax.errors import RcjaxError
 from rcjax.storage import FORMAT_VERSION
 from rcjax.training.step import TrainState, Variables
 
+logger = logging.getLogger(__name__)
+
 _KEEP = 2
+
+Notes = dict[str, Any]  # JSON that is saved with a state.
 
 
 def saved_steps(folder: Path) -> list[int]:
@@ -19,17 +29,51 @@ def saved_steps(folder: Path) -> list[int]:
 
 
 def load_variables(folder: Path) -> Variables:
-    """The newest checkpoint's model, without its optimiser. Writes nothing."""
-    return _load(folder / str(saved_steps(folder)[-1]), "variables")
+    """The newest sound checkpoint's model, without its optimiser. Writes nothing."""
+    _, (variables,), _ = _newest_sound(folder, ["variables"])
+    return variables
 
 
-def _load(checkpoint: Path, part: str) -> Any:
-    try:
-        return ocp.load(checkpoint.resolve(), checkpointable_name=part)
-    except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception included.
-        raise RcjaxError(
-            f"The checkpoint {checkpoint} is damaged. Move it away to use the one before."
-        ) from error
+def restore(folder: Path, like: TrainState) -> tuple[TrainState, Notes]:
+    """The newest sound state, with the structure of `like`. Later steps are moved aside."""
+    step, (variables, optimizer), notes = _newest_sound(folder, ["variables", "optimizer"])
+    for damaged in (later for later in saved_steps(folder) if later > step):
+        place = folder.with_name("damaged") / f"{damaged}-{time.time_ns()}"
+        place.parent.mkdir(exist_ok=True)
+        (folder / str(damaged)).rename(place)
+        logger.warning("It is now in %s.", place)
+    optimizer_state = jax.tree.unflatten(jax.tree.structure(like.optimizer_state), optimizer)
+    return TrainState(like.step + step, variables, optimizer_state), notes
+
+
+def _newest_sound(folder: Path, parts: list[str]) -> tuple[int, list[Any], Notes]:
+    cause = None
+    for step in reversed(saved_steps(folder)):
+        try:
+            return step, *_load((folder / str(step)).resolve(), parts)
+        except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception too.
+            logger.warning("Passing over the checkpoint %s, which is damaged.", folder / str(step))
+            cause = error
+    raise RcjaxError(
+        f"Every checkpoint in {folder} is damaged. Copy them again, or train in a new workdir."
+    ) from cause
+
+
+def _load(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
+    notes: Any = ocp.checkpointables_metadata(checkpoint).custom_metadata
+    if "format_version" not in notes:  # Orbax takes unreadable metadata for none.
+        raise ValueError("The metadata is lost.")
+    trees = [ocp.load(checkpoint, checkpointable_name=part) for part in parts]
+    if "crc32" in notes and list(map(_crc32, trees)) != [notes["crc32"][part] for part in parts]:
+        raise ValueError("The checksum is wrong.")
+    return trees, notes
+
+
+def _crc32(tree: Any) -> int:
+    crc = 0
+    for array in jax.tree.leaves(tree):
+        crc = zlib.crc32(np.asarray(array).tobytes(), crc)
+    return crc
 
 
 class Checkpoints:
@@ -40,33 +84,35 @@ class Checkpoints:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self._folder = folder
         self._checkpointer = ocp.training.Checkpointer(
             folder.resolve(),
             preservation_policy=ocp.training.preservation_policies.LatestN(_KEEP),
             cleanup_tmp_directories=True,
         )
 
-    def restore(self, like: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        """The newest state and the notes saved with it. `like` gives the state's structure."""
-        step = saved_steps(self.folder)[-1]
-        checkpoint = self.folder / str(step)
-        optimizer_state = jax.tree.unflatten(
-            jax.tree.structure(like.optimizer_state), _load(checkpoint, "optimizer")
-        )
-        state = TrainState(like.step + step, _load(checkpoint, "variables"), optimizer_state)
-        notes: Any = ocp.checkpointables_metadata(checkpoint.resolve()).custom_metadata
-        return state, notes
-
-    def save(self, state: TrainState, notes: dict[str, Any]) -> None:
-        """Saves a state that is on the host, with `notes` as JSON."""
-        self._checkpointer.save_checkpointables_async(
-            int(state.step),
-            {"variables": state.variables, "optimizer": jax.tree.leaves(state.optimizer_state)},
-            force=True,
-            custom_metadata={"format_version": FORMAT_VERSION, **notes},
-        )
+    def save(self, state: TrainState, notes: Notes) -> None:
+        """Saves a state that is on the host."""
+        parts = {"variables": state.variables, "optimizer": jax.tree.leaves(state.optimizer_state)}
+        sums = {name: _crc32(tree) for name, tree in parts.items()}
+        metadata = {"format_version": FORMAT_VERSION, "crc32": sums, **notes}
+        with self._explained():
+            self._checkpointer.save_checkpointables_async(
+                int(state.step), parts, force=True, custom_metadata=metadata
+            )
 
     def close(self) -> None:
         """Waits for the last save."""
-        self._checkpointer.close()
+        with self._explained():
+            self._checkpointer.close()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        """A failed save shows at the next call. TensorStore reports it as a long ValueError."""
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            raise RcjaxError(
+                f"Can't save a checkpoint in {self._folder}; is the disk full? The earlier ones "
+                f"are whole, so make room and run it again. ({str(error).partition(' [')[0]})"
+            ) from error

@@ -14,8 +14,9 @@ from rcjax import parallel
 from rcjax.data.loader import SkippedImages
 from rcjax.errors import RcjaxError
 from rcjax.progress import progress_bar
-from rcjax.training.checkpoints import Checkpoints, saved_steps
+from rcjax.training.checkpoints import Checkpoints, restore, saved_steps
 from rcjax.training.metrics import MetricWriter
+from rcjax.training.preemption import Termination
 from rcjax.training.step import Method, Variables, initial_state, make_step
 
 logger = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ def train(
 ) -> Variables:
     """Trains to `cadence.steps`, and returns the variables that `method.predict` takes.
 
+    On SIGTERM it saves the step that it is on, and exits.
+
     Args:
       method, optimizer: what to minimise, and how.
       batches: gives the batches from one step to another.
@@ -54,52 +57,61 @@ def train(
       monitor: scores the variables, at each `cadence.eval_every`.
       skipped: saved with each checkpoint, so that a resumed run still counts them.
     """
-    with closing(Checkpoints(workdir / "checkpoints")) as checkpoints:
-        state = initial_state(method, optimizer, seed)
-        if saved_steps(checkpoints.folder):
-            state, notes = checkpoints.restore(like=state)
-            skipped.restore(notes["skipped_images"])
-            logger.info("Resuming from step %d.", state.step)
-        start = last_saved = int(state.step)
-        state, frozen = parallel.replicate((state, frozen))
-        train_step = make_step(method, optimizer, seed)
+    folder, state = workdir / "checkpoints", initial_state(method, optimizer, seed)
+    window = []  # Stays on the device until it is logged, so that steps queue up unhindered.
+    if saved_steps(folder):
+        state, notes = restore(folder, like=state)
+        skipped.restore(notes["skipped_images"])
+        window = jax.tree.map(np.float32, notes.get("unlogged_metrics", []))
+        logger.info("Resuming from step %d.", state.step)
+    start = last_saved = int(state.step)
+    state, frozen = parallel.replicate((state, frozen))
+    train_step = make_step(method, optimizer, seed)
 
-        window = []  # Stays on the device until it is logged, so that steps queue up unhindered.
-        with (
-            closing(MetricWriter(workdir, start)) as writer,
-            closing(batches(start, cadence.steps)) as stream,
-            progress_bar(None, "Training", cadence.steps, initial=start, unit="step") as bar,
-        ):
-            for step, batch in enumerate(stream, start + 1):
-                state, metrics = train_step(state, frozen, batch)
-                window.append(metrics)
-                bar.update()
-                log, evaluate, save = (
-                    step % every == 0 or step == cadence.steps
-                    for every in (cadence.log_every, cadence.eval_every, cadence.checkpoint_every)
-                )
-                if not (log or evaluate or save):
-                    continue
-
+    with (
+        Termination() as termination,
+        closing(Checkpoints(folder)) as checkpoints,
+        closing(MetricWriter(workdir, start)) as writer,
+        closing(batches(start, cadence.steps)) as stream,
+        progress_bar(None, "Training", cadence.steps, initial=start, unit="step") as bar,
+    ):
+        for step, batch in enumerate(stream, start + 1):
+            state, metrics = train_step(state, frozen, batch)
+            termination.defer()  # Not while compiling, which is long and leaves nothing to save.
+            jax.block_until_ready(window[-1:])  # A longer queue would hold up a stop.
+            window.append(metrics)
+            bar.update()
+            log, evaluate, save = (
+                step % every == 0 or step == cadence.steps
+                for every in (cadence.log_every, cadence.eval_every, cadence.checkpoint_every)
+            )
+            if log or evaluate or save:
                 scalars = jax.tree.map(lambda *xs: float(np.mean(xs)), *jax.device_get(window))
                 window.clear()
                 if evaluate:
                     scalars |= monitor({**state.variables, **frozen})
-                snapshot = jax.device_get(state) if save else None
-                if not all(np.isfinite(x).all() for x in jax.tree.leaves((scalars, snapshot))):
-                    raise _diverged(step, last_saved)
+                _check_finite(scalars, step, last_saved)
                 writer.write(step, scalars)
                 bar.set_postfix(loss=f"{scalars['loss']:.4g}", refresh=False)
-                if snapshot:
-                    writer.sync()
-                    checkpoints.save(snapshot, {"skipped_images": skipped.names()})
-                    last_saved = step
+            stop = termination.requested
+            if save or stop:
+                snapshot, unlogged = jax.device_get(state), jax.tree.map(float, window)
+                _check_finite(snapshot, step, last_saved)
+                writer.sync()
+                notes = {"skipped_images": skipped.names(), "unlogged_metrics": unlogged}
+                checkpoints.save(snapshot, notes)
+                last_saved = step
+            if stop:
+                logger.warning("Stopping at step %d, as asked. Run it again to resume.", step)
+                break
     return {**state.variables, **frozen}
 
 
-def _diverged(step: int, last_saved: int) -> RcjaxError:
+def _check_finite(tree: Any, step: int, last_saved: int) -> None:
+    if all(np.isfinite(x).all() for x in jax.tree.leaves(tree)):
+        return
     kept = f" The last good checkpoint, of step {last_saved}, is kept." if last_saved else ""
-    return RcjaxError(
+    raise RcjaxError(
         f"The loss became NaN or infinite by step {step}.{kept} Lower optimizer.learning_rate or "
         "set optimizer.clip_norm, and train in a new workdir."
     )

@@ -1,13 +1,16 @@
 import json
 import shutil
+import signal
 
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from tqdm import tqdm
 
 import rcjax
 from rcjax.experiment import parts
+from rcjax.training import loop
 from rcjax.training.checkpoints import saved_steps
 from rcjax.training.metrics import MetricWriter
 from tests.helpers import assert_trees_equal, read_metrics, tiny_config, write_classes
@@ -47,6 +50,28 @@ def test_interrupted_equals_uninterrupted(trained, photos, tmp_path, monkeypatch
     assert_trees_equal(rcjax.load(tmp_path).variables, rcjax.load(trained).variables)
     for name in ("metrics.jsonl", "results.json"):
         assert (tmp_path / name).read_text() == (trained / name).read_text()
+
+
+def test_sigterm_saves_the_next_step_and_the_run_ends_as_if_unbroken(
+    trained, photos, tmp_path, monkeypatch
+):
+    class SignalsAt13(tqdm):
+        def update(self):
+            super().update()
+            if self.n == 13:
+                with pytest.raises(rcjax.RcjaxError, match="Another run is using"):
+                    rcjax.train_and_evaluate(tiny_config(photos), tmp_path)
+                signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(loop, "progress_bar", SignalsAt13)
+    with pytest.raises(SystemExit, match="143"):
+        rcjax.train_and_evaluate(tiny_config(photos), tmp_path)
+    assert saved_steps(tmp_path / "checkpoints") == [10, 13]
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+    rcjax.train_and_evaluate(tiny_config(photos), tmp_path)
+    assert_trees_equal(rcjax.load(tmp_path).variables, rcjax.load(trained).variables)
+    assert read_metrics(tmp_path) == read_metrics(trained)
 
 
 def test_another_config_is_refused_with_the_difference(trained, photos):
