@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, rest = parser.parse_known_args(argv)
     arguments.overrides = rest
     if rest and arguments.command not in ("train", "reproduce"):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        commands.choices[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
 
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Our own message follows.
     logger, handler = logging.getLogger("rcjax"), _AboveProgressBars()

@@ -1,11 +1,14 @@
 """`rcjax embed`."""
 
 import argparse
+import logging
 from pathlib import Path
 
 import rcjax
 from rcjax.cli.arguments import add_model, add_paths, check_not_an_image
 from rcjax.cli.output import fail_if_broken
+
+logger = logging.getLogger(__name__)
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -37,5 +40,6 @@ def run(arguments: argparse.Namespace) -> int:
     predictor, skipped = rcjax.load(arguments.model, host=arguments.host), SkippedImages()
     with replacing(arguments.out) as scratch, scratch.open("wb") as file:
         write_embeddings(file, embed_files(predictor, paths, skipped))
+    logger.info("Wrote %d vectors to %s.", len(paths) - len(skipped.names()), arguments.out)
     fail_if_broken(skipped.names(), len(paths))
     return 0

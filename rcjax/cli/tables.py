@@ -57,6 +57,11 @@ def format_repair(report: dict[str, Any]) -> str:
             lens = "left out: it doesn't help"
         lines.append(f"{name:<{width}}{''.join(f'{cell:>8}' for cell in cells)}  {lens}".rstrip())
     lines.append("found: how often the model names the change correctly")
+    if report["held_out"] < 100:
+        lines.append(
+            f"One photo is worth {100 / report['held_out']:.1f} points here, so these figures are "
+            "rough. A repair works best with 1,000 photos."
+        )
     if not any(row.get("kept") for row in report["changes"].values()):
         lines.append("No lens helps, so the stored model answers exactly as its host does.")
     if skipped := report["skipped_images"]:

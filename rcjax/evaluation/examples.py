@@ -58,7 +58,10 @@ class Examples:
                 for name in unknown[:10]
             ]
             cause = f"No single class of {model_name} matches {len(unknown)} of the data's:"
-            fix = "Rename or remove those folders, or pass --no-labels (labels=False in Python)."
+            fix = (
+                "If this is the right model, rename or remove those folders, or pass --no-labels "
+                "(labels=False in Python)."
+            )
             raise RcjaxError("\n".join([cause, *lines, fix]))
         return np.array(matches, int)
 

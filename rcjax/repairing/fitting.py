@@ -98,7 +98,7 @@ def _best_lenses(seen: Survey, variables: Any) -> tuple[Site, dict[str, _Candida
         return scored(site, name, solve_lens(site, variables, *pairs(name)))
 
     trials = list(itertools.product(seen.sites, leaders))
-    with progress_bar(None, "Solving", len(trials) + len(names), unit="lens") as bar:
+    with progress_bar(None, "Solving", len(trials) + len(names), unit="step") as bar:
         by_site: dict[Site, dict[str, _Candidate]] = {site: {} for site in seen.sites}
         for site, name in trials:
             by_site[site][name] = solved(site, name)

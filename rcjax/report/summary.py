@@ -36,10 +36,13 @@ def _what_hurts(model: Entry) -> str:
             f"{name} is hurt most by {_words(worst)}, which flips {flips[worst]:.1%} of its "
             f"answers. Next is {_words(second)}, with {flips[second]:.1%}."
         )
-    clean = f"{name} gets {model['top1']['none']:.1%} of the clean images right."
+    images = model["images"]
+    clean = f"{name} gets {model['top1']['none']:.1%} of {images['none']:,} clean images right."
     if changes[worst]["difference"] >= 0:
         return f"{clean} No distortion lowers that."
     text = f"{clean} It is hurt most by {_words(worst)}, which costs {_points(changes[worst], -1)}."
+    if changes[worst]["interval"][1] >= 0:
+        return f"{text} On {images[worst]:,} images, chance could explain that."
     if (loss := -changes[second]["difference"]) > 0:
         text += f" Next is {_words(second)}, at {100 * loss:.1f} points."
     return text

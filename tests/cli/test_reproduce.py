@@ -42,7 +42,8 @@ def test_a_cell_is_the_mean_of_its_runs_beside_the_papers_figure(filled):
         assert cell["by_seed"] == [run[column] for run in runs]
     values = [100 * run["RTS"] for run in runs]
     expected = f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f} (33.3)"
-    assert expected in (filled / "rccnn-1.md").read_text()
+    text = (filled / "rccnn-1.md").read_text()
+    assert expected in text and "train.steps=30" in text
 
 
 def test_tables_share_runs_resume_them_and_count_every_finished_seed(
@@ -127,7 +128,7 @@ def test_the_recipe_follows_the_pictures(photos, tmp_path):
         ("rccnn-1", ["--seeds=0"], "1 or more"),
         ("rccnn-1", ["--recipe=svhn"], "Unknown recipe"),
         ("rccnn-1", ["--columns=X"], "R, T, S, RTS"),
-        ("rccnn-1", ["--rows", "plain", "nonsense"], "Unknown variant"),
+        ("rccnn-1", ["--rows", "plain", "nonsense"], "row 'nonsense'"),
         ("rccnn-1", ["--rows", "cls train.steps"], "KEY=VALUE"),
         ("rccnn-1", ["--rows", "cls train.steps=0"], "above 0"),
         ("rccnn-1", ["--config.seed=3"], "--seeds"),

@@ -20,11 +20,12 @@ _MEASURES = {
 
 def format_table(content: dict[str, Any]) -> str:
     """A table for each measure."""
+    settings = [content["recipe"], *(f"{k}={v}" for k, v in content["overrides"].items())]
     parts = [
         f"## {content['title']}",
-        f"Ours is on {_escaped(content['data'])}, with the recipe {content['recipe']}, and ± is "
-        "the standard deviation over seeds.\n"
-        f"In brackets is the paper's, for {content['paper_setting']}.",
+        f"Ours is on {_escaped(content['data'])}, with the recipe {_escaped(' '.join(settings))}."
+        f"\nIn brackets is the paper's, for {content['paper_setting']}. ± is the standard "
+        "deviation over seeds.",
     ]
     for measure in dict.fromkeys(line["measure"] for line in content["lines"]):
         rows = [[_MEASURES[measure], "Seeds", *content["columns"].values()]]

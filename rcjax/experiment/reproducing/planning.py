@@ -112,7 +112,13 @@ class Planner:
     def _config(self, run: str, seed: int, *variants: str) -> ConfigDict:
         name, *settings = _words(run)
         file, own = split_name(name if ".py" in name else f"{self.experiment}:{name}")
-        config = with_defaults(get_config(f"{file}:{','.join([*own, *self.variants, *variants])}"))
+        try:
+            config = with_defaults(
+                get_config(f"{file}:{','.join([*own, *self.variants, *variants])}")
+            )
+        except RcjaxError as error:
+            rule = "A row is paper, a method's variant or a .py file."
+            raise RcjaxError(f"Can't make the row {name!r}. {rule} {error}") from error
         if config.experiment != self.experiment:
             raise RcjaxError(f"{name} is a {config.experiment} config, and can't join this table.")
         texts = {**self.overrides, **dict(setting.split("=", 1) for setting in settings)}
