@@ -31,9 +31,7 @@ def format_results(results: dict[str, Any]) -> str:
         lines.append("lensed: the model chooses its lens; if known: it is told the change")
     if "turn_accuracy" in results:
         lines.append(f"Quarter turns told correctly: {100 * results['turn_accuracy']:.1f}%")
-    if skipped := results["skipped_images"]:
-        lines.append(f"Broken images skipped: {len(skipped)}, listed in results.json")
-    return "\n".join(lines)
+    return "\n".join(lines + _skipped(results, "results.json"))
 
 
 def format_repair(report: dict[str, Any]) -> str:
@@ -64,9 +62,7 @@ def format_repair(report: dict[str, Any]) -> str:
         )
     if not any(row.get("kept") for row in report["changes"].values()):
         lines.append("No lens helps, so the stored model answers exactly as its host does.")
-    if skipped := report["skipped_images"]:
-        lines.append(f"Broken images skipped: {len(skipped)}, listed in repair.json")
-    return "\n".join(lines)
+    return "\n".join(lines + _skipped(report, "repair.json"))
 
 
 def format_audit(report: dict[str, Any]) -> str:
@@ -76,9 +72,7 @@ def format_audit(report: dict[str, Any]) -> str:
     rows += [[name, *(f"{100 * m[key][name]:.1f}" for m in models)] for name in models[0][key]]
     title = "Top-1 accuracy (%)" if report["labelled"] else "Agreement (%) with the clean answer"
     lines = [*report["summary"], "", title, _aligned(rows)]
-    if skipped := report["skipped_images"]:
-        lines.append(f"Broken images skipped: {len(skipped)}, listed in report.json")
-    return "\n".join(lines)
+    return "\n".join(lines + _skipped(report, "report.json"))
 
 
 def format_retrieval(scores: dict[str, dict[str, Any]]) -> str:
@@ -87,6 +81,11 @@ def format_retrieval(scores: dict[str, dict[str, Any]]) -> str:
         cells = (f"{x['score']:.3f} ± {x['standard_error']:.3f}" for x in by_kind.values())
         rows.append([name, *cells])
     return f"N-S score, of which 4 is perfect, and its standard error\n{_aligned(rows)}"
+
+
+def _skipped(content: dict[str, Any], file: str) -> list[str]:
+    count = len(content["skipped_images"])
+    return [f"Broken images skipped: {count}, listed in {file}"] if count else []
 
 
 def _aligned(rows: list[list[str]]) -> str:

@@ -12,7 +12,8 @@ from rcjax.predictor import Predictor
 from rcjax.repairing.files import is_repair
 from rcjax.storage import read_json, write_json
 
-Model = str | os.PathLike[str] | Predictor
+PathLike = str | os.PathLike[str]
+Model = PathLike | Predictor
 
 
 def open_host(model: Model) -> Host:

@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 from rcjax.errors import RcjaxError
 from rcjax.experiment import lenses, repairing, workdir
-from rcjax.experiment.hosts import Model, open_host
+from rcjax.experiment.hosts import Model, PathLike, open_host
 from rcjax.predictor import Predictor
 from rcjax.repairing.files import is_repair
-
-PathLike = str | os.PathLike[str]
 
 
 def load(model: PathLike, *, host: Model | None = None) -> Predictor:

@@ -10,7 +10,7 @@ from rcjax.data.dataset import Dataset
 from rcjax.data.sources import is_packed, open_source
 from rcjax.errors import RcjaxError
 from rcjax.experiment import hosts
-from rcjax.experiment.hosts import Model
+from rcjax.experiment.hosts import Model, PathLike
 from rcjax.photo_changes import Against, parse_changes
 from rcjax.predictor import Images, Predictor, as_dataset
 from rcjax.repairing import files
@@ -21,8 +21,6 @@ from rcjax.repairing.survey import MAX_PHOTOS, check_enough
 from rcjax.storage import read_json
 
 logger = logging.getLogger(__name__)
-
-PathLike = str | os.PathLike[str]
 
 
 def repair(

@@ -13,8 +13,8 @@ from rcjax.embeddings import Embeddings, embed_files, read_embeddings
 from rcjax.errors import RcjaxError
 from rcjax.evaluation.retrieval import model_encoder, ns_scores, objects_of
 from rcjax.evaluation.sift import sift_encoder
-from rcjax.experiment.hosts import Model
-from rcjax.experiment.loading import PathLike, load, load_all
+from rcjax.experiment.hosts import Model, PathLike
+from rcjax.experiment.loading import load, load_all
 from rcjax.neighbours import nearest
 from rcjax.predictor import Predictor
 
