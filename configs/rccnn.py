@@ -79,7 +79,7 @@ SHORT = {"train.steps": 1_500, "train.eval_every": 500, "train.checkpoint_every"
 SMALL: dict[str, dict] = {
     "sample": {},
     "mnist": {**SHORT, "method.strength": 0.6, "model.localiser_gain": 1.0},
-    "cifar10": {},
+    "cifar10": {**SHORT, "model.width": 16},
     # Far too short to learn ImageNet: it is for trying a pipeline.
     "imagenet": {
         **SHORT,

@@ -40,7 +40,7 @@ def write_embeddings(file: BinaryIO, embeddings: Embeddings) -> None:
 
 def read_embeddings(path: Path) -> Embeddings:
     try:
-        with np.load(path) as arrays:
+        with path.open("rb") as file, np.load(file) as arrays:
             check_version(path, arrays["format_version"].item())
             paths, vectors, fingerprint = (arrays[name] for name in Embeddings._fields)
     except RcjaxError:

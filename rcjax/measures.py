@@ -9,7 +9,6 @@ replaces "top1". A result has the keys that it has in report.json, and `rcjax.pl
 import json
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from rcjax.errors import RcjaxError
@@ -18,6 +17,7 @@ from rcjax.evaluation import outcomes as _outcomes
 from rcjax.evaluation import sweeps as _sweeps
 from rcjax.evaluation.distortions import DISTORTIONS as _DISTORTIONS
 from rcjax.evaluation.examples import open_examples as _open
+from rcjax.paths import as_path
 from rcjax.predictor import Images, Predictor
 
 __all__ = [
@@ -161,7 +161,7 @@ def history(workdir: str | os.PathLike[str]) -> dict[str, Any]:
 
     They are classification losses, except that lenses are trained on a loss of their own.
     """
-    file = Path(workdir).expanduser() / "metrics.jsonl"
+    file = as_path(workdir) / "metrics.jsonl"
     if not file.is_file():
         raise RcjaxError(f"{workdir} has no metrics.jsonl. Only a workdir has a training history.")
     lines = [json.loads(line) for line in file.read_text().split("\n")[:-1]]  # Whole lines only.

@@ -1,22 +1,35 @@
-"""The only module that knows about devices."""
+"""The only module that knows about devices and hosts.
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+A run on several hosts has a process on each, or on each GPU. Every array stays local to its
+process, and `pmap` joins them.
+"""
+
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
 from rcjax.errors import RcjaxError
 
 AXIS = "devices"
+_PATIENCE = 30  # Seconds of silence after which a process counts as dead.
+_LOST_CONTACT = "(?i)gloo|nccl|coordination|barrier"
 
 Tree = TypeVar("Tree")
+Arguments = ParamSpec("Arguments")
 Devices = Sequence[Any] | None  # None means all of them.
 
 
 def describe() -> str:
     """The hardware, for a log line."""
-    return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+    hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind}{hosts}"
 
 
 def check_batch_size(batch_size: int, key: str) -> None:
@@ -30,8 +43,8 @@ def check_batch_size(batch_size: int, key: str) -> None:
 
 
 def replicate(tree: Tree, devices: Devices = None) -> Tree:
-    """Copies arrays to every device, without adding an axis."""
-    mesh = jax.sharding.Mesh(np.array(devices or jax.devices()), (AXIS,))
+    """Copies arrays to each of this process's devices, without adding an axis."""
+    mesh = jax.sharding.Mesh(np.array(devices or jax.local_devices()), (AXIS,))
     return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))
 
 
@@ -46,7 +59,8 @@ def over_batch(
 
     Every device sees all of `state` and `constants`. The function must reduce its result over
     `AXIS`, so that it is the same everywhere, unless the result is `per_example`; then the shares
-    are joined on the host. With `donate`, it reuses the memory of `state`.
+    are joined on the host. With `donate`, it reuses the memory of `state`. Each process passes
+    its `own_share` of the batch.
     """
     count = len(devices or jax.local_devices())
     mapped = jax.pmap(
@@ -66,3 +80,88 @@ def over_batch(
         return result
 
     return run
+
+
+@contextlib.contextmanager
+def cluster(coordinator: str | None, count: int | None, index: int | None) -> Iterator[None]:
+    """Joins the other processes of a run. Without a coordinator, it asks Slurm or the TPU's cloud."""
+    # It would swallow SIGTERM, which `training.preemption` handles.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            count,
+            index,
+            cluster_detection_method="deactivate" if coordinator else None,
+            heartbeat_timeout_seconds=_PATIENCE,
+            shutdown_timeout_seconds=_PATIENCE,
+        )
+    except ValueError as error:
+        raise RcjaxError(
+            f"Can't find the cluster ({error}). Give --coordinator, --processes and --process-id."
+        ) from error
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if isinstance(error, RcjaxError) or not re.search(_LOST_CONTACT, str(error)):
+            raise
+        raise RcjaxError(
+            "Lost contact with another process of this run, whose log may say why. Start them all "
+            "again to resume."
+        ) from error
+
+
+def process_count() -> int:
+    return jax.process_count()
+
+
+def is_first_process() -> bool:
+    return jax.process_index() == 0
+
+
+def own_share(batch_size: int) -> slice:
+    """This process's rows of a batch."""
+    rows = batch_size // jax.process_count()
+    return slice(jax.process_index() * rows, (jax.process_index() + 1) * rows)
+
+
+def join_shares(tree: Tree) -> Tree:
+    """The whole batch, in every process, from each one's `own_share`."""
+    return tree if process_count() == 1 else multihost_utils.process_allgather(tree, tiled=True)
+
+
+def gather(value: Tree) -> list[Tree]:
+    """Every process's value, which must be JSON. All of them must call it."""
+    if process_count() == 1:
+        return [value]
+    text = json.dumps(value).encode()
+    longest = int(join_shares(np.array([len(text)])).max())
+    padded = text.ljust(1 << longest.bit_length())  # Each new length costs a compilation.
+    return [json.loads(row.tobytes()) for row in join_shares(np.frombuffer(padded, np.uint8)[None])]
+
+
+def in_first_process(action: Callable[Arguments, Tree]) -> Callable[Arguments, Tree]:
+    """Makes one process act for all. The others wait, and get its JSON result or its error."""
+
+    @functools.wraps(action)
+    def act(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
+        if process_count() == 1:
+            return action(*args, **kwargs)
+        try:
+            outcome: Any = {"result": action(*args, **kwargs) if is_first_process() else None}
+        except (RcjaxError, OSError) as error:
+            outcome = {"error": str(error)}
+        outcome = gather(outcome)[0]
+        if "error" in outcome:
+            raise RcjaxError(outcome["error"])
+        return outcome["result"]
+
+    return act
+
+
+def in_any_process(flag: bool) -> jax.Array:
+    """Whether any process's flag is set. Only reading the answer waits for the devices."""
+    return _largest(np.full(jax.local_device_count(), flag, np.int32))
+
+
+_largest = jax.pmap(lambda x: jax.lax.pmax(x, AXIS), AXIS, out_axes=None)

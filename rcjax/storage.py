@@ -3,11 +3,13 @@
 import contextlib
 import json
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rcjax.errors import RcjaxError
+from rcjax.paths import is_remote, upload
 
 FORMAT_VERSION = 1
 
@@ -17,6 +19,11 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path to write, which becomes `path` only if the block succeeds."""
     if path.is_dir():
         raise RcjaxError(f"{path} is a folder. Give the name of a file to write.")
+    if is_remote(path):  # An object appears only once its upload is complete.
+        with tempfile.TemporaryDirectory() as folder:
+            yield (scratch := Path(folder, path.name))
+            upload(scratch, path)
+        return
     if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
         yield path
         return
@@ -34,6 +41,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def check_writable(folder: Path) -> None:
     """For before a long job, which would otherwise find out at its end."""
+    if is_remote(folder):
+        (folder / ".writable").write_bytes(b"")
+        (folder / ".writable").unlink()
+        return
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise RcjaxError(f"Can't write in {existing}, which is a file or read-only. Give a folder.")

@@ -35,8 +35,8 @@ def tiny_config(source, name="rccnn", *, base=TINY, **settings):
     return config
 
 
-def tiny_flags(source):
-    return [f"--config.{key}={value}" for key, value in {**TINY, "data.source": source}.items()]
+def tiny_flags(source, base=TINY):
+    return [f"--config.{key}={value}" for key, value in {**base, "data.source": source}.items()]
 
 
 def write_classes(folder, counts, size=(14, 10)):

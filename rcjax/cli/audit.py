@@ -1,11 +1,11 @@
 """`rcjax audit`."""
 
 import argparse
-from pathlib import Path
 
 import rcjax
 from rcjax.cli.arguments import add_model
 from rcjax.cli.tables import format_audit
+from rcjax.paths import as_path
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -23,7 +23,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "sample",
     )
     parser.add_argument(
-        "--out", metavar="DIR", type=Path, required=True, help="gets report.html and report.json"
+        "--out", metavar="DIR", type=as_path, required=True, help="gets report.html and report.json"
     )
     parser.add_argument("--quick", action="store_true", help="use samples, and coarser curves")
     parser.add_argument(

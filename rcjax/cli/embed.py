@@ -2,11 +2,11 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 import rcjax
 from rcjax.cli.arguments import add_model, add_paths, check_not_an_image
 from rcjax.cli.output import fail_if_broken
+from rcjax.paths import as_path
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--out",
         metavar="FILE.npz",
-        type=Path,
+        type=as_path,
         required=True,
         help="gets the arrays paths, embeddings and fingerprint",
     )

@@ -2,11 +2,11 @@
 
 import argparse
 import csv
-from pathlib import Path
 
 import rcjax
 from rcjax.cli.arguments import add_model, add_paths, check_not_an_image
 from rcjax.cli.output import fail_if_broken, open_csv, path_cell, text_cell
+from rcjax.paths import as_path
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -17,7 +17,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     add_model(parser)
     add_paths(parser)
-    parser.add_argument("--out", metavar="FILE.csv", type=Path, help="default: standard output")
+    parser.add_argument("--out", metavar="FILE.csv", type=as_path, help="default: standard output")
     parser.add_argument(
         "--size", type=int, metavar="PIXELS", help="feed a ResNet pictures of another size"
     )

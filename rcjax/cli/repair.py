@@ -1,10 +1,10 @@
 """`rcjax repair`."""
 
 import argparse
-from pathlib import Path
 
 import rcjax
 from rcjax.cli.tables import format_repair
+from rcjax.paths import as_path
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -40,7 +40,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         nargs=2,
         help="learn a change from two folders of pictures with matching names",
     )
-    parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="where it is stored")
+    parser.add_argument(
+        "--out", metavar="DIR", type=as_path, required=True, help="where it is stored"
+    )
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     parser.set_defaults(run=run)
 

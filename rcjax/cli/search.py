@@ -2,12 +2,12 @@
 
 import argparse
 import csv
-from pathlib import Path
 
 import rcjax
 from rcjax.cli.arguments import add_model, check_not_an_image
 from rcjax.cli.output import open_csv, path_cell
 from rcjax.errors import RcjaxError
+from rcjax.paths import as_path
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -18,11 +18,11 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     add_model(parser)
     parser.add_argument(
-        "gallery", metavar="GALLERY", type=Path, help="a folder, or a file from rcjax embed"
+        "gallery", metavar="GALLERY", type=as_path, help="a folder, or a file from rcjax embed"
     )
     parser.add_argument("queries", metavar="QUERY", nargs="+", help="an image, or a folder of them")
     parser.add_argument("--top", metavar="K", type=int, default=4, help="default: 4")
-    parser.add_argument("--out", metavar="FILE.csv", type=Path, help="default: standard output")
+    parser.add_argument("--out", metavar="FILE.csv", type=as_path, help="default: standard output")
     parser.set_defaults(run=run)
 
 

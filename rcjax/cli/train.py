@@ -1,10 +1,13 @@
 """`rcjax train`."""
 
 import argparse
+import contextlib
+import re
 
 import rcjax
 from rcjax.cli.arguments import config_overrides
 from rcjax.cli.tables import format_results
+from rcjax.errors import RcjaxError
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -25,10 +28,42 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--workdir", metavar="DIR", help="the run's folder (default: runs/NAME-VARIANTS-seedN)"
     )
+    several = parser.add_argument_group("several hosts", "Run the same command on each.")
+    several.add_argument(
+        "--detect-cluster", action="store_true", help="find the others through Slurm or Cloud TPU"
+    )
+    several.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0's address,")
+    several.add_argument("--processes", type=int, metavar="N", help="the number of processes")
+    several.add_argument("--process-id", type=int, metavar="I", help="and this one's, from 0")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    with _cluster(arguments):
+        _train(arguments)
+    return 0
+
+
+def _cluster(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+    from rcjax import parallel
+
+    address, count, index = given = arguments.coordinator, arguments.processes, arguments.process_id
+    if given == (None, None, None):
+        return parallel.cluster(*given) if arguments.detect_cluster else contextlib.nullcontext()
+    if arguments.detect_cluster or None in given:
+        raise RcjaxError(
+            "Give --detect-cluster alone, or all of --coordinator, --processes and --process-id."
+        )
+    if not re.fullmatch(r".+:\d+", address):
+        raise RcjaxError(
+            f"--coordinator is a host and a free port, such as node1:8476, not {address}."
+        )
+    if not 0 <= index < count:
+        raise RcjaxError(f"--process-id counts from 0, and must be below --processes, {count}.")
+    return parallel.cluster(*given)
+
+
+def _train(arguments: argparse.Namespace) -> None:
     from rcjax.experiment.config import update_from_text, with_defaults
     from rcjax.experiment.workdir import default_workdir
 
@@ -36,4 +71,3 @@ def run(arguments: argparse.Namespace) -> int:
     update_from_text(config, config_overrides(arguments.overrides))
     workdir = arguments.workdir or default_workdir(arguments.config, config.seed)
     print(format_results(rcjax.train_and_evaluate(config, workdir)))
-    return 0

@@ -23,10 +23,10 @@ _ROLES = {
 def open_npz(path: Path) -> Source:
     """Reads the whole file into memory."""
     try:
-        if not zipfile.is_zipfile(path):
-            raise RcjaxError("it is not an .npz archive; write it with numpy.savez")
-        with np.load(path, allow_pickle=False) as archive:
-            return _source(archive)
+        with path.open("rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise RcjaxError("it is not an .npz archive; write it with numpy.savez")
+            return _source(np.lib.npyio.NpzFile(file, allow_pickle=False))
     except (ValueError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise RcjaxError(f"Can't use {path}: {str(error).rstrip('.')}.") from error
 

@@ -1,10 +1,10 @@
 """Finding the images in a folder as people keep it."""
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rcjax.errors import RcjaxError
+from rcjax.paths import PathLike, as_path, entries
 
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
@@ -20,15 +20,14 @@ def has_image_suffix(name: str) -> bool:
 def list_folder(folder: Path) -> tuple[list[Path], list[str]]:
     """The subfolders and the images directly in a folder, sorted, without hidden files or junk."""
     subfolders, images = [], []
-    with os.scandir(folder) as entries:
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            if entry.name.startswith(".") or entry.name in _JUNK_FOLDERS:
-                continue
-            # Unlike entry.is_dir(), this doesn't raise on a link to itself.
-            if os.path.isdir(entry):  # noqa: PTH112
-                subfolders.append(Path(entry))
-            elif has_image_suffix(entry.name):
-                images.append(entry.path.removeprefix("./"))
+    prefix = f"{str(folder).rstrip('/')}/".removeprefix("./")
+    for name, is_folder in sorted(entries(folder).items()):
+        if name.startswith(".") or name in _JUNK_FOLDERS:
+            continue
+        if is_folder:
+            subfolders.append(folder / name)
+        elif has_image_suffix(name):
+            images.append(prefix + name)
     return subfolders, images
 
 
@@ -45,10 +44,10 @@ def images_under(folder: Path) -> Iterator[str]:
             pending.extend(reversed(subfolders))
 
 
-def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+def find_images(paths: Iterable[PathLike]) -> list[str]:
     """Expands each folder among `paths` to the images under it, and keeps each file."""
     found = []
-    for path in map(Path, paths):
+    for path in map(as_path, paths):
         if not path.exists():
             raise RcjaxError(f"{path} does not exist.")
         images = list(images_under(path)) if path.is_dir() else [str(path)]

@@ -1,5 +1,6 @@
 """The one image decoder."""
 
+import io
 import os
 from typing import BinaryIO
 
@@ -9,6 +10,7 @@ from jaxtyping import UInt8
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from rcjax.errors import RcjaxError
+from rcjax.paths import is_remote, read_remote
 
 Picture = UInt8[np.ndarray, "height width channels"]
 
@@ -43,7 +45,8 @@ def read_image(path: str | os.PathLike[str] | BinaryIO, *, exif: bool = True) ->
     """
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else getattr(path, "name", "data")
     try:
-        with Image.open(path) as image:
+        source = io.BytesIO(read_remote(name)) if is_remote(name) else path
+        with Image.open(source) as image:
             if image.width * image.height > _MAX_PIXELS:
                 raise Image.DecompressionBombError
             if exif:

@@ -12,6 +12,7 @@ import grain
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt8
 
+from rcjax import parallel
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import BrokenImageError, Picture
 from rcjax.data.preprocessing import Preprocessing
@@ -58,9 +59,15 @@ class SkippedImages:
         with self._lock:
             return sorted(self._names)
 
+    def names_in_all_processes(self) -> list[str]:
+        return sorted({name for names in parallel.gather(self.names()) for name in names})
+
 
 class Loader:
-    """Decodes, resizes and batches the examples of a data set."""
+    """Decodes, resizes and batches the examples of a data set.
+
+    If the processes of a run have `shared` it, each reads and gets only its own rows of a batch.
+    """
 
     def __init__(
         self,
@@ -68,11 +75,14 @@ class Loader:
         preprocessing: Preprocessing,
         batch_size: int,
         skipped: SkippedImages | None = None,
+        *,
+        shared: bool = False,
     ) -> None:
         self.dataset = dataset
         self.preprocessing = preprocessing
         self.batch_size = batch_size
         self.skipped = skipped or SkippedImages()
+        self.rows = parallel.own_share(batch_size) if shared else slice(0, batch_size)
 
     def __len__(self) -> int:
         """The number of batches in one pass."""
@@ -103,7 +113,7 @@ class Loader:
 
     def blank_batch(self) -> Batch:
         """A batch of padding alone."""
-        size, count = self.preprocessing.size, self.batch_size
+        size, count = self.preprocessing.size, self.rows.stop - self.rows.start
         image = np.zeros((count, size, size, self.preprocessing.channels), np.uint8)
         label, index = np.zeros((2, count), np.int32)
         return Batch(image, label, index, np.zeros(count, bool))  # type: ignore[arg-type]
@@ -118,7 +128,7 @@ class Loader:
 
     def _masked_batch(self, indices: np.ndarray) -> Batch:
         image, label, index, mask = batch = self.blank_batch()
-        for row, i in enumerate(indices.tolist()):
+        for row, i in enumerate(indices[self.rows].tolist()):
             index[row] = i
             if example := self._read(i):
                 (image[row], label[row]), mask[row] = example, True

@@ -6,6 +6,7 @@ from rcjax.data.arrays import open_npz
 from rcjax.data.dataset import Dataset, Source
 from rcjax.data.folders import open_folder
 from rcjax.errors import RcjaxError
+from rcjax.paths import as_path
 
 SAMPLE = Path(__file__).with_name("sample.npz")
 
@@ -16,7 +17,7 @@ def open_source(name: str, *, exif: bool = True) -> Source:
         from rcjax.data.tfds import open_tfds  # Slow to import, and seldom needed.
 
         return open_tfds(name.removeprefix("tfds:"), exif=exif)
-    path = SAMPLE if name == "sample" else Path(name).expanduser()
+    path = SAMPLE if name == "sample" else as_path(name)
     if name and path.is_dir():
         return open_folder(path, exif=exif)
     if path.is_file() and path.suffix.lower() == ".npz":

@@ -60,6 +60,7 @@ def accuracy(
         ]
         for name, values in counts:
             totals[name] += np.asarray(values)
+    examples = sum(parallel.gather(examples))
     if not examples:
         raise RcjaxError("None of the test images can be read. Check the files named.")
     scores = {}

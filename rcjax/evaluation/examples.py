@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
@@ -14,6 +13,7 @@ from rcjax.data.loader import SkippedImages
 from rcjax.data.sources import is_packed, open_source
 from rcjax.errors import RcjaxError
 from rcjax.hosts.classes import match_classes, nearest_names
+from rcjax.paths import as_path
 from rcjax.predictor import Images, Predictor, as_dataset, flatten_images
 
 
@@ -71,7 +71,7 @@ def open_examples(data: Images | Examples, *, labels: bool = True) -> Examples:
     if isinstance(data, Examples):
         return data
     name = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
-    if is_packed(name) or (name and labels and Path(name).expanduser().is_dir()):
+    if is_packed(name) or (name and labels and as_path(name).is_dir()):
         source = functools.cache(lambda exif: open_source(name, exif=exif))
         classes = source(True).classes if labels else ()
 

@@ -39,7 +39,7 @@ def recovery(
         functools.partial(_runner(p.apply), parallel.replicate(p.variables), None)
         for p in (model, host)
     )
-    totals: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
+    totals: dict[str, Any] = collections.defaultdict(collections.Counter)
     examples = 0
     for batch in batches:
         examples += int(batch.mask.sum())
@@ -52,10 +52,16 @@ def recovery(
             models = hosts if model is host else run_model(pixels)
             measures = _measure(models, hosts, reference[LAST_STAGE], label, turns)
             for measure, values in jax.device_get(measures).items():
-                totals[measure][name] += values[batch.mask].sum(dtype=float)
+                totals[measure][name] += float(values[batch.mask].sum(dtype=float))
+    examples, by_process = sum(parallel.gather(examples)), parallel.gather(totals)
     if not examples:
         raise RcjaxError("None of the test images can be read. Check the files named.")
-    means = {m: {name: float(x) / examples for name, x in t.items()} for m, t in totals.items()}
+    means = {
+        measure: {
+            name: sum(each[measure][name] for each in by_process) / examples for name in names
+        }
+        for measure, names in totals.items()
+    }
     return means, examples
 
 

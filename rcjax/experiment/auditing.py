@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from rcjax.evaluation.examples import open_examples
 from rcjax.experiment.hosts import Model
 from rcjax.experiment.loading import load_all
 from rcjax.measures import history
+from rcjax.paths import as_path
 from rcjax.predictor import Images
 from rcjax.report.measuring import FULL, QUICK, measure
 from rcjax.report.page import render_page
@@ -37,7 +37,7 @@ def audit(
     Raises:
       RcjaxError: a class of the data is not one of a model's.
     """
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else as_path(out)
     if folder:
         check_writable(folder)
         if (folder / "report.json").exists():

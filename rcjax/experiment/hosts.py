@@ -4,15 +4,16 @@ import dataclasses
 import os
 from pathlib import Path
 
+from rcjax import parallel
 from rcjax.errors import RcjaxError, suggestion
 from rcjax.experiment import rccnn, workdir
 from rcjax.hosts.host import Host
 from rcjax.hosts.pretrained import is_hub_name, load_pretrained
+from rcjax.paths import PathLike, as_path, is_remote
 from rcjax.predictor import Predictor
 from rcjax.repairing.files import is_repair
 from rcjax.storage import read_json, write_json
 
-PathLike = str | os.PathLike[str]
 Model = PathLike | Predictor
 
 
@@ -27,7 +28,7 @@ def open_host(model: Model) -> Host:
             f"A model is a name, a path or a Predictor, not a {type(model).__name__}. Wrap a Flax "
             "model with rcjax.from_flax."
         )
-    name, path = os.fspath(model), Path(model).expanduser()
+    name, path = os.fspath(model), as_path(model)
     host = _open(name, path)
     return dataclasses.replace(host, name=str(path.resolve()) if path.exists() else name)
 
@@ -42,6 +43,8 @@ def _open(name: str, path: Path) -> Host:
         if config.experiment != "rccnn":
             raise RcjaxError(f"{name} holds lenses, so it can't be a host. Give their own host.")
         return rccnn.load(config, path)
+    if is_remote(path):
+        raise RcjaxError(f"{name} is not a workdir. Copy a pretrained model to a local folder.")
     if not path.exists():
         neighbours = [str(other) for other in path.parent.glob("*/") if workdir.is_run(other)]
         if neighbours or not is_hub_name(name):
@@ -52,6 +55,7 @@ def _open(name: str, path: Path) -> Host:
     return load_pretrained(str(path))
 
 
+@parallel.in_first_process
 def record_host(folder: Path, host: Host) -> None:
     """Notes where a new run's host is, or checks that a resumed run's is unchanged."""
     if (folder / workdir.HOST).exists():
@@ -62,11 +66,15 @@ def record_host(folder: Path, host: Host) -> None:
 
 def describe_host(folder: Path, host: Host) -> dict[str, str]:
     """What lenses stored in `folder` need to find their host again, and to recognise it."""
-    path = Path(host.name or "")
+    path = as_path(host.name or "")
     if not path.is_absolute():
         place = {"hub": host.name} if host.name else {}
-    elif path.is_relative_to(folder.resolve()):  # It moves with the workdir.
-        place = {"path": str(path.relative_to(folder.resolve()))}
+    elif str(path).startswith(
+        inside := f"{folder.resolve()}{os.sep}"
+    ):  # It moves with the workdir.
+        place = {"path": str(path).removeprefix(inside)}
+    elif is_remote(path) or is_remote(folder):
+        place = {"absolute_path": str(path)}
     else:  # The two may be moved together, or the workdir alone.
         place = {"path": os.path.relpath(path, folder.resolve()), "absolute_path": str(path)}
     return {**place, "fingerprint": host.fingerprint()}
@@ -74,8 +82,9 @@ def describe_host(folder: Path, host: Host) -> dict[str, str]:
 
 def find_host(folder: Path, record: dict[str, str], moved_to: Model | None) -> Host:
     """The host that the lenses in `folder` were trained on. Any other is refused."""
-    paths = [folder / record[key] for key in ("path", "absolute_path") if key in record]
-    model = moved_to or record.get("hub") or next((p for p in paths if p.exists()), None)
+    paths = [folder / record["path"]] if "path" in record else []
+    paths += [as_path(record["absolute_path"])] if "absolute_path" in record else []
+    model = moved_to or record.get("hub") or next((str(p) for p in paths if p.exists()), None)
     if model is None:
         raise RcjaxError(
             f"The host of {folder} is no longer at {paths[-1]}. Say where it is with --host, or "

@@ -42,7 +42,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
         # A mistake should show before the host has trained for minutes.
         lens_methods.make_method(config, _untrained(host_config, source))
         workdir.claim(folder, config, facts)
-        workdir.complete(Path(host_name), host_config, rccnn.run)
+        workdir.complete(folder / "host", host_config, rccnn.run)
     host = _with_exif(hosts.open_host(host_name), config.data.exif)
     method, encode = lens_methods.make_method(config, host)
     baseline = "" if config.method.name == "lenses" else f"Unlike lenses, {config.method.name}"
@@ -60,7 +60,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     skipped, frozen, plain = SkippedImages(), {"host": host.variables}, host.predictor()
 
     def loader(dataset: Dataset) -> Loader:
-        return Loader(dataset, host.preprocessing, config.train.batch_size, skipped)
+        return Loader(dataset, host.preprocessing, config.train.batch_size, skipped, shared=True)
 
     def score(variables: Variables, batches: Any, changes: dict[str, Change]) -> Any:
         model = Predictor(host.classes, host.preprocessing, method.predict, variables)
@@ -93,7 +93,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
         **_named(means, labelled=bool(labels)),
         "split": config.eval.split,
         "examples": examples,
-        "skipped_images": skipped.names(),
+        "skipped_images": skipped.names_in_all_processes(),
     }
 
 
@@ -103,7 +103,9 @@ def score_host(config: ConfigDict) -> dict[str, Any]:
     host = _with_exif(hosts.open_host(config.host.model), config.data.exif)
     labels = _host_labels(source, host, config, needed_by="A table")
     test_set = test_set.relabelled(labels).at_most(config.eval.examples)
-    loader = Loader(test_set, host.preprocessing, config.train.batch_size, SkippedImages())
+    loader = Loader(
+        test_set, host.preprocessing, config.train.batch_size, SkippedImages(), shared=True
+    )
     batches = progress_bar(loader.in_order(), "Evaluating", len(loader), unit="batch")
     plain = host.predictor()
     means, _ = recovery(plain, plain, batches, CHANGES, labelled=True)

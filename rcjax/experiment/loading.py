@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rcjax.errors import RcjaxError
 from rcjax.experiment import lenses, repairing, workdir
-from rcjax.experiment.hosts import Model, PathLike, open_host
+from rcjax.experiment.hosts import Model, open_host
+from rcjax.paths import PathLike, as_path
 from rcjax.predictor import Predictor
 from rcjax.repairing.files import is_repair
 
@@ -25,7 +26,7 @@ def load(model: PathLike, *, host: Model | None = None) -> Predictor:
       RcjaxError: there is no such model, its architecture can't be imported, or the lenses were
         trained on another host.
     """
-    folder = Path(model).expanduser()
+    folder = as_path(model)
     if _is_lens_run(folder):
         return lenses.load(workdir.open_run(folder), folder, host)
     if is_repair(folder):
@@ -58,7 +59,7 @@ def load_all(
     def open_one(model: Model) -> Loaded:
         if isinstance(model, Predictor):
             return Loaded(model, None)
-        folder = Path(model).expanduser()
+        folder = as_path(model)
         has_host = _is_lens_run(folder) or is_repair(folder)
         return Loaded(load(model, host=host if has_host else None), folder)
 

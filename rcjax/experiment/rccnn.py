@@ -55,7 +55,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
     )
     skipped = SkippedImages()
     train_loader, test_loader, monitor_loader = (
-        Loader(dataset, preprocessing, config.train.batch_size, skipped)
+        Loader(dataset, preprocessing, config.train.batch_size, skipped, shared=True)
         for dataset in (train_set, test_set, test_set.at_most(config.eval.monitor_examples))
     )
 
@@ -84,7 +84,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
         "top5": {name: score.top5 for name, score in scores.items()},
         "split": config.eval.split,
         "examples": scores["none"].examples,
-        "skipped_images": skipped.names(),
+        "skipped_images": skipped.names_in_all_processes(),
     }
 
 

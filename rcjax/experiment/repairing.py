@@ -10,7 +10,8 @@ from rcjax.data.dataset import Dataset
 from rcjax.data.sources import is_packed, open_source
 from rcjax.errors import RcjaxError
 from rcjax.experiment import hosts
-from rcjax.experiment.hosts import Model, PathLike
+from rcjax.experiment.hosts import Model
+from rcjax.paths import PathLike, as_path
 from rcjax.photo_changes import Against, parse_changes
 from rcjax.predictor import Images, Predictor, as_dataset
 from rcjax.repairing import files
@@ -59,7 +60,7 @@ def repair(
         raise RcjaxError(f"The name {PAIRED!r} stands for the pairs. Give the change another.")
     if seed < 0:
         raise RcjaxError(f"The seed must be 0 or more, not {seed}.")
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else as_path(out)
     if folder:
         files.check_destination(folder)
     matched = match_pairs(*pairs) if pairs else []

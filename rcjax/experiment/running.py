@@ -1,7 +1,6 @@
 """Runs the experiment that a config describes."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -10,6 +9,7 @@ from rcjax.experiment import lenses, rccnn
 from rcjax.experiment.config import with_defaults
 from rcjax.experiment.limits import check_limits
 from rcjax.experiment.workdir import complete
+from rcjax.paths import as_path
 
 _EXPERIMENTS = {"rccnn": rccnn.run, "lenses": lenses.run}
 
@@ -25,4 +25,4 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike[str]) -> d
     """
     config = with_defaults(config)
     check_limits(config)
-    return complete(Path(workdir).expanduser(), config, _EXPERIMENTS[config.experiment])
+    return complete(as_path(workdir), config, _EXPERIMENTS[config.experiment])

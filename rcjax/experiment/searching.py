@@ -13,9 +13,10 @@ from rcjax.embeddings import Embeddings, embed_files, read_embeddings
 from rcjax.errors import RcjaxError
 from rcjax.evaluation.retrieval import model_encoder, ns_scores, objects_of
 from rcjax.evaluation.sift import sift_encoder
-from rcjax.experiment.hosts import Model, PathLike
+from rcjax.experiment.hosts import Model
 from rcjax.experiment.loading import load, load_all
 from rcjax.neighbours import nearest
+from rcjax.paths import PathLike, as_path
 from rcjax.predictor import Predictor
 
 _COPIES, _SAME = 16, 1e-4  # A query goes before up to this many copies, which are this near.
@@ -38,7 +39,7 @@ def search(
     """
     paths = find_images([queries] if isinstance(queries, str | os.PathLike) else queries)
     predictor = model if isinstance(model, Predictor) else load(model)
-    return list(matches(predictor, Path(gallery).expanduser(), paths, top, SkippedImages()))
+    return list(matches(predictor, as_path(gallery), paths, top, SkippedImages()))
 
 
 def matches(
@@ -99,9 +100,9 @@ def retrieval(
       By model, the "score" and "standard_error" for "upright" and "turned" queries, and for
       "upright_with_distractors" and "turned_with_distractors".
     """
-    paths, skipped = find_images([Path(data).expanduser()]), SkippedImages()
+    paths, skipped = find_images([as_path(data)]), SkippedImages()
     objects_of(paths)
-    others = find_images([Path(distractors).expanduser()]) if distractors else []
+    others = find_images([as_path(distractors)]) if distractors else []
     loaded = {} if models == [] and sift else load_all(models, host)
     encoders = {name: model_encoder(model.predictor, skipped) for name, model in loaded.items()}
     if sift is not None:

@@ -1,7 +1,6 @@
 """The folder of one run: whose it is, and what it records."""
 
 import logging
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from rcjax.errors import RcjaxError
 from rcjax.experiment.config import flatten, split_name, with_defaults
 from rcjax.experiment.locking import locked
 from rcjax.experiment.parts import data_facts, open_data
+from rcjax.paths import is_readable
 from rcjax.storage import read_json, write_json
 from rcjax.training.checkpoints import saved_steps
 
@@ -34,10 +34,7 @@ def default_workdir(config_name: str, seed: int) -> Path:
 
 def is_run(folder: Path) -> bool:
     """A model from the hub has a config.json too."""
-    return (
-        os.access(folder / CONFIG, os.R_OK)
-        and b'"format_version"' in (folder / CONFIG).read_bytes()
-    )
+    return is_readable(folder / CONFIG) and b'"format_version"' in (folder / CONFIG).read_bytes()
 
 
 def open_run(workdir: Path) -> ConfigDict:
@@ -59,16 +56,17 @@ def complete(
 ) -> dict[str, Any]:
     """Returns a workdir's results, after calling `run` to get them if it has none yet."""
     check_is_ours(workdir, config)
-    if (workdir / RESULTS).exists():
+    if parallel.in_first_process((workdir / RESULTS).exists)():
         claim(workdir, config, data_facts(*open_data(config)))
         logger.info("The run in %s is already complete.", workdir)
     else:
         parallel.check_batch_size(config.train.batch_size, "train.batch_size")
         with locked(workdir):
-            write_json(workdir / RESULTS, run(config, workdir))
-    return read_json(workdir / RESULTS)
+            parallel.in_first_process(write_json)(workdir / RESULTS, run(config, workdir))
+    return parallel.in_first_process(read_json)(workdir / RESULTS)
 
 
+@parallel.in_first_process
 def check_is_ours(workdir: Path, config: ConfigDict, flag: str = "--workdir") -> None:
     """Refuses a folder that holds anything but a run of this config. Writes nothing."""
     if workdir.exists() and not workdir.is_dir():
@@ -91,6 +89,20 @@ def _settings(config: ConfigDict) -> dict[str, Any]:
 
 def claim(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
     """Records a new run's config and the facts of its data, or checks those of a resumed run."""
+    first, *others = parallel.gather(_settings(config) | data)
+    for number, other in enumerate(others, 1):
+        if keys := [key for key in first | other if first.get(key) != other.get(key)]:
+            raise RcjaxError(
+                f"Processes 0 and {number} differ in {', '.join(keys)}. Give each the same command "
+                "and the same data."
+            )
+    _record(workdir, config, data)
+    if not all(parallel.gather((workdir / CONFIG).exists())):
+        raise RcjaxError(f"Not every process can see {workdir}. Use a shared disk, or gs://.")
+
+
+@parallel.in_first_process
+def _record(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
     if not (workdir / CONFIG).exists():
         write_json(workdir / CONFIG, config.to_dict())
     if (workdir / DATA).exists():

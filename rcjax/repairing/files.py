@@ -1,7 +1,6 @@
 """The folder of a repaired model: repair.json, and the file of arrays that it names."""
 
 import hashlib
-import os
 import typing
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import safetensors.numpy
 
 from rcjax.errors import RcjaxError
 from rcjax.hosts.host import Host
+from rcjax.paths import is_readable
 from rcjax.repairing.repair import Parameters, Repair
 from rcjax.repairing.views import Site
 from rcjax.storage import FORMAT_VERSION, check_writable, read_json, replacing, write_json
@@ -22,7 +22,7 @@ _ARRAYS = "lenses-*.safetensors"
 
 
 def is_repair(folder: Path) -> bool:
-    return os.access(folder / RECORD, os.R_OK)
+    return is_readable(folder / RECORD)
 
 
 def check_destination(folder: Path) -> None:

@@ -16,6 +16,7 @@ from rcjax.data.files import find_images
 from rcjax.data.images import Picture, read_image
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.errors import RcjaxError
+from rcjax.paths import as_path
 from rcjax.photo_changes import PhotoChange
 
 PAIRED = "paired"  # The name of the change that two folders show.
@@ -81,7 +82,7 @@ class Photos:
 
 def match_pairs(before: str | os.PathLike[str], after: str | os.PathLike[str]) -> list[FilePair]:
     """Pairs the images of two folders by their paths within them, whatever their extensions."""
-    folders = [Path(folder).expanduser() for folder in (before, after)]
+    folders = [as_path(folder) for folder in (before, after)]
     first, second = map(_by_stem, folders)
     if folders[0].resolve() == folders[1].resolve():
         raise RcjaxError(f"The pairs need two folders, but both are {before}.")
@@ -99,7 +100,9 @@ def _by_stem(folder: Path) -> dict[str, str]:
         raise RcjaxError(f"{folder} is a file. The pairs are given as two folders.")
     files: dict[str, str] = {}
     for file in find_images([folder]):
-        stem = unicodedata.normalize("NFC", str(Path(file).relative_to(folder).with_suffix("")))
+        stem = unicodedata.normalize(
+            "NFC", str(Path(file).relative_to(str(folder)).with_suffix(""))
+        )
         if files.setdefault(stem, file) != file:
             raise RcjaxError(f"{files[stem]} and {file} would have the same partner. Rename one.")
     return files

@@ -38,7 +38,8 @@ def feed(
     images = functools.partial(loader.shuffled, seed)
     if encode is None:
         return method, images
-    shapes = jax.eval_shape(encode, frozen, loader.blank_batch())
+    whole_batch = parallel.join_shares(loader.blank_batch())
+    shapes = jax.eval_shape(encode, frozen, whole_batch)
     needed = len(loader) * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
     repeats = steps > len(loader)
     if repeats and needed > budget:
@@ -53,7 +54,7 @@ def feed(
     def cached(start: int, stop: int) -> Generator[Any, None, None]:
         cache = _fill(encode, frozen, loader, shapes) if start < stop else None
         order = loader.shuffled_indices(seed)
-        return (_rows(cache, order[step]) for step in range(start, stop))
+        return (_rows(cache, order[step][loader.rows]) for step in range(start, stop))
 
     logger.info("The host's features are cached, in %d MB.", math.ceil(needed / 1e6))
     return method, cached
@@ -64,13 +65,13 @@ def _rows(cache: Any, indices: np.ndarray) -> Any:
 
 
 def _fill(encode: Callable[..., Any], frozen: Variables, loader: Loader, shapes: Any) -> Any:
-    """Always in the same order, so that a resumed run gets the same bits."""
+    """Always in the same order, so that a resumed run gets the same bits. Each process has all."""
     run = parallel.over_batch(lambda frozen, _, batch: encode(frozen, batch), per_example=True)
     frozen = parallel.replicate(frozen)
     cache = jax.tree.map(lambda x: np.empty((len(loader), *x.shape), x.dtype), shapes)
     batches = progress_bar(loader.in_order_as_trained(), "Caching", len(loader), unit="batch")
     for number, batch in enumerate(batches):
-        encoded = jax.tree.leaves(run(frozen, None, batch))
+        encoded = jax.tree.leaves(parallel.join_shares(run(frozen, None, batch)))
         for store, values in zip(jax.tree.leaves(cache), encoded, strict=True):
             store[number] = values
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), cache)

@@ -12,7 +12,9 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
+from rcjax import parallel
 from rcjax.errors import RcjaxError
+from rcjax.paths import is_remote, move_folder
 from rcjax.storage import FORMAT_VERSION
 from rcjax.training.step import TrainState, Variables
 
@@ -24,8 +26,11 @@ Notes = dict[str, Any]  # JSON that is saved with a state.
 
 
 def saved_steps(folder: Path) -> list[int]:
-    """The steps that are saved whole, oldest first. Orbax renames a folder once it is complete."""
-    return sorted(int(entry.name) for entry in folder.glob("*") if entry.name.isdecimal())
+    """The steps that are saved whole, oldest first."""
+    steps = [entry for entry in folder.glob("*") if entry.name.isdecimal()]
+    if is_remote(folder):  # On a disk, Orbax names a folder only once it is complete.
+        steps = [step for step in steps if (step / "commit_success.txt").exists()]
+    return sorted(int(step.name) for step in steps)
 
 
 def load_variables(folder: Path) -> Variables:
@@ -37,20 +42,24 @@ def load_variables(folder: Path) -> Variables:
 def restore(folder: Path, like: TrainState) -> tuple[TrainState, Notes]:
     """The newest sound state, with the structure of `like`. Later steps are moved aside."""
     step, (variables, optimizer), notes = _newest_sound(folder, ["variables", "optimizer"])
-    for damaged in (later for later in saved_steps(folder) if later > step):
-        place = folder.with_name("damaged") / f"{damaged}-{time.time_ns()}"
-        place.parent.mkdir(exist_ok=True)
-        (folder / str(damaged)).rename(place)
-        logger.warning("It is now in %s.", place)
+    _move_aside(folder, after=step)
     optimizer_state = jax.tree.unflatten(jax.tree.structure(like.optimizer_state), optimizer)
     return TrainState(like.step + step, variables, optimizer_state), notes
+
+
+@parallel.in_first_process
+def _move_aside(folder: Path, after: int) -> None:
+    for damaged in (step for step in saved_steps(folder) if step > after):
+        place = folder.with_name("damaged") / f"{damaged}-{time.time_ns()}"
+        move_folder(folder / str(damaged), place)
+        logger.warning("It is now in %s.", place)
 
 
 def _newest_sound(folder: Path, parts: list[str]) -> tuple[int, list[Any], Notes]:
     cause = None
     for step in reversed(saved_steps(folder)):
         try:
-            return step, *_load((folder / str(step)).resolve(), parts)
+            return step, *_load(str((folder / str(step)).resolve()), parts)
         except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception too.
             logger.warning("Passing over the checkpoint %s, which is damaged.", folder / str(step))
             cause = error
@@ -59,7 +68,7 @@ def _newest_sound(folder: Path, parts: list[str]) -> tuple[int, list[Any], Notes
     ) from cause
 
 
-def _load(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
+def _load(checkpoint: str, parts: list[str]) -> tuple[list[Any], Notes]:
     notes: Any = ocp.checkpointables_metadata(checkpoint).custom_metadata
     if "format_version" not in notes:  # Orbax takes unreadable metadata for none.
         raise ValueError("The metadata is lost.")
@@ -77,7 +86,7 @@ def _crc32(tree: Any) -> int:
 
 
 class Checkpoints:
-    """Saves in the background, and keeps the last two steps.
+    """Saves in the background, and keeps the last two steps. Every process must take part.
 
     Arrays are stored as plain host arrays, so they open on any number of devices. The optimiser's
     state is stored as a list of arrays, so it doesn't depend on the names of optax's classes.
@@ -86,7 +95,7 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._checkpointer = ocp.training.Checkpointer(
-            folder.resolve(),
+            str(folder.resolve()),
             preservation_policy=ocp.training.preservation_policies.LatestN(_KEEP),
             cleanup_tmp_directories=True,
         )

@@ -59,7 +59,7 @@ def train(
     """
     folder, state = workdir / "checkpoints", initial_state(method, optimizer, seed)
     window = []  # Stays on the device until it is logged, so that steps queue up unhindered.
-    if saved_steps(folder):
+    if parallel.in_first_process(saved_steps)(folder):
         state, notes = restore(folder, like=state)
         skipped.restore(notes["skipped_images"])
         window = jax.tree.map(np.float32, notes.get("unlogged_metrics", []))
@@ -71,11 +71,12 @@ def train(
     with (
         Termination() as termination,
         closing(Checkpoints(folder)) as checkpoints,
-        closing(MetricWriter(workdir, start)) as writer,
+        closing(MetricWriter(workdir if parallel.is_first_process() else None, start)) as writer,
         closing(batches(start, cadence.steps)) as stream,
         progress_bar(None, "Training", cadence.steps, initial=start, unit="step") as bar,
     ):
         for step, batch in enumerate(stream, start + 1):
+            termination.poll()
             state, metrics = train_step(state, frozen, batch)
             termination.defer()  # Not while compiling, which is long and leaves nothing to save.
             jax.block_until_ready(window[-1:])  # A longer queue would hold up a stop.
@@ -93,12 +94,15 @@ def train(
                 _check_finite(scalars, step, last_saved)
                 writer.write(step, scalars)
                 bar.set_postfix(loss=f"{scalars['loss']:.4g}", refresh=False)
-            stop = termination.requested
+            stop = termination.agreed()
             if save or stop:
                 snapshot, unlogged = jax.device_get(state), jax.tree.map(float, window)
                 _check_finite(snapshot, step, last_saved)
                 writer.sync()
-                notes = {"skipped_images": skipped.names(), "unlogged_metrics": unlogged}
+                notes = {
+                    "skipped_images": skipped.names_in_all_processes(),
+                    "unlogged_metrics": unlogged,
+                }
                 checkpoints.save(snapshot, notes)
                 last_saved = step
             if stop:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,20 +12,35 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from rcjax.paths import is_remote, upload
+
+_LINES = "metrics.jsonl"
+_SYNC_SECONDS = 60
+
 
 class MetricWriter:
-    """Continues a workdir's metrics from `step`, dropping what an interrupted run wrote later."""
+    """Continues a workdir's metrics from `step`, dropping what an interrupted run wrote later.
 
-    def __init__(self, workdir: Path, step: int) -> None:
-        self._lines = (workdir / "metrics.jsonl").open("ab+")
+    An object in a bucket can't be appended to, so there the files grow in a scratch folder and are
+    uploaded now and then. Without a workdir, they go no further than that folder.
+    """
+
+    def __init__(self, workdir: Path | None, step: int) -> None:
+        self._scratch = tempfile.TemporaryDirectory()
+        self._bucket = workdir if workdir and is_remote(workdir) else None
+        self._folder = workdir if workdir and not self._bucket else Path(self._scratch.name)
+        self._synced = time.monotonic()
+        self._lines = (self._folder / _LINES).open("ab+")
+        if self._bucket and (self._bucket / _LINES).exists():
+            self._lines.write((self._bucket / _LINES).read_bytes())
         self._lines.seek(0)
         kept = (line for line in self._lines if line.endswith(b"\n"))
         self._lines.truncate(sum(len(line) for line in kept if json.loads(line)["step"] <= step))
 
         # TensorBoard's higher-level writers import TensorFlow wherever it is installed.
-        events = workdir / "tensorboard" / f"events.out.tfevents.{time.time_ns()}.rcjax"
-        events.parent.mkdir(exist_ok=True)
-        self._events = RecordWriter(events.open("wb"))
+        self._events_name = f"tensorboard/events.out.tfevents.{time.time_ns()}.rcjax"
+        (self._folder / "tensorboard").mkdir(exist_ok=True)
+        self._events = RecordWriter((self._folder / self._events_name).open("wb"))
         self._write_event(file_version="brain.Event:2")
         self._write_event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
 
@@ -33,14 +49,21 @@ class MetricWriter:
         self._lines.flush()
         values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
         self._write_event(step=step, summary=Summary(value=values))
+        if time.monotonic() > self._synced + _SYNC_SECONDS:
+            self.sync()
 
     def sync(self) -> None:
         """Makes the lines so far survive a power cut, as the checkpoint that follows them will."""
         os.fsync(self._lines.fileno())
+        if self._bucket:
+            for name in (_LINES, self._events_name):
+                upload(self._folder / name, self._bucket / name)
+        self._synced = time.monotonic()
 
     def close(self) -> None:
         self._lines.close()
         self._events.close()
+        self._scratch.cleanup()
 
     def _write_event(self, **fields: Any) -> None:
         self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())

@@ -2,7 +2,9 @@
 
 import signal
 import threading
-from typing import Self
+from typing import Any, Self
+
+from rcjax import parallel
 
 
 class Termination:
@@ -12,7 +14,8 @@ class Termination:
     """
 
     def __init__(self) -> None:
-        self.requested = False
+        self._signalled = self._stopping = False
+        self._votes: Any = None
 
     def __enter__(self) -> Self:
         return self
@@ -22,12 +25,22 @@ class Termination:
         if on_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._note)
 
+    def poll(self) -> None:
+        """Asks the other processes. Queued before a step, the answer doesn't wait for that step."""
+        if parallel.process_count() > 1:
+            self._votes = parallel.in_any_process(self._signalled)
+
+    def agreed(self) -> bool:
+        """Whether to stop now. It is the same in every process, whichever got the signal."""
+        self._stopping = self._signalled if self._votes is None else bool(self._votes)
+        return self._stopping
+
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         """Ends the process if it was asked to, with the status that the signal would have given."""
         if signal.getsignal(signal.SIGTERM) == self._note:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if self.requested and not error_type:
+        if (self._signalled or self._stopping) and not error_type:
             raise SystemExit(128 + signal.SIGTERM)
 
     def _note(self, *_: object) -> None:
-        self.requested = True
+        self._signalled = True

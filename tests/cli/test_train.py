@@ -1,31 +1,28 @@
 import json
 import subprocess
 import sys
-import time
 
 import pytest
 
 import rcjax
 from rcjax.cli import main
-from rcjax.training.checkpoints import saved_steps
-from tests.helpers import ROOT, assert_trees_equal, tiny_config, tiny_flags
+from scripts.kill_and_resume import differences, kill_repeatedly
+from tests.helpers import ROOT, tiny_config, tiny_flags
 
 
-def test_a_killed_command_resumes_to_the_same_weights(photos, tmp_path):
-    command = [sys.executable, "-m", "rcjax.main", f"--config={ROOT}/configs/rccnn.py:cls"]
-    command += [*tiny_flags(photos), "--config.train.steps", "100"]
+def test_a_command_killed_at_random_moments_resumes_to_the_same_weights(photos, tmp_path):
+    flags = [f"--config={ROOT}/configs/rccnn.py:cls", *tiny_flags(photos)]
+    flags += ["--config.train.steps", "150"]
     workdir = tmp_path / "runs/rccnn-cls-seed0"
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not saved_steps(workdir / "checkpoints"):
-            time.sleep(0.01)
-        process.kill()
+    assert len(kill_repeatedly(flags, workdir, kills=3, seed=0, within=0.3)) == 3
+    command = [sys.executable, "-m", "rcjax.main", *flags]
     resumed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "Resuming from step" in resumed.stderr
 
     rts = json.loads((workdir / "results.json").read_text())["top1"]["RTS"]
     assert resumed.stdout.splitlines()[-2].split() == ["RTS", f"{100 * rts:.1f}", "100.0"]
-    rcjax.train_and_evaluate(tiny_config(photos, "rccnn:cls", train__steps=100), tmp_path / "whole")
-    assert_trees_equal(rcjax.load(workdir).variables, rcjax.load(tmp_path / "whole").variables)
+    rcjax.train_and_evaluate(tiny_config(photos, "rccnn:cls", train__steps=150), tmp_path / "whole")
+    assert differences(workdir, tmp_path / "whole") == []
 
 
 @pytest.mark.parametrize(
@@ -43,6 +40,8 @@ def test_a_killed_command_resumes_to_the_same_weights(photos, tmp_path):
         ("--config.train.steps=None", "needs a value"),
         ("--config.train.steps", "needs a value"),
         ("--steps=3", "--config.KEY=VALUE"),
+        ("--processes=2", "all of --coordinator"),
+        ("--workdir=s3://bucket/run", "gs://BUCKET/PATH"),
         ("--config.train.batch_size=12", "between 8 devices"),
         ("--config.data.source=.", "no images"),
         ("--config.data.source=nowhere", "does not exist"),

@@ -9,6 +9,7 @@ from rcjax.errors import RcjaxError, choose
 from rcjax.evaluation.retrieval import objects_of
 from rcjax.experiment.reproducing import filling, markdown, papers
 from rcjax.experiment.reproducing.planning import RECIPES, Planner, recipe_for
+from rcjax.paths import as_path
 from rcjax.storage import check_writable, replacing, write_json
 
 logger = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ def _check_retrieval(
         raise RcjaxError("rccnn-3 needs --retrieval: a folder of UKBench's images, or of objects.")
     if "distractors" in columns and not distractors:
         raise RcjaxError("The column distractors needs --distractors: a folder of other pictures.")
-    objects_of(find_images([Path(objects).expanduser()]))
+    objects_of(find_images([as_path(objects)]))
     if distractors:
-        find_images([Path(distractors).expanduser()])
+        find_images([as_path(distractors)])
     return objects

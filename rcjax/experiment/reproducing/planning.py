@@ -19,6 +19,7 @@ from rcjax.experiment.limits import check_limits
 from rcjax.experiment.reproducing.jobs import Job, Scoring, Training
 from rcjax.experiment.reproducing.papers import HOST, SIFT, Column, Row
 from rcjax.experiment.searching import retrieval
+from rcjax.paths import as_path
 
 RECIPES = {
     "sample": "sample",
@@ -81,7 +82,7 @@ class Planner:
         model = None if run == SIFT else self._rccnn_run(run, transform, seed)
 
         def measure() -> dict[str, Any]:
-            models, words = ([model.path], None) if model else ([], SIFT_WORDS)
+            models, words = ([str(model.path)], None) if model else ([], SIFT_WORDS)
             (scores,) = retrieval(models, objects, distractors=distractors, sift=words).values()
             return {"ns": {kind: each["score"] for kind, each in scores.items()}}
 
@@ -154,4 +155,4 @@ def _words(run: str) -> list[str]:
 
 
 def _absolute(path: str | Path | None) -> str | None:
-    return str(Path(path).expanduser().resolve()) if path else None
+    return str(as_path(path).resolve()) if path else None
