@@ -37,7 +37,7 @@ def _source(archive: np.lib.npyio.NpzFile) -> Source:
     used = {names_key, *(name for key in keys.values() for name in key.values())}
     if unused := [name for name in archive.files if name not in used]:
         logger.warning("Ignoring the arrays %s, whose names aren't known.", ", ".join(unused))
-    images = {split: as_images(archive[key["images"]]) for split, key in keys.items()}
+    images = {split: _stack(archive, key["images"]) for split, key in keys.items()}
     channels = images["train"].shape[-1]
     if "labels" not in keys["train"]:
         unlabelled = {s: _dataset(x, np.full(len(x), UNLABELLED)) for s, x in images.items()}
@@ -63,6 +63,21 @@ def _source(archive: np.lib.npyio.NpzFile) -> Source:
         labels = np.array([label_of[value] for value in values[split].tolist()])
         splits[split] = _dataset(images[split], labels)
     return Source(tuple(names or map(str, label_of)), channels, **splits)
+
+
+def _stack(archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
+    array = archive[name]
+    if array.ndim == 4 and {array.shape[1], array.shape[3]} <= {1, 3} and array.size > len(array):
+        raise RcjaxError(
+            f"{name} has the shape {array.shape}, so its channels could be first or last; store "
+            "pictures this thin as image files"
+        )
+    if array.ndim == 3 and 3 in (array.shape[1], array.shape[2]):
+        raise RcjaxError(
+            f"{name} has the shape {array.shape}, which could be grey pictures 3 px across, one "
+            "colour picture, or flattened ones; give it the axes [count, height, width, channels]"
+        )
+    return as_images(array)
 
 
 def _dataset(images: np.ndarray, labels: np.ndarray) -> Dataset:
