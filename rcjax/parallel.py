@@ -84,7 +84,7 @@ def over_batch(
 
 @contextlib.contextmanager
 def cluster(coordinator: str | None, count: int | None, index: int | None) -> Iterator[None]:
-    """Joins the other processes of a run. Without a coordinator, it asks Slurm or the TPU's cloud."""
+    """Joins a run's other processes. Without a coordinator, it asks Slurm or the TPU's cloud."""
     # It would swallow SIGTERM, which `training.preemption` handles.
     jax.config.update("jax_enable_preemption_service", False)
     try:

@@ -45,11 +45,7 @@ def feed(
     if repeats and needed > budget:
         logger.info("Not caching the host's features, which would take %.1f GB.", needed / 1e9)
     if not repeats or needed > budget:
-
-        def loss(variables: Variables, frozen: Variables, batch: Batch, key: jax.Array) -> Any:
-            return method.loss(variables, frozen, encode(frozen, batch), key)
-
-        return method._replace(loss=loss), images
+        return encoding_each_step(method, encode), images
 
     def cached(start: int, stop: int) -> Generator[Any, None, None]:
         cache = _fill(encode, frozen, loader, shapes) if start < stop else None
@@ -58,6 +54,13 @@ def feed(
 
     logger.info("The host's features are cached, in %d MB.", math.ceil(needed / 1e6))
     return method, cached
+
+
+def encoding_each_step(method: Method, encode: Callable[[Variables, Batch], Any]) -> Method:
+    def loss(variables: Variables, frozen: Variables, batch: Batch, key: jax.Array) -> Any:
+        return method.loss(variables, frozen, encode(frozen, batch), key)
+
+    return method._replace(loss=loss)
 
 
 def _rows(cache: Any, indices: np.ndarray) -> Any:

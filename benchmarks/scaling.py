@@ -1,0 +1,66 @@
+"""How each command's time and memory grow from 1,000 images to 10,000, and with one huge photo.
+
+python benchmarks/scaling.py CLASS_FOLDERS
+"""
+
+import argparse
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from measuring import measure_rcjax
+
+COUNTS = (1_000, 10_000)
+# In a process of its own, as a command's peak memory is never less than its caller's.
+HUGE_PHOTO = """import sys; from PIL import Image
+Image.radial_gradient("L").resize((12_000, 9_000)).convert("RGB").save(sys.argv[1])"""
+
+
+def link(images: list[Path], folder: Path) -> Path:
+    for number, image in enumerate(images):
+        (folder / image.parent.name).mkdir(parents=True, exist_ok=True)
+        (folder / image.parent.name / f"{number}{image.suffix}").symlink_to(image.resolve())
+    return folder
+
+
+def commands(photos: Path, count: int, model: Path, out: Path) -> dict[str, list[object]]:
+    """Training makes two passes over the images."""
+    train = [f"--config.data.source={photos}", f"--config.train.steps={count // 40}"]
+    return {
+        "train": ["--config=rccnn:cifar10,small", *train, f"--workdir={out / 'run'}"],
+        "predict": [model, photos, "--out", out / "labels.csv"],
+        "embed": [model, photos, "--out", out / "vectors.npz"],
+        "repair": [model, photos, "--against=quarter-turns", "--out", out / "fixed"],
+        "audit": [model, "--data", photos, "--out", out / "report"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("photos", type=Path, help="a folder of classes; images may be used twice")
+    images = sorted(parser.parse_args().photos.glob("*/*"))
+    cells: dict[str, list[dict[str, float]]] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        model = Path(scratch, str(COUNTS[0]), "run")
+        for count in COUNTS:
+            out = Path(scratch, str(count))
+            photos = link(random.Random(0).choices(images, k=count), out / "photos")
+            for name, arguments in commands(photos, count, model, out).items():
+                cells.setdefault(name, []).append(measure_rcjax(name, *arguments))
+        subprocess.run([sys.executable, "-c", HUGE_PHOTO, f"{scratch}/huge.jpg"], check=True)
+        huge = measure_rcjax("predict", model, f"{scratch}/huge.jpg")
+    for name, (few, many) in cells.items():
+        growth = (
+            f"{few[unit]:.2f} to {many[unit]:.2f} {unit} ({many[unit] / few[unit]:.2f} times)"
+            for unit in few
+        )
+        print(f"{name}:", ", ".join(growth))
+    print(
+        "predict, 108 megapixels: {seconds:.1f} seconds, {gigabytes:.2f} gigabytes".format(**huge)
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""gs:// paths, on an emulator of Cloud Storage."""
+
+import json
+import socket
+
+import numpy as np
+import pytest
+from gcp_storage_emulator.server import create_server
+
+import rcjax
+from rcjax.cli import main
+from rcjax.data.files import find_images
+from rcjax.data.sources import open_source
+from rcjax.experiment import locking
+from rcjax.paths import as_path
+from rcjax.training.checkpoints import saved_steps
+from tests.experiment.test_lenses import tiny as tiny_lenses
+from tests.experiment.test_running import interrupt_at
+from tests.helpers import assert_trees_equal, read_metrics, tiny_config, write_shapes
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    """Every client is sent to the emulator, and none can look for credentials elsewhere."""
+    import fsspec
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    variables = {
+        "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}",
+        "TENSORSTORE_GCS_HTTP_URL": f"http://127.0.0.1:{port}",
+        "TENSORSTORE_GCS_BACKEND": "gcs",
+        "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+        "GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path_factory.mktemp("no") / "credentials"),
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+        "EPATH_USE_TF": "false",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        for protocol in ("gs", "gcs"):
+            patch.setitem(fsspec.config.conf, protocol, {"token": "anon"})
+        patch.setattr(locking, "_RENEW_SECONDS", 0.3)
+        server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
+        server.start()
+        yield as_path("gs://bucket")
+        server.stop()
+
+
+@pytest.fixture(scope="module")
+def remote_photos(bucket, photos):
+    bucket.fs.put(str(photos), "bucket/photos", recursive=True)
+    (bucket / "photos/.DS_Store").write_bytes(b"junk")
+    return "gs://bucket/photos"
+
+
+def test_a_run_in_a_bucket_resumes_past_a_cut_and_a_damaged_checkpoint(
+    bucket, remote_photos, photos, trained, tmp_path, monkeypatch
+):
+    config, run = tiny_config(remote_photos), bucket / "run"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, 25)
+        rcjax.train_and_evaluate(config, "gs://bucket/run")
+    (run / "checkpoints/20/_CHECKPOINT_METADATA").write_bytes(b"?")
+    (run / "checkpoints/30/variables/half").write_bytes(b"of a save")
+    assert saved_steps(run / "checkpoints") == [10, 20]
+
+    rcjax.train_and_evaluate(config, "gs://bucket/run/")
+    assert_trees_equal(rcjax.load("gs://bucket/run").variables, rcjax.load(trained).variables)
+    assert read_metrics(run) == read_metrics(trained)
+    assert saved_steps(run / "checkpoints") == [20, 30]
+    names = {path.name for path in run.iterdir()}
+    assert "damaged" in names and "tensorboard" in names and ".lock" not in names
+
+
+def test_commands_read_and_write_a_bucket(bucket, remote_photos, photos, trained, capsys):
+    assert main(["embed", str(trained), remote_photos, "--out", "gs://bucket/out/all.npz"]) == 0
+    with (bucket / "out/all.npz").open("rb") as file, np.load(file) as stored:
+        np.testing.assert_array_equal(stored["embeddings"], rcjax.load(trained).embed(photos))
+    query = f"{remote_photos}/red/03.png"
+    assert main(["search", str(trained), "gs://bucket/out/all.npz", query, "--top=1"]) == 0
+    assert capsys.readouterr().out.splitlines()[1].startswith(f"{query},1,{query},")
+
+
+@pytest.mark.parametrize("name", ["a b.PNG", "#1.png", "what?.png", "100%25 é[1].png"])
+def test_odd_names(bucket, photos, name):
+    folder = bucket / f"odd{len(name)}"
+    (folder / name).write_bytes((photos / "red/00.png").read_bytes())
+    (found,) = find_images([str(folder)])
+    assert found == f"{folder}/{name}"
+    np.testing.assert_array_equal(rcjax.read_image(found), rcjax.read_image(photos / "red/00.png"))
+
+
+def test_lenses_keep_their_host_in_the_bucket(bucket, tmp_path):
+    (bucket / "shapes.npz").write_bytes(write_shapes(tmp_path / "shapes.npz").read_bytes())
+    assert open_source("gs://bucket/shapes.npz").test.size == 23
+    config = tiny_lenses("gs://bucket/shapes.npz", host__steps=1, train__steps=1)
+    rcjax.train_and_evaluate(config, "gs://bucket/lenses")
+    assert json.loads((bucket / "lenses/host.json").read_bytes())["path"] == "host"
+    bucket.fs.get("bucket/lenses", str(tmp_path / "copy"), recursive=True)
+    there, here = rcjax.load("gs://bucket/lenses"), rcjax.load(tmp_path / "copy")
+    assert_trees_equal(there.variables, here.variables)
+
+
+def test_a_live_run_holds_its_workdir_and_a_killed_one_does_not(bucket):
+    with locking.locked(bucket / "held"), pytest.raises(rcjax.RcjaxError, match="Another run"):
+        locking.locked(bucket / "held").__enter__()
+    (bucket / "held/.lock").write_bytes(b"of a killed run")
+    with locking.locked(bucket / "held"):
+        assert (bucket / "held/.lock").read_bytes() != b"of a killed run"
+
+
+def test_a_missing_bucket_is_named(bucket):
+    with pytest.raises(rcjax.RcjaxError, match="Can't open the bucket gs://other"):
+        rcjax.load("gs://other/run")
