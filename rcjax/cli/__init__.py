@@ -2,9 +2,12 @@
 
 import argparse
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+
+import platformdirs
 
 import rcjax
 from rcjax.cli import audit, embed, predict, repair, reproduce, retrieval, search, train
@@ -23,6 +26,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest and arguments.command not in ("train", "reproduce"):
         commands.choices[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
 
+    # JAX reads these when it is imported. A program that imports rcjax keeps its own settings.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("rcjax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    warnings.filterwarnings("ignore", "Error .* compilation cache")  # It just compiles again.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Our own message follows.
     logger, handler = logging.getLogger("rcjax"), _AboveProgressBars()
     logger.setLevel(logging.INFO)

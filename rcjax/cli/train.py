@@ -28,6 +28,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--workdir", metavar="DIR", help="the run's folder (default: runs/NAME-VARIANTS-seedN)"
     )
+    parser.add_argument(
+        "--profile", action="store_true", help="write a trace of ten steps in DIR/tensorboard"
+    )
     several = parser.add_argument_group("several hosts", "Run the same command on each.")
     several.add_argument(
         "--detect-cluster", action="store_true", help="find the others through Slurm or Cloud TPU"
@@ -70,4 +73,4 @@ def _train(arguments: argparse.Namespace) -> None:
     config = with_defaults(rcjax.get_config(arguments.config))
     update_from_text(config, config_overrides(arguments.overrides))
     workdir = arguments.workdir or default_workdir(arguments.config, config.seed)
-    print(format_results(rcjax.train_and_evaluate(config, workdir)))
+    print(format_results(rcjax.train_and_evaluate(config, workdir, profile=arguments.profile)))

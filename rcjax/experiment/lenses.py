@@ -31,7 +31,7 @@ from rcjax.transforms import TRAIN_TRANSFORMS
 logger = logging.getLogger(__name__)
 
 
-def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
+def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, Any]:
     """Trains or resumes, and returns the content of results.json."""
     optimizer = parts.make_optimizer(config.optimizer, config.train.steps)
     source, train_set, test_set = parts.open_data(config)
@@ -85,6 +85,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
         frozen=frozen,
         monitor=monitor,
         skipped=skipped,
+        profile=profile,
     )
     test_loader = loader(test_set.at_most(config.eval.examples))
     batches = progress_bar(test_loader.in_order(), "Evaluating", len(test_loader), unit="batch")

@@ -34,7 +34,7 @@ from rcjax.transforms import TEST_DISTORTIONS, TRAIN_TRANSFORMS
 logger = logging.getLogger(__name__)
 
 
-def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
+def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, Any]:
     """Trains or resumes, and returns the content of results.json."""
     optimizer = parts.make_optimizer(config.optimizer, config.train.steps)
     transform = choose(TRAIN_TRANSFORMS, config.method.transform, "method.transform")
@@ -76,6 +76,7 @@ def run(config: ConfigDict, folder: Path) -> dict[str, Any]:
         frozen={},
         monitor=monitor,
         skipped=skipped,
+        profile=profile,
     )
     batches = progress_bar(test_loader.in_order(), "Evaluating", len(test_loader), unit="batch")
     scores = accuracy(predictor(variables), batches, TEST_DISTORTIONS, config.eval.repeats)

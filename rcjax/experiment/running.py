@@ -1,5 +1,6 @@
 """Runs the experiment that a config describes."""
 
+import functools
 import os
 from typing import Any
 
@@ -14,10 +15,13 @@ from rcjax.paths import as_path
 _EXPERIMENTS = {"rccnn": rccnn.run, "lenses": lenses.run}
 
 
-def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
+def train_and_evaluate(
+    config: ConfigDict, workdir: str | os.PathLike[str], *, profile: bool = False
+) -> dict[str, Any]:
     """Trains a model in `workdir`, scores it, and returns what it wrote to results.json.
 
     Calling it again resumes an interrupted run, and gives a finished run's results at once.
+    With `profile`, it also writes a trace of ten steps in the workdir's tensorboard/.
 
     Raises:
       RcjaxError: the config or the data is wrong, `workdir` holds another run, or the loss
@@ -25,4 +29,5 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike[str]) -> d
     """
     config = with_defaults(config)
     check_limits(config)
-    return complete(as_path(workdir), config, _EXPERIMENTS[config.experiment])
+    run = functools.partial(_EXPERIMENTS[config.experiment], profile=profile)
+    return complete(as_path(workdir), config, run)

@@ -17,7 +17,8 @@ from rcjax.progress import progress_bar
 from rcjax.training.checkpoints import Checkpoints, restore, saved_steps
 from rcjax.training.metrics import MetricWriter
 from rcjax.training.preemption import Termination
-from rcjax.training.step import Method, Variables, initial_state, make_step
+from rcjax.training.profiling import traced
+from rcjax.training.step import Method, Metrics, Variables, initial_state, make_step
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ def train(
     frozen: Variables,
     monitor: Callable[[Variables], dict[str, float]],
     skipped: SkippedImages,
+    profile: bool = False,
 ) -> Variables:
     """Trains to `cadence.steps`, and returns the variables that `method.predict` takes.
 
@@ -56,6 +58,7 @@ def train(
       frozen: variables that the method reads and can't change.
       monitor: scores the variables, at each `cadence.eval_every`.
       skipped: saved with each checkpoint, so that a resumed run still counts them.
+      profile: whether to trace some steps.
     """
     folder, state = workdir / "checkpoints", initial_state(method, optimizer, seed)
     window = []  # Stays on the device until it is logged, so that steps queue up unhindered.
@@ -66,35 +69,43 @@ def train(
         logger.info("Resuming from step %d.", state.step)
     start = last_saved = int(state.step)
     state, frozen = parallel.replicate((state, frozen))
-    train_step = make_step(method, optimizer, seed)
+    train_step, first = make_step(method, optimizer, seed), parallel.is_first_process()
 
+    def write(step: int, window: list[Metrics], scores: dict[str, float]) -> None:
+        scalars = jax.tree.map(lambda *xs: float(np.mean(xs)), *jax.device_get(window)) | scores
+        _check_finite(scalars, step, last_saved)
+        writer.write(step, scalars)
+        bar.set_postfix(loss=f"{scalars['loss']:.4g}", refresh=False)
+
+    metrics: Metrics = {}
+    overdue: list[Metrics] = []
     with (
         Termination() as termination,
         closing(Checkpoints(folder)) as checkpoints,
-        closing(MetricWriter(workdir if parallel.is_first_process() else None, start)) as writer,
-        closing(batches(start, cadence.steps)) as stream,
+        closing(MetricWriter(workdir if first else None, start)) as writer,
+        closing(batches(start, cadence.steps)) as untraced,
+        closing(traced(untraced, workdir) if profile and first else untraced) as stream,
         progress_bar(None, "Training", cadence.steps, initial=start, unit="step") as bar,
     ):
         for step, batch in enumerate(stream, start + 1):
             termination.poll()
-            state, metrics = train_step(state, frozen, batch)
+            previous, (state, metrics) = metrics, train_step(state, frozen, batch)
             termination.defer()  # Not while compiling, which is long and leaves nothing to save.
-            jax.block_until_ready(window[-1:])  # A longer queue would hold up a stop.
-            window.append(metrics)
+            jax.block_until_ready(previous)  # A longer queue would hold up a stop.
+            if overdue:
+                write(step - 1, overdue, {})
+            window, overdue = [*window, metrics], []
             bar.update()
             log, evaluate, save = (
                 step % every == 0 or step == cadence.steps
                 for every in (cadence.log_every, cadence.eval_every, cadence.checkpoint_every)
             )
-            if log or evaluate or save:
-                scalars = jax.tree.map(lambda *xs: float(np.mean(xs)), *jax.device_get(window))
-                window.clear()
-                if evaluate:
-                    scalars |= monitor({**state.variables, **frozen})
-                _check_finite(scalars, step, last_saved)
-                writer.write(step, scalars)
-                bar.set_postfix(loss=f"{scalars['loss']:.4g}", refresh=False)
             stop = termination.agreed()
+            if evaluate or save or (log and stop):
+                write(step, window, monitor({**state.variables, **frozen}) if evaluate else {})
+                window = []
+            elif log:  # Once the next step is queued, so that the device has work meanwhile.
+                window, overdue = [], window
             if save or stop:
                 snapshot, unlogged = jax.device_get(state), jax.tree.map(float, window)
                 _check_finite(snapshot, step, last_saved)
