@@ -52,10 +52,10 @@ def tac_loss(
         for maps in (jax.lax.stop_gradient(target), output)
     )
     p, q, r = _is_top_k(x, k), _is_top_k(-x, k), _is_top_k(y, k)
-    too_low, too_high = jax.nn.relu(x - y), jax.nn.relu(y - x)
-    undershoots = p * too_low + q * too_high
-    overshoots = p * too_high + q * too_low + r * too_high
-    return jnp.sum(undershoots + overshoot * overshoots, axis=(1, 2))
+    # The loss is linear on each side of X, so one array of slopes serves it and its gradient.
+    if_too_high, if_too_low = q + overshoot * p + overshoot * r, p + overshoot * q
+    slope = (y > x) * if_too_high - (y < x) * if_too_low
+    return jnp.sum(slope * (y - x), axis=(1, 2))
 
 
 def _is_top_k(
