@@ -4,12 +4,13 @@ import functools
 from typing import Any
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array
 
 from rcjax.errors import RcjaxError
+from rcjax.models.convolution import in_groups
 from rcjax.models.network import Features, Layers, Network, dropout
+from rcjax.models.pooling import max_pool
+from rcjax.models.response_norm import local_response_norm
 
 
 class AlexNet(Network):
@@ -34,14 +35,16 @@ class AlexNet(Network):
         dense: Any = functools.partial(
             nn.Dense, kernel_init=nn.initializers.normal(0.005), **common
         )
-        pool = functools.partial(nn.max_pool, window_shape=(3, 3), strides=(2, 2))
+        pool = functools.partial(max_pool, size=3, train=train)
+        norm = functools.partial(local_response_norm, train=train)
+        halves = functools.partial(conv, feature_group_count=2, conv_general_dilated=in_groups)
         unit = self.width // 3  # 32 channels in Caffe's.
 
         conv1 = conv(3 * unit, (11, 11), strides=4, padding="VALID", name="conv1")
-        conv2 = conv(8 * unit, (5, 5), feature_group_count=2, name="conv2")
+        conv2 = halves(8 * unit, (5, 5), name="conv2")
         conv3 = conv(12 * unit, (3, 3), name="conv3")
-        conv4 = conv(12 * unit, (3, 3), feature_group_count=2, name="conv4")
-        conv5 = conv(8 * unit, (3, 3), feature_group_count=2, name="conv5")
+        conv4 = halves(12 * unit, (3, 3), name="conv4")
+        conv5 = halves(8 * unit, (3, 3), name="conv5")
         fc6, fc7 = dense(128 * unit, name="fc6"), dense(128 * unit, name="fc7")
         fc8 = dense(self.num_classes, name="logits")
 
@@ -53,8 +56,8 @@ class AlexNet(Network):
             return dropout(x, self.make_rng("dropout"), example_ids) if train else x
 
         return {
-            "conv1": lambda x: {"": pool(local_response_norm(nn.relu(conv1(x))))},
-            "conv2": lambda x: {"": pool(local_response_norm(nn.relu(conv2(x))))},
+            "conv1": lambda x: {"": pool(norm(nn.relu(conv1(x))))},
+            "conv2": lambda x: {"": pool(norm(nn.relu(conv2(x))))},
             "conv3": lambda x: {"": nn.relu(conv3(x))},
             "conv4": lambda x: {"": nn.relu(conv4(x))},
             "conv5": pooled_conv5,
@@ -62,11 +65,3 @@ class AlexNet(Network):
             "fc7": lambda x: {"": nn.relu(fc7(drop(x)))},
             "logits": lambda x: {"": fc8(drop(x))},
         }
-
-
-def local_response_norm(x: Array) -> Array:
-    """x / (1 + 1e-4 * m) ** 0.75, where m is the mean square of five neighbouring channels."""
-    squares = jnp.pad(jnp.square(x.astype(jnp.float32)), ((0, 0), (0, 0), (0, 0), (2, 2)))
-    mean_square = sum(squares[..., i : i + x.shape[-1]] for i in range(5)) / 5
-    inverse_root = jax.lax.rsqrt(1 + 1e-4 * mean_square)
-    return (x * inverse_root * jnp.sqrt(inverse_root)).astype(x.dtype)

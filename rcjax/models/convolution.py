@@ -1,4 +1,4 @@
-"""Convolution and pooling, with gradients that are quick on every supported JAX.
+"""Convolutions, with gradients that are quick on every supported JAX.
 
 Before JAX 0.12, XLA's CPU kernel gradient takes up to 15 times as long as the forward pass.
 Multiplying image patches by the output's gradient, a few images at a time so that the patches
@@ -24,10 +24,13 @@ def conv(channels: int, size: int, stride: int = 1, *, train: bool, **options: A
     return nn.Conv(channels, (size, size), stride, padding=size // 2, **options)
 
 
-def max_pool_2x2(x: Array) -> Array:
-    """Equals `nn.max_pool`, whose gradient is many times slower on a CPU."""
-    rows = jnp.maximum(x[:, 0:-1:2], x[:, 1::2])
-    return jnp.maximum(rows[:, :, 0:-1:2], rows[:, :, 1::2])
+def in_groups(
+    x: Array, kernel: Array, *args: Any, feature_group_count: int, **kwargs: Any
+) -> Array:
+    """A grouped convolution, one group at a time. XLA's own is over five times slower on a CPU."""
+    groups = (jnp.split(array, feature_group_count, axis=-1) for array in (x, kernel))
+    pairs = zip(*groups, strict=True)
+    return jnp.concatenate([jax.lax.conv_general_dilated(*p, *args, **kwargs) for p in pairs], -1)
 
 
 def _plain(x: Array, kernel: Array, stride: int) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rcjax.geometry import Affine, resize, warp
-from rcjax.models.convolution import convolve, max_pool_2x2
+from rcjax.models.convolution import convolve
 from rcjax.models.network import Features, Layers, Network, dropout
+from rcjax.models.pooling import max_pool
 from rcjax.models.small_cnn import SmallCNN
 
 SIDE = 32
@@ -67,7 +68,7 @@ class ORN(Network):
             orientations = ORIENTATIONS if number > 1 else 1
             x = OrientedConv(self.width << (number - 1), orientations, name=f"conv{number}")(x)
             x = x[:, 1:-1, 1:-1] if number > 2 else x
-            return {"": nn.relu(max_pool_2x2(x) if number < 4 else x)}
+            return {"": nn.relu(max_pool(x, 2, train=train) if number < 4 else x)}
 
         def fc(x: Array) -> Features:
             x = align(x.reshape(len(x), ORIENTATIONS, -1)).reshape(len(x), -1)
@@ -112,6 +113,6 @@ class BackRotationCNN(SmallCNN):
     def layers(self, train: bool, example_ids: Array | None) -> Layers:
         def conv1(x: Array) -> Features:
             x = BackRotatedConv(self.width, name="conv1")(resize(x, SIDE))
-            return {"": nn.relu(max_pool_2x2(x))}
+            return {"": nn.relu(max_pool(x, 2, train=train))}
 
         return {**super().layers(train, example_ids), "conv1": conv1}

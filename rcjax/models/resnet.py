@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from rcjax.models.convolution import conv
 from rcjax.models.network import Features, Layers, Network
+from rcjax.models.pooling import max_pool
 
 
 class ConvNorm(nn.Module):
@@ -94,7 +95,7 @@ class ResNet(Network):
 
         def stem(x: Array) -> Features:
             x = nn.relu(conv_norm(self.width, 7, 2, name="stem")(x))
-            return {"": nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))) if self.stem_pool else x}
+            return {"": max_pool(x, 3, padding=1, train=train) if self.stem_pool else x}
 
         def stage(number: int, x: Array) -> Features:
             features = {"": x}

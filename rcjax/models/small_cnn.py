@@ -5,8 +5,9 @@ import functools
 import flax.linen as nn
 from jaxtyping import Array
 
-from rcjax.models.convolution import conv, max_pool_2x2
+from rcjax.models.convolution import conv
 from rcjax.models.network import Features, Layers, Network
+from rcjax.models.pooling import max_pool
 
 
 class SmallCNN(Network):
@@ -22,7 +23,7 @@ class SmallCNN(Network):
     def layers(self, train: bool, example_ids: Array | None) -> Layers:
         def pooled_conv(name: str, channels: int, x: Array) -> Features:
             x = conv(channels, 3, train=train, dtype=self.dtype, name=name)(x)
-            return {"": nn.relu(max_pool_2x2(x))}
+            return {"": nn.relu(max_pool(x, 2, train=train))}
 
         def fc(x: Array) -> Features:
             x = nn.Dense(8 * self.width, dtype=self.dtype, name="fc")(x.reshape(len(x), -1))

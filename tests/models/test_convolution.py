@@ -1,8 +1,9 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
-from rcjax.models.convolution import _plain, convolve
+from rcjax.models.convolution import _plain, convolve, in_groups
 from tests.helpers import assert_trees_close
 
 
@@ -20,3 +21,11 @@ def test_gradients_are_xlas(shape, size, stride):
         return jax.jit(loss)(x, kernel)
 
     assert_trees_close(gradients(convolve), gradients(_plain), 1e-5)
+
+
+def test_group_by_group_is_xlas_grouped_convolution():
+    x = np.random.default_rng(0).normal(size=(2, 6, 5, 4)).astype(np.float32)
+    plain = nn.Conv(6, (3, 3), feature_group_count=2)
+    variables = plain.init(jax.random.key(0), x)
+    quick = plain.clone(conv_general_dilated=in_groups)
+    assert_trees_close(quick.apply(variables, x), plain.apply(variables, x), 1e-6)

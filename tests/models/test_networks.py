@@ -1,14 +1,11 @@
 import functools
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from rcjax.models import MODELS
-from rcjax.models.alexnet import local_response_norm
-from rcjax.models.convolution import max_pool_2x2
 
 
 def shapes(name, side, **options):
@@ -69,18 +66,3 @@ def test_running_in_two_parts_equals_running_whole(name, layer):
     middle, early = run(x, until=layer)
     assert "logits" not in early
     np.testing.assert_allclose(run(middle, after=layer)[0], run(x)[0], atol=1e-5)
-
-
-def test_local_response_norm_is_caffes():
-    x = np.random.default_rng(0).normal(0, 100, (2, 3, 3, 7)).astype(np.float32)
-    expected = np.empty_like(x)
-    for c in range(7):
-        total = np.square(x[..., max(c - 2, 0) : c + 3]).sum(-1)
-        expected[..., c] = x[..., c] / (1 + 1e-4 / 5 * total) ** 0.75
-    np.testing.assert_allclose(local_response_norm(x), expected, rtol=1e-5)
-
-
-@pytest.mark.parametrize("side", [6, 7])
-def test_the_quick_pool_is_a_max_pool(side):
-    x = jax.random.normal(jax.random.key(0), (2, side, side, 3))
-    np.testing.assert_array_equal(max_pool_2x2(x), nn.max_pool(x, (2, 2), (2, 2)))
