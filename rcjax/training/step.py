@@ -63,6 +63,10 @@ def initial_state(method: Method, optimizer: optax.GradientTransformation, seed:
     return init(_keys(seed)[0])
 
 
+def step_key(seed: int, step: int | Array) -> Array:
+    return jax.random.fold_in(_keys(seed)[1], step)
+
+
 def _keys(seed: int) -> Array:
     """One key to initialise with, and one to train with."""
     return jax.random.split(jax.random.key(seed))
@@ -80,7 +84,7 @@ def make_step(
     """
 
     def step(state: TrainState, frozen: Variables, batch: Any) -> tuple[TrainState, Metrics]:
-        key = jax.random.fold_in(_keys(seed)[1], state.step)
+        key = step_key(seed, state.step)
 
         def objective(params: Any) -> tuple[Array, Loss]:
             loss = method.loss({**state.variables, "params": params}, frozen, batch, key)

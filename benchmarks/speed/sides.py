@@ -1,0 +1,87 @@
+"""One side of a comparison, in a process of its own so that its memory and threads are too."""
+
+import importlib
+import multiprocessing
+import pickle
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from work import WARM_UP, Work
+
+_SECONDS_PER_ROUND = 1.0
+
+
+class Side:
+    """Does `job(**options)` in "ours", "eager" PyTorch or "compiled" PyTorch.
+
+    Our side writes the file `inputs`, if it is given, and PyTorch's reads it.
+    """
+
+    def __init__(self, kind: str, job: str, options: dict[str, Any], inputs: Path | None) -> None:
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        first, last, self.values = self._ask(_start, kind, job, options, inputs)
+        self.compile_seconds = max(0, first - last)
+        self._calls = max(1, round(_SECONDS_PER_ROUND / last))
+
+    def seconds_per_call(self) -> float:
+        time.sleep(0.3)  # The other side's threads spin for a while before they sleep.
+        return self._ask(_time, self._calls)
+
+    def peak_bytes(self) -> int:
+        """Of the device or, on a CPU, of the whole process."""
+        return self._ask(_peak_bytes)
+
+    def operations(self) -> int:
+        return self._ask(_operations)
+
+    def close(self) -> None:
+        self._ask(_stop)
+        self._process.shutdown()
+
+    def _ask(self, function: Any, *arguments: Any) -> Any:
+        return self._process.submit(function, *arguments).result()
+
+
+_library: Any
+_work: Work
+
+
+def _start(kind: str, job: str, options: dict[str, Any], inputs: Any) -> tuple[float, float, Any]:
+    global _library, _work
+    _library = importlib.import_module("ours" if kind == "ours" else "pytorch")
+    if kind == "ours":
+        _work = getattr(_library, job)(**options)
+        if inputs:
+            with inputs.open("wb") as file:
+                pickle.dump(_work.inputs(), file, pickle.HIGHEST_PROTOCOL)
+    else:
+        wrap = _library.torch.compile if kind == "compiled" else lambda function: function
+        with inputs.open("rb") as file:
+            _work = getattr(_library, job)(pickle.load(file), wrap, **options)
+    first, *_, last = (_time(1) for _ in range(WARM_UP))
+    return first, last, _work.values()
+
+
+def _time(calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        result = _work.run()
+    _library.wait(result)
+    return (time.perf_counter() - start) / calls
+
+
+def _peak_bytes() -> int:
+    return _library.device_bytes() or 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _operations() -> int:
+    return _library.operations(_work.run)
+
+
+def _stop() -> None:
+    """A `DataLoader`'s workers must end before their parent can."""
+    global _work
+    _work = Work(dict)
