@@ -140,7 +140,7 @@ def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("name", metavar="NAME", help="the slice is called rcjax-NAME")
     add("--zone", required=True)
     add("--project", help="default: gcloud's")
-    add("--accelerator-type", default="v6e-8", help="default: %(default)s")
+    add("--accelerator-type", default="v6e-8", help="such as v5litepod-16; default: %(default)s")
     add("--runtime-version", help="default: the usual one for the accelerator")
     add("--spot", action="store_true", help="cheaper, and may be preempted")
     add("--env", action="append", default=[], metavar="KEY=VALUE", help="such as TFDS_DATA_DIR")
@@ -163,7 +163,31 @@ def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     for needed in ("--config[= ]", "--workdir[= ]gs://"):
         if not options.delete and not re.search(needed, " ".join(flags)):
             parser.error("after --, give --config=NAME and --workdir=gs://BUCKET/PATH")
+    if not options.delete and (lack := what_workers_lack(flags, options.env)):
+        parser.error(lack)
     return options, flags
+
+
+def what_workers_lack(flags: list[str], variables: list[str]) -> str | None:
+    """Finds out before a slice is paid for."""
+    parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
+    parser.add_argument("--config", default="")
+    parser.add_argument("--config.data.source", dest="source", default="")
+    given = parser.parse_known_args(flags)[0]
+    file, _, variants = given.config.partition(":")
+    shipped = [*PROJECT.glob("*.py"), *PROJECT.glob("configs/**/*.py")]
+    is_built_in = PROJECT / f"configs/{file}.py" in shipped
+    if not is_built_in and (Path(file).is_absolute() or PROJECT / file not in shipped):
+        return f"the workers won't have {file}: put it in configs/, and give it as configs/NAME.py"
+    source = given.source or (
+        "tfds:" if re.search("mnist|cifar10|imagenet", variants) else "sample"
+    )
+    if not source.startswith(("gs://", "tfds:", "sample")):
+        return f"the workers won't have {source}: copy it to gs://BUCKET/PATH"
+    has_tfds = any(variable.startswith("TFDS_DATA_DIR=") for variable in variables)
+    if source.startswith("tfds:") and not has_tfds and (is_built_in or given.source):
+        return "give --env TFDS_DATA_DIR=gs://BUCKET/PATH, or --config.data.source=gs://BUCKET/PATH"
+    return None
 
 
 def main(words: list[str]) -> None:

@@ -87,12 +87,15 @@ def cluster(coordinator: str | None, count: int | None, index: int | None) -> It
     """Joins a run's other processes. Without a coordinator, it asks Slurm or the TPU's cloud."""
     # It would swallow SIGTERM, which `training.preemption` handles.
     jax.config.update("jax_enable_preemption_service", False)
+    # JAX would otherwise listen on every interface.
+    on_loopback = re.match(r"(localhost|127\.[\d.]+|\[::1\]):", coordinator or "")
     try:
         jax.distributed.initialize(
             coordinator,
             count,
             index,
             cluster_detection_method="deactivate" if coordinator else None,
+            coordinator_bind_address=coordinator if on_loopback else None,
             heartbeat_timeout_seconds=_PATIENCE,
             shutdown_timeout_seconds=_PATIENCE,
         )

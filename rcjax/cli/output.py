@@ -18,24 +18,26 @@ def open_csv(path: Path | None) -> Iterator[TextIO]:
     if path is None:
         yield sys.stdout
         return
-    with (
-        replacing(path) as scratch,
-        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         yield file
 
 
 def path_cell(path: str) -> str:
     """Keeps a spreadsheet from running a path as a formula, and leaves it a valid path."""
-    return f"./{path}" if path.startswith(_FORMULA_STARTS) else path
+    return _as_utf8(f"./{path}" if path.startswith(_FORMULA_STARTS) else path)
 
 
 def text_cell(text: str) -> str:
     is_formula = text.startswith(_FORMULA_STARTS) and not re.fullmatch(r"[+-]\d+", text)
-    return f"'{text}" if is_formula else text
+    return _as_utf8(f"'{text}" if is_formula else text)
+
+
+def _as_utf8(name: str) -> str:
+    """A file's name may be any bytes."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def fail_if_broken(broken: Sequence[str], total: int) -> None:
     """For when the results of the good images are safely written."""
     if broken:
-        raise RcjaxError(f"{len(broken)} of {total} images can't be read, and have no row.")
+        raise RcjaxError(f"{len(broken)} of {total} images can't be read, and were left out.")

@@ -66,12 +66,10 @@ def record_host(folder: Path, host: Host) -> None:
 
 def describe_host(folder: Path, host: Host) -> dict[str, str]:
     """What lenses stored in `folder` need to find their host again, and to recognise it."""
-    path = as_path(host.name or "")
+    path, inside = as_path(host.name or ""), f"{folder.resolve()}{os.sep}"
     if not path.is_absolute():
         place = {"hub": host.name} if host.name else {}
-    elif str(path).startswith(
-        inside := f"{folder.resolve()}{os.sep}"
-    ):  # It moves with the workdir.
+    elif str(path).startswith(inside):  # It moves with the workdir.
         place = {"path": str(path).removeprefix(inside)}
     elif is_remote(path) or is_remote(folder):
         place = {"absolute_path": str(path)}

@@ -1,8 +1,8 @@
 """The RC-CNN experiment: train a network from scratch, and score it under distortions."""
 
 import logging
-import reprlib
 import statistics
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,7 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
     method = rccnn(network, views, weights, pair_loss)
 
     workdir.claim(folder, config, parts.data_facts(source, train_set, test_set))
-    logger.info("Classes: %s", reprlib.repr(source.classes))
+    logger.info("Classes: %s", textwrap.shorten(", ".join(source.classes), 100))
     logger.info(
         "Training %s at %d px on %d images of %d classes, on %s, in %s",
         *(config.model.name, preprocessing.crop, train_set.size, len(source.classes)),

@@ -1,6 +1,7 @@
 """Runs the experiment that a config describes."""
 
 import functools
+import logging
 import os
 from typing import Any
 
@@ -9,8 +10,10 @@ from ml_collections import ConfigDict
 from rcjax.experiment import lenses, rccnn
 from rcjax.experiment.config import with_defaults
 from rcjax.experiment.limits import check_limits
-from rcjax.experiment.workdir import complete
+from rcjax.experiment.workdir import RESULTS, complete
 from rcjax.paths import as_path
+
+logger = logging.getLogger(__name__)
 
 _EXPERIMENTS = {"rccnn": rccnn.run, "lenses": lenses.run}
 
@@ -29,5 +32,7 @@ def train_and_evaluate(
     """
     config = with_defaults(config)
     check_limits(config)
+    if profile and (as_path(workdir) / RESULTS).exists():
+        logger.warning("A finished run has no steps to trace. Profile in a new workdir.")
     run = functools.partial(_EXPERIMENTS[config.experiment], profile=profile)
     return complete(as_path(workdir), config, run)

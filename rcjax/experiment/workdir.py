@@ -14,7 +14,7 @@ from rcjax.experiment.locking import locked
 from rcjax.experiment.parts import data_facts, open_data
 from rcjax.paths import is_readable
 from rcjax.storage import read_json, write_json
-from rcjax.training.checkpoints import saved_steps
+from rcjax.training.checkpoints import saved_steps, sound_step
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def complete(
 ) -> dict[str, Any]:
     """Returns a workdir's results, after calling `run` to get them if it has none yet."""
     check_is_ours(workdir, config)
-    if parallel.in_first_process((workdir / RESULTS).exists)():
+    if _is_complete(workdir, config):
         claim(workdir, config, data_facts(*open_data(config)))
         logger.info("The run in %s is already complete.", workdir)
     else:
@@ -64,6 +64,15 @@ def complete(
         with locked(workdir):
             parallel.in_first_process(write_json)(workdir / RESULTS, run(config, workdir))
     return parallel.in_first_process(read_json)(workdir / RESULTS)
+
+
+def _is_complete(workdir: Path, config: ConfigDict) -> bool:
+    """A run whose last checkpoint is damaged isn't. One that was stripped of them all is."""
+    if not parallel.in_first_process((workdir / RESULTS).exists)():
+        return False
+    folder = workdir / CHECKPOINTS
+    has_checkpoints = parallel.in_first_process(saved_steps)(folder)
+    return not has_checkpoints or sound_step(folder) == config.train.steps
 
 
 @parallel.in_first_process

@@ -39,6 +39,11 @@ def load_variables(folder: Path) -> Variables:
     return variables
 
 
+def sound_step(folder: Path) -> int:
+    """The step whose model `load_variables` would give."""
+    return _newest_sound(folder, ["variables"])[0]
+
+
 def restore(folder: Path, like: TrainState) -> tuple[TrainState, Notes]:
     """The newest sound state, with the structure of `like`. Later steps are moved aside."""
     step, (variables, optimizer), notes = _newest_sound(folder, ["variables", "optimizer"])
@@ -59,10 +64,14 @@ def _newest_sound(folder: Path, parts: list[str]) -> tuple[int, list[Any], Notes
     cause = None
     for step in reversed(saved_steps(folder)):
         try:
-            return step, *_load(str((folder / str(step)).resolve()), parts)
+            trees, notes = _load(str((folder / str(step)).resolve()), parts)
         except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception too.
             logger.warning("Passing over the checkpoint %s, which is damaged.", folder / str(step))
             cause = error
+        else:
+            if cause:
+                logger.warning("Using that of step %d instead.", step)
+            return step, trees, notes
     raise RcjaxError(
         f"Every checkpoint in {folder} is damaged. Copy them again, or train in a new workdir."
     ) from cause

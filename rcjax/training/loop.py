@@ -61,7 +61,7 @@ def train(
       profile: whether to trace some steps.
     """
     folder, state = workdir / "checkpoints", initial_state(method, optimizer, seed)
-    window = []  # Stays on the device until it is logged, so that steps queue up unhindered.
+    window: list[Metrics] = []  # Stays on the device until it is logged, so that steps queue up.
     if parallel.in_first_process(saved_steps)(folder):
         state, notes = restore(folder, like=state)
         skipped.restore(notes["skipped_images"])

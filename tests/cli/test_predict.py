@@ -35,7 +35,7 @@ def test_good_images_get_rows_and_broken_ones_are_named(trained, photos, tmp_pat
     assert "bad.jpg" in capsys.readouterr().err
 
 
-def test_names_stay_text(trained, photos, tmp_path, monkeypatch):
+def test_names_stay_text(trained, photos, tmp_path, monkeypatch, capsys):
     model = shutil.copytree(trained, tmp_path / "model")
     facts = json.loads((model / "data.json").read_text())
     (model / "data.json").write_text(json.dumps(facts | {"classes": ["a", "b", "=SUM(A1)"]}))
@@ -45,6 +45,8 @@ def test_names_stay_text(trained, photos, tmp_path, monkeypatch):
     _, rows = predict(model, ".", out=tmp_path / "labels.csv")
     assert [row["path"] for row in rows] == ["./=1+1.png", 'a, "é 猫".png', r"latin-\udce9.png"]
     assert rows[0]["class_name"] == "'=SUM(A1)"
+    assert main(["predict", str(model), "."]) == 0
+    assert capsys.readouterr().out.encode() == (tmp_path / "labels.csv").read_bytes()
 
 
 @pytest.mark.parametrize(

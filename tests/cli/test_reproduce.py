@@ -130,6 +130,7 @@ def test_the_recipe_follows_the_pictures(photos, tmp_path):
         ("rccnn-1", ["--columns=X"], "R, T, S, RTS"),
         ("rccnn-1", ["--rows", "plain", "nonsense"], "row 'nonsense'"),
         ("rccnn-1", ["--rows", "cls train.steps"], "KEY=VALUE"),
+        ("rccnn-1", ["--rows", "cls", "train.steps=9"], "quotes"),
         ("rccnn-1", ["--rows", "cls train.steps=0"], "above 0"),
         ("rccnn-1", ["--config.seed=3"], "--seeds"),
         ("rccnn-1", ["--retrieval=x"], "rccnn-3 alone"),

@@ -44,10 +44,7 @@ LENSES = SGD | {
 def launched(flags, workdir, *, processes, devices, only_last=()):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    env = os.environ | {
-        "JAX_NUM_CPU_DEVICES": str(devices),
-        "JAX_COORDINATOR_BIND_ADDRESS": address,
-    }
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
     running = []
     try:
         for i in range(processes):

@@ -74,6 +74,14 @@ def test_sigterm_saves_the_next_step_and_the_run_ends_as_if_unbroken(
     assert read_metrics(tmp_path) == read_metrics(trained)
 
 
+def test_a_finished_run_whose_last_checkpoint_is_damaged_is_mended(trained, photos, tmp_path):
+    workdir = shutil.copytree(trained, tmp_path / "run")
+    shutil.rmtree(workdir / "checkpoints/30/variables")
+    rcjax.train_and_evaluate(tiny_config(photos), workdir)
+    assert_trees_equal(rcjax.load(workdir).variables, rcjax.load(trained).variables)
+    assert read_metrics(workdir) == read_metrics(trained)
+
+
 def test_another_config_is_refused_with_the_difference(trained, photos):
     config = tiny_config(photos, seed=1, method__weights__fc=0.5)
     with pytest.raises(rcjax.RcjaxError) as error:

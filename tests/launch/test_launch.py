@@ -103,6 +103,20 @@ def test_a_dry_run_or_a_local_workdir_starts_nothing(cloud):
     assert not (cloud / "calls").exists()
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--config=elsewhere/my.py"], "won't have elsewhere/my.py"),
+        (["--config", str(ROOT / "configs/rccnn.py")], "won't have"),
+        (["--config=configs/rccnn.py", "--config.data.source", "photos"], "won't have photos"),
+        (["--config=rccnn:imagenet"], "TFDS_DATA_DIR"),
+    ],
+)
+def test_a_run_that_the_workers_could_not_start_costs_nothing(cloud, flags, message):
+    assert message in tpu(flags=[*flags, "--workdir=gs://b/run"]).stderr.splitlines()[-1]
+    assert not (cloud / "calls").exists()
+
+
 @pytest.mark.parametrize(("status", "queued"), [(143, "requeue 7\n"), (0, ""), (1, "")])
 def test_the_slurm_job_requeues_only_when_it_was_told_to_stop(cloud, status, queued):
     program(cloud, "srun", f'printf "%s\\n" "$@" >&2; exit {status}')

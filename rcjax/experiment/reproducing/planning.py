@@ -112,13 +112,15 @@ class Planner:
 
     def _config(self, run: str, seed: int, *variants: str) -> ConfigDict:
         name, *settings = _words(run)
+        if "=" in name and ".py" not in name:
+            raise RcjaxError(f'Put a row and its settings in one pair of quotes: "conv {name}".')
         file, own = split_name(name if ".py" in name else f"{self.experiment}:{name}")
         try:
             config = with_defaults(
                 get_config(f"{file}:{','.join([*own, *self.variants, *variants])}")
             )
         except RcjaxError as error:
-            rule = "A row is paper, a method's variant or a .py file."
+            rule = "A row is paper, a method's variant or a .py file, and spaces separate rows."
             raise RcjaxError(f"Can't make the row {name!r}. {rule} {error}") from error
         if config.experiment != self.experiment:
             raise RcjaxError(f"{name} is a {config.experiment} config, and can't join this table.")
