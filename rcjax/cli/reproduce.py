@@ -28,7 +28,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         metavar="ROW",
         nargs="+",
         default=["paper"],
-        help='methods or config files, such as cls "conv method.strength=1"; paper is all of its own',
+        help='methods or config files, as cls "conv method.strength=1"; paper is all of its own',
     )
     add("--columns", metavar="COLUMN", nargs="+", help="only these, such as RTS")
     add("--retrieval", metavar="DIR", help="for rccnn-3: four pictures of each object")
