@@ -7,7 +7,7 @@ import flax.linen as nn
 from jaxtyping import Array
 
 from rcjax.errors import RcjaxError
-from rcjax.models.convolution import in_groups
+from rcjax.models.convolution import conv
 from rcjax.models.network import Features, Layers, Network, dropout
 from rcjax.models.pooling import max_pool
 from rcjax.models.response_norm import local_response_norm
@@ -31,20 +31,22 @@ class AlexNet(Network):
         if self.width % 6:
             raise RcjaxError("AlexNet's width must be a multiple of 6, to split into its groups.")
         common: dict[str, Any] = {"dtype": self.dtype, "bias_init": nn.initializers.constant(0.1)}
-        conv: Any = functools.partial(nn.Conv, kernel_init=nn.initializers.normal(0.01), **common)
+        whole = functools.partial(
+            conv, train=train, kernel_init=nn.initializers.normal(0.01), **common
+        )
         dense: Any = functools.partial(
             nn.Dense, kernel_init=nn.initializers.normal(0.005), **common
         )
         pool = functools.partial(max_pool, size=3, train=train)
         norm = functools.partial(local_response_norm, train=train)
-        halves = functools.partial(conv, feature_group_count=2, conv_general_dilated=in_groups)
+        halves = functools.partial(whole, groups=2)
         unit = self.width // 3  # 32 channels in Caffe's.
 
-        conv1 = conv(3 * unit, (11, 11), strides=4, padding="VALID", name="conv1")
-        conv2 = halves(8 * unit, (5, 5), name="conv2")
-        conv3 = conv(12 * unit, (3, 3), name="conv3")
-        conv4 = halves(12 * unit, (3, 3), name="conv4")
-        conv5 = halves(8 * unit, (3, 3), name="conv5")
+        conv1 = whole(3 * unit, 11, stride=4, padded=False, name="conv1")
+        conv2 = halves(8 * unit, 5, name="conv2")
+        conv3 = whole(12 * unit, 3, name="conv3")
+        conv4 = halves(12 * unit, 3, name="conv4")
+        conv5 = halves(8 * unit, 3, name="conv5")
         fc6, fc7 = dense(128 * unit, name="fc6"), dense(128 * unit, name="fc7")
         fc8 = dense(self.num_classes, name="logits")
 

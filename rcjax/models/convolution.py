@@ -1,11 +1,11 @@
-"""Convolutions, with gradients that are quick on every supported JAX.
+"""Convolutions that are quick to train on a CPU too.
 
-Before JAX 0.12, XLA's CPU kernel gradient takes up to 15 times as long as the forward pass.
-Multiplying image patches by the output's gradient, a few images at a time so that the patches
-stay in cache, costs about one forward pass. Other backends and later versions use XLA's own.
+There XLA's kernel gradient takes 1.3 to 4 times as long as this one, which is a matrix product of
+shifted maps, a few images at a time so that they stay in cache. Other backends use XLA's own.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -13,46 +13,57 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-_PATCHES_PER_CHUNK = 2048
+_POSITIONS_PER_CHUNK = 4096
 
 
-def conv(channels: int, size: int, stride: int = 1, *, train: bool, **options: Any) -> nn.Conv:
+def conv(
+    channels: int,
+    size: int,
+    stride: int = 1,
+    *,
+    train: bool,
+    padded: bool = True,
+    groups: int = 1,
+    **options: Any,
+) -> nn.Conv:
     """A square convolution, padded as PyTorch's ResNets are: "SAME" is lopsided when strided."""
+    padding = size // 2 if padded else 0
     # Only in training, because a custom gradient rules out forward-mode differentiation.
-    if train and size > 1 and jax.__version_info__ < (0, 12):
-        options["conv_general_dilated"] = lambda x, kernel, *_, **__: convolve(x, kernel, stride)
-    return nn.Conv(channels, (size, size), stride, padding=size // 2, **options)
+    function: Callable[..., Array] = convolve if train else _plain
+
+    def in_groups(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+        """XLA's own grouped convolution is over five times slower on a CPU."""
+        pairs = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)
+        return jnp.concatenate([function(*pair, stride, padding) for pair in pairs], -1)
+
+    options |= {"feature_group_count": groups, "conv_general_dilated": in_groups}
+    return nn.Conv(channels, (size, size), stride, padding, **options)
 
 
-def in_groups(
-    x: Array, kernel: Array, *args: Any, feature_group_count: int, **kwargs: Any
-) -> Array:
-    """A grouped convolution, one group at a time. XLA's own is over five times slower on a CPU."""
-    groups = (jnp.split(array, feature_group_count, axis=-1) for array in (x, kernel))
-    pairs = zip(*groups, strict=True)
-    return jnp.concatenate([jax.lax.conv_general_dilated(*p, *args, **kwargs) for p in pairs], -1)
+def _plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    size, layout = len(kernel), ("NHWC", "HWIO", "NHWC")
+    height, width = ((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
+    # With no margin at all, JAX 0.10's CPU convolution takes three times as long.
+    margins = [(padding, max(padding, int(size > 1)))] * 2
+    y = jax.lax.conv_general_dilated(x, kernel, (stride, stride), margins, None, None, layout)
+    return y[:, :height, :width]
 
 
-def _plain(x: Array, kernel: Array, stride: int) -> Array:
-    padding = [(len(kernel) // 2,) * 2] * 2
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, None, None, layout)
+convolve = jax.custom_vjp(_plain, nondiff_argnums=(2, 3))
 
 
-convolve = jax.custom_vjp(_plain, nondiff_argnums=(2,))
+def _forward(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Array, Any]:
+    return _plain(x, kernel, stride, padding), (x, kernel)
 
 
-def _forward(x: Array, kernel: Array, stride: int) -> tuple[Array, tuple[Array, Array]]:
-    return _plain(x, kernel, stride), (x, kernel)
-
-
-def _backward(stride: int, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+def _backward(stride: int, padding: int, saved: Any, gradient: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    (by_input,) = jax.linear_transpose(lambda x: _plain(x, kernel, stride), x)(gradient)
+    plain = functools.partial(_plain, stride=stride, padding=padding)
+    (by_input,) = jax.linear_transpose(lambda x: plain(x, kernel), x)(gradient)
     by_kernel = jax.lax.platform_dependent(
         gradient,
-        cpu=functools.partial(_kernel_gradient, x, kernel, stride),
-        default=lambda g: jax.linear_transpose(lambda k: _plain(x, k, stride), kernel)(g)[0],
+        cpu=functools.partial(_kernel_gradient, x, kernel, stride, padding),
+        default=lambda g: jax.linear_transpose(lambda k: plain(x, k), kernel)(g)[0],
     )
     return by_input, by_kernel
 
@@ -60,22 +71,36 @@ def _backward(stride: int, saved: tuple[Array, Array], gradient: Array) -> tuple
 convolve.defvjp(_forward, _backward)
 
 
-def _kernel_gradient(x: Array, kernel: Array, stride: int, gradient: Array) -> Array:
-    (batch, height, width, _), size = x.shape, len(kernel)
-    most = max(1, _PATCHES_PER_CHUNK // (gradient.shape[1] * gradient.shape[2]))
+def _kernel_gradient(x: Array, kernel: Array, stride: int, padding: int, gradient: Array) -> Array:
+    (batch, height, width, _), (size, _, inputs, outputs) = gradient.shape, kernel.shape
+    most = max(1, _POSITIONS_PER_CHUNK // (height * width))
     chunk = max(n for n in range(1, most + 1) if batch % n == 0)
 
-    def add_chunk(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
-        padded = jnp.pad(pair[0], ((0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)))
-        taps = [
-            padded[:, i : i + height : stride, j : j + width : stride]
-            for i in range(size)
-            for j in range(size)
-        ]
-        patches = jnp.concatenate(taps, axis=-1).reshape(-1, len(total))
-        rows = pair[1].reshape(len(patches), -1)
-        return total + jnp.matmul(patches.T, rows, preferred_element_type=jnp.float32), None
+    def shifts(maps: Array, axis: int, count: int) -> list[Array]:
+        """What each of the kernel's taps along an axis sees."""
+        span = (count - 1) * stride + 1
+        return [jax.lax.slice_in_dim(maps, i, i + span, stride, axis) for i in range(size)]
+
+    def pad(maps: Array, axis: int, margin: int) -> Array:
+        return jnp.pad(maps, [(margin, margin) if i == axis else (0, 0) for i in range(maps.ndim)])
+
+    def of_chunk(x: Array, gradient: Array) -> Array:
+        seen = jnp.stack(shifts(pad(jnp.moveaxis(x, -1, 0), 3, padding), 3, width))
+        # The vertical taps can be copies of either side, so the one with fewer values is copied.
+        if stride == 1 and outputs < size * inputs:
+            rows = shifts(pad(gradient, 1, size - 1 - padding), 1, x.shape[1])
+            product = _product(seen, jnp.concatenate(rows[::-1], -1))
+            return product.reshape(size, inputs, size, outputs).transpose(2, 0, 1, 3)
+        seen = jnp.stack(shifts(pad(seen, 3, padding), 3, height))
+        return _product(seen, gradient).reshape(kernel.shape)
 
     chunks = jax.tree.map(lambda a: a.reshape(-1, chunk, *a.shape[1:]), (x, gradient))
-    zero = jnp.zeros(kernel.shape, jnp.float32).reshape(-1, kernel.shape[-1])
-    return jax.lax.scan(add_chunk, zero, chunks)[0].reshape(kernel.shape).astype(kernel.dtype)
+    zero = jnp.zeros(kernel.shape, jnp.float32)
+    total, _ = jax.lax.scan(lambda total, pair: (total + of_chunk(*pair), None), zero, chunks)
+    return total.astype(kernel.dtype)
+
+
+def _product(seen: Array, gradient: Array) -> Array:
+    """Sums over images and positions, which come last in `seen` and first in `gradient`."""
+    rows = gradient.reshape(-1, gradient.shape[-1])
+    return jnp.matmul(seen.reshape(-1, len(rows)), rows, preferred_element_type=jnp.float32)

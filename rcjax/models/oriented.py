@@ -46,7 +46,7 @@ class OrientedConv(nn.Module):
             return jnp.roll(taps[source], places, axis=1).reshape(shape)
 
         copies = jnp.concatenate([turned(places) for places in range(ORIENTATIONS)], axis=-1)
-        return convolve(x, copies.astype(x.dtype), 1) + jnp.tile(bias, (1, 1, 1, ORIENTATIONS))
+        return convolve(x, copies.astype(x.dtype), 1, 1) + jnp.tile(bias, (1, 1, 1, ORIENTATIONS))
 
 
 def align(x: Float[Array, "batch orientations filters"]) -> Array:
@@ -99,7 +99,9 @@ class BackRotatedConv(nn.Module):
 
         def response(radians: float) -> Array:
             copy = warp(kernel.reshape(5, 5, -1), Affine.rotation(radians)).reshape(shape)
-            return warp(convolve(x, copy.astype(x.dtype), 1), Affine.rotation(-radians))
+            return warp(
+                convolve(x, copy.astype(x.dtype), 1, len(copy) // 2), Affine.rotation(-radians)
+            )
 
         angles = 2 * np.pi * np.arange(ORIENTATIONS) / ORIENTATIONS
         return jax.lax.map(response, angles).max(axis=0) + bias.reshape(1, 1, 1, -1)
