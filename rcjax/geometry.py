@@ -116,20 +116,26 @@ def _warp_one(image: Array, to_input: Array, shape: tuple[int, ...]) -> Array:
     # Written out, because a matmul would lose precision on an accelerator.
     source_x = to_input[0, 0] * x + to_input[0, 1] * y + to_input[0, 2] + centre_x
     source_y = to_input[1, 0] * x + to_input[1, 1] * y + to_input[1, 2] + centre_y
-    top, left = jnp.floor(source_y), jnp.floor(source_x)
-    down, right = (source_y - top)[..., None], (source_x - left)[..., None]
 
     # Whole pixels are gathered: an index per channel would take several times the memory.
-    pixels = jnp.pad(image, ((1, 1), (1, 1), (0, 0))).reshape(-1, channels)
+    pixels = image.reshape(-1, channels)
+    warped = jnp.zeros((*shape, channels), jnp.float32)
+    for row, row_weight in _neighbours(source_y, height):
+        for column, column_weight in _neighbours(source_x, width):
+            found = jnp.take(pixels, row * width + column, axis=0, mode="clip").astype(jnp.float32)
+            warped += row_weight * (column_weight * found)
+    return warped
 
-    def at(row: Array, column: Array) -> Array:
-        row = jnp.clip(row, -1, height).astype(jnp.int32) + 1
-        column = jnp.clip(column, -1, width).astype(jnp.int32) + 1
-        return jnp.take(pixels, row * (width + 2) + column, axis=0, mode="clip").astype(jnp.float32)
 
-    upper = (1 - right) * at(top, left) + right * at(top, left + 1)
-    lower = (1 - right) * at(top + 1, left) + right * at(top + 1, left + 1)
-    return (1 - down) * upper + down * lower
+def _neighbours(position: Array, length: int) -> list[tuple[Array, Array]]:
+    """The two nearest pixels inside an axis, and their weights. That saves padding the image."""
+    below = jnp.floor(position)
+    past, first = position - below, jnp.clip(below, 0, max(0, length - 2))
+
+    def weight(pixel: Array) -> Array:
+        return jnp.where(pixel == below, 1 - past, jnp.where(pixel == below + 1, past, 0))
+
+    return [(first.astype(int) + i, weight(first + i)[..., None]) for i in range(min(2, length))]
 
 
 def resize(
