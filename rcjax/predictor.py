@@ -1,10 +1,12 @@
 """A model that is ready to use, whatever it was loaded from."""
 
+import collections
 import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +28,7 @@ from rcjax.models.network import Features, Network
 # A repaired model packs its second looks better in a large batch, and skips the padding.
 _BATCH_SIZE, _REPAIRED_BATCH_SIZE = 16, 128
 
+T = TypeVar("T")
 OneImage = str | os.PathLike[str] | np.ndarray | Array | Image.Image
 Images = OneImage | Iterable[OneImage]
 
@@ -131,7 +134,9 @@ class Predictor:
         return np.stack([row[name].copy() for _, row in rows])
 
     @functools.cached_property
-    def _compiled(self) -> Callable[[Batch, str | None], dict[str, Array]]:
+    def _compile(self) -> Callable[[Batch, str | None], Callable[[Batch], dict[str, Array]]]:
+        """Apart from running, so that the caller's JAX settings hold on whichever thread runs."""
+
         @functools.partial(jax.jit, static_argnums=2)
         def run(variables: Any, batch: Batch, layer: str | None) -> dict[str, Array]:
             pixels = self.preprocessing.centre_crop(batch.image).astype(jnp.float32)
@@ -142,7 +147,10 @@ class Predictor:
             found = {"change": features["change"]} if self.changes else {}
             return {"probabilities": jax.nn.softmax(logits), "embedding": embedding, **found}
 
-        return functools.partial(run, jax.device_put(self.variables))
+        variables = jax.device_put(self.variables)
+        return lambda batch, layer: functools.partial(
+            run.lower(variables, batch, layer).compile(), variables
+        )
 
 
 def predict_files(
@@ -186,10 +194,22 @@ def stream(
     if not dataset.size:
         raise RcjaxError("No images were given.")
     size = _REPAIRED_BATCH_SIZE if predictor.changes else _BATCH_SIZE
-    for batch in Loader(dataset, predictor.preprocessing, size, skipped).in_order():
-        outputs = jax.device_get(predictor._compiled(batch, layer))
+    loader = Loader(dataset, predictor.preprocessing, size, skipped)
+    run = predictor._compile(loader.blank_batch(), layer)
+    for batch, outputs in _two_at_once(lambda b: (b, jax.device_get(run(b))), loader.in_order()):
         for row in np.flatnonzero(batch.mask):
             yield int(batch.index[row]), {name: value[row] for name, value in outputs.items()}
+
+
+def _two_at_once(function: Callable[[Batch], T], batches: Iterable[Batch]) -> Iterator[T]:
+    """Like `map`. One batch at a time leaves a quarter of two CPU cores idle."""
+    pending: collections.deque[Future[T]] = collections.deque()
+    with ThreadPoolExecutor(2) as threads:
+        for batch in batches:
+            pending.append(threads.submit(function, batch))
+            if len(pending) > 2:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def flatten_images(images: Images) -> Iterator[str | Picture]:

@@ -1,3 +1,6 @@
+import dataclasses
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -28,6 +31,24 @@ def test_every_form_of_an_image_gives_the_same_answer(model, photos):
         for form in forms:
             np.testing.assert_array_equal(model.embed(form), expected)
         np.testing.assert_allclose(model.embed(forms), expected.repeat(6, 0), atol=1e-5)
+
+
+def test_rows_keep_their_order_over_many_batches(model):
+    pictures = np.random.default_rng(0).integers(0, 256, (90, 8, 8, 3), np.uint8)
+    one_by_one = np.concatenate([model.embed(picture) for picture in pictures[::7]])
+    np.testing.assert_allclose(model.embed(pictures)[::7], one_by_one, atol=1e-5)
+
+
+def test_the_callers_jax_settings_reach_the_model(model):
+    seen = []
+
+    def apply(variables, pixels):
+        seen.append(jax.config.jax_default_matmul_precision)
+        return model.apply(variables, pixels)
+
+    with jax.default_matmul_precision("highest"):
+        dataclasses.replace(model, apply=apply).predict(np.zeros((40, 8, 8, 3), np.uint8))
+    assert seen == ["highest"]
 
 
 def test_a_broken_file_raises_instead_of_shifting_the_rows(model, photos, tmp_path):
