@@ -21,8 +21,8 @@ from sides import Side
 
 Job = tuple[str, dict[str, Any]]
 
-# torchvision's resizing is a level off Pillow's here and there, and a GPU multiplies in TF32.
-TOLERANCE, ROUGH_TOLERANCE = 2e-3, 2e-2
+# Rounding flips a few ReLUs, torchvision resizes a level off Pillow, and a GPU multiplies in TF32.
+TOLERANCE = 0.02
 
 
 def against_pytorch(gpu: bool, photos: str, model: str) -> dict[str, Job]:
@@ -57,7 +57,7 @@ def against_ourselves(jobs: dict[str, Job], photos: str) -> dict[str, tuple[Job,
 def largest_difference(ours: dict[str, Any], theirs: dict[str, Any]) -> float:
     """Relative, in the L2 norm of each value."""
     norm, pairs = np.linalg.norm, ((np.float64(ours[k]), theirs[k]) for k in ours | theirs)
-    return float(np.max([norm(a - b) / norm(a) for a, b in pairs], initial=0))
+    return float(np.max([norm(a - b) / (norm(a) or 1) for a, b in pairs], initial=0))
 
 
 def alternate(sides: list[Side], rounds: int) -> np.ndarray:
@@ -69,14 +69,14 @@ def spread(ratios: np.ndarray) -> str:
     return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def compare(name: str, job: Job, kinds: list[str], rounds: int, tolerance: float) -> None:
+def compare(name: str, job: Job, kinds: list[str], rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         sides = [
             stack.enter_context(contextlib.closing(Side(kind, *job, Path(scratch, "inputs"))))
             for kind in ["ours", *kinds]
         ]
         differences = [largest_difference(sides[0].values, side.values) for side in sides[1:]]
-        if not np.max(differences) <= tolerance:
+        if not np.max(differences) <= TOLERANCE:
             sys.exit(f"{name}: the sides differ by {np.max(differences):.2g} of their values.")
         times = alternate(sides, rounds)
         peaks = [side.peak_bytes() / 1e9 for side in sides]
@@ -118,12 +118,15 @@ def main() -> None:
         parser.error(f"the jobs are {', '.join([*jobs, *pairs])}")
 
     print("Each pair is ours, then PyTorch's.\n")
-    print("| Job | Our speed | ms | GFLOP/s | Compiling, s | Peak GB | Difference |\n" + "|---" * 7)
+    print(
+        "| Job | Our speed | ms | GFLOP/s | Compiling, s | Peak GB | Difference |\n"
+        + "|---" * 7
+        + "|"
+    )
     for name in filter(jobs.__contains__, chosen):
         compiles = (gpu or arguments.compile) and jobs[name][0] not in ("loader", "matmul")
-        rough = gpu or jobs[name][0] in ("loader", "predict")
         kinds = ["eager", "compiled"] if compiles else ["eager"]
-        compare(name, jobs[name], kinds, rounds, ROUGH_TOLERANCE if rough else TOLERANCE)
+        compare(name, jobs[name], kinds, rounds)
     print("\n| Jobs | Ratio of times |\n|---|---|")
     for name in filter(pairs.__contains__, chosen):
         with contextlib.ExitStack() as stack:

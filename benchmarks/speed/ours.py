@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
-from work import WARM_UP, Work
+from work import Work
 
 import rcjax
 from rcjax import parallel
@@ -45,14 +45,14 @@ def rccnn(network: str, batch_size: int, variant: str = "conv+fc", photos: str =
     views, batch = _views(config, preprocessing), _batch(batch_size, preprocessing, classes)
     work = _training(rccnn_method.rccnn(model, views, weights), config, batch, {}, photos)
 
-    def draws(step: int) -> dict[str, Any]:
-        views_key, dropout_key = jax.random.split(step_key(0, step))
+    def draws() -> dict[str, Any]:
+        views_key, dropout_key = jax.random.split(step_key(0, 0))
         masks = _dropout_masks(model, dropout_key, batch) if network == "alexnet" else []
         return {"affine": views.maps(batch, views_key).matrix, "keep": masks}
 
     def inputs() -> dict[str, Any]:
         settings = {"weights": weights, "transform": tuple(views.transform), "mirror": views.mirror}
-        drawn = jax.device_get([draws(step) for step in range(WARM_UP)])
+        drawn = jax.device_get(draws())
         return work.inputs() | settings | dataclasses.asdict(preprocessing) | {"draws": drawn}
 
     return work._replace(inputs=inputs)
@@ -167,7 +167,7 @@ def _training(
         return metrics
 
     def values() -> dict[str, Any]:
-        """The momentum has every gradient so far, and its norm is the same in any layout."""
+        """The momentum has the gradient, and its norm is the same in any layout."""
         momentum = optax.tree.get(state, "mu" if config.optimizer.name == "adam" else "trace")
         norms = {name: np.linalg.norm(x.astype(float)) for name, x in _flat(momentum).items()}
         return {"loss": float(metrics["loss"]), **norms}

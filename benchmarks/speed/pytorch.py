@@ -19,6 +19,7 @@ from work import Work
 Inputs = dict[str, Any]
 Wrap = Callable[[Any], Any]
 
+torch.set_flush_denormal(True)  # As XLA does.
 GPU = torch.cuda.is_available()
 if GPU:
     torch.set_default_device("cuda")
@@ -38,7 +39,7 @@ def device_bytes() -> int | None:
 def rccnn(inputs: Inputs, wrap: Wrap, network: str, batch_size: int) -> Work:
     w, forward = networks.from_flax(inputs["variables"]), getattr(networks, network)
     images, label = _on_host(inputs["image"]), torch.tensor(inputs["label"]).long().repeat(2)
-    given, normalise = iter(inputs["draws"]), _normaliser(inputs)
+    given, normalise = iter([inputs["draws"]]), _normaliser(inputs)
 
     @wrap
     def loss(images: Tensor, affine: Tensor, keep: list[Tensor]) -> Tensor:
@@ -56,7 +57,7 @@ def rccnn(inputs: Inputs, wrap: Wrap, network: str, batch_size: int) -> Work:
             keep = [torch.tensor(mask) for mask in draws["keep"]]
         else:
             affine = _draw_affine(inputs, batch_size)
-            keep = [torch.rand(batch_size, 4096) < 0.5 for _ in inputs["draws"][0]["keep"]]
+            keep = [torch.rand(batch_size, 4096) < 0.5 for _ in inputs["draws"]["keep"]]
         return loss(images.to(label.device, non_blocking=True), affine, keep)
 
     return _training(next_loss, w, inputs["optimizer"])

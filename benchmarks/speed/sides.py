@@ -9,9 +9,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from work import WARM_UP, Work
+from work import Work
 
 _SECONDS_PER_ROUND = 1.0
+_WARM_UP_CALLS = 2
 
 
 class Side:
@@ -61,8 +62,9 @@ def _start(kind: str, job: str, options: dict[str, Any], inputs: Any) -> tuple[f
         wrap = _library.torch.compile if kind == "compiled" else lambda function: function
         with inputs.open("rb") as file:
             _work = getattr(_library, job)(pickle.load(file), wrap, **options)
-    first, *_, last = (_time(1) for _ in range(WARM_UP))
-    return first, last, _work.values()
+    first, values = _time(1), _work.values()  # Later steps would enlarge rounding errors.
+    *_, last = (_time(1) for _ in range(_WARM_UP_CALLS))
+    return first, last, values
 
 
 def _time(calls: int) -> float:

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-WARM_UP = 3  # Untimed calls. The two sides' values are compared after the last of them.
-
 
 class Work(NamedTuple):
     """A job, ready to time.
 
     Attributes:
       run: does the job once, and may return before the device has.
-      values: the last run's results by name, for the other side's to be checked against.
+      values: the first run's results by name, for the other side's to be checked against.
       inputs: from our side, the weights, images and random draws that the other must use.
     """
 
