@@ -31,7 +31,7 @@ class AlexNet(Network):
         if self.width % 6:
             raise RcjaxError("AlexNet's width must be a multiple of 6, to split into its groups.")
         common: dict[str, Any] = {"dtype": self.dtype, "bias_init": nn.initializers.constant(0.1)}
-        whole = functools.partial(
+        whole: Any = functools.partial(
             conv, train=train, kernel_init=nn.initializers.normal(0.01), **common
         )
         dense: Any = functools.partial(
