@@ -1,11 +1,14 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import _thread
 import argparse
 import logging
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import platformdirs
 
@@ -35,8 +38,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     logger.propagate = False
+    hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
     try:
-        return arguments.run(arguments)
+        status = arguments.run(arguments)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (RcjaxError, OSError) as error:
         print(f"rcjax: error: {error}", file=sys.stderr)
         return 1
@@ -44,8 +53,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("rcjax: interrupted.", file=sys.stderr)
         return 130
     finally:
+        sys.unraisablehook = hook
         logger.removeHandler(handler)
         logger.propagate = True
+
+
+def _repeat_lost_interrupt(lost: Any) -> None:
+    """Python drops a Ctrl-C that lands in JAX's callback for the garbage collector."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 class _AboveProgressBars(logging.Handler):

@@ -40,4 +40,6 @@ def _as_utf8(name: str) -> str:
 def fail_if_broken(broken: Sequence[str], total: int) -> None:
     """For when the results of the good images are safely written."""
     if broken:
-        raise RcjaxError(f"{len(broken)} of {total} images can't be read, and were left out.")
+        raise RcjaxError(
+            f"{len(broken)} of {total} images can't be read. The others have their results."
+        )

@@ -1,0 +1,35 @@
+import gc
+import os
+import subprocess
+import sys
+import time
+
+from rcjax.cli import main, predict
+
+
+def test_ctrl_c_during_garbage_collection_still_stops_the_command(monkeypatch, capsys):
+    def interrupted(phase, info):
+        gc.callbacks.remove(interrupted)
+        raise KeyboardInterrupt
+
+    def run(arguments):
+        gc.callbacks.append(interrupted)
+        gc.collect()
+        for _ in range(1000):
+            time.sleep(0.01)
+        return 0
+
+    monkeypatch.setattr(predict, "run", run)
+    assert main(["predict", "model", "photos"]) == 130
+    assert capsys.readouterr().err == "rcjax: interrupted.\n"
+
+
+def test_a_reader_that_leaves_early_is_no_error(trained, photos):
+    reading, writing = os.pipe()
+    os.close(reading)
+    program = "import sys, rcjax.cli; sys.exit(rcjax.cli.main())"
+    command = [sys.executable, "-c", program, "predict", trained, photos]
+    ended = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert ended.returncode == 141
+    assert "Broken pipe" not in ended.stderr
