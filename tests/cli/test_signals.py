@@ -1,12 +1,24 @@
 import gc
 import os
+import signal
 import subprocess
 import sys
 import time
 
+import pytest
+
 from rcjax.cli import main, predict
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_during_garbage_collection_still_stops_the_command(monkeypatch, capsys):
     def interrupted(phase, info):
         gc.callbacks.remove(interrupted)
