@@ -1,9 +1,12 @@
 import re
 
+import pytest
+
 import rcjax
 from tests.helpers import ROOT
 
 
+@pytest.mark.slow
 def test_the_python_page_runs_and_names_the_whole_interface(tmp_path, monkeypatch):
     page = (ROOT / "docs/python.md").read_text()
     monkeypatch.chdir(tmp_path)

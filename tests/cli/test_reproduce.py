@@ -78,6 +78,7 @@ def test_retrieval_is_scored_once_and_only_for_the_same_pictures(filled, photos,
     assert "was measured with --distractors" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_lens_tables_share_a_host_and_a_run(tmp_path):
     shapes, out = write_shapes(tmp_path / "shapes.npz"), tmp_path / "tables"
     settings = TINY_LENSES | {"train.steps": 4, "optimizer.learning_rate": 0.01}

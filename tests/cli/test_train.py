@@ -10,6 +10,7 @@ from scripts.kill_and_resume import differences, kill_repeatedly
 from tests.helpers import ROOT, tiny_config, tiny_flags
 
 
+@pytest.mark.slow
 def test_a_command_killed_at_random_moments_resumes_to_the_same_weights(photos, tmp_path):
     flags = [f"--config={ROOT}/configs/rccnn.py:cls", *tiny_flags(photos)]
     flags += ["--config.train.steps", "150"]

@@ -87,6 +87,7 @@ def test_the_host_is_stored_apart_and_unchanged(run):
 
 
 @pytest.mark.parametrize("labels", ["shuffled", "absent"])
+@pytest.mark.slow
 def test_labels_change_no_lens(run, shapes, tmp_path, labels):
     data = dict(np.load(shapes))
     np.random.default_rng(0).shuffle(data["y_train"])
@@ -107,6 +108,7 @@ def test_a_resumed_run_ends_with_the_same_lenses(run, shapes, tmp_path):
     assert read_metrics(workdir) == read_metrics(run)
 
 
+@pytest.mark.slow
 def test_training_without_the_cache_gives_the_same_losses(run, shapes, tmp_path):
     config = tiny(shapes, host__model=str(run / "host"), method__cache_gb=0)
     rcjax.train_and_evaluate(config, tmp_path)
@@ -128,6 +130,7 @@ def test_lenses_follow_a_moved_host_and_refuse_any_other(run, trained, photos, t
     "name",
     ["lenses:mnist,small,xlayer,scales", "lenses:cifar10,dataaug", "lenses:rp_rf", "lenses:orn"],
 )
+@pytest.mark.slow
 def test_baselines_write_the_same_top1_keys(run, shapes, tmp_path, name):
     config = tiny(shapes, name, host__model=str(run / "host"), train__steps=2)
     results = rcjax.train_and_evaluate(config, tmp_path)

@@ -165,6 +165,7 @@ def test_broken_images_are_counted_across_a_resume(tmp_path):
         ("rccnn:mnist,plain", {"data__source": "sample"}),
     ],
 )
+@pytest.mark.slow
 def test_every_recipe_runs_when_shrunk(photos, tmp_path, name, settings):
     config = tiny_config(photos, name, train__steps=2, eval__repeats=1, **settings)
     config.train.batch_size = 200 if config.data.source == "sample" else 8

@@ -97,6 +97,7 @@ def test_ti_is_the_plain_network_at_test_time_and_draws_once_per_batch_in_traini
 
 
 @pytest.mark.parametrize("name", ["si", "st", "ti"])
+@pytest.mark.slow
 def test_each_trains_and_opens_as_it_was_scored(name, photos, tmp_path):
     results = rcjax.train_and_evaluate(tiny_config(photos, f"rccnn:{name}"), tmp_path)
     assert list(results["top1"]) == ["none", "R", "T", "S", "RTS"]

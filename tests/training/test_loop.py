@@ -80,6 +80,7 @@ def test_a_line_is_logged_once_the_next_step_is_queued(photos, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("steps", [4, 30])
+@pytest.mark.slow
 def test_profile_writes_a_trace_and_changes_no_result(photos, trained, tmp_path, steps):
     flags = [*tiny_flags(photos), f"--config.train.steps={steps}", f"--workdir={tmp_path}"]
     assert main(["train", "--config=rccnn", "--profile", *flags]) == 0
@@ -90,6 +91,7 @@ def test_profile_writes_a_trace_and_changes_no_result(photos, trained, tmp_path,
         assert read_metrics(tmp_path) == read_metrics(trained)
 
 
+@pytest.mark.slow
 def test_the_second_start_finds_its_program_compiled(trained, photos, tmp_path):
     environment = {key: value for key, value in os.environ.items() if "CACHE" not in key} | {
         "HOME": str(tmp_path),

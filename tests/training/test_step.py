@@ -23,7 +23,11 @@ def make_method(name, side, **options):
 
 @pytest.mark.parametrize(
     ("name", "side", "options"),
-    [("small", 8, {}), ("alexnet", 67, {}), ("resnet18", 16, {"depths": (1, 1, 1, 1)})],
+    [
+        ("small", 8, {}),
+        pytest.param("alexnet", 67, {}, marks=pytest.mark.slow),
+        pytest.param("resnet18", 16, {"depths": (1, 1, 1, 1)}, marks=pytest.mark.slow),
+    ],
 )
 def test_one_device_and_eight_agree(name, side, options):
     method, batch = make_method(name, side, **options), random_batch(16, side + 3)
