@@ -21,8 +21,9 @@ from sides import Side
 
 Job = tuple[str, dict[str, Any]]
 
-# Rounding flips a few ReLUs, torchvision resizes a level off Pillow, and a GPU multiplies in TF32.
-TOLERANCE = 0.02
+TOLERANCE, ROUGH_TOLERANCE = 2e-3, 2e-2
+# Rounding flips a few of ResNet's ReLUs, and torchvision resizes a level off Pillow.
+ROUGH_JOBS = ("resnet18", "loader", "predict")
 
 
 def against_pytorch(gpu: bool, photos: str, model: str) -> dict[str, Job]:
@@ -69,14 +70,14 @@ def spread(ratios: np.ndarray) -> str:
     return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def compare(name: str, job: Job, kinds: list[str], rounds: int) -> None:
+def compare(name: str, job: Job, kinds: list[str], rounds: int, tolerance: float) -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         sides = [
             stack.enter_context(contextlib.closing(Side(kind, *job, Path(scratch, "inputs"))))
             for kind in ["ours", *kinds]
         ]
         differences = [largest_difference(sides[0].values, side.values) for side in sides[1:]]
-        if not np.max(differences) <= TOLERANCE:
+        if not np.max(differences) <= tolerance:
             sys.exit(f"{name}: the sides differ by {np.max(differences):.2g} of their values.")
         times = alternate(sides, rounds)
         peaks = [side.peak_bytes() / 1e9 for side in sides]
@@ -126,7 +127,8 @@ def main() -> None:
     for name in filter(jobs.__contains__, chosen):
         compiles = (gpu or arguments.compile) and jobs[name][0] not in ("loader", "matmul")
         kinds = ["eager", "compiled"] if compiles else ["eager"]
-        compare(name, jobs[name], kinds, rounds)
+        rough = gpu or name in ROUGH_JOBS  # A GPU multiplies in TF32.
+        compare(name, jobs[name], kinds, rounds, ROUGH_TOLERANCE if rough else TOLERANCE)
     print("\n| Jobs | Ratio of times |\n|---|---|")
     for name in filter(pairs.__contains__, chosen):
         with contextlib.ExitStack() as stack:
