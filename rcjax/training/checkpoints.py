@@ -130,7 +130,8 @@ class Checkpoints:
         try:
             yield
         except (OSError, ValueError) as error:
+            guess = "is the bucket writable" if is_remote(self._folder) else "is the disk full"
             raise RcjaxError(
-                f"Can't save a checkpoint in {self._folder}; is the disk full? The earlier ones "
-                f"are whole, so make room and run it again. ({str(error).partition(' [')[0]})"
+                f"Can't save a checkpoint in {self._folder}; {guess}? The earlier ones are whole, "
+                f"so fix that and run it again. ({str(error).partition(' [')[0]})"
             ) from error

@@ -1,11 +1,13 @@
 """gs:// paths, on an emulator of Cloud Storage."""
 
 import json
-import socket
+from contextlib import closing
+from http import HTTPStatus
 
 import numpy as np
 import pytest
-from gcp_storage_emulator.server import create_server
+import tensorstore
+from gcp_storage_emulator.handlers import objects
 
 import rcjax
 from rcjax.cli import main
@@ -13,10 +15,12 @@ from rcjax.data.files import find_images
 from rcjax.data.sources import open_source
 from rcjax.experiment import locking
 from rcjax.paths import as_path
-from rcjax.training.checkpoints import saved_steps
+from rcjax.training.checkpoints import Checkpoints, saved_steps
+from tests.experiment.emulator import emulator
 from tests.experiment.test_lenses import tiny as tiny_lenses
 from tests.experiment.test_running import interrupt_at
 from tests.helpers import assert_trees_equal, read_metrics, tiny_config, write_shapes
+from tests.training.test_checkpoints import state
 
 pytestmark = pytest.mark.slow
 
@@ -26,27 +30,22 @@ def bucket(tmp_path_factory):
     """Every client is sent to the emulator, and none can look for credentials elsewhere."""
     import fsspec
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    variables = {
-        "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}",
-        "TENSORSTORE_GCS_HTTP_URL": f"http://127.0.0.1:{port}",
-        "TENSORSTORE_GCS_BACKEND": "gcs",
-        "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
-        "GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path_factory.mktemp("no") / "credentials"),
-        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
-        "EPATH_USE_TF": "false",
-    }
-    with pytest.MonkeyPatch.context() as patch:
+    with emulator("bucket") as address, pytest.MonkeyPatch.context() as patch:
+        variables = {
+            "STORAGE_EMULATOR_HOST": address,
+            "TENSORSTORE_GCS_HTTP_URL": address,
+            "TENSORSTORE_GCS_BACKEND": "gcs",
+            "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+            "GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path_factory.mktemp("no") / "credentials"),
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+            "EPATH_USE_TF": "false",
+        }
         for name, value in variables.items():
             patch.setenv(name, value)
         for protocol in ("gs", "gcs"):
             patch.setitem(fsspec.config.conf, protocol, {"token": "anon"})
-        patch.setattr(locking, "_RENEW_SECONDS", 0.3)
-        server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
-        server.start()
+        patch.setattr(locking, "_RENEW_SECONDS", 1.0)
         yield as_path("gs://bucket")
-        server.stop()
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +53,15 @@ def remote_photos(bucket, photos):
     bucket.fs.put(str(photos), "bucket/photos", recursive=True)
     (bucket / "photos/.DS_Store").write_bytes(b"junk")
     return "gs://bucket/photos"
+
+
+def test_the_emulator_keeps_every_commit_to_a_checkpoint(bucket):
+    """A save takes one commit or several, as its threads fall."""
+    spec = {"driver": "ocdbt", "base": "gs://bucket/commits/"}
+    writers = [tensorstore.KvStore.open(spec).result() for _ in range(4)]
+    for write in [writer.write(str(n), b"") for n, writer in enumerate(writers)]:
+        write.result()
+    assert tensorstore.KvStore.open(spec).result().list().result() == [b"0", b"1", b"2", b"3"]
 
 
 def test_a_run_in_a_bucket_resumes_past_a_cut_and_a_damaged_checkpoint(
@@ -73,6 +81,18 @@ def test_a_run_in_a_bucket_resumes_past_a_cut_and_a_damaged_checkpoint(
     assert saved_steps(run / "checkpoints") == [20, 30]
     names = {path.name for path in run.iterdir()}
     assert "damaged" in names and "tensorboard" in names and ".lock" not in names
+
+
+def test_a_refused_save_blames_no_disk(bucket, monkeypatch):
+    def refuse(request, response, storage):
+        _ = request.data
+        response.status = HTTPStatus.FORBIDDEN
+
+    monkeypatch.setattr(objects, "_media_upload", refuse)  # How TensorStore writes arrays.
+    saver = Checkpoints(bucket / "refused")
+    with pytest.raises(rcjax.RcjaxError, match="bucket writable"), closing(saver):
+        saver.save(state(1), {})
+    assert saved_steps(bucket / "refused") == []
 
 
 def test_commands_read_and_write_a_bucket(bucket, remote_photos, photos, trained, capsys):
