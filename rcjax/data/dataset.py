@@ -24,12 +24,14 @@ class Dataset:
       read: gives the picture and label at an index, or raises `BrokenImageError`.
       labels: every label, where the source knows them without reading the pictures.
       paths: every picture's file, where each has one.
+      record: gives an example's stored bytes, label included, where it is encoded but has no file.
     """
 
     size: int
     read: Callable[[int], tuple[Picture, int]]
     labels: np.ndarray | None = None
     paths: Sequence[str] | None = None
+    record: Callable[[int], bytes] | None = None
 
     def take(self, indices: np.ndarray) -> "Dataset":
         labels = None if self.labels is None else self.labels[indices]
