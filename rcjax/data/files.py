@@ -1,56 +1,110 @@
 """Finding the images in a folder as people keep it."""
 
+import errno
+import functools
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from rcjax.errors import RcjaxError
 from rcjax.paths import PathLike, as_path, entries
+from rcjax.reaching import patiently
 
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
 _JUNK_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(_IMAGE_SUFFIXES)
 
 
-def list_folder(folder: Path) -> tuple[list[Path], list[str]]:
-    """The subfolders and the images directly in a folder, sorted, without hidden files or junk."""
-    subfolders, images = [], []
-    prefix = f"{str(folder).rstrip('/')}/".removeprefix("./")
-    for name, is_folder in sorted(entries(folder).items()):
-        if name.startswith(".") or name in _JUNK_FOLDERS:
-            continue
-        if is_folder:
-            subfolders.append(folder / name)
-        elif has_image_suffix(name):
-            images.append(prefix + name)
-    return subfolders, images
+def has_table_suffix(name: str) -> bool:
+    return name.lower().endswith((".csv", ".tsv", ".txt"))
 
 
-def images_under(folder: Path) -> Iterator[str]:
-    """Every image in a folder and below it. Links are followed, but never back up the tree."""
-    visited = set(folder.resolve().parents)
-    pending = [folder]
-    while pending:
-        current = pending.pop()
-        if current.resolve() not in visited:
-            visited.add(current.resolve())
-            subfolders, images = list_folder(current)
-            yield from images
-            pending.extend(reversed(subfolders))
+def kind_of(path: Path) -> Literal["folder", "file", "other"] | None:
+    """What is at a path. Unlike `Path.is_dir`, it never takes a failure to look for an absence."""
+
+    def look() -> Literal["folder", "file", "other"] | None:
+        try:
+            mode = path.stat().st_mode
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) or error.errno in _NOT_THERE:
+                return None
+            raise
+        return "folder" if stat.S_ISDIR(mode) else "file" if stat.S_ISREG(mode) else "other"
+
+    return patiently(look, path)
+
+
+class Folder:
+    """A folder's contents, sorted, without hidden files or junk. It is listed once, on demand."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, path.name
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @functools.cached_property
+    def _entries(self) -> dict[str, bool]:
+        found = patiently(lambda: entries(self.path), self.path)
+        names = (name for name in found if not name.startswith(".") and name not in _JUNK_FOLDERS)
+        return {name: found[name] for name in sorted(names)}
+
+    def _files(self) -> Iterator[str]:
+        return (name for name, is_folder in self._entries.items() if not is_folder)
+
+    @functools.cached_property
+    def subfolders(self) -> list["Folder"]:
+        return [Folder(self.path / name) for name, is_folder in self._entries.items() if is_folder]
+
+    @functools.cached_property
+    def images(self) -> list[str]:
+        """The images directly in the folder."""
+        prefix = f"{str(self.path).rstrip('/')}/".removeprefix("./")
+        return [prefix + name for name in self._files() if has_image_suffix(name)]
+
+    @property
+    def tables(self) -> list[Path]:
+        return [self.path / name for name in self._files() if has_table_suffix(name)]
+
+    @functools.cached_property
+    def has_images(self) -> bool:
+        return any(folder.images for folder in self.walk())
+
+    @property
+    def image_folders(self) -> list["Folder"]:
+        """The subfolders that have images, at any depth."""
+        return [folder for folder in self.subfolders if folder.has_images]
+
+    def walk(self) -> Iterator["Folder"]:
+        """This folder and those below it. Links are followed, but never back up the tree."""
+        visited = set(self.path.resolve().parents)
+        pending = [self]
+        while pending:
+            current = pending.pop()
+            if (real := current.path.resolve()) not in visited:
+                visited.add(real)
+                yield current
+                pending.extend(reversed(current.subfolders))
+
+    def all_images(self) -> list[str]:
+        return [image for folder in self.walk() for image in folder.images]
 
 
 def find_images(paths: Iterable[PathLike]) -> list[str]:
     """Expands each folder among `paths` to the images under it, and keeps each file."""
     found = []
     for path in map(as_path, paths):
-        if not path.exists():
+        if not (kind := kind_of(path)):
             raise RcjaxError(f"{path} does not exist.")
-        images = list(images_under(path)) if path.is_dir() else [str(path)]
+        images = Folder(path).all_images() if kind == "folder" else [str(path)]
         if not images:
             raise no_images_error(path)
         found += images

@@ -1,110 +1,78 @@
-"""A folder with one subfolder per class, with or without split folders above them."""
+"""A folder of images, labelled by its subfolders or by tables, with or without splits."""
 
 import importlib.resources
 import logging
 import re
 import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
-from rcjax.data.dataset import SPLIT_NAMES, UNLABELLED, Dataset, Source
-from rcjax.data.files import images_under, list_folder, no_images_error
+from rcjax.data import layout
+from rcjax.data.dataset import UNLABELLED, Dataset, Source
+from rcjax.data.files import Folder, no_images_error
 from rcjax.data.images import read_image
+from rcjax.data.tables.choosing import FilesByClass, given_labels, shipped_labels
 from rcjax.errors import RcjaxError, suggestion
+from rcjax.reaching import UnreachableError
 
 logger = logging.getLogger(__name__)
 
-FilesByClass = dict[str, list[str]]
+Ways = list[list[Folder]]  # For each folder of a split, the way from it to its contents.
 
 
-def open_folder(folder: Path, *, exif: bool) -> Source:
-    """Lists the files, and decodes none. Without class folders, the source has no classes."""
-    if not _has_images(folder):
-        raise no_images_error(folder)
-    folders = _split_folders(_data_root(folder))
-    files = {split: _files_by_class(path) for split, path in folders.items()}
-    if not files["train"]:
-        listed = {split: list(images_under(path)) for split, path in folders.items()}
-        unlabelled = {s: _dataset(p, np.full(len(p), UNLABELLED), exif) for s, p in listed.items()}
-        return Source((), channels=3, **unlabelled)
-    classes = tuple(sorted(files["train"]))
-    splits = {}
+def open_folder(path: Path, *, exif: bool, labels: bool = True) -> Source:
+    """Lists the files, and decodes none. With `labels=False`, no table is read."""
+    folder = Folder(path)
+    if not folder.has_images:
+        raise no_images_error(path)
+    above = layout.way_to_root(folder)
+    folders = layout.split_folders(above[-1])
+    ways = {"train": [layout.way_into_split(part) for part in folders["train"]]}
+    files = {"train": _files_by_class(ways["train"])}
+    classes = sorted(files["train"])
+    for split in [split for split in folders if split != "train"]:
+        ways[split] = [layout.way_into_split(part, classes) for part in folders[split]]
+        files[split] = _files_by_class(ways[split])
+
+    if labels and (len(classes) < 2 or layout.are_parts(classes)):
+        places = [*above, *(place for split in ways.values() for way in split for place in way)]
+        images = sum(len(part.all_images()) for part in folders["train"])
+        if listed := shipped_labels(places, images):
+            return _from_tables(listed, path, exif)
+    if not classes:
+        paths = {s: [x for way in ways[s] for x in way[-1].all_images()] for s in ways}
+        return _unlabelled(paths, exif)
+    for split in [split for split in ways if not files[split]]:
+        files[split] = _held_out_labels(above, ways[split], split, classes) if labels else {}
+        if not files[split]:
+            logger.warning("Ignoring %s, which has no class folders.", folders[split][0])
     for split, by_class in files.items():
-        for name in sorted(by_class.keys() - classes):
-            raise RcjaxError(
-                f"{folders[split]} has the class {name!r}, but {folders['train']} doesn't. Add "
-                f"it there, or remove it.{suggestion(name, classes)}"
-            )
-        if by_class:
-            paths = [path for name in classes for path in by_class.get(name, ())]
-            counts = [len(by_class.get(name, ())) for name in classes]
-            splits[split] = _dataset(paths, np.repeat(np.arange(len(classes)), counts), exif)
-        else:
-            logger.warning("Ignoring %s, which has no class folders.", folders[split])
-    return Source(classes, channels=3, **splits)
+        _check_classes(by_class, classes, folders[split][0], folders["train"][0])
+    return _labelled(files, classes, exif)
 
 
-def _has_images(folder: Path) -> bool:
-    return any(images_under(folder))
+def open_table(path: Path, *, exif: bool, labels: bool = True) -> Source:
+    """The images that one table names."""
+    listed = given_labels(path, labels=labels)
+    if not labels:
+        return _unlabelled({split: by_class[""] for split, by_class in listed.items()}, exif)
+    return _from_tables(listed, path, exif)
 
 
-def _data_root(folder: Path) -> Path:
-    """Steps through the wrapper folders that an archive unpacks to."""
-    for imagenet in (folder / "ILSVRC/Data/CLS-LOC", folder / "Data/CLS-LOC"):
-        if imagenet.is_dir():
-            return imagenet
-    subfolders, images = list_folder(folder)
-    if not images and len(subfolders) == 1 and not list_folder(subfolders[0])[1]:
-        return _data_root(subfolders[0])
-    return folder
-
-
-def _split_folders(root: Path) -> dict[str, Path]:
-    subfolders = [folder for folder in list_folder(root)[0] if _has_images(folder)]
-    named = {f: SPLIT_NAMES[f.name.lower()] for f in subfolders if f.name.lower() in SPLIT_NAMES}
-    named = named or _loosely_named(subfolders)
-    others = [folder for folder in subfolders if folder not in named]
-    # Beside "bus" and "car", a folder "train" that is full of images is a class.
-    if not named or (others and all(list_folder(folder)[1] for folder in named)):
-        return {"train": root}
-    splits = {split: _unnested(folder) for folder, split in named.items()}
-    if "train" not in splits or len(splits) < len(named):
-        raise RcjaxError(
-            f"{root} has the split folders {', '.join(folder.name for folder in named)}. It "
-            "needs one named train, and at most one each for validation and test."
-        )
-    for folder in others:
-        logger.warning("Ignoring %s, which is not a train, validation or test folder.", folder)
-    return splits
-
-
-def _loosely_named(subfolders: list[Path]) -> dict[Path, str]:
-    """Split folders such as seg_train and seg_test. Classes such as test_tube hold images."""
-    named = {
-        folder: SPLIT_NAMES[word]
-        for folder in subfolders
-        for word in re.findall("[a-z]+", folder.name.lower())
-        if word in SPLIT_NAMES and not list_folder(folder)[1]
-    }
-    return named if len(set(named.values())) > 1 else {}
-
-
-def _unnested(folder: Path) -> Path:
-    """An archive of train/ is often unpacked into train/train."""
-    subfolders, images = list_folder(folder)
-    return subfolders[0] if subfolders == [folder / folder.name] and not images else folder
-
-
-def _files_by_class(folder: Path) -> FilesByClass:
-    subfolders, loose = list_folder(folder)
+def _files_by_class(ways: Ways) -> FilesByClass:
+    if len(ways) > 1:  # Only folders without classes share a split.
+        return {}
+    folder = ways[0][-1]
     by_class: FilesByClass = {}
-    for subfolder in subfolders:
-        if files := list(images_under(subfolder)):
+    for subfolder in folder.subfolders:
+        if files := subfolder.all_images():
             # macOS and Linux spell accented names differently.
             by_class.setdefault(unicodedata.normalize("NFC", subfolder.name), []).extend(files)
         else:
             logger.warning("Ignoring %s, which has no images.", subfolder)
+    loose = folder.images
     if len(loose) > sum(map(len, by_class.values())):  # The subfolders are strays, not classes.
         return _imagenet_validation(loose)
     if loose:
@@ -114,7 +82,7 @@ def _files_by_class(folder: Path) -> FilesByClass:
 
 def _imagenet_validation(files: list[str]) -> FilesByClass:
     """ImageNet's validation images come in one folder, and the number in a name gives the label."""
-    numbers = [re.fullmatch(r"ILSVRC2012_val_(\d{8})", Path(file).stem) for file in files]
+    numbers = [re.search(r"(?:^|/)ILSVRC2012_val_(\d{8})\.\w+$", file) for file in files]
     if not any(numbers):
         return {}
     table = "datasets/imagenet2012/validation_labels.txt"
@@ -125,6 +93,67 @@ def _imagenet_validation(files: list[str]) -> FilesByClass:
             raise RcjaxError(f"{file} is not one of ImageNet's validation images. Remove it.")
         by_class.setdefault(wordnet_ids[int(number[1]) - 1], []).append(file)
     return by_class
+
+
+def _held_out_labels(
+    above: list[Folder], ways: Ways, split: str, classes: list[str]
+) -> FilesByClass:
+    """From tables, for a split that has no class folders though the training set has."""
+    inside = [place for way in ways for place in way]
+    own = {image for way in ways for image in way[-1].all_images()}
+    try:
+        listed = shipped_labels([*above, *inside], len(own), only=split, inside=inside)
+        by_class = {
+            name: kept
+            for name, files in listed.get(split, {}).items()
+            if (kept := [file for file in files if file in own])
+        }
+        _check_classes(by_class, classes, f"The table for {inside[0]}", "the training set")
+    except RcjaxError as error:
+        # The class folders are a data set by themselves, so a table needn't stop the run.
+        if isinstance(error, UnreachableError) or not inside[0].images:
+            raise
+        logger.warning("%s", error)
+        return {}
+    return by_class
+
+
+def _from_tables(files: dict[str, FilesByClass], path: Path, exif: bool) -> Source:
+    classes = sorted(files["train"])
+    if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in classes):
+        classes.sort(key=int)
+    for split in [split for split in files if split != "train"]:
+        if len(files[split]) == 1 and (name := min(files[split])) not in classes:
+            logger.warning("Ignoring the %s images of %s, all labelled %r.", split, path, name)
+            del files[split]
+        else:
+            _check_classes(files[split], classes, f"The {split} set of {path}", "the training set")
+    return _labelled(files, classes, exif)
+
+
+def _check_classes(
+    names: Collection[str], classes: list[str], where: Folder | str, train: Folder | str
+) -> None:
+    for name in sorted(set(names).difference(classes)):
+        raise RcjaxError(
+            f"{where} has the class {name!r}, but {train} doesn't. Add it there, or remove it."
+            f"{suggestion(name, classes)}"
+        )
+
+
+def _labelled(files: dict[str, FilesByClass], classes: list[str], exif: bool) -> Source:
+    splits = {}
+    for split, by_class in files.items():
+        if by_class:
+            paths = [path for name in classes for path in by_class.get(name, ())]
+            counts = [len(by_class.get(name, ())) for name in classes]
+            splits[split] = _dataset(paths, np.repeat(np.arange(len(classes)), counts), exif)
+    return Source(tuple(classes), channels=3, **splits)
+
+
+def _unlabelled(paths: dict[str, list[str]], exif: bool) -> Source:
+    splits = {split: _dataset(p, np.full(len(p), UNLABELLED), exif) for split, p in paths.items()}
+    return Source((), channels=3, **splits)
 
 
 def _dataset(paths: list[str], labels: np.ndarray, exif: bool) -> Dataset:

@@ -1,37 +1,72 @@
 """From the name of a data source to the examples that a run trains and is scored on."""
 
+import contextlib
+import logging
 from pathlib import Path
 
 from rcjax.data.arrays import open_npz
 from rcjax.data.dataset import Dataset, Source
-from rcjax.data.folders import open_folder
+from rcjax.data.files import Folder, has_table_suffix, kind_of
+from rcjax.data.folders import open_folder, open_table
 from rcjax.errors import RcjaxError
-from rcjax.paths import as_path
+from rcjax.paths import PathLike, as_path
+from rcjax.reaching import UnreachableError
+
+logger = logging.getLogger(__name__)
 
 SAMPLE = Path(__file__).with_name("sample.npz")
 
 
-def open_source(name: str, *, exif: bool = True) -> Source:
-    """Opens "sample", "tfds:NAME", an image folder or an .npz file."""
+def open_source(name: PathLike, *, exif: bool = True, labels: bool = True) -> Source:
+    """Opens "sample", "tfds:NAME", an image folder, a table of labels or an .npz file.
+
+    With `labels=False`, the labels in an .npz file or a table are not read.
+    """
+    name = source_name(name)
     if name.startswith("tfds:"):
         from rcjax.data.tfds import open_tfds  # Slow to import, and seldom needed.
 
         return open_tfds(name.removeprefix("tfds:"), exif=exif)
+    if name == "sample":
+        _warn_of_a_namesake()
     path = SAMPLE if name == "sample" else as_path(name)
-    if name and path.is_dir():
-        return open_folder(path, exif=exif)
-    if path.is_file() and path.suffix.lower() == ".npz":
-        return open_npz(path)
+    kind = kind_of(path)
+    if kind == "folder":
+        return open_folder(path, exif=exif, labels=labels)
+    if kind == "file" and has_table_suffix(path.name):
+        return open_table(path, exif=exif, labels=labels)
+    if kind == "file" and path.suffix.lower() == ".npz":
+        return open_npz(path, labels=labels)
     raise RcjaxError(
-        f"The data source {name!r} {'is of no known kind' if path.exists() else 'does not exist'}. "
-        "Give an image folder (unpack an archive first), an .npz file, tfds:NAME or sample."
+        f"The data source {name!r} {'is of no known kind' if kind else 'does not exist'}. Give an "
+        "image folder (unpack an archive first), a CSV file, an .npz file, tfds:NAME or sample."
     )
 
 
-def is_packed(name: str) -> bool:
-    """Whether a name is that of a source whose pictures are not files of their own."""
-    is_sample = name == "sample" and not Path(name).is_dir()
-    return is_sample or name.startswith("tfds:") or name.lower().endswith(".npz")
+def source_name(source: PathLike) -> str:
+    """The source as text. A `Path` drops the "./" that tells a folder from the packaged digits."""
+    name = str(source) if isinstance(source, str) else str(as_path(source))
+    is_folder = name == "sample" and not isinstance(source, str) and kind_of(Path(name)) == "folder"
+    return "./sample" if is_folder else name
+
+
+def is_packed(source: PathLike) -> bool:
+    """Whether only `open_source` can find the pictures: it is neither an image nor a folder."""
+    name = source_name(source)
+    if name == "sample" or name.startswith("tfds:") or name.lower().endswith(".npz"):
+        return True
+    return has_table_suffix(name) and kind_of(as_path(name)) == "file"
+
+
+def _warn_of_a_namesake() -> None:
+    """The bare name stands in stored configs, so it can't depend on the working directory."""
+    folder = Path("sample")
+    with contextlib.suppress(UnreachableError):
+        if kind_of(folder) == "folder" and Folder(folder).has_images:
+            logger.warning(
+                "Using the packaged digits, which `sample` always means. For the folder of that "
+                "name, write ./sample."
+            )
 
 
 def train_and_held_out(

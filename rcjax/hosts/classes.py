@@ -2,8 +2,12 @@
 
 import difflib
 import functools
+import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
+
+logger = logging.getLogger(__name__)
 
 IMAGENET_CLASSES = Path(__file__).with_name("imagenet_classes.txt")
 
@@ -19,27 +23,59 @@ def default_names(count: int) -> tuple[str, ...]:
     return tuple(imagenet_names().values()) if count == 1000 else tuple(map(str, range(count)))
 
 
-def match_classes(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
+def match_classes(
+    names: Sequence[str], classes: Sequence[str], *, by_index: bool = True
+) -> list[int | None]:
     """Where each name is among a model's classes, or None if it is missing or ambiguous.
 
-    A name may be a class's whole name, one of its synonyms, or its WordNet id.
+    A name may be a class's whole name, one of its synonyms, or its WordNet id. With `by_index`,
+    names that are all numbers are the indices of an ImageNet model's classes.
 
     >>> match_classes(["Great_White_Shark", "n01440764", "crane", "yeti"], default_names(1000))
     [2, 0, None, None]
     """
     is_imagenet = tuple(classes) == default_names(1000)
+    if by_index and is_imagenet and names and all(re.fullmatch("[0-9]{1,9}", n) for n in names):
+        return _imagenet_indices(names)
     wordnet = {wnid: i for i, wnid in enumerate(imagenet_names())} if is_imagenet else {}
+    exact: dict[str, set[int]] = {}
     spellings: dict[str, set[int]] = {}
     for i, name in enumerate(classes):
+        exact.setdefault(name, set()).add(i)
         for spelling in (name, *name.split(",")):
             spellings.setdefault(_loosely(spelling), set()).add(i)
 
     def match(name: str) -> int | None:
-        exact = {i for i, known in enumerate(classes) if known == name}
-        found = exact or spellings.get(_loosely(name), set())
+        found = exact.get(name) or spellings.get(_loosely(name), set())
         return min(found) if len(found) == 1 else wordnet.get(name)
 
     return [match(name) for name in names]
+
+
+def _imagenet_indices(names: Sequence[str]) -> list[int | None]:
+    """Any data set may number its classes, so only the full 0 to 999 is matched without a word."""
+    numbers = [int(name) for name in names]
+    if max(numbers) > 999:
+        # ImageNet's development kit counts from 1, and in another order than models do.
+        logger.warning(
+            "The classes run to %d, but ImageNet's run from 0 to 999, and lists that count from 1 "
+            "differ in their order. Name the classes by WordNet id, such as n01440764.",
+            max(numbers),
+        )
+        return [None] * len(names)
+    if set(names) == set("0123456789"):
+        logger.warning(
+            "The classes 0 to 9 are taken for digits or the like. If they are ImageNet's first "
+            "ten, name them 000 to 009."
+        )
+        return [None] * len(names)
+    if len(set(numbers)) < 1000:
+        logger.warning(
+            "Taking the %d numbered classes for ImageNet's, counted from 0, so that %s is %r. If "
+            "the numbers mean something else, the accuracy is meaningless.",
+            *(len(names), names[0], default_names(1000)[numbers[0]].split(",")[0]),
+        )
+    return list(numbers)
 
 
 def nearest_names(name: str, classes: Sequence[str]) -> list[str]:

@@ -1,9 +1,13 @@
+import errno
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from rcjax import RcjaxError, train_and_evaluate
+from rcjax import RcjaxError, reaching, train_and_evaluate
 from rcjax.data.files import find_images
-from rcjax.data.sources import open_source, train_and_held_out
+from rcjax.data.sources import is_packed, open_source, train_and_held_out
 from tests.helpers import COLOURS, tiny_config, write_classes
 
 
@@ -122,3 +126,81 @@ def test_split_folders_with_longer_names_are_not_classes(tmp_path):
 def test_a_stray_subfolder_does_not_hide_the_photos_beside_it(tmp_path):
     source = open_source(str(write_classes(tmp_path, {".": 9, "thumbs": 2})))
     assert (source.classes, source.train.size) == ((), 11)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train_images", "test_images"),
+        ("Train", "Test"),
+        ("training_set", "test_set"),
+        ("train2017", "val2017"),
+        ("trainset", "testset"),
+        ("train", "test1"),
+        ("cars_train", "cars_test"),
+        ("images/train", "images/val"),
+        ("train/images", "test/images"),
+        ("train", "test", "unlabeled"),
+        ("train-jpg", "test-jpg", "train_masks"),
+    ],
+)
+def test_split_folders_are_never_classes(tmp_path, names):
+    source, train, test = splits(write_classes(tmp_path / "flat", dict.fromkeys(names, 2)))
+    assert (source.classes, train.size, test.size) == ((), 2, 2)
+    write_classes(tmp_path / "sorted" / names[0], {"blue": 2, "red": 3})
+    write_classes(tmp_path / "sorted", dict.fromkeys(names[1:], 1))
+    source = open_source(tmp_path / "sorted")
+    assert (source.classes, source.train.size) == (("blue", "red"), 5)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("bus", "car", "train"),
+        ("beaker", "test_tube"),
+        ("control", "test"),
+        ("bus_images", "train_images"),
+        ("test1", "test2"),
+        ("exam", "quiz", "test", "train"),
+        ("docs", "images"),
+    ],
+)
+def test_classes_that_sound_like_splits_stay_classes(tmp_path, names):
+    assert open_source(write_classes(tmp_path, dict.fromkeys(names, 1))).classes == names
+
+
+def test_a_folder_named_sample_needs_its_dot(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(write_classes(tmp_path, {"sample/blue": 1, "sample/red": 1}))
+    for name in ("./sample", "sample/", Path("sample")):
+        assert not is_packed(name)
+        assert open_source(name).classes == ("blue", "red")
+    assert not caplog.text
+    assert is_packed("sample")
+    assert open_source("sample").classes == tuple("0123456789")
+    assert "write ./sample" in caplog.text
+
+
+def test_an_empty_path_is_not_the_current_folder(photos, monkeypatch):
+    monkeypatch.chdir(photos)
+    for opener in (open_source, lambda name: find_images([name])):
+        with pytest.raises(RcjaxError, match="empty"):
+            opener("")
+
+
+@pytest.mark.parametrize(("call", "name"), [("scandir", "red"), ("stat", "")])
+def test_a_folder_out_of_reach_is_retried_and_never_dropped(photos, monkeypatch, call, name):
+    failures, real = [], getattr(os, call)
+
+    def flaky(path, **options):
+        if path == photos / name and failures and failures.pop():
+            raise OSError(errno.EMFILE, "Too many open files")
+        return real(path, **options)
+
+    monkeypatch.setattr(reaching.time, "sleep", lambda _: None)
+    monkeypatch.setattr(os, call, flaky)
+    for count in (lambda: open_source(photos).train.size, lambda: len(find_images([photos]))):
+        failures[:] = [1, 1]
+        assert count() == 36
+        failures[:] = [1] * 9
+        with pytest.raises(reaching.UnreachableError, match="Too many open files"):
+            count()

@@ -1,0 +1,138 @@
+"""Which folders of a data set are its splits, and which are mere wrapping."""
+
+import logging
+import re
+from collections.abc import Container
+
+from rcjax.data.dataset import SPLIT_NAMES
+from rcjax.data.files import Folder, kind_of
+from rcjax.errors import RcjaxError
+
+logger = logging.getLogger(__name__)
+
+_IMAGES = {"image", "images", "img", "imgs", "jpeg", "jpg", "png", "photos", "pictures", "data"}
+_FILLERS = _IMAGES | {"set", "dataset", "split", "files", "folder", "v"}
+_ASIDES = {"extra", "additional", "masks", "pred", "sample", "unlabeled", "unlabelled"}
+_RUN_TOGETHER = re.compile(rf"\b({'|'.join(SPLIT_NAMES)})(?=(set|data|images|imgs|labels)\b)")
+
+
+def words_of(name: str) -> list[str]:
+    """The words of a name, however they are joined.
+
+    >>> words_of("trainLabels_v2"), words_of("JPEGImages"), words_of("testset")
+    (['train', 'labels', 'v'], ['jpeg', 'images'], ['test', 'set'])
+    """
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[\W\d_]+", " ", name)
+    return _RUN_TOGETHER.sub(r"\1 ", spaced.lower()).split()
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name mentions, if it mentions just one."""
+    splits = {SPLIT_NAMES[word] for word in words_of(name) if word in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def subject_of(name: str) -> frozenset[str]:
+    """What a name says besides a split: nothing for train_images, but "tube" for test_tube."""
+    return frozenset(words_of(name)).difference(_FILLERS, SPLIT_NAMES)
+
+
+def way_to_root(folder: Folder) -> list[Folder]:
+    """From a folder to the data itself, through the wrappers that an archive unpacks to."""
+    for imagenet in ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC"):
+        is_near = any(imagenet.startswith(f"{inner.name}/") for inner in folder.subfolders)
+        if is_near and kind_of(folder.path / imagenet) == "folder":
+            return [folder, Folder(folder.path / imagenet)]
+    inner = _lone_subfolder(folder)
+    if inner and (_is_plain(inner) or (len(folder.subfolders) == 1 and not inner.images)):
+        return [folder, *way_to_root(inner)]
+    return [folder]
+
+
+def way_into_split(folder: Folder, classes: Container[str] = ()) -> list[Folder]:
+    """The same within a split, for train/train and val/images."""
+    inner = _lone_subfolder(folder)
+    if inner and (inner.name == folder.name or (_is_plain(inner) and inner.name not in classes)):
+        return [folder, *way_into_split(inner, classes)]
+    return [folder]
+
+
+def are_parts(names: list[str]) -> bool:
+    """Whether folders are numbered parts of one heap, such as images_part_1 and images_part_2."""
+    kinds = {tuple(words_of(name)) for name in names}
+    return len(kinds) == 1 and not (_IMAGES | {"part"}).isdisjoint(*kinds)
+
+
+def split_folders(root: Folder) -> dict[str, list[Folder]]:
+    """The folders of each split. Without any, the root is the training set."""
+    if not (named := named_splits(root)):
+        if {"train", "test"} <= {SPLIT_NAMES.get(f.name.lower()) for f in root.image_folders}:
+            logger.warning("Taking train and test in %s for classes, like those beside them.", root)
+        return {"train": [root]}
+    if len(root.image_folders) == 1:
+        return {"train": root.image_folders}
+    splits: dict[str, list[Folder]] = {}
+    for folder, split in named.items():
+        splits.setdefault(split, []).append(folder)
+    rivals = [folder for folders in splits.values() if len(folders) > 1 for folder in folders]
+    if "train" not in splits or not all(map(_is_flat, rivals)):
+        raise RcjaxError(
+            f"{root} has the split folders {', '.join(folder.name for folder in named)}. It "
+            "needs one named train, and at most one each for validation and test."
+        )
+    for folder in root.image_folders:
+        if folder not in named:
+            logger.warning("Ignoring %s, which is not a train, validation or test folder.", folder)
+    return splits
+
+
+def named_splits(root: Folder) -> dict[Folder, str]:
+    """The split of each subfolder that is one. There are none if the subfolders are classes."""
+    folders = root.image_folders
+    hinted = {folder: split for folder in folders if (split := split_in(folder.name))}
+    exact = {f: SPLIT_NAMES[f.name.lower()] for f in folders if f.name.lower() in SPLIT_NAMES}
+    # Such as seg_train and seg_test. Classes such as test_tube hold their images directly.
+    nested = {folder: split for folder, split in hinted.items() if not folder.images}
+    if not exact and len(set(nested.values())) > 1 and not any(map(_is_flat, nested)):
+        return nested
+    named = exact | {f: split for f, split in _alike(hinted).items() if split not in exact.values()}
+    if any(split == "train" and not _is_flat(folder) for folder, split in exact.items()):
+        return {f: split for f, split in named.items() if f in exact or _is_flat(f)}
+
+    splits = set(named.values())
+    others = [f for f in folders if f not in named and not _is_aside(f)]
+    if len(folders) == 1 or ("train" in splits and len(others) < len(splits)):
+        return named  # But beside "bus" and "car", a folder "train" is a class.
+    if (len(splits) > 1 and not others) or not all(map(_is_flat, exact)):
+        return named
+    return {}
+
+
+def _alike(hinted: dict[Folder, str]) -> dict[Folder, str]:
+    """The folders whose names say only a split (val2017), or differ only in it (cars_train)."""
+    groups: dict[frozenset[str], dict[Folder, str]] = {frozenset(): {}}
+    for folder, split in hinted.items():
+        groups.setdefault(subject_of(folder.name), {})[folder] = split
+    paired = (group for group in groups.values() if len(set(group.values())) > 1)
+    return next(paired, groups[frozenset()])
+
+
+def _lone_subfolder(folder: Folder) -> Folder | None:
+    return folder.image_folders[0] if not folder.images and len(folder.image_folders) == 1 else None
+
+
+def _is_plain(folder: Folder) -> bool:
+    """Whether the name says only that there are images inside."""
+    words = words_of(folder.name)
+    return bool(words) and _IMAGES.issuperset(words)
+
+
+def _is_aside(folder: Folder) -> bool:
+    subject = subject_of(folder.name)
+    return subject <= _ASIDES and bool(subject or split_in(folder.name))
+
+
+def _is_flat(folder: Folder) -> bool:
+    """Whether it holds images, not class folders."""
+    inner = _lone_subfolder(folder)
+    return bool(folder.images or (inner and _is_plain(inner) and inner.images))

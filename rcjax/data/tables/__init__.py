@@ -1,0 +1,1 @@
+"""Labels in CSV and TSV files, as data sets are shipped with them."""

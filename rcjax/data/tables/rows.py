@@ -1,0 +1,58 @@
+"""From a delimited text file to rows of cells."""
+
+import csv
+import io
+import itertools
+from pathlib import Path
+from typing import NamedTuple
+
+from rcjax.errors import RcjaxError
+from rcjax.reaching import patiently
+
+_DELIMITERS = "\t;,|"  # A tie goes to the first, since names hold commas more often than tabs.
+
+
+class Row(NamedTuple):
+    line: int
+    cells: tuple[str, ...]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def read_rows(path: Path, lines: int | None = None) -> list[Row]:
+    """The rows that aren't blank, without padding, in the first `lines` of a file or all of it."""
+
+    def fetch() -> bytes:
+        with path.open("rb") as file:
+            return file.read() if lines is None else b"".join(itertools.islice(file, lines))
+
+    content = patiently(fetch, path)
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise RcjaxError(
+            f"Line {line} of {path} is not UTF-8 text. Save the table as CSV UTF-8."
+        ) from error
+    delimiter = _delimiter(text, " " if path.suffix.lower() == ".txt" else ",")
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], 1
+    try:
+        for record in reader:
+            if any(cells := tuple(map(str.strip, record))):
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise RcjaxError(
+            f"Can't read line {line} of {path}: {error}. Look for a quote that isn't closed."
+        ) from error
+    return rows
+
+
+def _delimiter(text: str, default: str) -> str:
+    """The one on the most lines. `csv.Sniffer` is misled by titles, and by names with spaces."""
+    head = [line for line in text[:65536].splitlines() if line.strip()]
+    counts = {mark: sum(mark in line for line in head) for mark in _DELIMITERS}
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] > (len(head) // 2 if default == " " else 0) else default
