@@ -2,6 +2,7 @@
 
 import io
 import shlex
+from typing import Any
 
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import read_only_builder
@@ -9,6 +10,7 @@ from tensorflow_datasets.core import read_only_builder
 from rcjax.data.dataset import SPLIT_NAMES, Dataset, Source
 from rcjax.data.images import Picture, read_image
 from rcjax.errors import RcjaxError
+from rcjax.reaching import patiently
 
 
 def open_tfds(name: str, *, exif: bool) -> Source:
@@ -38,23 +40,35 @@ def open_tfds(name: str, *, exif: bool) -> Source:
     if "train" not in info.splits:
         raise RcjaxError(f"tfds:{name} needs a train split, but has {list(info.splits)}.")
 
-    def dataset(split: str) -> Dataset:
-        records = builder.as_data_source(split, decoders={image_key: tfds.decode.SkipDecoding()})
+    def dataset(split: str) -> Dataset | None:
+        records = _records(builder, split, decoders={image_key: tfds.decode.SkipDecoding()})
+
+        def stored(index: int) -> tuple[bytes, int]:
+            example = records[index]
+            return example[image_key], int(example[label_key])
 
         def read(index: int) -> tuple[Picture, int]:
-            record = records[index]
-            file = io.BytesIO(record[image_key])
+            encoded, label = stored(index)
+            file = io.BytesIO(encoded)
             file.name = f"tfds:{name}/{split}[{index}]"
-            return read_image(file, exif=exif), int(record[label_key])
+            return read_image(file, exif=exif), label
 
-        return Dataset(len(records), read)
+        def record(index: int) -> bytes:
+            # Not the serialised example, whose fields have no fixed order.
+            return b"%b %d" % stored(index)
 
-    def is_labelled(split: str) -> bool:
         # A competition's test split, such as ImageNet's, has -1 for every label.
-        decoders = {image_key: tfds.decode.SkipDecoding()}
-        return builder.as_data_source(split, decoders=decoders)[0][label_key] >= 0
+        return Dataset(len(records), read, record=record) if stored(0)[1] >= 0 else None
 
-    splits = {
-        SPLIT_NAMES[s]: dataset(s) for s in info.splits if s in SPLIT_NAMES and is_labelled(s)
-    }
+    splits = {SPLIT_NAMES[s]: d for s in info.splits if s in SPLIT_NAMES and (d := dataset(s))}
     return Source(tuple(label.names), 1 if image.shape[-1] == 1 else 3, **splits)
+
+
+def _records(builder: tfds.core.DatasetBuilder, split: str, decoders: dict[str, Any]) -> Any:
+    # Parquet, the other format with random access, is read whole at this point.
+    records = patiently(lambda: builder.as_data_source(split, decoders=decoders), builder.data_dir)
+    if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
+        from rcjax.data.shards import Shards  # TFDS installs ArrayRecord only on Linux.
+
+        records.data_source = Shards(builder.info.splits[split].file_instructions)
+    return records
