@@ -153,7 +153,12 @@ class Loader:
 
 def read_ahead(indices: grain.MapDataset, read: Callable[[Any], T]) -> Generator[T, None, None]:
     """Maps `read` over the indices, in order, on several threads."""
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    threads = min(_cores(), _MAX_THREADS)
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
     with contextlib.closing(iter(indices.map(read).to_iter_dataset(options))) as batches:
         yield from batches
+
+
+def _cores() -> int:
+    """Those of this job, which Slurm or a container may hold to a few of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

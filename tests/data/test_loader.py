@@ -1,3 +1,6 @@
+import os
+import threading
+
 import numpy as np
 import pytest
 
@@ -64,3 +67,17 @@ def test_a_broken_image_is_masked_in_evaluation():
 def test_nothing_readable_is_an_error():
     with pytest.raises(RcjaxError, match="None of the training images"):
         list(loader(3, 2, broken={0, 1, 2}).shuffled(0, 0, 1))
+
+
+def test_it_uses_the_cores_of_the_job_and_not_of_the_machine(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {3, 5, 7}, raising=False)
+    threads, together = set(), threading.Barrier(3, timeout=60)
+
+    def read(index):
+        threads.add(threading.get_ident())
+        together.wait()
+        return np.zeros((2, 2, 1), np.uint8), index
+
+    batches = Loader(Dataset(3 * 8, read), Preprocessing(2, 2, (0,), (1,)), 1).in_order()
+    assert (len(list(batches)), len(threads)) == (3 * 8, 3)
