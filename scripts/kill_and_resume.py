@@ -4,6 +4,7 @@ python scripts/kill_and_resume.py --kills 20
 """
 
 import argparse
+import math
 import random
 import signal
 import subprocess
@@ -31,12 +32,21 @@ def start(flags: list[str], workdir: Path) -> subprocess.Popen[bytes]:
 
 
 def signal_later(flags: list[str], workdir: Path, number: int, delay: float) -> float:
-    """Signals a run `delay` seconds after its next checkpoint, and returns how long it lived on."""
-    before = saved_steps(workdir / "checkpoints")[-1:]
+    """Signals a run `delay` seconds after its next checkpoint, and returns how long it lived on.
+
+    The checkpoint after that cuts the delay short, or a fast machine would finish the run.
+    """
+
+    def wait_for_a_checkpoint(deadline: float) -> None:
+        before = saved_steps(workdir / "checkpoints")[-1:]
+        while process.poll() is None and time.monotonic() < deadline:
+            if saved_steps(workdir / "checkpoints")[-1:] != before:
+                return
+            time.sleep(0.005)
+
     with start(flags, workdir) as process:
-        while process.poll() is None and saved_steps(workdir / "checkpoints")[-1:] == before:
-            time.sleep(0.01)
-        time.sleep(delay)
+        wait_for_a_checkpoint(math.inf)
+        wait_for_a_checkpoint(time.monotonic() + delay)
         process.send_signal(number)
         signalled = time.perf_counter()
     if process.returncode not in (-number, 128 + number):

@@ -1,7 +1,6 @@
 """An emulator of Cloud Storage on loopback, with the object generations that TensorStore needs."""
 
 import contextlib
-import socket
 import socketserver
 from http import HTTPStatus
 
@@ -9,12 +8,13 @@ import pytest
 from gcp_storage_emulator import server
 from gcp_storage_emulator.exceptions import NotFound
 
+from tests.experiment.ports import free_port
+
 
 @contextlib.contextmanager
 def emulator(bucket):
     """Yields the address of a server that has one empty bucket."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     routes = [
         (path, {verb: _with_generations(handler) for verb, handler in handlers.items()})
         for path, handlers in server.HANDLERS

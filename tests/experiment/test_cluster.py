@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -13,6 +12,7 @@ import time
 import pytest
 
 from rcjax.training.checkpoints import load_variables, saved_steps
+from tests.experiment.ports import free_port
 from tests.helpers import (
     TINY,
     assert_trees_close,
@@ -42,8 +42,7 @@ LENSES = SGD | {
 
 @contextlib.contextmanager
 def launched(flags, workdir, *, processes, devices, only_last=()):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
     running = []
     try:
@@ -105,11 +104,11 @@ def alone(flags, tmp_path_factory):
 
 
 def test_two_processes_train_rccnn_as_one_does(flags, alone, tmp_path):
-    logs = finish(flags, tmp_path, processes=2, devices=2)
-    assert_same_run(tmp_path, alone)
-    assert json.loads((tmp_path / "results.json").read_text())["examples"] == 10
+    logs = finish(flags, run := tmp_path / "run [1]", processes=2, devices=2)
+    assert_same_run(run, alone)
+    assert json.loads((run / "results.json").read_text())["examples"] == 10
     assert ["green/02.png" in log for log in logs] == [False, True]  # Each reads its own rows.
-    assert len(list((tmp_path / "tensorboard").iterdir())) == 1
+    assert len(list((run / "tensorboard").iterdir())) == 1
 
 
 def test_two_processes_train_lenses_and_their_host_as_one_does(tmp_path):
