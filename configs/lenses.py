@@ -125,7 +125,7 @@ IMAGENET_METHOD = {
 def get_config(variants: str = "") -> ConfigDict:
     # A stored config that lacks a key takes the value here, so a new key's value must keep
     # the old behaviour.
-    config = ConfigDict()
+    config = ConfigDict(type_safe=False)  # rcjax checks the types, and takes paths and NumPy's.
     config.experiment = "lenses"
     config.seed = 0
     config.data = {

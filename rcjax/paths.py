@@ -1,8 +1,12 @@
 """Paths on a disk or in a Cloud Storage bucket, behind one interface."""
 
+import contextlib
+import errno
 import functools
 import os
 import re
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +14,14 @@ from rcjax.errors import RcjaxError
 
 PathLike = str | os.PathLike[str]
 
+_LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_MISREAD = r"[\[\]*?\\\ud800-\udfff]|gs:|\.__lock"
+
 
 def as_path(name: PathLike) -> Path:
     """Expands "~". For gs://, gives a stand-in with the methods of a `Path`, but no `fspath`."""
-    text = str(name)
+    if not (text := str(name)):  # A shell's unset variable would mean the current folder.
+        raise RcjaxError("A path is empty. Give a file or a folder; the current folder is `.`.")
     if not (url := re.match(r"([a-z][a-z0-9]+)://([^/]*)", text)):
         return Path(os.path.expanduser(name))  # noqa: PTH111  # Path's raises on "~draft.jpg".
     if url[1] != "gs" or not url[2]:
@@ -39,23 +47,71 @@ def upload(file: Path, to: Any) -> None:
     to.fs.put_file(str(file), to.path)
 
 
-def move_folder(folder: Any, to: Any) -> None:
-    if is_remote(folder):
-        folder.fs.mv(folder.path, to.path, recursive=True)
-    else:
+def move(path: Any, to: Any) -> None:
+    """Renames a file or a folder."""
+    if not is_remote(path):
         to.parent.mkdir(exist_ok=True)
-        folder.rename(to)
+        path.rename(to)
+    elif path.is_dir():
+        path.fs.mv(path.path, to.path, recursive=True)
+    else:
+        path.fs.mv_file(path.path, to.path)
 
 
 def entries(folder: Any) -> dict[str, bool]:
-    """Whether each name in a folder is a folder itself."""
+    """Whether each name in a folder is a folder itself. Raises if that can't be found out."""
     if is_remote(folder):
-        inside = f"{folder.path.rstrip('/')}/"  # A folder's own placeholder is listed too.
-        found = [e for e in folder.fs.ls(inside, detail=True) if e["name"].startswith(inside)]
-        return {e["name"].removeprefix(inside): e["type"] == "directory" for e in found}
+        return {name: entry["type"] == "directory" for name, entry in _listing(folder).items()}
+
+    def is_folder(entry: os.DirEntry[str]) -> bool:
+        try:
+            return entry.is_dir()
+        except OSError as error:
+            if error.errno in _LEADS_NOWHERE:
+                return False
+            raise
+
     with os.scandir(folder) as listing:
-        # Unlike entry.is_dir(), this doesn't raise on a link to itself.
-        return {entry.name: os.path.isdir(entry) for entry in listing}  # noqa: PTH112
+        return {entry.name: is_folder(entry) for entry in listing}
+
+
+def file_sizes(files: Sequence[str]) -> list[int]:
+    """In bytes, and 0 for a link that leads nowhere. A bucket is asked once for each folder."""
+    listing = functools.cache(lambda folder: _listing(as_path(folder)))
+
+    def size(file: str) -> int:
+        if is_remote(file):
+            folder, _, name = file.rpartition("/")
+            return listing(folder)[name]["size"]
+        try:
+            return os.stat(file).st_size  # noqa: PTH116  # A million `Path`s would take seconds.
+        except OSError as error:
+            if error.errno in _LEADS_NOWHERE:
+                return 0
+            raise
+
+    return [size(file) for file in files]
+
+
+@contextlib.contextmanager
+def plainly_named(path: Path) -> Iterator[Path]:
+    """The absolute path or, for libraries that would misread its name, a link to it.
+
+    Orbax takes a path for a glob pattern, and TensorStore and safetensors need it to be UTF-8.
+    """
+    path = path.resolve()
+    if is_remote(path) or not re.search(_MISREAD, path.as_posix()):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="rcjax-") as scratch:
+        (link := Path(scratch, "link")).symlink_to(path, path.is_dir())
+        yield link
+
+
+def _listing(folder: Any) -> dict[str, Any]:
+    inside = f"{folder.path.rstrip('/')}/"  # A folder's own placeholder is listed too.
+    found = folder.fs.ls(inside, detail=True)
+    return {e["name"].removeprefix(inside): e for e in found if e["name"].startswith(inside)}
 
 
 @functools.cache

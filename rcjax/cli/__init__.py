@@ -4,6 +4,7 @@ import _thread
 import argparse
 import logging
 import os
+import re
 import sys
 import threading
 import warnings
@@ -13,12 +14,15 @@ from typing import Any
 import platformdirs
 
 import rcjax
-from rcjax.cli import audit, embed, predict, repair, reproduce, retrieval, search, train
+from rcjax.cli import audit, embed, predict, repair, reproduce, retrieval, search, streams, train
 from rcjax.errors import RcjaxError
+
+_OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|Out of memory"  # As XLA reports it.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status."""
+    streams.prepare()
     parser = argparse.ArgumentParser(prog="rcjax", description=rcjax.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"rcjax {rcjax.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
@@ -39,20 +43,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.propagate = False
     hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
+    message = ""
     try:
         status = arguments.run(arguments)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (RcjaxError, OSError) as error:
-        print(f"rcjax: error: {error}", file=sys.stderr)
+        message = f"rcjax: error: {error}"
+        return 1
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not (isinstance(error, MemoryError) or re.search(_OUT_OF_MEMORY, str(error))):
+            raise
+        message = "rcjax: error: Out of memory. Use a smaller batch, model or image size."
         return 1
     except KeyboardInterrupt:
-        print("rcjax: interrupted.", file=sys.stderr)
+        message = "rcjax: interrupted."
         return 130
     finally:
+        streams.finish(message)
         sys.unraisablehook = hook
         logger.removeHandler(handler)
         logger.propagate = True

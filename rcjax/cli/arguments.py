@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 from rcjax.errors import RcjaxError
+from rcjax.outputs import Inputs, check_output
+from rcjax.paths import as_path
 
 _MODEL_HELP = (
     "a workdir, a repaired model's folder, a hub name such as timm/resnet18.a1_in1k, a folder in "
@@ -20,12 +22,22 @@ def add_paths(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", help="an image, or a folder to search")
 
 
-def check_not_an_image(out: Path | None, kind: str) -> None:
-    """A shell's pattern after --out would otherwise overwrite the first photo."""
+def check_out(out: Path | None, kind: str, inputs: Inputs) -> None:
+    """A shell's pattern after --out would otherwise displace the first photo."""
     from rcjax.data.files import has_image_suffix
 
     if out and has_image_suffix(out.name):
         raise RcjaxError(f"--out names the {kind} file to write, and {out} is an image's.")
+    if out:
+        check_output(out, inputs)
+
+
+def path(text: str) -> Path:
+    """For argparse, which would put a message of its own in place of an RcjaxError's."""
+    try:
+        return as_path(text)
+    except RcjaxError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def config_overrides(flags: list[str]) -> dict[str, str]:

@@ -3,9 +3,8 @@
 import argparse
 
 import rcjax
-from rcjax.cli.arguments import add_model
+from rcjax.cli.arguments import add_model, path
 from rcjax.cli.tables import format_audit
-from rcjax.paths import as_path
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -23,7 +22,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "sample",
     )
     parser.add_argument(
-        "--out", metavar="DIR", type=as_path, required=True, help="gets report.html and report.json"
+        "--out", metavar="DIR", type=path, required=True, help="gets report.html and report.json"
     )
     parser.add_argument("--quick", action="store_true", help="use samples, and coarser curves")
     parser.add_argument(

@@ -2,11 +2,13 @@
 
 import argparse
 import logging
+import zipfile
+from typing import BinaryIO
 
 import rcjax
-from rcjax.cli.arguments import add_model, add_paths, check_not_an_image
+from rcjax.cli.arguments import add_model, add_paths, check_out, path
 from rcjax.cli.output import fail_if_broken
-from rcjax.paths import as_path
+from rcjax.outputs import writing
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +24,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--out",
         metavar="FILE.npz",
-        type=as_path,
+        type=path,
         required=True,
         help="gets the arrays paths, embeddings and fingerprint",
     )
@@ -33,13 +35,17 @@ def run(arguments: argparse.Namespace) -> int:
     from rcjax.data.files import find_images
     from rcjax.data.loader import SkippedImages
     from rcjax.embeddings import embed_files, write_embeddings
-    from rcjax.storage import replacing
 
-    check_not_an_image(arguments.out, ".npz")
     paths = find_images(arguments.paths)
+    check_out(arguments.out, ".npz", {"the image": paths})
     predictor, skipped = rcjax.load(arguments.model, host=arguments.host), SkippedImages()
-    with replacing(arguments.out) as scratch, scratch.open("wb") as file:
+    with writing(arguments.out, _is_gallery) as file:
         write_embeddings(file, embed_files(predictor, paths, skipped))
     logger.info("Wrote %d vectors to %s.", len(paths) - len(skipped.names()), arguments.out)
     fail_if_broken(skipped.names(), len(paths))
     return 0
+
+
+def _is_gallery(file: BinaryIO) -> bool:
+    arrays = {"paths", "embeddings", "fingerprint", "format_version"}
+    return set(zipfile.ZipFile(file).namelist()) == {f"{name}.npy" for name in arrays}

@@ -1,25 +1,47 @@
 """CSV that a spreadsheet opens safely, and the report on broken images."""
 
+import codecs
 import contextlib
+import csv
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, BinaryIO
 
+from rcjax import outputs
+from rcjax.cli import streams
 from rcjax.errors import RcjaxError
-from rcjax.storage import replacing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
+TEXT, WHOLE, DECIMAL = "(?s).*", r"\d+", r"\d+\.\d{6}|nan"  # The forms of a cell.
+
+
+def csv_kind(*layouts: Mapping[str, str]) -> outputs.Kind:
+    """Tables with one of these sets of columns, and cells in the form that each column gives.
+
+    One that was added to, or saved by a spreadsheet, is the user's.
+    """
+
+    def recognises(file: BinaryIO) -> bool:
+        rows = csv.reader(codecs.iterdecode(file, "utf-8"))
+        header = next(rows)
+        forms = [re.compile(x) for each in layouts if list(each) == header for x in each.values()]
+        return bool(forms) and all(
+            len(row) == len(forms) and all(map(re.Pattern.fullmatch, forms, row)) for row in rows
+        )
+
+    return recognises
+
 
 @contextlib.contextmanager
-def open_csv(path: Path | None) -> Iterator[TextIO]:
+def csv_writer(path: Path | None, kind: outputs.Kind) -> Iterator[Any]:
+    """Writes rows to a file or, without one, to standard output."""
     if path is None:
-        yield sys.stdout
+        yield csv.writer(streams.for_csv())
         return
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        yield file
+    with outputs.writing(path, kind) as file:
+        yield csv.writer(codecs.getwriter("utf-8")(file))
 
 
 def path_cell(path: str) -> str:

@@ -1,12 +1,23 @@
 """`rcjax predict`."""
 
 import argparse
-import csv
+import sys
 
 import rcjax
-from rcjax.cli.arguments import add_model, add_paths, check_not_an_image
-from rcjax.cli.output import fail_if_broken, open_csv, path_cell, text_cell
-from rcjax.paths import as_path
+from rcjax.cli.arguments import add_model, add_paths, check_out, path
+from rcjax.cli.output import (
+    DECIMAL,
+    TEXT,
+    WHOLE,
+    csv_kind,
+    csv_writer,
+    fail_if_broken,
+    path_cell,
+    text_cell,
+)
+
+_COLUMNS = {"path": TEXT, "class_index": WHOLE, "class_name": TEXT, "score": DECIMAL}
+_REPAIRED_COLUMNS = _COLUMNS | {"change": TEXT}
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -17,7 +28,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     add_model(parser)
     add_paths(parser)
-    parser.add_argument("--out", metavar="FILE.csv", type=as_path, help="default: standard output")
+    parser.add_argument("--out", metavar="FILE.csv", type=path, help="default: standard output")
     parser.add_argument(
         "--size", type=int, metavar="PIXELS", help="feed a ResNet pictures of another size"
     )
@@ -30,21 +41,20 @@ def run(arguments: argparse.Namespace) -> int:
     from rcjax.predictor import predict_files
     from rcjax.progress import progress_bar
 
-    check_not_an_image(arguments.out, "CSV")
     paths = find_images(arguments.paths)
+    check_out(arguments.out, "CSV", {"the image": paths})
     predictor = rcjax.load(arguments.model, host=arguments.host)
     if arguments.size is not None:
         predictor = predictor.at_size(arguments.size)
     skipped, changes = SkippedImages(), predictor.changes
-    with open_csv(arguments.out) as file:
-        writer = csv.writer(file)
-        writer.writerow(["path", "class_index", "class_name", "score"] + ["change"] * bool(changes))
+    with csv_writer(arguments.out, csv_kind(_COLUMNS, _REPAIRED_COLUMNS)) as writer:
+        writer.writerow(_REPAIRED_COLUMNS if changes else _COLUMNS)
         rows = predict_files(predictor, paths, skipped)
-        hidden = file.isatty()  # The rows themselves show the progress.
-        for path, row in progress_bar(rows, "Predicting", len(paths), unit="image", disable=hidden):
+        hidden = not arguments.out and sys.stdout.isatty()  # The rows themselves show the progress.
+        for file, row in progress_bar(rows, "Predicting", len(paths), unit="image", disable=hidden):
             best = int(row["probabilities"].argmax())
             name, score = predictor.classes[best], row["probabilities"][best]
             found = [text_cell(changes[row["change"]])] if changes else []
-            writer.writerow([path_cell(path), best, text_cell(name), f"{score:.6f}", *found])
+            writer.writerow([path_cell(file), best, text_cell(name), f"{score:.6f}", *found])
     fail_if_broken(skipped.names(), len(paths))
     return 0

@@ -3,8 +3,8 @@
 import argparse
 
 import rcjax
+from rcjax.cli.arguments import path
 from rcjax.cli.tables import format_repair
-from rcjax.paths import as_path
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -40,9 +40,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         nargs=2,
         help="learn a change from two folders of pictures with matching names",
     )
-    parser.add_argument(
-        "--out", metavar="DIR", type=as_path, required=True, help="where it is stored"
-    )
+    parser.add_argument("--out", metavar="DIR", type=path, required=True, help="where it is stored")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     parser.set_defaults(run=run)
 

@@ -2,8 +2,7 @@
 
 import argparse
 
-from rcjax.cli.arguments import config_overrides
-from rcjax.paths import as_path
+from rcjax.cli.arguments import config_overrides, path
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -18,7 +17,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     add = parser.add_argument
     add("table", help="rccnn-1, rccnn-2, rccnn-3, lenses-1, lenses-2 or lenses-3")
     add("--data", required=True, help="an image folder, an .npz file, tfds:NAME or sample")
-    add("--out", metavar="DIR", required=True, type=as_path, help="for the runs and the table")
+    add("--out", metavar="DIR", required=True, type=path, help="for the runs and the table")
     add("--seeds", metavar="N", type=int, default=1, help="runs of each cell (default: 1)")
     add("--dry-run", action="store_true", help="list the runs and their size, and write nothing")
     add("--recipe", help="sample, mnist, cifar10 or imagenet (default: the nearest to the data)")

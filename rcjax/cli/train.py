@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import re
+from typing import Any
 
 import rcjax
 from rcjax.cli.arguments import config_overrides
@@ -31,6 +32,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--profile", action="store_true", help="write a trace of ten steps in DIR/tensorboard"
     )
+    parser.add_argument(
+        "--check", action="store_true", help="only check the flags and the config, without the data"
+    )
     several = parser.add_argument_group("several hosts", "Run the same command on each.")
     several.add_argument(
         "--detect-cluster", action="store_true", help="find the others through Slurm or Cloud TPU"
@@ -42,8 +46,19 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with _cluster(arguments):
-        _train(arguments)
+    cluster = _cluster(arguments)
+    if arguments.check:
+        from rcjax.experiment.running import check_config
+
+        check_config(_config(arguments))
+        print("The config is valid.")
+        return 0
+    with cluster:
+        from rcjax.experiment.workdir import default_workdir  # Nothing may start JAX before this.
+
+        config = _config(arguments)
+        workdir = arguments.workdir or default_workdir(arguments.config, config.seed)
+        print(format_results(rcjax.train_and_evaluate(config, workdir, profile=arguments.profile)))
     return 0
 
 
@@ -66,11 +81,9 @@ def _cluster(arguments: argparse.Namespace) -> contextlib.AbstractContextManager
     return parallel.cluster(*given)
 
 
-def _train(arguments: argparse.Namespace) -> None:
+def _config(arguments: argparse.Namespace) -> Any:
     from rcjax.experiment.config import update_from_text, with_defaults
-    from rcjax.experiment.workdir import default_workdir
 
     config = with_defaults(rcjax.get_config(arguments.config))
     update_from_text(config, config_overrides(arguments.overrides))
-    workdir = arguments.workdir or default_workdir(arguments.config, config.seed)
-    print(format_results(rcjax.train_and_evaluate(config, workdir, profile=arguments.profile)))
+    return config

@@ -2,17 +2,27 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
+from rcjax import outputs
 from rcjax.evaluation.examples import open_examples
 from rcjax.experiment.hosts import Model
 from rcjax.experiment.loading import load_all
+from rcjax.layout import METRICS
 from rcjax.measures import history
 from rcjax.paths import as_path
 from rcjax.predictor import Images
 from rcjax.report.measuring import FULL, QUICK, measure
-from rcjax.report.page import render_page
-from rcjax.storage import check_writable, read_json, replacing, write_json
+from rcjax.report.page import PAGE, render_page
+
+
+class _Report(TypedDict):
+    data: str
+    quick: bool
+    labelled: bool
+    summary: list[str]
+    models: list[dict[str, Any]]
+    comparisons: list[dict[str, Any]]
 
 
 def audit(
@@ -39,15 +49,15 @@ def audit(
     """
     folder = None if out is None else as_path(out)
     if folder:
-        check_writable(folder)
-        if (folder / "report.json").exists():
-            read_json(folder / "report.json")  # Only a report of ours is replaced.
+        inputs = {"the data": [data] if isinstance(data, str | os.PathLike) else []}
+        for name in ("report.json", "report.html"):
+            outputs.check_output(folder / name, inputs)
     examples, loaded = open_examples(data, labels=labels), load_all(models, host)
     predictors = {name: model.predictor for name, model in loaded.items()}
     histories = {
         name: history(model.folder)
         for name, model in loaded.items()
-        if model.folder and (model.folder / "metrics.jsonl").is_file()
+        if model.folder and (model.folder / METRICS).is_file()
     }
     report = {
         "data": os.fspath(data) if isinstance(data, str | os.PathLike) else "the pictures given",
@@ -57,8 +67,6 @@ def audit(
     for entry in report["models"]:
         entry |= histories.get(entry["name"], {})
     if folder:
-        write_json(folder / "report.json", report)
-        with replacing(folder / "report.html") as scratch:
-            page = render_page(report, predictors, examples)
-            scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
+        outputs.write_record(folder / "report.json", report, _Report)
+        outputs.write_text(folder / "report.html", render_page(report, predictors, examples), PAGE)
     return report

@@ -2,13 +2,16 @@
 
 import ast
 import inspect
+import os
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
+from rcjax.data.sources import source_name
 from rcjax.errors import RcjaxError, choose, suggestion
 
 Settings = Mapping[str, Any]  # Values by dotted key, such as "train.steps".
@@ -30,7 +33,7 @@ def built_in_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 
-def get_config(name: str) -> ConfigDict:
+def get_config(name: str | os.PathLike[str]) -> ConfigDict:
     """The config that `--config=NAME` would give, to edit and pass to `train_and_evaluate`.
 
     Args:
@@ -39,7 +42,7 @@ def get_config(name: str) -> ConfigDict:
     >>> get_config("rccnn:imagenet,conv,R").model.name
     'alexnet'
     """
-    file, variants = split_name(name)
+    file, variants = split_name(os.fspath(name))
     built_in = built_in_configs()
     path = built_in.get(file, Path(file))
     if path.suffix != ".py" or not path.is_file():
@@ -113,7 +116,7 @@ def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[st
 def with_defaults(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     """A copy that has every key of its experiment. A key that the experiment lacks is refused."""
     settings = flatten(config)
-    defaults = choose(built_in_configs(), settings.get("experiment", "rccnn"), "experiment")
+    defaults = choose(built_in_configs(), str(settings.get("experiment", "rccnn")), "experiment")
     complete = get_config(defaults.stem)
     for key, default in flatten(complete).items():
         if default is not None and settings.get(key, default) is None:
@@ -138,7 +141,7 @@ def update_from_text(config: ConfigDict, texts: Mapping[str, str]) -> None:
         if _kind(config, key) is not str:
             try:
                 value = words[text.lower()] if text.lower() in words else ast.literal_eval(text)
-            except (ValueError, SyntaxError):
+            except (ValueError, SyntaxError, TypeError):
                 value = text  # Refused below, with the type that was wanted.
         update(config, {key: value})
 
@@ -153,7 +156,7 @@ def _kind(config: ConfigDict, key: str) -> type:
         hint = f" Did you mean {' or '.join(elsewhere)}?" if elsewhere else suggestion(key, keys)
         raise RcjaxError(f"Unknown config key {key!r}.{hint or ' See docs/configuration.md.'}")
     section, name = _locate(config, key)
-    return section.get_type(name)
+    return section.get_type(name) if section[name] is None else type(_plain(section[name]))
 
 
 def _initials(key: str) -> str:
@@ -166,12 +169,21 @@ def _locate(config: ConfigDict, key: str) -> tuple[ConfigDict, str]:
     return config[section] if section else config, name
 
 
+def _plain(value: Any) -> Any:
+    """Paths and NumPy's values, as JSON can store them."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    return source_name(value) if isinstance(value, os.PathLike) else value
+
+
 def _cast(key: str, value: Any, kind: type) -> Any:
+    value = _plain(value)
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if value is None or type(value) is kind:
         return value
-    if is_number and (kind is float or (kind is int and value % 1 == 0)):
+    if is_number and abs(value) < 1e300 and (kind is float or (kind is int and value % 1 == 0)):
         return kind(value)
-    if kind is tuple and (is_number or isinstance(value, list)):
-        return (value,) if is_number else tuple(value)
+    if kind is tuple and is_number:
+        return (value,)
     raise RcjaxError(f"{key} must be {_KINDS.get(kind, kind.__name__)}, not {value!r}.")

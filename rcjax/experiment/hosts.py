@@ -1,6 +1,9 @@
 """Finding a lens set's host, and making sure that it is the right one."""
 
 import dataclasses
+import hashlib
+import json
+import logging
 import os
 from pathlib import Path
 
@@ -9,10 +12,14 @@ from rcjax.errors import RcjaxError, suggestion
 from rcjax.experiment import rccnn, workdir
 from rcjax.hosts.host import Host
 from rcjax.hosts.pretrained import is_hub_name, load_pretrained
+from rcjax.hosts.record import HostRecord
+from rcjax.layout import HOST, is_repair, is_run
+from rcjax.outputs import json_kind, make_way
 from rcjax.paths import PathLike, as_path, is_remote
 from rcjax.predictor import Predictor
-from rcjax.repairing.files import is_repair
 from rcjax.storage import read_json, write_json
+
+logger = logging.getLogger(__name__)
 
 Model = PathLike | Predictor
 
@@ -38,7 +45,7 @@ def _open(name: str, path: Path) -> Host:
         raise RcjaxError(
             f"{name} is already repaired. Give its host, with all the changes at once."
         )
-    if workdir.is_run(path):
+    if is_run(path):
         config = workdir.open_run(path)
         if config.experiment != "rccnn":
             raise RcjaxError(f"{name} holds lenses, so it can't be a host. Give their own host.")
@@ -46,7 +53,7 @@ def _open(name: str, path: Path) -> Host:
     if is_remote(path):
         raise RcjaxError(f"{name} is not a workdir. Copy a pretrained model to a local folder.")
     if not path.exists():
-        neighbours = [str(other) for other in path.parent.glob("*/") if workdir.is_run(other)]
+        neighbours = [str(other) for other in path.parent.glob("*/") if is_run(other)]
         if neighbours or not is_hub_name(name):
             raise RcjaxError(
                 f"{name} does not exist. Give a workdir, a hub name such as timm/resnet18.a1_in1k, "
@@ -58,10 +65,37 @@ def _open(name: str, path: Path) -> Host:
 @parallel.in_first_process
 def record_host(folder: Path, host: Host) -> None:
     """Notes where a new run's host is, or checks that a resumed run's is unchanged."""
-    if (folder / workdir.HOST).exists():
-        _check(folder, read_json(folder / workdir.HOST), host)
-    else:
-        write_json(folder / workdir.HOST, describe_host(folder, host))
+    if workdir.is_claimed(folder) and (folder / HOST).exists():
+        check_unchanged(folder, _identity(host))
+        return
+    make_way(folder / HOST, json_kind(HostRecord))
+    write_json(folder / HOST, describe_host(folder, host) | _identity(host))
+
+
+def identity_of(model: str) -> dict[str, str] | None:
+    """Digests of all that a model's scores depend on. A run without checkpoints has none."""
+    if workdir.is_stripped(as_path(model)):
+        logger.warning("%s has no checkpoints left, so it is taken to be unchanged.", model)
+        return None
+    return _identity(open_host(model))
+
+
+def check_unchanged(folder: Path, identity: dict[str, str] | None) -> None:
+    """Refuses a host that is not the one that the lens run in `folder` has been using."""
+    record = read_json(folder / HOST, HostRecord)
+    if identity and any(record.get(key, value) != value for key, value in identity.items()):
+        raise RcjaxError(
+            f"{folder} was trained on another host: the weights, classes or preprocessing have "
+            "changed since. Use the original host, or train new lenses in another folder."
+        )
+
+
+def _identity(host: Host) -> dict[str, str]:
+    """A host's own fingerprint leaves out what changes its scores but not its features."""
+    fit = host.preprocessing
+    setup = [host.classes, fit.size, fit.short_side, fit.interpolation, fit.round_margin]
+    digest = hashlib.sha256(json.dumps(setup).encode()).hexdigest()
+    return {"fingerprint": host.fingerprint(), "setup": digest}
 
 
 def describe_host(folder: Path, host: Host) -> dict[str, str]:
@@ -92,11 +126,6 @@ def find_host(folder: Path, record: dict[str, str], moved_to: Model | None) -> H
             "rcjax.load(folder, host=rcjax.from_flax(...))."
         )
     host = open_host(model)
-    _check(folder, record, host)
-    return host
-
-
-def _check(folder: Path, record: dict[str, str], host: Host) -> None:
     wanted, found = record["fingerprint"], host.fingerprint()
     if found != wanted:
         raise RcjaxError(
@@ -104,3 +133,4 @@ def _check(folder: Path, record: dict[str, str], host: Host) -> None:
             f"{host.name or 'the one given'} is {found[:12]}. Use the original host, or train new "
             "lenses for this one."
         )
+    return host

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from rcjax import parallel
 from rcjax.changes import CHANGES, SCALES, TURNS, Change
-from rcjax.errors import RcjaxError, choose
+from rcjax.errors import RcjaxError
 from rcjax.experiment.user_code import choose_function
 from rcjax.hosts.host import Host
 from rcjax.losses import mae_loss, mse_loss, tac_loss
@@ -37,8 +37,7 @@ def make_method(config: ConfigDict, host: Host) -> Parts:
         "orn": functools.partial(_upright, ORN),
         "rp_rf": functools.partial(_upright, BackRotationCNN),
     }
-    build = choose(builders, config.method.name, "method.name")
-    return build(config, host, training_changes(config.method))
+    return builders[config.method.name](config, host, training_changes(config.method))
 
 
 def training_changes(method: ConfigDict) -> dict[str, Change]:
@@ -59,12 +58,12 @@ def _lenses(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts
         )
     settings = config.method
     method = lenses(
-        host, list(changes), _contrast(settings), settings.groups, settings.upright_prior
+        host, list(changes), contrast(settings), settings.groups, settings.upright_prior
     )
     return method, encoder(host, changes, config.seed, what_lenses_read)
 
 
-def _contrast(method: ConfigDict) -> Contrast:
+def contrast(method: ConfigDict) -> Contrast:
     tac = functools.partial(tac_loss, k=method.k, overshoot=method.overshoot)
     losses: dict[str, Contrast] = {
         "tac": tac,
@@ -93,5 +92,5 @@ def _upright(
 
 def _views(config: ConfigDict, host: Host) -> Views:
     """The host's own augmentation."""
-    transform = choose(TRAIN_TRANSFORMS, config.host.transform, "host.transform")
+    transform = TRAIN_TRANSFORMS[config.host.transform]
     return Views(host.preprocessing, transform, count=1, mirror=config.host.mirror)

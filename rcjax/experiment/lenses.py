@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from rcjax import parallel
@@ -18,6 +19,8 @@ from rcjax.experiment import hosts, lens_methods, parts, rccnn, workdir
 from rcjax.experiment.config import get_config, update
 from rcjax.hosts.classes import match_classes
 from rcjax.hosts.host import Host
+from rcjax.hosts.record import HostRecord
+from rcjax.layout import CHECKPOINTS, HOST
 from rcjax.models import MODELS
 from rcjax.predictor import Predictor
 from rcjax.progress import progress_bar
@@ -26,7 +29,6 @@ from rcjax.training.cache import feed
 from rcjax.training.checkpoints import load_variables
 from rcjax.training.loop import train
 from rcjax.training.step import Variables
-from rcjax.transforms import TRAIN_TRANSFORMS
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
     host_name = config.host.model or str(folder / "host")
     if not config.host.model:
         host_config = config_of_host(config)
+        parallel.check_batch_size(config.host.batch_size, "host.batch_size")
         # A mistake should show before the host has trained for minutes.
         lens_methods.make_method(config, _untrained(host_config, source))
         workdir.claim(folder, config, facts)
@@ -98,6 +101,20 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
     }
 
 
+def check(config: ConfigDict) -> None:
+    """Refuses keys that don't go together, whatever the data and the host."""
+    lens_methods.training_changes(config.method)
+    if config.method.name == "lenses":
+        lens_methods.contrast(config.method)
+    if not config.host.model:
+        rccnn.check(config_of_host(config))
+
+
+def check_host(config: ConfigDict, folder: Path) -> None:
+    """Refuses a finished run whose host has changed since."""
+    hosts.check_unchanged(folder, hosts.identity_of(config.host.model or str(folder / "host")))
+
+
 def score_host(config: ConfigDict) -> dict[str, Any]:
     """The host's part of results.json, under every change, without training anything."""
     source, _, test_set = parts.open_data(config)
@@ -115,11 +132,12 @@ def score_host(config: ConfigDict) -> dict[str, Any]:
 
 def load(config: ConfigDict, folder: Path, host_moved_to: hosts.Model | None) -> Predictor:
     """The model of a workdir's newest checkpoint, on its host."""
-    record = read_json(folder / workdir.HOST)
+    record = read_json(folder / HOST, HostRecord)
     host = _with_exif(hosts.find_host(folder, record, host_moved_to), config.data.exif)
     config.method.loss = "mse"  # Any will do, and a stored one may name a file to run.
     method, _ = lens_methods.make_method(config, host)
-    variables = {**load_variables(folder / workdir.CHECKPOINTS), "host": host.variables}
+    shapes = jax.eval_shape(method.init, jax.random.key(0))
+    variables = {**load_variables(folder / CHECKPOINTS, like=shapes), "host": host.variables}
     # Lenses aim at the host's own features. The baselines make features of their own.
     space = (
         host if config.method.name == "lenses" else dataclasses.replace(host, variables=variables)
@@ -133,8 +151,6 @@ def config_of_host(config: ConfigDict) -> ConfigDict:
     """Plain training on the upright images, with the same split as the lenses."""
     host, shared = config.host, ("source", "exif", "test_fraction", "split_seed")
     choose(dict.fromkeys(n for n in MODELS if n.startswith("resnet")), host.name, "host.name")
-    choose(TRAIN_TRANSFORMS, host.transform, "host.transform")
-    parallel.check_batch_size(host.batch_size, "host.batch_size")
     settings = {
         **{f"data.{key}": config.data[key] for key in shared},
         **{f"model.{key}": host[key] for key in ("name", "width", "stem_pool")},

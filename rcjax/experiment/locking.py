@@ -12,11 +12,14 @@ import filelock
 
 from rcjax import parallel
 from rcjax.errors import RcjaxError
+from rcjax.layout import LOCK
+from rcjax.outputs import make_way, text_kind
 from rcjax.paths import is_remote, read_remote
 
 logger = logging.getLogger(__name__)
 
 _RENEW_SECONDS = 5.0
+_IS_A_LOCK = text_kind("[0-9a-f]{32}")
 
 
 @contextlib.contextmanager
@@ -32,7 +35,8 @@ def locked(folder: Path) -> Iterator[None]:
 def _system_lock(folder: Path) -> Iterator[None]:
     """The system holds the lock, so it ends with the process. A new folder left empty goes too."""
     created = [path for path in (folder, *folder.parents) if not path.exists()]
-    lock = filelock.FileLock(folder / ".lock")
+    lock = filelock.FileLock(folder / LOCK)
+    make_way(folder / LOCK, _IS_A_LOCK)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout as error:
@@ -41,8 +45,8 @@ def _system_lock(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-        if [entry.name for entry in folder.glob("*")] in ([], [".lock"]):
-            (folder / ".lock").unlink(missing_ok=True)
+        if [entry.name for entry in folder.glob("*")] in ([], [LOCK]):
+            (folder / LOCK).unlink(missing_ok=True)
             with contextlib.suppress(OSError):  # Another run may have a parent by now.
                 for path in created:
                     path.rmdir()
@@ -51,7 +55,7 @@ def _system_lock(folder: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def _leased(folder: Path) -> Iterator[None]:
     """A bucket has no locks. A run keeps rewriting a file, so one that stays the same is free."""
-    lease, released = folder / ".lock", threading.Event()
+    lease, released = folder / LOCK, threading.Event()
 
     def holder() -> bytes | None:
         try:
@@ -73,6 +77,7 @@ def _leased(folder: Path) -> Iterator[None]:
         time.sleep(3 * _RENEW_SECONDS)
         if holder() not in (earlier, None):
             raise _in_use(folder)
+        make_way(lease, _IS_A_LOCK)
     ours = renew()
     time.sleep(_RENEW_SECONDS / 2)  # Of two runs that start together, the later write wins.
     if holder() != ours:

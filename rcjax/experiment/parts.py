@@ -6,16 +6,15 @@ import optax
 from ml_collections import ConfigDict
 
 from rcjax.data.dataset import Dataset, Source
+from rcjax.data.fingerprint import source_fingerprint
 from rcjax.data.sources import open_source, train_and_held_out
-from rcjax.errors import choose
 from rcjax.training import optimizers
 from rcjax.training.loop import Cadence
 
 
 def open_data(config: ConfigDict) -> tuple[Source, Dataset, Dataset]:
     """The source, its training examples, and the examples to score on."""
-    validation = choose({"test": False, "validation": True}, config.eval.split, "eval.split")
-    data = config.data
+    data, validation = config.data, config.eval.split == "validation"
     source = open_source(data.source, exif=data.exif)
     return source, *train_and_held_out(
         source, validation=validation, fraction=data.test_fraction, seed=data.split_seed
@@ -24,8 +23,13 @@ def open_data(config: ConfigDict) -> tuple[Source, Dataset, Dataset]:
 
 def data_facts(source: Source, train: Dataset, held_out: Dataset) -> dict[str, Any]:
     """What a workdir records of its data."""
-    sizes = {"train": train.size, "held_out": held_out.size}
-    return {"classes": list(source.classes), "channels": source.channels, **sizes}
+    return {
+        "classes": list(source.classes),
+        "channels": source.channels,
+        "train": train.size,
+        "held_out": held_out.size,
+        "fingerprint": source_fingerprint(source),
+    }
 
 
 def make_cadence(train: ConfigDict) -> Cadence:
@@ -39,7 +43,7 @@ def make_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransforma
         "step": optimizers.step_decay(rate, settings.decay_every, settings.decay_factor),
         "constant": optax.constant_schedule(rate),
     }
-    schedule = choose(schedules, settings.schedule, "optimizer.schedule")
+    schedule = schedules[settings.schedule]
     rules = {
         "adam": optimizers.adam(schedule, weight_decay=decay),
         "ranger": optimizers.ranger(schedule, weight_decay=decay),
@@ -47,7 +51,7 @@ def make_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransforma
             schedule, momentum=settings.momentum, weight_decay=decay, bias_rate=settings.bias_rate
         ),
     }
-    rule = choose(rules, settings.name, "optimizer.name")
+    rule = rules[settings.name]
     if settings.clip_norm is None:
         return rule
     return optax.chain(optax.clip_by_global_norm(settings.clip_norm), rule)

@@ -13,12 +13,14 @@ from ml_collections import ConfigDict
 from rcjax import parallel
 from rcjax.data.dataset import Source
 from rcjax.data.loader import Loader, SkippedImages
-from rcjax.data.preprocessing import Preprocessing
+from rcjax.data.preprocessing import Preprocessing, check_scale
 from rcjax.errors import RcjaxError, choose
 from rcjax.evaluation.accuracy import accuracy
 from rcjax.experiment import parts, workdir
+from rcjax.experiment.records import DataRecord
 from rcjax.experiment.user_code import choose_function
 from rcjax.hosts.host import Host
+from rcjax.layout import CHECKPOINTS, DATA
 from rcjax.methods.rccnn import PAIR_LOSSES, Views, feature_sizes, rccnn
 from rcjax.models import MODELS, baselines
 from rcjax.models.network import Network
@@ -28,7 +30,7 @@ from rcjax.progress import progress_bar
 from rcjax.storage import read_json
 from rcjax.training.checkpoints import load_variables
 from rcjax.training.loop import train
-from rcjax.training.step import Variables
+from rcjax.training.step import Method, Variables
 from rcjax.transforms import TEST_DISTORTIONS, TRAIN_TRANSFORMS
 
 logger = logging.getLogger(__name__)
@@ -37,14 +39,10 @@ logger = logging.getLogger(__name__)
 def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, Any]:
     """Trains or resumes, and returns the content of results.json."""
     optimizer = parts.make_optimizer(config.optimizer, config.train.steps)
-    transform = choose(TRAIN_TRANSFORMS, config.method.transform, "method.transform")
-    monitored = choose(TEST_DISTORTIONS, config.eval.monitor, "eval.monitor")
+    monitored = TEST_DISTORTIONS[config.eval.monitor]
     source, train_set, test_set = parts.open_data(config)
     network, preprocessing = _for_source(config, source)
-    views = Views(preprocessing, transform, config.method.views, config.data.mirror)
-    weights = consistency_weights(config.method, network, preprocessing)
-    pair_loss = choose_function(PAIR_LOSSES, config.method.loss, "method.loss")
-    method = rccnn(network, views, weights, pair_loss)
+    method = _method(config, network, preprocessing)
 
     workdir.claim(folder, config, parts.data_facts(source, train_set, test_set))
     logger.info("Classes: %s", textwrap.shorten(", ".join(source.classes), 100))
@@ -89,20 +87,37 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
     }
 
 
+def check(config: ConfigDict) -> None:
+    """Refuses keys that don't go together, whatever the data."""
+    preprocessing = make_preprocessing(config.data, channels=3)
+    _method(config, make_network(config.model, 2, preprocessing), preprocessing)
+
+
 def load(config: ConfigDict, folder: Path) -> Host:
     """The model of a workdir's newest checkpoint."""
-    facts = read_json(folder / workdir.DATA)
+    facts = read_json(folder / DATA, DataRecord)
     preprocessing = make_preprocessing(config.data, facts["channels"])
     network = make_network(config.model, len(facts["classes"]), preprocessing)
-    variables = load_variables(folder / workdir.CHECKPOINTS)
+    variables = load_variables(folder / CHECKPOINTS, like=_shapes(network, preprocessing))
     return Host(network, variables, preprocessing, tuple(facts["classes"]))
 
 
 def untrained(config: ConfigDict, source: Source) -> Host:
     """The model that `run` would train, with shapes in place of its variables."""
     network, preprocessing = _for_source(config, source)
-    variables = jax.eval_shape(network.init, jax.random.key(0), preprocessing.blank_input())
-    return Host(network, variables, preprocessing, source.classes)
+    return Host(network, _shapes(network, preprocessing), preprocessing, source.classes)
+
+
+def _shapes(network: Network, preprocessing: Preprocessing) -> Any:
+    return jax.eval_shape(lambda: network.init(jax.random.key(0), preprocessing.blank_input()))
+
+
+def _method(config: ConfigDict, network: Network, preprocessing: Preprocessing) -> Method:
+    transform = TRAIN_TRANSFORMS[config.method.transform]
+    views = Views(preprocessing, transform, config.method.views, config.data.mirror)
+    weights = consistency_weights(config.method, network, preprocessing)
+    pair_loss = choose_function(PAIR_LOSSES, config.method.loss, "method.loss")
+    return rccnn(network, views, weights, pair_loss)
 
 
 def _for_source(config: ConfigDict, source: Source) -> tuple[Network, Preprocessing]:
@@ -121,28 +136,24 @@ def make_preprocessing(data: ConfigDict, channels: int) -> Preprocessing:
     if crop > data.size:
         raise RcjaxError(f"data.crop ({crop}) can't be larger than data.size ({data.size}).")
 
-    if max(data.mean) <= 1 and max(data.std) < 1:
-        raise RcjaxError("data.mean and data.std are on the scale of 0 to 255. Multiply by 255.")
+    check_scale(data.mean, data.std, "data.mean and data.std")
 
     def per_channel(key: str) -> tuple[float, ...]:
         values = data[key]
-        if len(values) not in (1, 3):
-            raise RcjaxError(f"data.{key} needs one value, or one each for red, green and blue.")
         return values if len(values) == channels else (statistics.fmean(values),) * channels
 
     return Preprocessing(data.size, crop, per_channel("mean"), per_channel("std"), data.exif)
 
 
 def make_network(model: ConfigDict, num_classes: int, preprocessing: Preprocessing) -> Network:
-    dtype = choose({"float32": jnp.float32, "bfloat16": jnp.bfloat16}, model.dtype, "model.dtype")
-    build = choose(MODELS, model.name, "model.name")
+    dtype, build = getattr(jnp, model.dtype), MODELS[model.name]
     rewrites = {
         "none": None,
         "si": baselines.scale_invariant,
         "st": baselines.SpatialTransformer(model.localiser_gain),
         "ti": baselines.transform_invariant,
     }
-    rewrite = choose(rewrites, model.baseline, "model.baseline")
+    rewrite = rewrites[model.baseline]
     network = build(num_classes=num_classes, dtype=dtype, axis_name=parallel.AXIS, rewrite=rewrite)
     if isinstance(network, ResNet):
         if rewrite:
@@ -162,7 +173,7 @@ def consistency_weights(
     """Eq. 10's weights: `strength` over each chosen layer's size, unless given one by one."""
     conv, fc = network.conv_layers, network.fc_layers
     groups = {"conv+fc": conv + fc, "conv": conv, "fc": fc, "none": ()}
-    chosen = choose(groups, method.consistency, "method.consistency")
+    chosen = groups[method.consistency]
     sizes = feature_sizes(network, preprocessing)
     weights = {
         layer: method.strength / sizes[layer] if layer in chosen else 0 for layer in conv + fc

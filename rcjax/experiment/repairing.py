@@ -11,6 +11,7 @@ from rcjax.data.sources import is_packed, open_source
 from rcjax.errors import RcjaxError
 from rcjax.experiment import hosts
 from rcjax.experiment.hosts import Model
+from rcjax.experiment.limits import SEED
 from rcjax.paths import PathLike, as_path
 from rcjax.photo_changes import Against, parse_changes
 from rcjax.predictor import Images, Predictor, as_dataset
@@ -19,7 +20,6 @@ from rcjax.repairing.fitting import fit_repair
 from rcjax.repairing.photos import PAIRED, Photos, match_pairs
 from rcjax.repairing.repair import Repair
 from rcjax.repairing.survey import MAX_PHOTOS, check_enough
-from rcjax.storage import read_json
 
 logger = logging.getLogger(__name__)
 
@@ -58,8 +58,8 @@ def repair(
         raise RcjaxError("Give a folder of photos to learn from, or pairs.")
     if pairs and PAIRED in changes:
         raise RcjaxError(f"The name {PAIRED!r} stands for the pairs. Give the change another.")
-    if seed < 0:
-        raise RcjaxError(f"The seed must be 0 or more, not {seed}.")
+    if not isinstance(seed, int | np.integer) or not SEED.holds(seed := int(seed)):
+        raise RcjaxError(f"The seed must be a whole number {SEED.wanted}, not {seed!r}.")
     folder = None if out is None else as_path(out)
     if folder:
         files.check_destination(folder)
@@ -84,7 +84,7 @@ def repair(
 
 
 def open_repair(folder: Path, moved_to: Model | None = None) -> Repair:
-    record = read_json(folder / files.RECORD)
+    record = files.read_record(folder)
     return files.restore(folder, record, hosts.find_host(folder, record["host"], moved_to))
 
 

@@ -8,31 +8,39 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rcjax.experiment import lenses, rccnn
-from rcjax.experiment.config import with_defaults
-from rcjax.experiment.limits import check_limits
-from rcjax.experiment.workdir import RESULTS, complete
-from rcjax.paths import as_path
+from rcjax.experiment.config import get_config
+from rcjax.experiment.limits import validated
+from rcjax.experiment.workdir import complete
+from rcjax.layout import RESULTS
+from rcjax.paths import PathLike, as_path
 
 logger = logging.getLogger(__name__)
 
-_EXPERIMENTS = {"rccnn": rccnn.run, "lenses": lenses.run}
-
 
 def train_and_evaluate(
-    config: ConfigDict, workdir: str | os.PathLike[str], *, profile: bool = False
+    config: ConfigDict | PathLike, workdir: PathLike, *, profile: bool = False
 ) -> dict[str, Any]:
     """Trains a model in `workdir`, scores it, and returns what it wrote to results.json.
 
-    Calling it again resumes an interrupted run, and gives a finished run's results at once.
-    With `profile`, it also writes a trace of ten steps in the workdir's tensorboard/.
+    `config` is a config, or what `get_config` takes. Calling it again resumes an interrupted run,
+    and gives a finished run's results if its data and its host are unchanged. With `profile`, it
+    also writes a trace of ten steps in the workdir's tensorboard/.
 
     Raises:
       RcjaxError: the config or the data is wrong, `workdir` holds another run, or the loss
         became NaN.
     """
-    config = with_defaults(config)
-    check_limits(config)
-    if profile and (as_path(workdir) / RESULTS).exists():
+    config = validated(get_config(config) if isinstance(config, str | os.PathLike) else config)
+    folder = as_path(workdir)
+    if profile and (folder / RESULTS).exists():
         logger.warning("A finished run has no steps to trace. Profile in a new workdir.")
-    run = functools.partial(_EXPERIMENTS[config.experiment], profile=profile)
-    return complete(as_path(workdir), config, run)
+    if config.experiment == "rccnn":
+        return complete(folder, config, functools.partial(rccnn.run, profile=profile))
+    run = functools.partial(lenses.run, profile=profile)
+    return complete(folder, config, run, lenses.check_host)
+
+
+def check_config(config: ConfigDict) -> None:
+    """Finds the mistakes that need neither the data, the host nor the devices to show."""
+    config = validated(config)
+    {"rccnn": rccnn.check, "lenses": lenses.check}[config.experiment](config)

@@ -1,4 +1,4 @@
-"""The folder of one run: whose it is, and what it records."""
+"""The folder of one run: whose it is, and whether its results still stand."""
 
 import logging
 from collections.abc import Callable
@@ -9,20 +9,17 @@ from ml_collections import ConfigDict
 
 from rcjax import parallel
 from rcjax.errors import RcjaxError
-from rcjax.experiment.config import flatten, split_name, with_defaults
+from rcjax.experiment.config import flatten, split_name
 from rcjax.experiment.locking import locked
 from rcjax.experiment.parts import data_facts, open_data
-from rcjax.paths import is_readable
+from rcjax.experiment.records import DataRecord, read_config, read_results
+from rcjax.layout import CHECKPOINTS, CONFIG, DATA, HOST, REPAIR, RESULTS, RUN_PARTS, is_run
+from rcjax.outputs import check_outside_models
+from rcjax.paths import is_remote
 from rcjax.storage import read_json, write_json
 from rcjax.training.checkpoints import saved_steps, sound_step
 
 logger = logging.getLogger(__name__)
-
-CONFIG = "config.json"
-DATA = "data.json"
-RESULTS = "results.json"
-CHECKPOINTS = "checkpoints"
-HOST = "host.json"
 
 
 def default_workdir(config_name: str, seed: int) -> Path:
@@ -30,11 +27,6 @@ def default_workdir(config_name: str, seed: int) -> Path:
     file, variants = split_name(config_name)
     ordered = sorted(set(variants), key=str.casefold)
     return Path("runs", "-".join([Path(file).stem, *ordered, f"seed{seed}"]))
-
-
-def is_run(folder: Path) -> bool:
-    """A model from the hub has a config.json too."""
-    return is_readable(folder / CONFIG) and b'"format_version"' in (folder / CONFIG).read_bytes()
 
 
 def open_run(workdir: Path) -> ConfigDict:
@@ -47,46 +39,85 @@ def open_run(workdir: Path) -> ConfigDict:
     return config
 
 
-def read_config(workdir: Path) -> ConfigDict:
-    return with_defaults(read_json(workdir / CONFIG))
-
-
 def complete(
-    workdir: Path, config: ConfigDict, run: Callable[[ConfigDict, Path], dict[str, Any]]
+    workdir: Path,
+    config: ConfigDict,
+    run: Callable[[ConfigDict, Path], dict[str, Any]],
+    check_host: Callable[[ConfigDict, Path], None] = lambda *_: None,
 ) -> dict[str, Any]:
-    """Returns a workdir's results, after calling `run` to get them if it has none yet."""
-    check_is_ours(workdir, config)
+    """Returns a workdir's results, after calling `run` to get them if it has none yet.
+
+    Stored results are given only for the same data, and only if `check_host` passes.
+    """
+    parallel.in_first_process(check_is_ours)(workdir, config)
     if _is_complete(workdir, config):
         claim(workdir, config, data_facts(*open_data(config)))
+        parallel.in_first_process(check_host)(config, workdir)
         logger.info("The run in %s is already complete.", workdir)
     else:
         parallel.check_batch_size(config.train.batch_size, "train.batch_size")
         with locked(workdir):
             parallel.in_first_process(write_json)(workdir / RESULTS, run(config, workdir))
-    return parallel.in_first_process(read_json)(workdir / RESULTS)
+    return parallel.in_first_process(read_results)(workdir, config.experiment)
+
+
+def is_claimed(workdir: Path) -> bool:
+    """A run that failed before its first checkpoint left nothing to keep."""
+    return (workdir / RESULTS).exists() or bool(saved_steps(workdir / CHECKPOINTS))
+
+
+def is_stripped(workdir: Path) -> bool:
+    """Whether it is a finished run whose checkpoints were deleted to save room."""
+    finished = is_run(workdir) and (workdir / RESULTS).exists()
+    return finished and not saved_steps(workdir / CHECKPOINTS)
 
 
 def _is_complete(workdir: Path, config: ConfigDict) -> bool:
     """A run whose last checkpoint is damaged isn't. One that was stripped of them all is."""
     if not parallel.in_first_process((workdir / RESULTS).exists)():
         return False
-    folder = workdir / CHECKPOINTS
-    has_checkpoints = parallel.in_first_process(saved_steps)(folder)
-    return not has_checkpoints or sound_step(folder) == config.train.steps
+    parallel.in_first_process(read_results)(workdir, config.experiment)  # Only ours is replaced.
+    stripped = parallel.in_first_process(is_stripped)(workdir)
+    return stripped or sound_step(workdir / CHECKPOINTS) == config.train.steps
 
 
-@parallel.in_first_process
 def check_is_ours(workdir: Path, config: ConfigDict, flag: str = "--workdir") -> None:
     """Refuses a folder that holds anything but a run of this config. Writes nothing."""
-    if workdir.exists() and not workdir.is_dir():
-        raise RcjaxError(f"The workdir {workdir} is a file. Give a folder.")
-    if (workdir / CONFIG).exists():
-        stored, given = _settings(read_config(workdir)), _settings(config)
-        _check_same(workdir, "another config", stored, given, flag)
-        return
-    for name in (DATA, RESULTS, CHECKPOINTS, HOST, "metrics.jsonl"):
-        if (workdir / name).exists():
+    if (workdir.exists() or workdir.is_symlink()) and not workdir.is_dir():
+        raise RcjaxError(f"The workdir {workdir} is a file or a broken link. Give a folder.")
+    if is_remote(workdir) and set("[\\") & set(str(workdir)):
+        raise RcjaxError(f"Orbax can't save in a bucket under [ or \\. Use another {flag}.")
+    check_outside_models(workdir)
+    if not is_run(workdir):
+        for name in (name for name in (*RUN_PARTS, REPAIR) if (workdir / name).exists()):
             raise RcjaxError(f"{workdir} has a {name} that is not a run's. Use another {flag}.")
+        return
+    stored, given = _settings(read_config(workdir)), _settings(config)
+    if not is_claimed(workdir):
+        return
+    # What has a fingerprint is compared by that, so it may have moved.
+    if (workdir / DATA).exists() and "fingerprint" in read_json(workdir / DATA, DataRecord):
+        stored["data.source"] = given["data.source"]
+    if (workdir / HOST).exists() and stored.get("host.model") and given.get("host.model"):
+        stored["host.model"] = given["host.model"]
+    _check_same(workdir, "another config", stored, given, flag)
+
+
+def check_data(workdir: Path, data: dict[str, Any], flag: str = "--workdir") -> None:
+    """Refuses data that is not what a run was trained and scored on."""
+    stored = read_json(workdir / DATA, DataRecord)
+    facts = [{key: each[key] for key in data if key != "fingerprint"} for each in (stored, data)]
+    _check_same(workdir, "other data", facts[0], facts[1], flag)
+    if "fingerprint" not in stored:
+        logger.warning(
+            "%s has no fingerprint of its data, so only the classes and the counts were compared.",
+            workdir,
+        )
+    elif stored["fingerprint"] != data["fingerprint"]:
+        raise RcjaxError(
+            f"{workdir} holds a run with other data: the images or their labels have changed since "
+            f"it started. Restore them, or use another {flag}."
+        )
 
 
 def _settings(config: ConfigDict) -> dict[str, Any]:
@@ -112,11 +143,12 @@ def claim(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
 
 @parallel.in_first_process
 def _record(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
-    if not (workdir / CONFIG).exists():
+    check_is_ours(workdir, config)  # Another run may have claimed it before this one got the lock.
+    if not is_claimed(workdir):
         write_json(workdir / CONFIG, config.to_dict())
-    if (workdir / DATA).exists():
-        _check_same(workdir, "other data", read_json(workdir / DATA), data, "--workdir")
-    else:
+    elif (workdir / DATA).exists():
+        check_data(workdir, data)
+    if not (workdir / RESULTS).exists():  # A run that had no fingerprint gets one as it resumes.
         write_json(workdir / DATA, data)
 
 
@@ -137,6 +169,6 @@ def _check_same(
 def _brief(value: Any, other: Any) -> str:
     """Of a long list, such as the classes, only what the other lacks."""
     if isinstance(value, list) and isinstance(other, list):
-        only = [item for item in value if item not in other]
+        only = sorted(set(value) - set(other))
         return f"{len(value)}" + (f" including {only[:3]}" if only else "")
     return repr(value)

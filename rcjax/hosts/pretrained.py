@@ -16,7 +16,10 @@ from rcjax.data.preprocessing import Preprocessing
 from rcjax.errors import RcjaxError
 from rcjax.hosts.classes import default_names, imagenet_names
 from rcjax.hosts.host import Host
+from rcjax.hosts.hub_configs import ProcessorConfig, TimmConfig, TransformersConfig
 from rcjax.hosts.weights import import_resnet
+from rcjax.paths import plainly_named
+from rcjax.schemas import mismatch
 
 Fetch = Callable[[str], Path]  # From the name of one of a model's files to where it is.
 Description = tuple[Preprocessing, Sequence[str] | None]
@@ -37,17 +40,21 @@ def load_pretrained(name: str) -> Host:
             return _host(path, _torchvision(path))
         fetch = functools.partial(_from_folder if path.is_dir() else _from_hub, name)
         config = _read_config(fetch("config.json"))
+        _check(
+            config, TimmConfig if "architecture" in config else TransformersConfig, "config.json"
+        )
         # The config is judged first, so that a refusal costs no download of weights.
         description = _timm(config) if "architecture" in config else _transformers(config, fetch)
         return _host(fetch("model.safetensors"), description)
     except RcjaxError as error:
-        raise RcjaxError(f"Can't load {name}: {error}.") from error
+        raise RcjaxError(f"Can't load {name}: {str(error).rstrip('.')}.") from error
 
 
 def _host(weights: Path, description: Description) -> Host:
     preprocessing, classes = description
     try:
-        state = safetensors.flax.load_file(weights)
+        with plainly_named(weights) as plain:
+            state = safetensors.flax.load_file(plain)
         network, variables = import_resnet(state, preprocessing.channels)
     except safetensors.SafetensorError as error:
         raise RcjaxError(f"{weights.name} is damaged ({error}); fetch it again") from error
@@ -75,6 +82,11 @@ def _from_hub(repository: str, file: str) -> Path:
             f"it is not a folder here, and huggingface.co gave no {file} for it. Check the name, "
             "the connection, and for a private model `hf auth login`"
         ) from error
+    except Exception as error:  # The hub's HTTP client, which varies by release, has its own.
+        raise RcjaxError(
+            f"the download of {file} failed ({type(error).__name__}: {error}). Check the "
+            "connection and the free space, and run it again"
+        ) from error
 
 
 def _lacks(file: str) -> RcjaxError:
@@ -91,6 +103,11 @@ def _read_config(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise RcjaxError(f"its {path.name} is not a JSON object") from error
+
+
+def _check(config: dict[str, Any], schema: Any, name: str) -> None:
+    if fault := mismatch(config, schema):
+        raise RcjaxError(f"its {name} is not as its library writes it: {fault}")
 
 
 def _require(settings: dict[str, Any], **expected: Any) -> None:
@@ -142,6 +159,7 @@ def _transformers(config: dict[str, Any], fetch: Fetch) -> Description:
         config, hidden_act="relu", downsample_in_first_stage=False, downsample_in_bottleneck=False
     )
     settings = _read_config(fetch("preprocessor_config.json"))
+    _check(settings, ProcessorConfig, "preprocessor_config.json")
     _require(settings, do_resize=True, do_rescale=True, do_normalize=True, rescale_factor=1 / 255)
     size = settings.get("size", 224)
     side = size.get("shortest_edge") if isinstance(size, dict) else size

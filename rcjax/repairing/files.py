@@ -1,36 +1,71 @@
 """The folder of a repaired model: repair.json, and the file of arrays that it names."""
 
 import hashlib
+import itertools
+import re
 import typing
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
+import msgspec
 import numpy as np
 import safetensors.numpy
 
+from rcjax import outputs
 from rcjax.errors import RcjaxError
 from rcjax.hosts.host import Host
-from rcjax.paths import is_readable
+from rcjax.hosts.record import HostRecord
+from rcjax.layout import REPAIR, REPAIR_ARRAYS
+from rcjax.reaching import patiently
 from rcjax.repairing.repair import Parameters, Repair
 from rcjax.repairing.views import Site
-from rcjax.storage import FORMAT_VERSION, check_writable, read_json, replacing, write_json
-
-RECORD = "repair.json"
-_ARRAYS = "lenses-*.safetensors"
+from rcjax.schemas import Count, edited_error
+from rcjax.storage import FORMAT_VERSION, check_writable, read_json
 
 
-def is_repair(folder: Path) -> bool:
-    return is_readable(folder / RECORD)
+class _Site(TypedDict):
+    first: str
+    second: str
+    rectified: list[str]
+
+
+class _Row(TypedDict):
+    before: float
+    after: float
+    found: NotRequired[float]
+    kept: NotRequired[bool]
+
+
+class _Report(TypedDict):
+    photos: Count
+    held_out: Count
+    skipped_images: list[str]
+    layer: str
+    changes: dict[str, _Row]
+
+
+class _Record(TypedDict):
+    host: HostRecord
+    site: _Site
+    changes: list[str]
+    arrays: Annotated[str, msgspec.Meta(pattern=f"^{REPAIR_ARRAYS}$")]
+    report: _Report
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    return read_json(folder / REPAIR, _Record)
 
 
 def check_destination(folder: Path) -> None:
-    """Refuses at once what `save` would refuse only after the fit."""
+    """Refuses, before the fit, a folder that is not fit to become a model."""
+    outputs.check_outside_models(folder)
     check_writable(folder)
-    if is_repair(folder):
-        read_json(folder / RECORD)  # It must be ours, and not from a later release.
-    elif others := sorted(set(folder.glob("[!.]*")) - set(folder.glob(_ARRAYS))):
+    if (folder / REPAIR).is_dir():
+        raise RcjaxError(f"{folder / REPAIR} is a folder. Give another folder to write in.")
+    others = sorted(set(folder.glob("[!.]*")) - set(folder.glob("lenses-*.safetensors")))
+    if others and not (folder / REPAIR).exists():
         raise RcjaxError(
             f"{folder} holds other files, such as {others[0].name}. Give a new or empty folder, or "
             "that of an earlier repair to replace."
@@ -43,8 +78,8 @@ def save(folder: Path, repair: Repair, host_record: dict[str, str]) -> None:
     arrays = {_name(path): np.array(array, order="C") for path, array in leaves}
     content = safetensors.numpy.save(arrays, {"format_version": str(FORMAT_VERSION)})
     file = folder / _file_name(content)
-    with replacing(file) as scratch:
-        scratch.write_bytes(content)
+    with outputs.writing(file, _arrays_kind(file.name)) as stream:
+        stream.write(content)
     site = repair.site
     record = {
         "host": host_record,
@@ -53,27 +88,41 @@ def save(folder: Path, repair: Repair, host_record: dict[str, str]) -> None:
         "arrays": file.name,
         "report": repair.report,
     }
-    write_json(folder / RECORD, record)
-    for earlier in set(folder.glob(_ARRAYS)) - {file}:
-        earlier.unlink()
+    outputs.write_record(folder / REPAIR, record, _Record)
+    # A record that the user has kept, or that has just been backed up, still needs its arrays.
+    kept = b"".join(x.read_bytes() for x in folder.glob("*.json*") if x.is_file())
+    for earlier in folder.glob("lenses-*.safetensors"):
+        is_ours = outputs.is_of_kind(earlier, _arrays_kind(earlier.name))
+        if is_ours and earlier.name.encode() not in kept:
+            earlier.unlink()
 
 
 def restore(folder: Path, record: dict[str, Any], host: Host) -> Repair:
     file = folder / record["arrays"]
-    content = file.read_bytes() if file.is_file() else b""
+    content = patiently(file.read_bytes, file) if file.is_file() else b""
     if _file_name(content) != file.name:
         raise RcjaxError(f"{file} is missing or damaged. Copy it again, or repeat the repair.")
-    arrays, site = safetensors.numpy.load(content), record["site"]
+    arrays, site, changes = safetensors.numpy.load(content), record["site"], record["changes"]
+    parameters = _assemble(Parameters, arrays) if arrays else None
+    if len(changes) != 1 + (len(parameters.lenses.pose) if parameters else 0):
+        raise edited_error(folder / REPAIR, "its changes are not those of its lenses")
+    if (site["first"], site["second"]) not in itertools.combinations(host.shapes(), 2):
+        raise edited_error(folder / REPAIR, "its site is not two of the host's layers, in order")
     return Repair(
         Site(host, site["first"], site["second"], tuple(site["rectified"])),
-        tuple(record["changes"]),
-        _assemble(Parameters, arrays) if arrays else None,
+        tuple(changes),
+        parameters,
         record["report"],
     )
 
 
 def _file_name(content: bytes) -> str:
-    return _ARRAYS.replace("*", hashlib.sha256(content).hexdigest()[:12])
+    return f"lenses-{hashlib.sha256(content).hexdigest()[:12]}.safetensors"
+
+
+def _arrays_kind(name: str) -> outputs.Kind:
+    """Only rcjax names a file after its content like this."""
+    return lambda file: bool(re.fullmatch(REPAIR_ARRAYS, name)) and _file_name(file.read()) == name
 
 
 def _name(path: Any) -> str:

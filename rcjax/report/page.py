@@ -14,10 +14,15 @@ from PIL import Image
 from rcjax import plots
 from rcjax.evaluation.distortions import render
 from rcjax.evaluation.examples import Examples
+from rcjax.outputs import text_kind
 from rcjax.predictor import Predictor
 from rcjax.report.summary import DESCRIPTIONS
 
 _THUMBNAIL = 192
+PAGE = text_kind(
+    r'(?s)\s*<!doctype html>\n<html lang="en">\n.{0,400}<link rel="icon" href="data:,">\n'
+    r"<title>Audit of .*</html>\s*"
+)
 
 
 def render_page(

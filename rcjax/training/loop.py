@@ -13,6 +13,7 @@ import optax
 from rcjax import parallel
 from rcjax.data.loader import SkippedImages
 from rcjax.errors import RcjaxError
+from rcjax.layout import CHECKPOINTS
 from rcjax.progress import progress_bar
 from rcjax.training.checkpoints import Checkpoints, restore, saved_steps
 from rcjax.training.metrics import MetricWriter
@@ -60,11 +61,11 @@ def train(
       skipped: saved with each checkpoint, so that a resumed run still counts them.
       profile: whether to trace some steps.
     """
-    folder, state = workdir / "checkpoints", initial_state(method, optimizer, seed)
+    folder, state = workdir / CHECKPOINTS, initial_state(method, optimizer, seed)
     window: list[Metrics] = []  # Stays on the device until it is logged, so that steps queue up.
     if parallel.in_first_process(saved_steps)(folder):
         state, notes = restore(folder, like=state)
-        skipped.restore(notes["skipped_images"])
+        skipped.restore(notes.get("skipped_images", []))
         window = jax.tree.map(np.float32, notes.get("unlogged_metrics", []))
         logger.info("Resuming from step %d.", state.step)
     start = last_saved = int(state.step)

@@ -12,9 +12,11 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from rcjax.layout import METRICS
 from rcjax.paths import is_remote, upload
+from rcjax.storage import replacing
+from rcjax.training.history import read_lines
 
-_LINES = "metrics.jsonl"
 _SYNC_SECONDS = 60
 
 
@@ -30,12 +32,12 @@ class MetricWriter:
         self._bucket = workdir if workdir and is_remote(workdir) else None
         self._folder = workdir if workdir and not self._bucket else Path(self._scratch.name)
         self._synced = time.monotonic()
-        self._lines = (self._folder / _LINES).open("ab+")
-        if self._bucket and (self._bucket / _LINES).exists():
-            self._lines.write((self._bucket / _LINES).read_bytes())
-        self._lines.seek(0)
-        kept = (line for line in self._lines if line.endswith(b"\n"))
-        self._lines.truncate(sum(len(line) for line in kept if json.loads(line)["step"] <= step))
+        earlier = (workdir or self._folder) / METRICS
+        lines = earlier.read_bytes().splitlines(keepends=True) if earlier.exists() else []
+        kept = [text for values, text in read_lines(lines, earlier) if values["step"] <= step]
+        with replacing(self._folder / METRICS) as scratch:
+            scratch.write_bytes(b"".join(kept))
+        self._lines = (self._folder / METRICS).open("ab")
 
         # TensorBoard's higher-level writers import TensorFlow wherever it is installed.
         self._events_name = f"tensorboard/events.out.tfevents.{time.time_ns()}.rcjax"
@@ -56,7 +58,7 @@ class MetricWriter:
         """Makes the lines so far survive a power cut, as the checkpoint that follows them will."""
         os.fsync(self._lines.fileno())
         if self._bucket:
-            for name in (_LINES, self._events_name):
+            for name in (METRICS, self._events_name):
                 upload(self._folder / name, self._bucket / name)
         self._synced = time.monotonic()
 

@@ -3,10 +3,12 @@ import json
 import os
 import shutil
 
+import numpy as np
 import pytest
 
 import rcjax
 from rcjax.cli import main
+from tests.helpers import ROOT
 
 
 def predict(model, *paths, out):
@@ -56,7 +58,9 @@ def test_names_stay_text(trained, photos, tmp_path, monkeypatch, capsys):
         ("{trained}x {photos} --out old.csv", "Did you mean"),
         ("{photos} {photos} --out old.csv", "config.json"),
         ("{trained} . --out old.csv", "no images"),
-        ("{trained} old.csv --out old.csv", "None of the images"),
+        ("{trained} old.csv --out new.csv", "None of the images"),
+        ("{trained} old.csv --out ./old.csv", "which is an input"),
+        ("{trained} {photos} --out {trained}/data.json", "part of the stored model"),
         ("{trained} {photos} --out .", "is a folder"),
         ("{trained} {photos} --out photo.jpg", "CSV file"),
     ],
@@ -69,3 +73,27 @@ def test_a_mistake_loses_nothing(
     assert main(["predict", *arguments.format(trained=trained, photos=photos).split()]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_only_an_earlier_table_of_predictions_is_replaced(trained, photos, tmp_path, capsys):
+    out = tmp_path / "labels.csv"
+    assert main(["search", str(trained), str(photos), str(photos / "red"), f"--out={out}"]) == 0
+    matches = out.read_bytes()
+    for _ in range(2):
+        predict(trained, photos / "red", out=out)
+    assert capsys.readouterr().err.count("kept as") == 1
+    out.write_bytes(annotated := out.read_bytes() + b"checked by hand,,,\r\n")
+    assert len(predict(trained, photos / "red", out=out)[1]) == 12
+    assert [path.read_bytes() for path in sorted(tmp_path.iterdir())[1:]] == [matches, annotated]
+
+
+def test_embed_keeps_a_data_set_and_replaces_a_gallery_of_the_first_release(
+    trained, photos, tmp_path
+):
+    np.savez(tmp_path / "mine.npz", x=np.zeros((2, 9, 9)), y=[0, 1])
+    shutil.copy(ROOT / "tests/stored/embeddings-1.npz", tmp_path / "old.npz")
+    for name in ("mine.npz", "old.npz"):
+        assert main(["embed", str(trained), str(photos), f"--out={tmp_path / name}"]) == 0
+        assert len(np.load(tmp_path / name)["paths"]) == 36
+    (backup,) = tmp_path.glob("*backup*")
+    assert list(np.load(backup)["y"]) == [0, 1]

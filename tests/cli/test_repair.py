@@ -37,6 +37,7 @@ def test_repair_then_predict_and_embed(trained, tmp_path, monkeypatch, capsys):
         ("--against=blur --out=new", "Give a folder of photos"),
         ("few --against=blur --out=few", "holds other files"),
         ("few --against=blur --out=few/000.png", "is a file"),
+        ("few --against=blur --out=new --seed=4294967296", "from 0 to 2**32 - 1"),
         ("--pairs few fewer --out=new", "002.png"),
         ("--pairs few few --out=new", "two folders"),
     ],

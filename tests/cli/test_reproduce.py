@@ -78,6 +78,58 @@ def test_retrieval_is_scored_once_and_only_for_the_same_pictures(filled, photos,
     assert "was measured with --distractors" in capsys.readouterr().err
 
 
+def test_retrieval_follows_the_content_of_its_folder_and_not_its_place(
+    filled, photos, tmp_path, capsys
+):
+    out = shutil.copytree(filled, tmp_path / "tables")
+    objects = write_classes(tmp_path / "objects", {"red": 4, "green": 4})
+
+    def score(folder):
+        assert reproduce("rccnn-3", photos, out, "--rows=plain", "--retrieval", folder) == 0
+        return cells(out, "rccnn-3", "plain", "ns")["alone"]["mean"], capsys.readouterr().err
+
+    assert score(objects)[0] == 4
+    moved = shutil.copytree(objects, tmp_path / "moved", copy_function=shutil.copyfile)
+    assert "Run 1 of" not in score(moved)[1]
+    shutil.copy(objects / "green/00.png", objects / "red/00.png")
+    (direct,) = rcjax.retrieval(min(out.glob("*/")), objects).values()
+    assert score(objects)[0] == direct["upright"]["score"] < 4
+
+
+def test_a_table_is_not_given_for_other_data(filled, photos, tmp_path, capsys):
+    other = shutil.copytree(photos, tmp_path / "photos")
+    shutil.copy(other / "red/01.png", other / "red/00.png")
+    assert reproduce("rccnn-1", other, filled, "--rows=plain") == 1
+    assert "images or their labels have changed" in capsys.readouterr().err
+
+
+def test_a_table_replaces_only_a_table_as_it_was_written(filled, photos, tmp_path):
+    out = shutil.copytree(filled, tmp_path / "tables")
+    assert reproduce("rccnn-1", photos, out, "--rows=plain") == 0
+    assert list(out.glob("*backup*")) == []
+    mine = {"md": (out / "rccnn-1.md").read_text() + "\nMy notes.\n", "json": "[1]"}
+    for suffix, text in mine.items():
+        (out / f"rccnn-1.{suffix}").write_text(text)
+    assert reproduce("rccnn-1", photos, out, "--rows=plain") == 0
+    assert {s: (out / f"rccnn-1.{s}.backup-1").read_text() for s in mine} == mine
+
+
+@pytest.mark.slow
+def test_a_hosts_scores_follow_the_host(photos, tmp_path):
+    host, out = shutil.copytree(ROOT / "tests/stored/host", tmp_path / "host"), tmp_path / "tables"
+    config = read(host / "config.json")
+
+    def correlation():
+        settings = {"host.model": host, "train.batch_size": 8}
+        assert reproduce("lenses-1", photos, out, "--recipe=sample", settings=settings) == 0
+        return cells(out, "lenses-1", "host", "host_correlation")["rot90"]["mean"]
+
+    before = correlation()
+    config["pretrained_cfg"]["mean"] = [0.9, 0.1, 0.1]
+    (host / "config.json").write_text(json.dumps(config))
+    assert correlation() != before
+
+
 @pytest.mark.slow
 def test_the_lens_tables_share_a_host_and_a_run(tmp_path):
     shapes, out = write_shapes(tmp_path / "shapes.npz"), tmp_path / "tables"
@@ -127,6 +179,8 @@ def test_the_recipe_follows_the_pictures(photos, tmp_path):
     [
         ("table-9", [], "rccnn-1, rccnn-2"),
         ("rccnn-1", ["--seeds=0"], "1 or more"),
+        ("rccnn-1", ["--seeds=1000000"], "at most 1,000"),
+        ("rccnn-1", ["--rows", "cls train.steps=None"], "needs a value"),
         ("rccnn-1", ["--recipe=svhn"], "Unknown recipe"),
         ("rccnn-1", ["--columns=X"], "R, T, S, RTS"),
         ("rccnn-1", ["--rows", "plain", "nonsense"], "row 'nonsense'"),

@@ -39,6 +39,14 @@ def test_a_command_killed_at_random_moments_resumes_to_the_same_weights(photos, 
         ("--config.train.steps=many", "train.steps must be a whole number"),
         ("--config.train.steps=0", "train.steps must be above 0"),
         ("--config.train.steps=None", "needs a value"),
+        ("--config.train.steps=3000000000", "at most 2,147,483,647"),
+        ("--config.train.batch_size=200000", "at most 131,072"),
+        ("--config.model.width=1000000", "at most 4,096"),
+        ("--config.data.size=1e30", "at most 8,192"),
+        ("--config.data.size=1e999", "a whole number"),
+        ("--config.data.mean=()", "one value"),
+        ("--config.data.std=[[1]]", "one value"),
+        ("--config.data.mean={[]:1}", "a list such as"),
         ("--config.train.steps", "needs a value"),
         ("--steps=3", "--config.KEY=VALUE"),
         ("--processes=2", "all of --coordinator"),
@@ -64,6 +72,25 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(
     out, err = capsys.readouterr()
     assert (out, len(err.splitlines())) == ("", 1)
     assert message in err
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [
+        ("--config=rccnn:imagenet --detect-cluster --workdir=gs://b/run", 0),
+        ("--config=lenses:imagenet --config.train.batch_size=3", 0),
+        ("--config=lenses:mnist", 0),
+        ("--config=rccnn:imagenet --config.method.weights.conv9=1", 1),
+        ("--config=lenses:imagenet --config.method.loss=l2", 1),
+        ("--config=lenses --config.host.name=small", 1),
+    ],
+)
+def test_a_check_needs_no_data_and_starts_nothing(flags, status, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("jax.distributed.initialize", None)
+    monkeypatch.setattr("rcjax.paths._bucket", None)
+    assert main(["train", "--check", *flags.split()]) == status
     assert list(tmp_path.iterdir()) == []
 
 

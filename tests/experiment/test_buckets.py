@@ -12,9 +12,10 @@ from gcp_storage_emulator.handlers import objects
 import rcjax
 from rcjax.cli import main
 from rcjax.data.files import find_images
+from rcjax.data.fingerprint import source_fingerprint
 from rcjax.data.sources import open_source
 from rcjax.experiment import locking
-from rcjax.paths import as_path
+from rcjax.paths import as_path, entries, read_remote
 from rcjax.training.checkpoints import Checkpoints, saved_steps
 from tests.experiment.emulator import emulator
 from tests.experiment.test_lenses import tiny as tiny_lenses
@@ -130,6 +131,21 @@ def test_a_live_run_holds_its_workdir_and_a_killed_one_does_not(bucket):
     (bucket / "held/.lock").write_bytes(b"of a killed run")
     with locking.locked(bucket / "held"):
         assert (bucket / "held/.lock").read_bytes() != b"of a killed run"
+
+
+def test_an_object_in_the_way_is_kept(bucket, photos, trained):
+    (bucket / "kept/my [1].csv").write_bytes(b"mine")
+    for _ in range(2):
+        assert (
+            main(["predict", str(trained), str(photos), "--out=gs://bucket/kept/my [1].csv"]) == 0
+        )
+    assert sorted(entries(bucket / "kept")) == ["my [1].csv", "my [1].csv.backup-1"]
+    assert read_remote(bucket / "kept/my [1].csv.backup-1") == b"mine"
+
+
+def test_data_has_the_same_fingerprint_in_a_bucket(remote_photos, photos):
+    there, here = (source_fingerprint(open_source(name)) for name in (remote_photos, photos))
+    assert there == here
 
 
 def test_a_missing_bucket_is_named(bucket):

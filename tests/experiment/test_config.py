@@ -1,6 +1,8 @@
 import itertools
+import json
 import re
 
+import numpy as np
 import pytest
 
 import rcjax
@@ -11,7 +13,7 @@ from rcjax.experiment.config import (
     update_from_text,
     with_defaults,
 )
-from rcjax.experiment.limits import check_limits
+from rcjax.experiment.limits import check_limits, validated
 from rcjax.experiment.workdir import default_workdir
 from tests.helpers import ROOT
 
@@ -72,6 +74,26 @@ def test_a_mistyped_key_is_refused_in_python_too(tmp_path):
     config.train.step = 3
     with pytest.raises(rcjax.RcjaxError, match=r"Did you mean train\.steps"):
         rcjax.train_and_evaluate(config, tmp_path)
+
+
+def test_paths_and_numpy_values_are_taken_for_what_they_are():
+    config = rcjax.get_config(ROOT / "configs/rccnn.py")
+    config.data.source, config.data.mean = ROOT, np.float32([1, 2, 3])
+    config.train.steps, config.data.crop = np.int64(7), np.int32(20)
+    config.data.mirror, config.method.strength = np.True_, np.float32(0.5)
+    stored = flatten(json.loads(json.dumps(validated(config).to_dict())))
+    keys = [
+        "data.source",
+        "data.mean",
+        "train.steps",
+        "data.crop",
+        "data.mirror",
+        "method.strength",
+    ]
+    assert [stored[key] for key in keys] == [str(ROOT), [1, 2, 3], 7, 20, True, 0.5]
+    config.train.steps = "7"
+    with pytest.raises(rcjax.RcjaxError, match="a whole number"):
+        validated(config)
 
 
 def test_the_default_workdir_names_the_config_variants_and_seed():

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import rcjax
 from rcjax.cli import main
@@ -10,8 +11,10 @@ from rcjax.cli.tables import format_results
 from rcjax.experiment.config import with_defaults
 from rcjax.experiment.hosts import open_host
 from rcjax.experiment.limits import check_limits
+from rcjax.experiment.records import read_config
 from rcjax.training.checkpoints import load_variables
 from tests.helpers import (
+    ROOT,
     assert_trees_close,
     assert_trees_equal,
     read_metrics,
@@ -113,6 +116,27 @@ def test_training_without_the_cache_gives_the_same_losses(run, shapes, tmp_path)
     config = tiny(shapes, host__model=str(run / "host"), method__cache_gb=0)
     rcjax.train_and_evaluate(config, tmp_path)
     assert_trees_close(read_metrics(tmp_path)[0]["loss"], read_metrics(run)[0]["loss"], 1e-2)
+
+
+def test_a_finished_run_is_not_given_for_a_host_that_has_changed(photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in (photos, ROOT / "tests/stored/host", ROOT / "tests/stored/lenses-1"):
+        shutil.copytree(folder, "photos" if folder == photos else folder.name)
+    config = read_config(tmp_path / "lenses-1")
+    assert rcjax.train_and_evaluate(config, "lenses-1")["examples"] == 6
+    weights = load_file("host/model.safetensors")
+    save_file(weights | {"fc.bias": weights["fc.bias"] + 1}, "host/model.safetensors")
+    with pytest.raises(rcjax.RcjaxError, match="another host"):
+        rcjax.train_and_evaluate(config, "lenses-1")
+
+
+def test_a_finished_run_is_not_given_for_a_host_with_other_classes(run, shapes, tmp_path):
+    workdir = shutil.copytree(run, tmp_path / "run")
+    assert rcjax.train_and_evaluate(tiny(shapes), workdir)["examples"] == 23
+    facts = json.loads((workdir / "host/data.json").read_text())
+    (workdir / "host/data.json").write_text(json.dumps(facts | {"classes": ["1", "0"]}))
+    with pytest.raises(rcjax.RcjaxError, match="another host"):
+        rcjax.train_and_evaluate(tiny(shapes), workdir)
 
 
 def test_lenses_follow_a_moved_host_and_refuse_any_other(run, trained, photos, tmp_path, capsys):

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -95,14 +96,14 @@ def test_an_interrupted_save_leaves_the_earlier_model(
     folder, host, repaired, tmp_path, monkeypatch
 ):
     copy = shutil.copytree(folder, tmp_path / "fixed")
-    record = files.read_json(copy / files.RECORD)["host"]
+    record = files.read_record(copy)["host"]
     other = open_repair(copy, host)._replace(changes=("none",), parameters=None)
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(files, "write_json", interrupt)
+        patch.setattr(files.outputs, "write_record", interrupt)
         files.save(copy, other, record)
     assert rcjax.load(copy, host=host).changes == repaired.changes
 
@@ -119,3 +120,30 @@ def test_damaged_lenses_are_refused(folder, host, tmp_path):
     arrays.write_bytes(arrays.read_bytes()[:-4] + b"1234")
     with pytest.raises(rcjax.RcjaxError, match="damaged"):
         rcjax.load(arrays.parent, host=host)
+
+
+def test_saving_keeps_the_users_own_lenses_and_record(folder, host, tmp_path):
+    mine = ["lenses-2025.safetensors", "lenses-0123456789ab.safetensors", "repair.json"]
+    for name in mine:
+        (tmp_path / name).write_text(name)
+    files.check_destination(tmp_path)
+    files.save(tmp_path, open_repair(folder, host), files.read_record(folder)["host"])
+    kept = [(tmp_path / name).read_text() for name in [*mine[:2], "repair.json.backup-1"]]
+    assert kept == mine and len(rcjax.load(tmp_path, host=host).changes) == 4
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ({"host": {}}, "fingerprint"),
+        ({"arrays": "../elsewhere"}, "arrays"),
+        ({"report": None}, "report"),
+        ({"changes": ["none"]}, "not those of its lenses"),
+        ({"site": {"first": "block1", "second": "block0", "rectified": []}}, "in order"),
+    ],
+)
+def test_an_edited_record_is_named(folder, host, tmp_path, edit, message):
+    file = shutil.copytree(folder, tmp_path / "fixed") / "repair.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | edit))
+    with pytest.raises(rcjax.RcjaxError, match=f"repair.json is not as rcjax wrote it.*{message}"):
+        rcjax.load(file.parent, host=host)

@@ -1,3 +1,4 @@
+import http.client
 import json
 import os
 import subprocess
@@ -137,6 +138,11 @@ def test_a_hub_name_is_fetched_and_is_the_same_host_as_its_folder(tmp_path, monk
         (TIMM, {"layer2.0.conv2.weight": np.ones((4, 1, 3, 3))}, r"layer2\.0\.conv2.*shape"),
         (TIMM, {"layer4.1.bn2.bias": None}, r"no tensor layer4\.1\.bn2\.bias"),
         (TIMM, {"fc.weight": None}, r"no tensor fc\.weight"),
+        (TIMM | {"pretrained_cfg": {"input_size": 224}}, {}, "input_size"),
+        (TIMM | {"pretrained_cfg": {"crop_pct": 0}}, {}, "crop_pct"),
+        (TIMM | {"pretrained_cfg": {"mean": None}}, {}, "mean"),
+        (TIMM | {"pretrained_cfg": {"interpolation": "sharp"}}, {}, "interpolation"),
+        (TRANSFORMERS | {"id2label": {"a": "cat"}}, {}, "id2label"),
         ([], {}, "architecture is not stated"),
     ],
 )
@@ -153,6 +159,15 @@ def test_other_files_are_refused(tmp_path, name, message):
     (tmp_path / name).write_bytes(b"not weights")
     with pytest.raises(rcjax.RcjaxError, match=message):
         rcjax.load(tmp_path / name)
+
+
+def test_a_download_that_drops_is_explained(monkeypatch):
+    def drop(*_):
+        raise http.client.IncompleteRead(b"")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", drop)
+    with pytest.raises(rcjax.RcjaxError, match=r"download of config\.json failed.*IncompleteRead"):
+        rcjax.load("me/net")
 
 
 def test_a_hub_that_cannot_be_reached_gives_one_message_in_a_fresh_process(photos, tmp_path):

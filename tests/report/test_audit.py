@@ -83,7 +83,13 @@ def test_one_unlabelled_picture_gets_every_measure_that_needs_no_label(folder, t
     assert "flips 100.0% of its answers" in (tmp_path / "report.html").read_text()
 
 
-def test_a_file_that_is_not_a_report_is_not_replaced(photos, tmp_path):
-    (tmp_path / "report.json").write_text("{}")
-    with pytest.raises(rcjax.RcjaxError, match="not written by rcjax"):
-        rcjax.audit(brittle(), photos, out=tmp_path)
+def test_only_an_earlier_report_is_replaced(folder, tmp_path):
+    picture = folder.parent / "data/<script>/000.png"
+    out = shutil.copytree(folder, tmp_path / "report")
+    mine = {"report.json": '{"format_version": 1}', "report.html": "<!doctype html>Mine</html>"}
+    for name, text in mine.items():
+        (tmp_path / name).write_text(text)
+    for each in (out, tmp_path):
+        rcjax.audit(brittle(), picture, out=each, quick=True)
+    assert sorted(path.name for path in out.iterdir()) == sorted(mine)
+    assert {name: (tmp_path / f"{name}.backup-1").read_text() for name in mine} == mine

@@ -1,11 +1,17 @@
+import errno
+import json
+import os
 import resource
 import shutil
-from contextlib import closing
+import sys
+from contextlib import closing, nullcontext
 
 import numpy as np
 import pytest
+from orbax.checkpoint import v1 as ocp
 
-from rcjax import RcjaxError
+from rcjax import RcjaxError, reaching
+from rcjax.training import checkpoints as checkpoints_module
 from rcjax.training.checkpoints import Checkpoints, load_variables, restore, saved_steps
 from rcjax.training.step import TrainState
 from tests.helpers import assert_trees_equal
@@ -79,3 +85,85 @@ def test_a_save_without_room_is_explained_and_harms_no_other(folder):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved_steps(folder) == [1, 2]
     assert_trees_equal(restore(folder, like=state(0))[0], state(2))
+
+
+@pytest.mark.parametrize(
+    "name", ["Trip [best of] *?", os.fsdecode(b"caf\xe9"), "a\\b", "gs:", "a.__lock", "é %20#"]
+)
+def test_any_folder_name_holds_checkpoints(tmp_path, name):
+    (tmp_path / name).mkdir()
+    with closing(Checkpoints(folder := tmp_path / name / "checkpoints")) as checkpoints:
+        for step in (1, 2, 3):
+            checkpoints.save(state(step), {})
+    assert_trees_equal(restore(folder, like=state(0))[0], state(3))
+    assert saved_steps(folder) == [2, 3] and list(tmp_path.iterdir()) == [folder.parent]
+    assert (folder / "3/variables/manifest.ocdbt").exists()
+
+
+def test_what_orbax_saved_under_brackets_without_an_index_opens(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints_module, "plainly_named", nullcontext)
+        with closing(Checkpoints(folder := tmp_path / "[old]/checkpoints")) as checkpoints:
+            checkpoints.save(state(1), {})
+    assert_trees_equal(restore(folder, like=state(0))[0], state(1))
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(reaching, "_PAUSES", (0, 0))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Reading /proc/self/mem gives a real EIO.")
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize(
+    "pattern", ["_CHECKPOINT_METADATA", "*/_METADATA", "*/manifest.ocdbt", "optimizer/**/d/*"]
+)
+def test_a_checkpoint_that_cannot_be_read_stops_the_job_and_stays(folder, pattern):
+    for file in list((folder / "2").glob(pattern)):
+        file.unlink()
+        file.symlink_to("/proc/self/mem")
+    with pytest.raises(RcjaxError, match=r"Can't reach .*checkpoints/2"):
+        restore(folder, like=state(0))
+    assert saved_steps(folder) == [1, 2] and not folder.with_name("damaged").exists()
+
+
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize(
+    ("error", "times"),
+    [
+        (PermissionError(errno.EACCES, "Permission denied"), 2),
+        (ValueError("UNKNOWN: Failed to read [os_error_code='5']"), 2),
+        (ValueError("UNAVAILABLE: The bucket is down"), 2),
+        (MemoryError(), 2),
+        (KeyError("a hidden error that left the metadata empty"), 1),
+    ],
+)
+def test_a_passing_fault_is_waited_out(folder, monkeypatch, error, times):
+    faults, load = [error] * times, ocp.load
+
+    def failing(*arguments, **options):
+        if faults:
+            raise faults.pop()
+        return load(*arguments, **options)
+
+    monkeypatch.setattr(ocp, "load", failing)
+    assert_trees_equal(restore(folder, like=state(0))[0], state(2))
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(folder, monkeypatch):
+    def refuse(_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    with monkeypatch.context() as patch, pytest.raises(RcjaxError, match="Permission denied"):
+        patch.setattr(os, "scandir", refuse)
+        saved_steps(folder)
+
+
+def test_a_checkpoint_of_a_later_format_is_neither_read_nor_moved(folder):
+    metadata = json.loads((file := folder / "2/_CHECKPOINT_METADATA").read_text())
+    metadata["custom_metadata"]["format_version"] = 99
+    file.write_text(json.dumps(metadata))
+    with pytest.raises(RcjaxError, match="Upgrade"):
+        restore(folder, like=state(0))
+    assert saved_steps(folder) == [1, 2]

@@ -3,16 +3,28 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypedDict
 
+from rcjax import outputs
 from rcjax.data.files import find_images
 from rcjax.errors import RcjaxError, choose
 from rcjax.evaluation.retrieval import objects_of
 from rcjax.experiment.reproducing import filling, markdown, papers
-from rcjax.experiment.reproducing.planning import RECIPES, Planner, recipe_for
+from rcjax.experiment.reproducing.inputs import Inputs
+from rcjax.experiment.reproducing.planning import RECIPES, UNNAMED, Planner, recipe_for
 from rcjax.paths import as_path
-from rcjax.storage import check_writable, replacing, write_json
 
 logger = logging.getLogger(__name__)
+
+_MAX_SEEDS = 1_000
+
+
+class _Table(TypedDict):
+    table: str
+    title: str
+    paper_setting: str
+    columns: dict[str, str]
+    lines: list[dict[str, Any]]
 
 
 def reproduce(
@@ -32,8 +44,8 @@ def reproduce(
 ) -> str:
     """Returns the table as Markdown or, for a dry run, its plan."""
     choose(papers.tables("imagenet"), name, "table")
-    if seeds < 1:
-        raise RcjaxError(f"--seeds must be 1 or more, not {seeds}.")
+    if not 1 <= seeds <= _MAX_SEEDS:
+        raise RcjaxError(f"--seeds must be 1 or more and at most {_MAX_SEEDS:,}, not {seeds}.")
     recipe = recipe or recipe_for(data)
     choose(RECIPES, recipe, "recipe")
     table = papers.tables(recipe)[name]
@@ -46,11 +58,13 @@ def reproduce(
     variants = (recipe, "small") if small else (recipe,)
     planner = Planner(table.experiment, data, out, variants, overrides, retrieval, distractors)
     jobs = filling.jobs_of(table, planner, seeds)
+    inputs = Inputs()
     if dry_run:
-        return f"## {table.title}\n\n{markdown.format_plan(jobs)}"
+        return f"## {table.title}\n\n{markdown.format_plan(jobs, inputs)}"
 
-    check_writable(out)
-    filling.run_missing(jobs)
+    for suffix in ("json", "md"):
+        outputs.check_output(out / f"{name}.{suffix}", {"the data": [data]})
+    filling.run_missing(jobs, inputs)
     content = {
         "table": name,
         "title": table.title,
@@ -59,12 +73,11 @@ def reproduce(
         "overrides": dict(overrides),
         "paper_setting": table.setting,
         "columns": {key: column.label for key, column in table.columns.items()},
-        "lines": filling.gather(table, planner),
+        "lines": filling.gather(table, planner, inputs),
     }
     text = markdown.format_table(content)
-    write_json(out / f"{name}.json", content)
-    with replacing(out / f"{name}.md") as scratch:
-        scratch.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+    outputs.write_record(out / f"{name}.json", content, _Table)
+    outputs.write_text(out / f"{name}.md", text + "\n", markdown.TABLE)
     logger.info("Wrote %s.md and %s.json in %s.", name, name, out)
     return text
 
@@ -74,7 +87,7 @@ def _check_retrieval(
 ) -> str:
     """Before the training, which may take days."""
     if dry_run:
-        return objects or "?"
+        return objects or UNNAMED
     if not objects:
         raise RcjaxError("rccnn-3 needs --retrieval: a folder of UKBench's images, or of objects.")
     if "distractors" in columns and not distractors:

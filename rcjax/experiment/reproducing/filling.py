@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rcjax.errors import choose
+from rcjax.experiment.reproducing.inputs import Inputs
 from rcjax.experiment.reproducing.jobs import DONE, Job, Training, with_predecessors
 from rcjax.experiment.reproducing.papers import Column, Row, Table, label_of
 from rcjax.experiment.reproducing.planning import Planner
@@ -38,21 +39,21 @@ def jobs_of(table: Table, planner: Planner, seeds: int) -> list[Job]:
     return sorted(jobs, key=lambda job: isinstance(job, Training) or job.after is not None)
 
 
-def run_missing(jobs: Sequence[Job]) -> None:
-    missing = [job for job in jobs if job.state() != DONE]  # Finds a clash before any work.
+def run_missing(jobs: Sequence[Job], inputs: Inputs) -> None:
+    missing = [job for job in jobs if job.state(inputs) != DONE]  # Finds a clash before any work.
     for number, job in enumerate(missing, 1):
         logger.info("Run %d of %d: %s", number, len(missing), job.path.name)
-        job.run()
+        job.run(inputs)
 
 
-def gather(table: Table, planner: Planner) -> list[dict[str, Any]]:
+def gather(table: Table, planner: Planner, inputs: Inputs) -> list[dict[str, Any]]:
     """A line for each row and measure, over every seed that has finished."""
 
     def finished(row: Row, column: Column) -> list[dict[str, Any]]:
         found: dict[Any, dict[str, Any]] = {}
         # A job that no seed changes comes up again at once.
         while (job := planner.job(row, column, len(found))).path not in found:
-            if job.state() != DONE:
+            if job.state(inputs) != DONE:
                 break
             found[job.path] = job.results()
         return list(found.values())

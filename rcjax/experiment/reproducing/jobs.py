@@ -3,14 +3,18 @@
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from ml_collections import ConfigDict
 
+from rcjax import outputs
 from rcjax.errors import RcjaxError
-from rcjax.experiment import workdir
+from rcjax.experiment import hosts, workdir
+from rcjax.experiment.records import Scores, read_results
+from rcjax.experiment.reproducing.inputs import Inputs
 from rcjax.experiment.running import train_and_evaluate
-from rcjax.storage import read_json, write_json
+from rcjax.layout import CHECKPOINTS, RESULTS
+from rcjax.storage import read_json
 from rcjax.training.checkpoints import saved_steps
 
 DONE, TO_DO = "done", "to do"
@@ -23,45 +27,71 @@ class Training(NamedTuple):
     config: ConfigDict
     after: "Job | None" = None
 
-    def state(self) -> str:
+    def state(self, inputs: Inputs) -> str:
+        """Refuses a workdir whose run had another config, other data or another host."""
         workdir.check_is_ours(self.path, self.config, flag="--out")
-        if (self.path / workdir.RESULTS).exists():
+        if not workdir.is_claimed(self.path):
+            return TO_DO
+        workdir.check_data(self.path, inputs.data(self.config), flag="--out")
+        if isinstance(self.after, Training) and self.after.state(inputs) != DONE:
+            return TO_DO  # Running it compares the new host with the old.
+        if self.config.experiment == "lenses":
+            hosts.check_unchanged(self.path, inputs.model(self.config.host.model))
+        if (self.path / RESULTS).exists():
             return DONE
-        steps = saved_steps(self.path / workdir.CHECKPOINTS)
-        return f"at step {steps[-1]:,}" if steps else TO_DO
+        return f"at step {saved_steps(self.path / CHECKPOINTS)[-1]:,}"
 
-    def run(self) -> None:
+    def run(self, inputs: Inputs) -> None:
         train_and_evaluate(self.config, self.path)
 
     def results(self) -> dict[str, Any]:
-        return read_json(self.path / workdir.RESULTS)
+        return read_results(self.path, self.config.experiment)
+
+
+class _Measurement(TypedDict):
+    inputs: dict[str, Any]
+    fingerprints: NotRequired[dict[str, Any]]
+    results: dict[str, Scores]
 
 
 class Scoring(NamedTuple):
-    """A measurement, kept in the file `path` with the `inputs` that it depends on."""
+    """A measurement, kept in the file `path`. It is repeated if what it measured has changed.
+
+    Attributes:
+      settings: what it was asked for, by key or flag. Other settings are refused.
+      fingerprints: gives those of what it reads, by the setting that names each. None stands for
+        a model that is no longer there to compare.
+    """
 
     path: Path
-    inputs: dict[str, Any]
+    settings: dict[str, Any]
+    fingerprints: Callable[[Inputs], dict[str, Any]]
     measure: Callable[[], dict[str, Any]]
     after: "Job | None" = None
 
-    def state(self) -> str:
-        if not self.path.exists():
+    def state(self, inputs: Inputs) -> str:
+        if not outputs.is_of_kind(self.path, outputs.json_kind(_Measurement)):
             return TO_DO
-        stored = read_json(self.path)["inputs"]
-        for key, value in json.loads(json.dumps(self.inputs)).items():
-            if stored.get(key, value) != value:
+        if self.after and self.after.state(inputs) != DONE:
+            return TO_DO
+        stored, now = read_json(self.path), self.fingerprints(inputs)
+        then = stored.get("fingerprints", {})
+        same = {key for key, value in now.items() if value in (None, then.get(key))}
+        for key, value in json.loads(json.dumps(self.settings)).items():
+            if key not in same and stored["inputs"].get(key, value) != value:
                 raise RcjaxError(
-                    f"{self.path} was measured with {key} as {stored[key]!r}, and it is "
+                    f"{self.path} was measured with {key} as {stored['inputs'][key]!r}, and it is "
                     f"{value!r} now. Delete that file, or use another --out."
                 )
-        return DONE
+        is_gone = None in now.values()  # Then the old figure is the only one to be had.
+        return DONE if same == now.keys() or (is_gone and not then) else TO_DO
 
-    def run(self) -> None:
-        write_json(self.path, {"inputs": self.inputs, "results": self.measure()})
+    def run(self, inputs: Inputs) -> None:
+        record = {"inputs": self.settings, "fingerprints": self.fingerprints(inputs)}
+        outputs.write_record(self.path, record | {"results": self.measure()}, _Measurement)
 
     def results(self) -> dict[str, Any]:
-        return read_json(self.path)["results"]
+        return read_json(self.path, _Measurement)["results"]
 
 
 Job = Training | Scoring

@@ -4,7 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from rcjax.experiment.reproducing.inputs import Inputs
 from rcjax.experiment.reproducing.jobs import Job, Training
+from rcjax.outputs import text_kind
+
+TABLE = text_kind(r"## .*\n\nOurs is on .*\nIn brackets is the paper's, .*\n(\|.*\|\n|\n)*")
 
 _MEASURES = {
     "top1": "Top-1",
@@ -54,7 +58,7 @@ def _cell(cell: dict[str, Any], measure: str) -> str:
     )
 
 
-def format_plan(jobs: Sequence[Job]) -> str:
+def format_plan(jobs: Sequence[Job], inputs: Inputs) -> str:
     rows, images = [["Run", "Trains", "Steps", "Batch", "Images seen", "State"]], []
     for job in jobs:
         size = ["nothing", "", "", ""]
@@ -65,7 +69,7 @@ def format_plan(jobs: Sequence[Job]) -> str:
                 f"{config.model.name} at {config.data.crop or config.data.size} px"
             )
             size = [what, *(f"{n:,}" for n in (train.steps, train.batch_size, images[-1]))]
-        rows.append([job.path.name, *size, job.state()])
+        rows.append([job.path.name, *size, job.state(inputs)])
     return f"{_table(rows)}\n\nTraining runs: {len(images)}. Images seen in all: {sum(images):,}."
 
 

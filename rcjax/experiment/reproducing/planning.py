@@ -10,12 +10,14 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from rcjax import parallel
 from rcjax.data.images import BrokenImageError
 from rcjax.data.sources import open_source
 from rcjax.errors import RcjaxError
 from rcjax.experiment import lenses
 from rcjax.experiment.config import flatten, get_config, split_name, update_from_text, with_defaults
-from rcjax.experiment.limits import check_limits
+from rcjax.experiment.limits import validated
+from rcjax.experiment.reproducing.inputs import Inputs
 from rcjax.experiment.reproducing.jobs import Job, Scoring, Training
 from rcjax.experiment.reproducing.papers import HOST, SIFT, Column, Row
 from rcjax.experiment.searching import retrieval
@@ -29,6 +31,7 @@ RECIPES = {
 }
 _THUMBNAIL = 64  # Pixels on the short side.
 SIFT_WORDS = 4096
+UNNAMED = "?"  # A dry run needs no folder of objects.
 
 
 def recipe_for(data: str) -> str:
@@ -78,8 +81,18 @@ class Planner:
 
     def _retrieval(self, run: str, transform: str, seed: int) -> Scoring:
         objects, distractors = str(self.objects), self.distractors
-        inputs = {"--retrieval": _absolute(objects), "--distractors": _absolute(distractors)}
+        settings = {"--retrieval": _absolute(objects), "--distractors": _absolute(distractors)}
         model = None if run == SIFT else self._rccnn_run(run, transform, seed)
+
+        def fingerprints(inputs: Inputs) -> dict[str, Any]:
+            named = objects != UNNAMED
+            return {
+                "--retrieval": inputs.pictures(objects, of_objects=True) if named else None,
+                "--distractors": inputs.pictures(distractors, of_objects=False)
+                if distractors
+                else "",
+                "model": inputs.model(str(model.path)) if model else "",
+            }
 
         def measure() -> dict[str, Any]:
             models, words = ([str(model.path)], None) if model else ([], SIFT_WORDS)
@@ -87,7 +100,7 @@ class Planner:
             return {"ns": {kind: each["score"] for kind, each in scores.items()}}
 
         name = model.path.name if model else SIFT
-        return Scoring(self.out / f"{name}-retrieval.json", inputs, measure, model)
+        return Scoring(self.out / f"{name}-retrieval.json", settings, fingerprints, measure, model)
 
     def _lens_job(self, run: str, seed: int) -> Job:
         """The rows of one seed share a host, unless a row asks for another."""
@@ -97,11 +110,16 @@ class Planner:
         host_name = self._name(HOST, "" if shares_host else run)
         host = None
         if not config.host.model:
+            parallel.check_batch_size(config.host.batch_size, "host.batch_size")
             host = Training(self.out / f"{host_name}-seed{seed}", lenses.config_of_host(config))
             config.host.model = _absolute(host.path)
         scores = Scoring(
             self.out / f"{host.path.name if host else host_name}-scores.json",
             _host_inputs(config),
+            lambda inputs: {
+                "data.source": inputs.data(config)["fingerprint"],
+                "host.model": inputs.model(config.host.model),
+            },
             lambda: lenses.score_host(config),
             host,
         )
@@ -130,8 +148,7 @@ class Planner:
                 raise RcjaxError(f"A table sets {key} by itself. Use {flag}.")
         update_from_text(config, texts)
         config.data.source, config.seed = self.data, seed
-        check_limits(config)
-        return config
+        return validated(config)
 
     def _name(self, *parts: str) -> str:
         words = " ".join([self.experiment, *self.variants, *parts])

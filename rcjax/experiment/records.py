@@ -1,0 +1,83 @@
+"""The schemas of the JSON files in a workdir, and the reader of its config."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal, NotRequired, TypedDict
+
+from ml_collections import ConfigDict
+
+from rcjax.errors import RcjaxError
+from rcjax.experiment.config import flatten
+from rcjax.experiment.limits import validated
+from rcjax.layout import CONFIG, RESULTS
+from rcjax.schemas import Count, Digest, edited_error, mismatch
+from rcjax.storage import read_json
+
+Scores = dict[str, float]  # By distortion.
+
+# Every release has stored these, and a default in their place would be another model.
+_DEFINING_KEYS = {
+    "rccnn": "data.size data.crop data.mean data.std data.exif "
+    "model.name model.width model.stem_pool model.dtype",
+    "lenses": "data.exif method.name method.turns method.scales method.groups method.upright_prior",
+}
+
+
+class _ConfigRecord(TypedDict):
+    experiment: Literal["rccnn", "lenses"]
+
+
+class DataRecord(TypedDict):
+    classes: list[str]
+    channels: Literal[1, 3]
+    train: Count
+    held_out: Count
+    fingerprint: NotRequired[Digest]
+
+
+class _Results(TypedDict):
+    split: str
+    examples: Count
+    skipped_images: list[str]
+    turn_accuracy: NotRequired[float]
+
+
+class _RccnnResults(_Results):
+    top1: Scores
+    top5: Scores
+
+
+class _LensResults(_Results):
+    top1: Scores
+    host_top1: Scores
+
+
+class _UnlabelledLensResults(_Results):
+    agreement: Scores
+    host_agreement: Scores
+
+
+def read_config(workdir: Path) -> ConfigDict:
+    stored = read_json(workdir / CONFIG, _ConfigRecord)
+    for key in _DEFINING_KEYS[stored["experiment"]].split():
+        if key not in flatten(stored):
+            raise edited_error(workdir / CONFIG, f"it lacks {key}")
+    try:
+        return validated(stored)
+    except RcjaxError as error:
+        raise edited_error(workdir / CONFIG, error) from error
+
+
+def read_results(workdir: Path, experiment: str) -> dict[str, Any]:
+    """Every key beyond the schema is a further measure."""
+    file = workdir / RESULTS
+    labelled = "agreement" not in read_json(file)
+    lenses = _LensResults if labelled else _UnlabelledLensResults
+    results = read_json(file, lenses if experiment == "lenses" else _RccnnResults)
+    measures = {key: results[key] for key in results if key not in _Results.__annotations__}
+    if fault := mismatch(measures, dict[str, Scores]):
+        raise edited_error(file, fault)
+    columns = [set(measures[key]) for key in measures if re.search("top[15]|agreement", key)]
+    if any(column != columns[0] or "none" not in column for column in columns):
+        raise edited_error(file, "its measures don't all have the same distortions")
+    return results

@@ -1,0 +1,49 @@
+"""The files that make up each kind of stored model."""
+
+import os
+import re
+from pathlib import Path
+
+from rcjax.paths import is_readable, is_remote
+
+CONFIG = "config.json"
+DATA = "data.json"
+HOST = "host.json"
+RESULTS = "results.json"
+METRICS = "metrics.jsonl"
+CHECKPOINTS = "checkpoints"
+LOCK = ".lock"
+RUN_PARTS = (CONFIG, DATA, HOST, RESULTS, METRICS, CHECKPOINTS)
+
+REPAIR = "repair.json"
+REPAIR_ARRAYS = r"lenses-[0-9a-f]{12}\.safetensors"
+
+_PRETRAINED_WEIGHTS = "model.safetensors"
+_PRETRAINED_PARTS = (CONFIG, _PRETRAINED_WEIGHTS, "preprocessor_config.json")
+
+
+def is_run(folder: Path) -> bool:
+    """A model from the hub has a config.json too. A run's may have been damaged."""
+    if not is_readable(folder / CONFIG):
+        return False
+    if b'"format_version"' in (folder / CONFIG).read_bytes():
+        return True
+    return is_readable(folder / DATA) and is_readable(folder / CHECKPOINTS)
+
+
+def is_repair(folder: Path) -> bool:
+    return is_readable(folder / REPAIR)
+
+
+def model_that_has(path: Path) -> Path | None:
+    """The stored model that `path` is part of, or would be if it existed, even through a link."""
+    spellings = [path] if is_remote(path) else [path, Path(os.path.realpath(path))]
+    for part in (part for spelling in spellings for part in (spelling, *spelling.parents)):
+        folder, name = part.parent, part.name
+        if (
+            (name in (*RUN_PARTS, LOCK) and is_run(folder))
+            or ((name == REPAIR or re.fullmatch(REPAIR_ARRAYS, name)) and is_repair(folder))
+            or (name in _PRETRAINED_PARTS and is_readable(folder / _PRETRAINED_WEIGHTS))
+        ):
+            return folder
+    return next((x for x in spellings if x.suffix.lower() == ".safetensors" and x.is_file()), None)

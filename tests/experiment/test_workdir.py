@@ -1,0 +1,112 @@
+"""Whose a workdir is, when its results stand, and what an edit to its records does."""
+
+import json
+import shutil
+
+import pytest
+
+import rcjax
+from rcjax.cli import main
+from rcjax.cli.tables import format_results
+from rcjax.experiment.locking import locked
+from rcjax.experiment.records import read_results
+from rcjax.training import loop
+from tests.helpers import ROOT, tiny_config, tiny_flags
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run [1]")
+
+
+def edit(file, change):
+    content = json.loads(file.read_text())
+    change(content)
+    file.write_text(json.dumps(content))
+
+
+def test_results_stand_for_a_copy_of_the_data_and_not_for_swapped_classes(run, photos, tmp_path):
+    copy = shutil.copytree(photos, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert rcjax.train_and_evaluate(tiny_config(copy), run)["examples"] == 6
+    for old, new in [("red", "x"), ("blue", "red"), ("x", "blue")]:
+        (copy / old).rename(copy / new)
+    with pytest.raises(rcjax.RcjaxError, match="images or their labels have changed"):
+        rcjax.train_and_evaluate(tiny_config(copy), run)
+
+
+def test_a_run_without_a_fingerprint_is_given_with_a_warning(run, photos, caplog):
+    edit(run / "data.json", lambda facts: facts.pop("fingerprint"))
+    assert rcjax.train_and_evaluate(tiny_config(photos), run)["examples"] == 6
+    assert "no fingerprint" in caplog.text and "fingerprint" not in (run / "data.json").read_text()
+
+
+def test_a_run_that_failed_before_its_first_checkpoint_gives_way(
+    photos, trained, tmp_path, monkeypatch, capsys
+):
+    def exhausted(*_):
+        raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 99 GB")
+
+    command = ["train", "--config=rccnn", f"--workdir={tmp_path}", *tiny_flags(photos)]
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "initial_state", exhausted)
+        assert main([*command, "--config.train.batch_size=65536", "--config.data.source=sample"])
+    assert "Out of memory. Use a smaller batch" in capsys.readouterr().err
+    assert main(command) == 0
+    for name in ("config.json", "data.json", "metrics.jsonl"):
+        assert (tmp_path / name).read_text() == (trained / name).read_text()
+
+
+def test_a_workdir_is_never_inside_a_model(run, photos, tmp_path):
+    repaired = shutil.copytree(ROOT / "tests/stored/repair-1", tmp_path / "fixed")
+    for workdir, message in {run / "checkpoints/40": "stored model", repaired: "repair"}.items():
+        with pytest.raises(rcjax.RcjaxError, match=message):
+            rcjax.train_and_evaluate(tiny_config(photos), workdir)
+
+
+def test_the_users_own_lock_file_is_kept(tmp_path):
+    (tmp_path / ".lock").write_text("mine")
+    with locked(tmp_path):
+        assert (tmp_path / ".lock.backup-1").read_text() == "mine"
+
+
+def edits(content):
+    """Each key in turn is removed, or given a value of another type."""
+    for key, value in content.items():
+        yield {name: each for name, each in content.items() if name != key}
+        yield from (content | {key: wrong} for wrong in (None, "x", [[]], {"x": []}))
+        if isinstance(value, dict):
+            yield from (content | {key: inner} for inner in edits(value))
+
+
+@pytest.mark.parametrize("name", ["lenses-1", "xlayer-1"])
+def test_edited_results_are_shown_or_explained(name, tmp_path):
+    refused = 0
+    for content in edits(json.loads((ROOT / "tests/stored" / name / "results.json").read_text())):
+        (tmp_path / "results.json").write_text(json.dumps(content))
+        try:
+            assert "rot90" in format_results(read_results(tmp_path, "lenses"))
+        except rcjax.RcjaxError as error:
+            refused += "results.json" in str(error)
+    assert refused > 100
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("config.json", lambda c: c.pop("experiment"), "experiment"),
+        ("config.json", lambda c: c.pop("format_version"), "no format_version"),
+        ("config.json", lambda c: c["data"].pop("mean"), "lacks data.mean"),
+        ("config.json", lambda c: c["data"].update(size="8"), "data.size must be"),
+        ("config.json", lambda c: c["data"].update(std=[]), "data.std must be"),
+        ("config.json", lambda c: c["model"].update(name="vgg"), "model.name must be"),
+        ("config.json", lambda c: c["model"].update(width=5), "not of the model"),
+        ("data.json", lambda c: c.pop("channels"), "channels"),
+        ("data.json", lambda c: c.update(classes="rgb"), "classes"),
+        ("data.json", lambda c: c["classes"].pop(), "not of the model"),
+    ],
+)
+def test_an_edited_record_is_named(run, name, change, message):
+    edit(run / name, change)
+    with pytest.raises(rcjax.RcjaxError, match=message) as error:
+        rcjax.load(run)
+    assert name in str(error.value)
