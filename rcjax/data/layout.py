@@ -69,7 +69,9 @@ def split_folders(root: Folder) -> dict[str, list[Folder]]:
         if {"train", "test"} <= {SPLIT_NAMES.get(f.name.lower()) for f in root.image_folders}:
             logger.warning("Taking train and test in %s for classes, like those beside them.", root)
         return {"train": [root]}
-    if len(root.image_folders) == 1:
+    if "train" not in named.values() and (
+        len(root.image_folders) == 1 or all(map(_is_flat, named))
+    ):
         return {"train": root.image_folders}
     splits: dict[str, list[Folder]] = {}
     for folder, split in named.items():
@@ -95,8 +97,14 @@ def named_splits(root: Folder) -> dict[Folder, str]:
     nested = {folder: split for folder, split in hinted.items() if not folder.images}
     if not exact and len(set(nested.values())) > 1 and not any(map(_is_flat, nested)):
         return nested
-    named = exact | {f: split for f, split in _alike(hinted).items() if split not in exact.values()}
-    if any(split == "train" and not _is_flat(folder) for folder, split in exact.items()):
+    # Folders without classes may share a split, as test and test_v2 do.
+    taken = {split for folder, split in exact.items() if not _is_flat(folder)}
+    named = exact | {
+        folder: split
+        for folder, split in _alike(hinted).items()
+        if split not in (taken if _is_flat(folder) else exact.values())
+    }
+    if "train" in taken:
         return {f: split for f, split in named.items() if f in exact or _is_flat(f)}
 
     splits = set(named.values())

@@ -169,6 +169,12 @@ def test_classes_that_sound_like_splits_stay_classes(tmp_path, names):
     assert open_source(write_classes(tmp_path, dict.fromkeys(names, 1))).classes == names
 
 
+@pytest.mark.parametrize("names", [("val2017", "test2017"), ("train", "train_2"), ("images",)])
+def test_unlabelled_folders_that_make_one_set_lose_no_image(tmp_path, names):
+    source = open_source(write_classes(tmp_path, dict.fromkeys(names, 2)))
+    assert (source.classes, source.train.size) == ((), 2 * len(names))
+
+
 def test_a_folder_named_sample_needs_its_dot(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(write_classes(tmp_path, {"sample/blue": 1, "sample/red": 1}))
     for name in ("./sample", "sample/", Path("sample")):

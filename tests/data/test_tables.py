@@ -60,10 +60,12 @@ CLEAN = "image,label\n0.png,cat\n1.png,dog\n2.png,dog\n3.png,cat\n"
         CLEAN.replace("label", "animal"),
         "label,id\ncat,003\ndog,002\ndog,001\ncat,000\n",
         ",id,breed\n0,1,dog\n1,0,cat\n2,3,cat\n3,2,dog\n",
+        ",id,breed\n0,img_9,pug\n1,1,dog\n2,0,cat\n3,3,cat\n4,2,dog\n",
+        "id,taken,label\n0,2024/05/01,cat\n1,2024/05/02,dog\n2,2024/05/03,dog\n3,2024/06/03,cat\n",
         "id,age,label,class\n0,3,cat,a\n1,2,dog,a\n2,1,dog,b\n3,0,cat,b\n",
         "id,class_id,class_name\n0,0,cat\n1,1,dog\n2,1,dog\n3,0,cat\n",
         "id,weight,width,pet\n0,3.5,28,cat\n1,9.25,28,dog\n2,8.5,28,dog\n3,4.5,28,cat\n",
-        "filename, cat, dog\n0.png, 1, 0\n1.png, 0, 1\n2.png, 0.0, 1.0\n3.png, 1, 0\n",
+        "filename, cat, dog\n0.png, 1, 0\n1.png, 0, 1\n2.png, 0.0, 1e+00\n3.png, 1, 0\n",
         "path,label\ntrain_images\\0.png,cat\n./train_images/1.png,dog\n"
         "C:\\Users\\me\\train_images\\2.png,dog\n../input/pets/train/3.png,cat\n",
     ],
@@ -155,6 +157,20 @@ def test_layouts_as_they_are_shipped(tmp_path, images, tables, expected):
 def test_numbered_labels_are_in_numeric_order(tmp_path):
     write(tmp_path, "a.png b.png", {"labels.csv": "a.png,10\nb.png,2\n"})
     assert open_source(tmp_path).classes == ("2", "10")
+
+
+def test_near_spellings_of_a_class_are_pointed_out(tmp_path, caplog):
+    table = "a.png,sea lion\nb.png,sea\xa0 lion\nc.png,Sea lion.\n"
+    write(tmp_path, "a.png b.png c.png", {"labels.csv": table})
+    assert open_source(tmp_path).classes == ("Sea lion.", "sea lion")
+    assert "both 'Sea lion.' and 'sea lion'" in warnings_in(caplog)
+
+
+def test_captions_are_not_classes(tmp_path, caplog):
+    table = "id,caption\n" + "".join(f"{i},day {i} of the trip\n" for i in range(12))
+    write(tmp_path, " ".join(f"{i}.png" for i in range(12)), {"train.csv": table})
+    assert open_source(tmp_path).classes == ()
+    assert "no labels" in warnings_in(caplog)
 
 
 def test_what_is_left_out_is_counted(tmp_path, caplog):

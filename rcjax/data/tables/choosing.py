@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -121,13 +122,19 @@ def shipped_labels(
             if found or split_in(path.stem):
                 listing.add(table, found.names if found else [""] * len(table.files))
         except RcjaxError as error:
-            if isinstance(error, UnreachableError) or _is_relied_on(path, listing):
+            if isinstance(error, UnreachableError):
                 raise
+            if _is_relied_on(path, listing):
+                raise RcjaxError(
+                    f"{error} To do without its labels, move the table away."
+                ) from None
             logger.warning("Ignoring a table. %s", error)
             continue
         _report(table, found)
         expected.update(filter(None, found.headings) if found and not is_held_out else ())
     if not listing.classes:
+        for table in listing.tables if not only else ():
+            logger.warning("Found no labels in %s, which only lists images.", table.path)
         return {}
 
     folder_splits = index_of(places[0]).splits()
@@ -199,7 +206,9 @@ def _report(table: Table, found: Labels | None) -> None:
         logger.warning("%d rows of %s have no label, such as line %d.", blank, table.path, line)
     spellings: dict[str, str] = {}
     for name in sorted(set(found.names)):
-        if (other := spellings.setdefault(name.casefold(), name)) != name and len(name) > 1:
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name))).casefold()
+        other = spellings.setdefault(letters, name)
+        if other != name and len(letters) > 1 and not letters.isdigit():
             logger.warning("%s has both %r and %r, which are two classes.", table.path, other, name)
             break
 

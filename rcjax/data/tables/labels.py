@@ -43,6 +43,7 @@ def labels_of(table: Table, expected: Collection[str] = ()) -> Labels | None:
     elif any(map(names_labels, table.header)):
         columns = [column for column in columns if names_labels(column.name)]
     columns = [column for column in columns if column.name.lower() == "label"] or columns
+    columns = [column for column in columns if not _is_free_text(column)]
     if not columns:
         return None
     if len(columns) == 1:
@@ -75,6 +76,12 @@ def _could_be_labels(column: Column, table: Table) -> bool:
     return len(column.values) > 1 and not _is_measurement(column)
 
 
+def _is_free_text(column: Column) -> bool:
+    """Such as captions or further ids, which differ on every row."""
+    is_distinct = len(column.values) == len(column.cells) > 10
+    return is_distinct and bool(column.name) and not names_labels(column.name)
+
+
 def _is_measurement(column: Column) -> bool:
     values = column.values - _MISSING
     if 2 * len(values) <= len(column.cells) or not all(map(is_number, values)):
@@ -92,7 +99,7 @@ def _from_column(table: Table, column: Column) -> Labels:
             f"In {table.path}, {column} holds measurements, such as {max(column.values)}, and not "
             f"classes. {_FIX}"
         )
-    tidied = {value: "" if value in _MISSING else _tidy(value) for value in column.values}
+    tidied = {value: _tidy(value) for value in column.values}
     for value in (value for value in tidied if "\n" in value):
         line = table.lines[column.cells.index(value)]
         raise RcjaxError(f"The label on line {line} of {table.path} spans lines. Close its quote.")
@@ -108,7 +115,7 @@ def _from_one_hot(table: Table, columns: list[Column]) -> Labels:
             names[i] = name
             counts[i] += 1
     for i, count in enumerate(counts):
-        if count != 1 and any(column.cells[i] for column in columns):
+        if count != 1 and any(_tidy(column.cells[i]) for column in columns):
             raise RcjaxError(
                 f"Line {table.lines[i]} of {table.path} marks {count} of {_listed(columns)}, but "
                 f"an image has one class. {_FIX}"
@@ -117,9 +124,11 @@ def _from_one_hot(table: Table, columns: list[Column]) -> Labels:
 
 
 def _tidy(value: str) -> str:
-    """A column of whole numbers with a gap in it comes out of pandas as 1.0, 2.0 and so on."""
-    whole = re.fullmatch(r"(-?[0-9]+)[.,]0+", value)
-    return whole[1] if whole else unicodedata.normalize("NFC", value)
+    """A column of whole numbers may be saved as 1.0, or by NumPy as 1.000e+00."""
+    if re.fullmatch(r"-?[0-9]{1,15}([.,]0+|(\.[0-9]+)?[eE]\+0[0-9])", value):
+        number = float(value.replace(",", "."))
+        return str(int(number)) if number.is_integer() else value
+    return "" if value in _MISSING else " ".join(unicodedata.normalize("NFC", value).split())
 
 
 def _listed(columns: list[Column]) -> str:

@@ -50,6 +50,8 @@ class ImageIndex:
         exact = [self._names((self._at[parts],))] if parts in self._at else []
         if parts and exact:
             return exact
+        if parts and all(map(str.isdigit, parts)) and parts[-1:] not in self._ending:
+            return []  # A date, such as 2024/01/02.
         stated = [s for part in written if (s := split_in(part)) and not subject_of(part)]
         ending = next((parts[i:] for i in range(len(parts)) if parts[i:] in self._ending), ())
         return [*exact, self._narrowed(ending, stated[-1] if stated else split, bool(stated))]

@@ -137,10 +137,11 @@ def _header(
     first = next(i for i, row in enumerate(rows) if index.find(row.cell(key), split))
     usual = _usual_width(rows[first : first + _SAMPLE])
 
-    def likeness(i: int) -> tuple[bool, int, bool]:
-        cells = rows[i].cells
-        is_named = bool(_file_likeness(rows[i].cell(key))) and len(cells[key].split()) < 4
-        return len(cells) >= usual, sum(map(bool, cells)), is_named
+    def likeness(i: int) -> tuple[bool, bool, int]:
+        cells, heading = rows[i].cells, rows[i].cell(key)
+        names_files = bool(_file_likeness(heading) and re.fullmatch(r"\D{1,20}", heading))
+        is_named = names_files or any(map(names_labels, cells))
+        return len(cells) >= usual, is_named, sum(map(bool, cells))
 
     above = [
         i
@@ -149,8 +150,8 @@ def _header(
     ]
     if above:
         best = max(above, key=likeness)
-        is_whole, widest, is_named = likeness(best)
-        if is_whole and (widest > 1 or is_named or usual == 1 or not rows[best].cell(0)):
+        is_whole, is_named, filled = likeness(best)
+        if is_whole and (filled > 1 or is_named or usual == 1 or not rows[best].cell(0)):
             return rows[best].cells, best + 1
     return (), 0
 
