@@ -1,13 +1,15 @@
 """The embeddings of image files, and the .npz file that stores them."""
 
-import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from rcjax.data.inputs import Item
 from rcjax.data.loader import SkippedImages
+from rcjax.data.reading import read_arrays
 from rcjax.errors import RcjaxError
 from rcjax.predictor import Predictor, predict_files
 from rcjax.progress import progress_bar
@@ -22,7 +24,7 @@ class Embeddings(NamedTuple):
     fingerprint: str
 
 
-def embed_files(predictor: Predictor, paths: list[str], skipped: SkippedImages) -> Embeddings:
+def embed_files(predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages) -> Embeddings:
     """Broken files go to `skipped`, and get no row."""
     rows = predict_files(predictor, paths, skipped)
     readable: list[str] = []
@@ -39,14 +41,15 @@ def write_embeddings(file: BinaryIO, embeddings: Embeddings) -> None:
 
 
 def read_embeddings(path: Path) -> Embeddings:
-    try:
-        with path.open("rb") as file, np.load(file) as arrays:
-            check_version(path, arrays["format_version"].item())
-            paths, vectors, fingerprint = (arrays[name] for name in Embeddings._fields)
-    except RcjaxError:
-        raise
-    except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise RcjaxError(f"{path} is damaged, or was not written by rcjax embed.") from error
+    damaged = f"{path} is damaged, or was not written by rcjax embed."
+    version = read_arrays(path, lambda _: ["format_version"], lambda _: damaged)["format_version"]
+    if version.size != 1 or version.dtype.kind not in "iu":
+        raise RcjaxError(damaged)
+    check_version(path, version.item())
+    arrays = read_arrays(path, lambda _: list(Embeddings._fields), lambda _: damaged)
+    paths, vectors, fingerprint = arrays.values()
+    if paths.dtype.kind != "U":
+        raise RcjaxError(damaged)
     if vectors.ndim != 2 or paths.shape != vectors.shape[:1] or not len(paths):
         raise RcjaxError(f"{path} doesn't have one row of embeddings for each of its paths.")
     if vectors.dtype.kind != "f" or not np.isfinite(vectors.sum(dtype=float)):

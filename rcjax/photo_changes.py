@@ -11,8 +11,8 @@ from PIL import Image, ImageFilter
 
 from rcjax.changes import TURNS
 from rcjax.data.images import Picture
+from rcjax.data.inputs import list_images
 from rcjax.errors import RcjaxError, suggestion
-from rcjax.predictor import flatten_images
 
 ImageFunction = Callable[[np.ndarray], Any]
 Against = str | ImageFunction | Iterable[str | ImageFunction] | Mapping[str, ImageFunction]
@@ -128,9 +128,9 @@ def _from_function(name: str, function: ImageFunction) -> PhotoChange:
     def apply(picture: Picture, _: Any) -> Picture:
         result = function(picture.copy())  # It may work in place.
         is_image = isinstance(result, Image.Image) or np.ndim(result) in (2, 3)
-        pictures = list(flatten_images(result)) if is_image else []
+        pictures = list_images(result) if is_image else []
         if len(pictures) != 1 or isinstance(pictures[0], str):
             raise RcjaxError(f"The change {name} must return one picture: an array or a PIL image.")
-        return pictures[0]
+        return pictures[0](False)
 
     return PhotoChange(apply)

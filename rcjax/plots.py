@@ -17,11 +17,13 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from rcjax.data.inputs import Images
 from rcjax.errors import choose
 from rcjax.evaluation.distortions import DISTORTIONS as _DISTORTIONS
 from rcjax.evaluation.distortions import render as _render
 from rcjax.evaluation.examples import open_examples as _open
-from rcjax.predictor import Images, Predictor
+from rcjax.evaluation.models import Model
+from rcjax.evaluation.models import as_predictor as _load
 
 __all__ = [
     "accuracy",
@@ -166,25 +168,25 @@ def spin(result: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def distortions(model: Predictor, data: Images) -> Figure:
+def distortions(model: Model, data: Images) -> Figure:
     """RC-CNN's Figure 4: what a model is given for one image, under each distortion."""
-    index = int(_open(data, labels=False).indices[0])
-    return gallery(
-        model, data, [{"index": index, "distortion": d} for d in _DISTORTIONS], labels=False
-    )
+    examples: Any = _open(data, labels=False)
+    cases = [{"index": int(examples.indices[0]), "distortion": name} for name in _DISTORTIONS]
+    return gallery(model, examples, cases)
 
 
 @_styled
 def gallery(
-    model: Predictor, data: Images, cases: Sequence[Mapping[str, Any]], *, labels: bool = True
+    model: Model, data: Images, cases: Sequence[Mapping[str, Any]], *, labels: bool = True
 ) -> Figure:
     """The pictures that `measures.failures` found, given the same `data` and `labels`."""
-    dataset = _open(data, labels=labels).dataset(model.preprocessing.exif)
+    preprocessing = _load(model).preprocessing
+    dataset = _open(data, labels=labels).dataset(preprocessing.exif)
     rows = max(1, math.ceil(len(cases) / 5))
     figure = _Figure((8, 2.1 * rows), layout="constrained")
     for place, case in enumerate(cases, 1):
         index, axes = case["index"], figure.add_subplot(rows, 5, place)
-        axes.imshow(_render(dataset.read(index)[0], index, case["distortion"], model.preprocessing))
+        axes.imshow(_render(dataset.read(index)[0], index, case["distortion"], preprocessing))
         words = [
             f"{key}: {case[key].split(',')[0]}" for key in ("expected", "answer") if key in case
         ]

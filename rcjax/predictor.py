@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -13,24 +12,23 @@ import jax.numpy as jnp
 import numpy as np
 from flax.errors import ScopeParamShapeError
 from jaxtyping import Array, Float
-from PIL import Image
 
-from rcjax.data.arrays import as_images
-from rcjax.data.dataset import UNLABELLED, Dataset
-from rcjax.data.files import find_images
-from rcjax.data.images import Picture, read_image, to_rgb
+from rcjax.data.counts import MAX_SIDE, as_count
+from rcjax.data.dataset import Dataset
+from rcjax.data.inputs import Images, Item, dataset_of, list_images
+from rcjax.data.inputs import as_dataset as as_dataset
 from rcjax.data.loader import Batch, Loader, SkippedImages
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.errors import RcjaxError, choose
 from rcjax.geometry import resize
+from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features, Network
 
 # A repaired model packs its second looks better in a large batch, and skips the padding.
 _BATCH_SIZE, _REPAIRED_BATCH_SIZE = 16, 128
+_MAX_BATCH_PIXELS = 2**24
 
 T = TypeVar("T")
-OneImage = str | os.PathLike[str] | np.ndarray | Array | Image.Image
-Images = OneImage | Iterable[OneImage]
 
 
 class Output(NamedTuple):
@@ -71,9 +69,10 @@ def run_network(network: Network, variables: Any, x: Array, **span: str) -> tupl
 class Predictor:
     """A model with its preprocessing and its class names. Get one from `rcjax.load`.
 
-    Its methods take a file, a folder (searched recursively, in sorted order), a picture
-    of any size, a stack of pictures, or a list of these. A picture is a PIL image or an array,
-    [height, width] or [height, width, 1 or 3], from 0 to 255 or of floats from 0 to 1.
+    Its methods take a file, a folder (searched recursively, in sorted order), a picture of any
+    size, a stack of pictures, or a list of these. A file may be a path, open, or its bytes. A
+    picture is a PIL image or an array, [height, width] or [height, width, 1 or 3], from 0 to 255
+    or of floats from 0 to 1.
 
     Attributes:
       classes: the name of each column of `predict`.
@@ -90,6 +89,7 @@ class Predictor:
     changes: tuple[str, ...] = ()
     report: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     host: Any = dataclasses.field(default=None, repr=False)  # The `Host`, if it is only that.
+    _side: int = dataclasses.field(default=0, repr=False)  # From `at_size`.
 
     def predict(self, images: Images) -> Float[np.ndarray, "images classes"]:
         """The probability of each class, one row per image."""
@@ -116,10 +116,9 @@ class Predictor:
         """The same model, fed pictures of `side` pixels instead of its usual size.
 
         It is quicker and less accurate. A model with scaling lenses uses the nearest one. Only a
-        ResNet takes more than one size.
+        ResNet takes more than one size. The limit is 8,192.
         """
-        if side < 1:
-            raise RcjaxError(f"The size must be 1 pixel or more, not {side}.")
+        side = as_count(side, "The size in pixels", high=MAX_SIDE)
 
         def apply(variables: Any, pixels: Array) -> Output:
             try:
@@ -127,10 +126,11 @@ class Predictor:
             except ScopeParamShapeError as error:
                 raise RcjaxError(f"This model takes only {pixels.shape[1]} px input.") from error
 
-        return dataclasses.replace(self, apply=apply, host=None)
+        return dataclasses.replace(self, apply=apply, host=None, _side=max(side, self._side))
 
     def _collect(self, images: Images, name: str, layer: str | None = None) -> np.ndarray:
-        rows = stream(self, as_dataset(images, exif=self.preprocessing.exif), _Unforgiving(), layer)
+        dataset = dataset_of(list_images(images, self.preprocessing), self.preprocessing.exif)
+        rows = stream(self, dataset, _Unforgiving(), layer)
         return np.stack([row[name].copy() for _, row in rows])
 
     @functools.cached_property
@@ -154,30 +154,23 @@ class Predictor:
 
 
 def predict_files(
-    predictor: Predictor, paths: list[str], skipped: SkippedImages
+    predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages
 ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
     """Streams each readable file's "probabilities", "embedding" and, after a repair, "change".
 
-    The other files go to `skipped`.
+    The other files go to `skipped`. A picture without a path is named by its place: "image 0".
     """
     index = None
-    for index, row in stream(predictor, _dataset(paths, predictor.preprocessing.exif), skipped):
-        yield paths[index], row
+    for index, row in stream(predictor, dataset_of(paths, predictor.preprocessing.exif), skipped):
+        yield path if isinstance(path := paths[index], str) else f"image {index}", row
     if index is None:
         raise RcjaxError("None of the images can be read, so there are no results.")
 
 
-def as_dataset(images: Images, *, exif: bool) -> Dataset:
-    return _dataset(list(flatten_images(images)), exif)
-
-
-def _dataset(items: Sequence[str | Picture], exif: bool) -> Dataset:
-    def read(index: int) -> tuple[Picture, int]:
-        item = items[index]
-        return read_image(item, exif=exif) if isinstance(item, str) else item, UNLABELLED
-
-    paths = [item for item in items if isinstance(item, str)]
-    return Dataset(len(items), read, paths=paths if len(paths) == len(items) else None)
+def batch_size(predictor: Predictor, usual: int) -> int:
+    """Fewer of very large pictures, whose feature maps would not fit in memory."""
+    side = max(predictor.preprocessing.size, predictor._side)
+    return max(1, min(usual, _MAX_BATCH_PIXELS // side**2))
 
 
 class _Unforgiving(SkippedImages):
@@ -193,10 +186,11 @@ def stream(
     """Each readable example's index and outputs."""
     if not dataset.size:
         raise RcjaxError("No images were given.")
-    size = _REPAIRED_BATCH_SIZE if predictor.changes else _BATCH_SIZE
+    size = batch_size(predictor, _REPAIRED_BATCH_SIZE if predictor.changes else _BATCH_SIZE)
     loader = Loader(dataset, predictor.preprocessing, size, skipped)
     run = predictor._compile(loader.blank_batch(), layer)
     for batch, outputs in _two_at_once(lambda b: (b, jax.device_get(run(b))), loader.in_order()):
+        check_outputs([value[batch.mask] for value in outputs.values()], predictor.variables)
         for row in np.flatnonzero(batch.mask):
             yield int(batch.index[row]), {name: value[row] for name, value in outputs.items()}
 
@@ -210,21 +204,3 @@ def _two_at_once(function: Callable[[Batch], T], batches: Iterable[Batch]) -> It
             if len(pending) > 2:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
-
-
-def flatten_images(images: Images) -> Iterator[str | Picture]:
-    """Each image that a user gave, as a file's path or a picture."""
-    if isinstance(images, str | os.PathLike):
-        yield from find_images([images])
-    elif isinstance(images, Image.Image):
-        yield to_rgb(images)
-    elif isinstance(images, np.ndarray | jax.Array):
-        array = np.asarray(images)
-        single = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] in (1, 3, 4))
-        try:
-            yield from as_images(array[None] if single else array)
-        except RcjaxError as error:
-            raise RcjaxError(f"Can't use the array: {error}.") from error
-    else:
-        for image in images:
-            yield from flatten_images(image)

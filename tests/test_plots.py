@@ -1,3 +1,5 @@
+import numpy as np
+
 from rcjax import measures, plots
 from tests.known_models import brittle, write_lit
 
@@ -18,3 +20,10 @@ def test_plots_draw_what_the_measures_give(tmp_path):
     answer = model.predict(tile.images[0].get_array().data).argmax()
     assert model.classes[answer] == case["answer"] and case["expected"] in tile.get_title()
     assert len(plots.distortions(model, data).axes) == 10
+
+
+def test_a_model_may_be_given_by_its_path(trained, photos):
+    result = measures.accuracy(str(trained), photos, ["none"], images=np.int64(6))
+    assert (result["top1"], result["images"]) == ({"none": 1}, {"none": 6})
+    (tile,) = plots.gallery(trained, photos, [{"index": 0, "distortion": "none"}]).axes
+    assert tile.images[0].get_array().shape == (8, 8, 3)

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import rcjax
+from tests.known_models import invariant
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +65,29 @@ def test_a_broken_file_raises_instead_of_shifting_the_rows(model, photos, tmp_pa
 def test_bad_input_is_named(model, images, message):
     with pytest.raises(rcjax.RcjaxError, match=message):
         model.predict(images)
+
+
+def test_weights_that_are_not_finite_are_named(model):
+    spoiled = jax.tree.map(lambda x: x * np.nan, model.variables)
+    with pytest.raises(rcjax.RcjaxError, match=r"weights are not finite: \w+/"):
+        dataclasses.replace(model.host, variables=spoiled)
+
+
+def test_outputs_that_are_not_finite_are_refused_for_real_images_only():
+    model, black = invariant(), np.zeros((24, 24, 3), np.uint8)  # The hue of black is 0 / 0.
+    for use in (model.predict, lambda x: rcjax.measures.flip_rate(model, x, ["rot90"])):
+        with pytest.raises(rcjax.RcjaxError, match="outputs are not finite"):
+            use([black + 9, black])
+
+    def apply(variables, pixels):
+        return model.apply(variables, jnp.sqrt(pixels))  # Padding is negative.
+
+    assert dataclasses.replace(model, apply=apply).predict(black + 9).tolist() == [[0.5, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("side", "message"), [(100_000, "at most 8,192"), (0, "1 or more"), (1.5, "whole number")]
+)
+def test_an_absurd_size_is_refused(side, message):
+    with pytest.raises(rcjax.RcjaxError, match=message):
+        invariant().at_size(side)

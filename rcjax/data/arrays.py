@@ -1,15 +1,15 @@
 """Images and labels in an .npz file."""
 
+import collections
 import logging
 import re
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from rcjax.data.dataset import SPLIT_NAMES, UNLABELLED, Dataset, Source
-from rcjax.data.images import to_uint8
+from rcjax.data.levels import are_fractions, to_uint8
+from rcjax.data.reading import read_arrays
 from rcjax.errors import RcjaxError
 
 logger = logging.getLogger(__name__)
@@ -18,33 +18,42 @@ _ROLES = {
     **dict.fromkeys(("x", "image", "images"), "images"),
     **dict.fromkeys(("y", "label", "labels", "target", "targets"), "labels"),
 }
+_NAMES = ("classes", "class_names")
+
+Arrays = dict[str, np.ndarray]
 
 
-def open_npz(path: Path) -> Source:
-    """Reads the whole file into memory."""
+def open_npz(path: Path, *, labels: bool = True) -> Source:
+    """Reads the whole file into memory. Without `labels`, it may have any labels or none."""
+
+    def wanted(names: list[str]) -> list[str]:
+        keys = _keys_by_split(names, labels)
+        used = [name for key in keys.values() for name in key.values()]
+        if not labels:
+            return used
+        used += [name for name in _NAMES if name in names][:1]
+        if unused := [name for name in names if name not in used]:
+            logger.warning("Ignoring the arrays %s, whose names aren't known.", ", ".join(unused))
+        return used
+
+    archive = read_arrays(path, wanted, lambda cause: f"Can't use {path}: {cause}.")
     try:
-        with path.open("rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise RcjaxError("it is not an .npz archive; write it with numpy.savez")
-            return _source(np.lib.npyio.NpzFile(file, allow_pickle=False))
-    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        return _source(archive)
+    except ValueError as error:
         raise RcjaxError(f"Can't use {path}: {str(error).rstrip('.')}.") from error
 
 
-def _source(archive: np.lib.npyio.NpzFile) -> Source:
-    keys = _keys_by_split(archive.files)
-    names_key = next((key for key in ("classes", "class_names") if key in archive), None)
-    used = {names_key, *(name for key in keys.values() for name in key.values())}
-    if unused := [name for name in archive.files if name not in used]:
-        logger.warning("Ignoring the arrays %s, whose names aren't known.", ", ".join(unused))
+def _source(archive: Arrays) -> Source:
+    keys = _keys_by_split(list(archive))
     images = {split: _stack(archive, key["images"]) for split, key in keys.items()}
+    _check_one_scale({key["images"]: archive[key["images"]] for key in keys.values()})
     channels = images["train"].shape[-1]
     if "labels" not in keys["train"]:
         unlabelled = {s: _dataset(x, np.full(len(x), UNLABELLED)) for s, x in images.items()}
         return Source((), channels, **unlabelled)
 
     values = {split: _label_values(archive[key["labels"]]) for split, key in keys.items()}
-    names = archive[names_key].astype(str).tolist() if names_key else None
+    names = next((_class_names(key, archive[key]) for key in _NAMES if key in archive), None)
     known = np.unique(values["train"])
     if names is not None:
         known = np.array(names) if known.dtype.kind == "U" else np.arange(len(names))
@@ -65,7 +74,35 @@ def _source(archive: np.lib.npyio.NpzFile) -> Source:
     return Source(tuple(names or map(str, label_of)), channels, **splits)
 
 
-def _stack(archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
+def _class_names(key: str, array: np.ndarray) -> list[str]:
+    if not array.size or array.size != max(array.shape, default=1) or array.dtype.kind == "V":
+        raise RcjaxError(
+            f"{key} ({array.dtype}, shape {array.shape}) should be a list with one name per class"
+        )
+    names = _as_text(array.ravel()).tolist()
+    name, count = collections.Counter(names).most_common(1)[0]
+    if count > 1:
+        raise RcjaxError(f"{key} has the name {name!r} {count} times; give each class its own")
+    return names
+
+
+def _as_text(array: np.ndarray) -> np.ndarray:
+    return np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array.astype(str)
+
+
+def _check_one_scale(splits: Arrays) -> None:
+    """Next to a split of its type that runs to 255, one that stops at 1 may just be dark."""
+    for kinds in ("f", "iu"):
+        lit = {name: x for name, x in splits.items() if x.dtype.kind in kinds and x.any()}
+        by_scale = {are_fractions(x): name for name, x in lit.items()}
+        if len(by_scale) > 1:
+            raise RcjaxError(
+                f"{by_scale[True]} runs from 0 to 1, but {by_scale[False]} reaches "
+                f"{lit[by_scale[False]].max():g}; store every split on one scale"
+            )
+
+
+def _stack(archive: Arrays, name: str) -> np.ndarray:
     array = archive[name]
     if array.ndim == 4 and {array.shape[1], array.shape[3]} <= {1, 3} and array.size > len(array):
         raise RcjaxError(
@@ -77,21 +114,24 @@ def _stack(archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
             f"{name} has the shape {array.shape}, which could be grey pictures 3 px across, one "
             "colour picture, or flattened ones; give it the axes [count, height, width, channels]"
         )
-    return as_images(array)
+    try:
+        return as_images(array)
+    except RcjaxError as error:
+        raise RcjaxError(f"in {name}, {error}") from error
 
 
 def _dataset(images: np.ndarray, labels: np.ndarray) -> Dataset:
     return Dataset(len(images), lambda i: (images[i], labels[i]), labels)
 
 
-def _keys_by_split(names: list[str]) -> dict[str, dict[str, str]]:
+def _keys_by_split(names: list[str], labels: bool = True) -> dict[str, dict[str, str]]:
     """Understands x_train, train_images, plain x, and so on."""
     keys: dict[str, dict[str, str]] = {}
     for name in names:
         words = re.split("[_-]", name.lower())
         roles = [_ROLES[word] for word in words if word in _ROLES]
         splits = [SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES]
-        if len(roles) == 1 and len(roles + splits) == len(words):
+        if len(roles) == 1 and len(roles + splits) == len(words) and (labels or "images" in roles):
             other = keys.setdefault(splits[0] if splits else "train", {}).setdefault(roles[0], name)
             if other != name:
                 raise RcjaxError(f"{other} and {name} could both be meant; keep one")
@@ -124,9 +164,9 @@ def _label_values(labels: np.ndarray) -> np.ndarray:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim == 1 and labels.dtype.kind in "SU":
-        return labels.astype(str)
+        return _as_text(labels)
     if labels.dtype.kind in "biuf":
-        if labels.ndim == 1 and np.all(labels % 1 == 0):
+        if labels.ndim == 1 and np.isfinite(labels).all() and np.all(labels % 1 == 0):
             return labels.astype(int)
         if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and np.all(labels.sum(1) == 1):
             return labels.argmax(axis=1)

@@ -1,25 +1,30 @@
-"""The one image decoder."""
+"""The one way to read an image, which tells a damaged file from one that can't be reached."""
 
+import contextlib
+import errno
 import io
 import os
-from typing import BinaryIO
+import select
+import stat
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 import numpy as np
-import pillow_heif
 from jaxtyping import UInt8
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from rcjax.data.decoding.decoder import decode, from_pil
+from rcjax.data.decoding.orientation import Stored
+from rcjax.data.files import has_image_suffix
+from rcjax.data.reading import is_damage, watched
 from rcjax.errors import RcjaxError
 from rcjax.paths import is_remote, read_remote
+from rcjax.reaching import patiently
 
 Picture = UInt8[np.ndarray, "height width channels"]
+Encoded = bytes | bytearray | memoryview
 
-_MAX_PIXELS = 200_000_000
-
-pillow_heif.register_heif_opener()
-# Pillow's own limit would warn of a phone's largest photos, or refuse them.
-if Image.MAX_IMAGE_PIXELS:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, _MAX_PIXELS)
+_PIPE_PATIENCE_MS = 1000
 
 
 class BrokenImageError(RcjaxError):
@@ -30,63 +35,131 @@ class BrokenImageError(RcjaxError):
         self.name = name
 
 
-def read_image(path: str | os.PathLike[str] | BinaryIO, *, exif: bool = True) -> Picture:
-    """Decodes an image file to uint8 RGB, [height, width, 3], as a viewer would show it.
+def read_image(
+    path: str | os.PathLike[str] | Encoded | BinaryIO | Image.Image, *, exif: bool = True
+) -> Picture:
+    """Decodes an image to uint8 RGB, [height, width, 3], as a viewer would show it.
 
     The format is told by the content, not the name. Grey, palette, CMYK and 16-bit pictures
     become 8-bit RGB, transparent parts are white, and an animation gives its first frame.
 
     Args:
-      path: a file's path, or an open binary file.
+      path: a file's path, its bytes, an open binary file, or a PIL image.
       exif: whether to turn the picture upright as its EXIF orientation says.
 
     Raises:
-      RcjaxError: the file is missing, damaged, not an image, or over 200 megapixels.
+      RcjaxError: the file is out of reach, damaged, not an image, or over 200 megapixels.
     """
-    name = os.fspath(path) if isinstance(path, str | os.PathLike) else getattr(path, "name", "data")
+    if isinstance(path, Image.Image):
+        return read_pil(path).picture(exif)
+    if isinstance(path, str | os.PathLike):
+        name = os.fspath(path)
+        return patiently(lambda: _read_path(name).picture(exif), name)
+    file = path if isinstance(path, io.BytesIO) else in_memory(path)
+    name = str(getattr(file, "name", "data"))
+    return patiently(lambda: _decode(file, name).picture(exif), name)
+
+
+def read_pil(image: Any) -> Stored:
+    """An image that is not loaded yet is left so, and its file is read as any other would be."""
+    name = str(getattr(image, "filename", "") or "the PIL image")
+    if getattr(image, "tile", None):
+        if image.fp is None or getattr(image.fp, "closed", False):
+            raise RcjaxError(f"Can't read {name}: it was closed before its pixels were loaded.")
+        is_as_opened = image.tell() == 0 and not image.decoderconfig
+        if is_as_opened and image.format in ("JPEG", "MPO", "PNG", "TIFF"):
+            return patiently(lambda: _read_file(image.fp, name), name)
+
+    def read() -> Stored:
+        with _naming_damage(name):
+            return from_pil(image)
+
+    return patiently(read, name)
+
+
+def in_memory(source: Any, name: str = "data") -> io.BytesIO:
+    """A named copy of some bytes, or of all of an open file."""
+    name = str(getattr(source, "name", name))
+    if not isinstance(source, Encoded):
+        if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+            raise RcjaxError(
+                f"Can't read a {type(source).__name__} as an image. Give a path, bytes, or a file "
+                'opened with "rb".'
+            )
+        if getattr(source, "closed", False):
+            raise RcjaxError(f"Can't read {name}: the file is closed.")
+        source = _all_of(source, name)
+    file = io.BytesIO(source)
+    file.name = name
+    return file
+
+
+def _all_of(file: BinaryIO, name: str) -> bytes:
+    failures: list[Exception] = []
+
+    def read() -> bytes:
+        try:
+            file.seek(0)
+        except (AttributeError, io.UnsupportedOperation):
+            if failures:  # A stream can't start again, and its rest would pass for damage.
+                raise failures[0] from None
+        try:
+            return file.read()
+        except Exception as error:
+            failures.append(error)
+            raise
+
+    return patiently(read, name)
+
+
+def _read_path(name: str) -> Stored:
+    if is_remote(name):
+        return _decode(io.BytesIO(read_remote(name)), name)
     try:
-        source = io.BytesIO(read_remote(name)) if is_remote(name) else path
-        with Image.open(source) as image:
-            if image.width * image.height > _MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if exif:
-                ImageOps.exif_transpose(image, in_place=True)
-            return to_rgb(image)
+        mode = os.stat(name).st_mode  # noqa: PTH116
+    except OSError as error:
+        leads_nowhere = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+        if leads_nowhere and os.path.islink(name):  # noqa: PTH114
+            raise BrokenImageError(name, "it is a link that leads to no file") from error
+        raise
+    if stat.S_ISFIFO(mode):
+        return _decode(io.BytesIO(_read_pipe(name)), name)
+    if not stat.S_ISREG(mode):
+        raise BrokenImageError(name, "it is not a regular file")
+    with open(name, "rb") as file:  # noqa: PTH123
+        return _read_file(file, name)
+
+
+def _read_pipe(name: str) -> bytes:
+    """Waits on one such as /dev/stdin, but hardly on one that a folder's listing may have found."""
+    with open(name, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as pipe:
+        poll = select.poll()
+        poll.register(pipe, select.POLLIN)
+        if not poll.poll(_PIPE_PATIENCE_MS if has_image_suffix(name) else None):
+            raise BrokenImageError(name, "it is a pipe that nothing writes to")
+        os.set_blocking(pipe.fileno(), True)
+        return pipe.read()
+
+
+def _read_file(file: BinaryIO, name: str) -> Stored:
+    with watched(file) as view:
+        return _decode(view, name)
+
+
+def _decode(file: BinaryIO, name: str) -> Stored:
+    with _naming_damage(name):
+        return decode(file)
+
+
+@contextlib.contextmanager
+def _naming_damage(name: str) -> Iterator[None]:
+    try:
+        yield
     except Image.DecompressionBombError as error:
         raise BrokenImageError(name, "it is over the limit of 200 megapixels; shrink it") from error
     except UnidentifiedImageError as error:
         raise BrokenImageError(name, "it is not an image in a known format") from error
-    except Exception as error:  # Each of Pillow's decoders reports damage in its own way.
-        raise BrokenImageError(name, getattr(error, "strerror", None) or str(error)) from error
-
-
-def to_rgb(image: Image.Image) -> Picture:
-    """The pixels of a PIL image in any mode."""
-    # Pillow would clip deep grey pictures to 255 instead of scaling them.
-    if image.mode.startswith(("I", "F")):
-        levels = np.asarray(image)
-        if image.mode.startswith("I;16") or 255 < levels.max() <= 65535:
-            levels = np.rint(levels / 257).astype(np.int32)
-        image = Image.fromarray(to_uint8(levels))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def to_uint8(pixels: np.ndarray) -> np.ndarray:
-    """Converts values in 0..255, or floats in 0..1, to uint8."""
-    if pixels.dtype == np.uint8:
-        return pixels
-    if pixels.dtype.kind not in "biuf":
-        raise RcjaxError(f"pixels must be numbers, not {pixels.dtype}")
-    low, high = pixels.min(), pixels.max()
-    if not 0 <= low <= high <= 255:
-        raise RcjaxError(
-            f"its pixels run from {low:g} to {high:g}; store them as 0 to 255, or as floats from "
-            "0 to 1, without normalising"
-        )
-    if pixels.dtype.kind in "iu":
-        return pixels.astype(np.uint8)
-    # Resampling can overshoot 1 a little, and no real picture is as dark as 1.5 of 255.
-    scaled = pixels * np.float32(255) if high <= 1.5 else pixels
-    return np.rint(scaled).clip(0, 255).astype(np.uint8)
+    except Exception as error:
+        if not is_damage(error):
+            raise
+        raise BrokenImageError(name, str(error).rstrip(".") or "it is damaged") from error

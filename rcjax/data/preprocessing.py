@@ -1,15 +1,25 @@
 """What a model expects of its input."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 from PIL import Image
 
+from rcjax.data.counts import MAX_SIDE
 from rcjax.data.images import Picture
+from rcjax.errors import RcjaxError
 
 _MAX_ASPECT = 16
+
+
+def check_scale(mean: Sequence[float], std: Sequence[float], names: str = "mean and std") -> None:
+    """Refuses statistics that were meant for pixels from 0 to 1, as torchvision's are."""
+    if max(mean) <= 1 and max(std) < 1:
+        raise RcjaxError(f"{names} are on the scale of 0 to 255. Multiply by 255.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +44,18 @@ class Preprocessing:
     short_side: int | None = None
     interpolation: str = "bilinear"
     round_margin: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, (*self.mean, *self.std))) or 0 in self.std:
+            raise RcjaxError(
+                f"The model's mean and std must be finite, and std can't be 0, but they are "
+                f"{self.mean} and {self.std}."
+            )
+        if not 1 <= self.size <= MAX_SIDE or not 1 <= (self.short_side or 1) <= 2 * MAX_SIDE:
+            raise RcjaxError(
+                f"The model's pictures must be scaled to between 1 and {MAX_SIDE:,} px, not "
+                f"{max(self.size, self.short_side or self.size)}."
+            )
 
     @property
     def channels(self) -> int:

@@ -8,13 +8,15 @@ from collections.abc import Callable
 import numpy as np
 from tqdm import tqdm
 
+from rcjax.data.counts import as_count
 from rcjax.data.dataset import Dataset
+from rcjax.data.inputs import Images, dataset_of, list_images
 from rcjax.data.loader import SkippedImages
-from rcjax.data.sources import is_packed, open_source
+from rcjax.data.sources import is_packed, open_source, source_name
 from rcjax.errors import RcjaxError
 from rcjax.hosts.classes import match_classes, nearest_names
 from rcjax.paths import as_path
-from rcjax.predictor import Images, Predictor, as_dataset, flatten_images
+from rcjax.predictor import Predictor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +42,7 @@ class Examples:
 
     def at_most(self, count: int | None) -> "Examples":
         """The examples are in a fixed random order, so these are a fair sample."""
-        if count is not None and count < 1:
-            raise RcjaxError(f"The number of images must be 1 or more, not {count}.")
+        count = None if count is None else as_count(count, "The number of images")
         return dataclasses.replace(self, indices=self.indices[:count])
 
     def name(self, index: int) -> str:
@@ -70,20 +71,20 @@ def open_examples(data: Images | Examples, *, labels: bool = True) -> Examples:
     """Of a data source with splits, the held-out one. Any other images have no labels."""
     if isinstance(data, Examples):
         return data
-    name = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
+    name = source_name(data) if isinstance(data, str | os.PathLike) else ""
     if is_packed(name) or (name and labels and as_path(name).is_dir()):
-        source = functools.cache(lambda exif: open_source(name, exif=exif))
+        source = functools.cache(lambda exif: open_source(name, exif=exif, labels=labels))
         classes = source(True).classes if labels else ()
 
         def dataset(exif: bool) -> Dataset:
             return source(exif).test or source(exif).validation or source(exif).train
 
     else:
-        classes, images = (), list(flatten_images(data))
+        classes, images = (), list_images(data)
 
         @functools.cache
         def dataset(exif: bool) -> Dataset:
-            return as_dataset(images, exif=exif)
+            return dataset_of(images, exif)
 
     if not dataset(True).size:
         raise RcjaxError("No images were given.")

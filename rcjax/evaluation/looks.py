@@ -17,8 +17,9 @@ from rcjax.data.loader import read_ahead
 from rcjax.errors import RcjaxError
 from rcjax.evaluation.distortions import Distortion, Unwarped, squares
 from rcjax.evaluation.examples import Examples
+from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features, layer_names
-from rcjax.predictor import PADDING, Apply, Output, Predictor
+from rcjax.predictor import PADDING, Apply, Output, Predictor, batch_size
 from rcjax.progress import progress_bar
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ def looks(
     model: Predictor, examples: Examples, distortions: Sequence[Distortion], keep: Keep = nothing
 ) -> Iterator[Looks]:
     """Every readable example once. Rows of different distortions share a batch."""
-    labels, size = examples.labels_for(model), 32 if model.changes else 16
+    labels, size = examples.labels_for(model), batch_size(model, 32 if model.changes else 16)
     variables, group = jax.device_put(model.variables), None
     run = functools.partial(_run, model.apply, model.preprocessing.crop, keep, variables)
     with contextlib.ExitStack() as stack:
@@ -77,6 +78,8 @@ def looks(
                 parts.append(jax.device_get(run(padded, np.arange(size) < len(batch))))
                 bar.update(len(batch))
             logits, kept = _by_example(parts, len(group), len(distortions))
+            # A logit of minus infinity only rules its class out.
+            check_outputs((logits.max(axis=-1), kept), model.variables)
             index, label = np.array([example[:2] for example in group]).T
             yield Looks(
                 index, labels[label] if len(labels) else logits[:, 0].argmax(1), logits, kept

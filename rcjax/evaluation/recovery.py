@@ -16,6 +16,7 @@ from rcjax.changes import Change
 from rcjax.data.loader import Batch
 from rcjax.errors import RcjaxError
 from rcjax.geometry import resize, turn
+from rcjax.models.finite import check_outputs
 from rcjax.models.lenses import LAST_STAGE
 from rcjax.predictor import Apply, Predictor
 
@@ -62,6 +63,8 @@ def recovery(
         }
         for measure, names in totals.items()
     }
+    # Only the host's are checked. While lenses train, the trainer says when they have diverged.
+    check_outputs(means["host_correlation"])
     return means, examples
 
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from rcjax.data.dataset import Dataset
+from rcjax.data.inputs import dataset_of
 from rcjax.data.loader import SkippedImages
 from rcjax.errors import RcjaxError
 from rcjax.neighbours import nearest
-from rcjax.predictor import Predictor, as_dataset, stream
+from rcjax.predictor import Predictor, stream
 from rcjax.progress import progress_bar
 
 TOP = 4
@@ -38,7 +39,7 @@ def objects_of(paths: Sequence[str]) -> np.ndarray:
 
 
 def turned(paths: Sequence[str], quarters: int, *, exif: bool = True) -> Dataset:
-    dataset = as_dataset(paths, exif=exif)
+    dataset = dataset_of(paths, exif)
     return Dataset(dataset.size, lambda i: (np.rot90(dataset.read(i)[0], quarters), 0))
 
 

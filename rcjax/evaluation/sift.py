@@ -6,6 +6,7 @@ import grain
 import numpy as np
 from PIL import Image
 
+from rcjax.data.counts import as_count
 from rcjax.data.images import BrokenImageError
 from rcjax.data.loader import SkippedImages, read_ahead
 from rcjax.errors import RcjaxError
@@ -13,7 +14,7 @@ from rcjax.evaluation.retrieval import Encoder, turned
 
 _MAX_SIDE, _MAX_KEYPOINTS = 640, 1000  # UKBench's pictures are 640 by 480.
 _CONTRAST = 0.01  # At OpenCV's default of 0.04, smooth objects have hardly a keypoint.
-_VOCABULARY_IMAGES = 500
+_VOCABULARY_IMAGES, _MAX_WORDS = 500, 1_000_000
 
 
 def sift_encoder(gallery: Sequence[str], words: int, skipped: SkippedImages) -> Encoder:
@@ -25,8 +26,7 @@ def sift_encoder(gallery: Sequence[str], words: int, skipped: SkippedImages) -> 
         raise RcjaxError(
             'SIFT is an optional extra. In the clone of rcjax, run: pip install ".[sift]"'
         ) from error
-    if words < 1:
-        raise RcjaxError(f"SIFT's vocabulary needs 1 word or more, not {words}.")
+    words = as_count(words, "The number of SIFT's words", high=_MAX_WORDS)
 
     def keypoints(paths: Sequence[str], quarters: int) -> Iterator[tuple[int, np.ndarray]]:
         dataset = turned(paths, quarters)

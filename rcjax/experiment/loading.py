@@ -8,9 +8,10 @@ from typing import NamedTuple
 from rcjax.errors import RcjaxError
 from rcjax.experiment import lenses, repairing, workdir
 from rcjax.experiment.hosts import Model, open_host
+from rcjax.layout import is_repair, is_run
+from rcjax.models.finite import check_weights
 from rcjax.paths import PathLike, as_path
 from rcjax.predictor import Predictor
-from rcjax.repairing.files import is_repair
 
 
 def load(model: PathLike, *, host: Model | None = None) -> Predictor:
@@ -26,14 +27,17 @@ def load(model: PathLike, *, host: Model | None = None) -> Predictor:
       RcjaxError: there is no such model, its architecture can't be imported, or the lenses were
         trained on another host.
     """
-    folder = as_path(model)
+    folder = as_path(_name_of(model))
     if _is_lens_run(folder):
-        return lenses.load(workdir.open_run(folder), folder, host)
-    if is_repair(folder):
-        return repairing.open_repair(folder, host).predictor()
-    if host is not None:
+        predictor = lenses.load(workdir.open_run(folder), folder, host)
+    elif is_repair(folder):
+        predictor = repairing.open_repair(folder, host).predictor()
+    elif host is not None:
         raise RcjaxError(f"{model} has no lenses, so it takes no host.")
-    return open_host(model).predictor()
+    else:
+        return open_host(model).predictor()
+    check_weights(predictor.variables)  # A host checks only its own.
+    return predictor
 
 
 class Loaded(NamedTuple):
@@ -49,8 +53,9 @@ def load_all(
         named = {str(name): model for name, model in models.items()}
     else:
         named = {}
-        for model in [models] if isinstance(models, str | os.PathLike | Predictor) else models:
-            name = "model" if isinstance(model, Predictor) else os.fspath(model)
+        several = isinstance(models, Iterable) and not isinstance(models, str)
+        for model in models if several else [models]:  # type: ignore[union-attr, list-item]
+            name = "model" if isinstance(model, Predictor) else _name_of(model)
             name = name.encode(errors="backslashreplace").decode()  # A plot can't draw stray bytes.
             named[f"{name} ({len(named) + 1})" if name in named else name] = model
     if not named:
@@ -59,12 +64,21 @@ def load_all(
     def open_one(model: Model) -> Loaded:
         if isinstance(model, Predictor):
             return Loaded(model, None)
-        folder = as_path(model)
+        folder = as_path(_name_of(model))
         has_host = _is_lens_run(folder) or is_repair(folder)
         return Loaded(load(model, host=host if has_host else None), folder)
 
     return {name: open_one(model) for name, model in named.items()}
 
 
+def _name_of(model: object) -> str:
+    if not isinstance(model, str | os.PathLike):
+        raise RcjaxError(
+            f"A model is given by its name or path, not as a {type(model).__name__}. Wrap a Flax "
+            "model with rcjax.from_flax."
+        )
+    return os.fspath(model)
+
+
 def _is_lens_run(folder: Path) -> bool:
-    return workdir.is_run(folder) and workdir.read_config(folder).experiment == "lenses"
+    return is_run(folder) and workdir.read_config(folder).experiment == "lenses"

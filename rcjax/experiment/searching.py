@@ -1,13 +1,15 @@
 """Searches a gallery, and scores retrieval, with models that are given by name."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rcjax.data.counts import as_count
 from rcjax.data.files import find_images
+from rcjax.data.inputs import Images, Item, list_images
 from rcjax.data.loader import SkippedImages
 from rcjax.embeddings import Embeddings, embed_files, read_embeddings
 from rcjax.errors import RcjaxError
@@ -23,30 +25,29 @@ _COPIES, _SAME = 16, 1e-4  # A query goes before up to this many copies, which a
 
 
 def search(
-    model: Model, gallery: PathLike, queries: PathLike | Iterable[PathLike], *, top: int = 4
+    model: Model, gallery: PathLike, queries: Images, *, top: int = 4
 ) -> list[dict[str, Any]]:
     """Finds each query's nearest pictures, exactly. Broken images are logged and left out.
 
     Args:
       model: what `load` takes, or a predictor.
       gallery: a folder, or a file from `rcjax embed` by this model, its host or a repair of it.
-      queries: image files, or folders of them.
+      queries: as `Predictor.predict` takes them. One without a path is named "image 0" and so on.
       top: the number of pictures for each query.
 
     Returns:
       A row for each match, with its "query", "rank" from 1, "path" and "distance". That is the
       Euclidean distance between RC-CNN's descriptors, from 0 to 2.
     """
-    paths = find_images([queries] if isinstance(queries, str | os.PathLike) else queries)
     predictor = model if isinstance(model, Predictor) else load(model)
-    return list(matches(predictor, as_path(gallery), paths, top, SkippedImages()))
+    asked = list_images(queries, predictor.preprocessing)
+    return list(matches(predictor, as_path(gallery), asked, top, SkippedImages()))
 
 
 def matches(
-    model: Predictor, gallery: Path, queries: list[str], top: int, skipped: SkippedImages
+    model: Predictor, gallery: Path, queries: Sequence[Item], top: int, skipped: SkippedImages
 ) -> Iterator[dict[str, Any]]:
-    if top < 1:
-        raise RcjaxError(f"The number of matches must be 1 or more, not {top}.")
+    top = as_count(top, "The number of matches")
     known = _open_gallery(model, gallery, skipped)
     asked = embed_files(model, queries, skipped)
     if known.embeddings.shape[1] != asked.embeddings.shape[1]:
@@ -103,7 +104,8 @@ def retrieval(
     paths, skipped = find_images([as_path(data)]), SkippedImages()
     objects_of(paths)
     others = find_images([as_path(distractors)]) if distractors else []
-    loaded = {} if models == [] and sift else load_all(models, host)
+    has_models = not isinstance(models, Sized) or len(models) > 0
+    loaded = {} if sift is not None and not has_models else load_all(models, host)
     encoders = {name: model_encoder(model.predictor, skipped) for name, model in loaded.items()}
     if sift is not None:
         encoders["SIFT"] = sift_encoder(paths, sift, skipped)

@@ -9,6 +9,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.models.finite import check_weights
 from rcjax.models.network import Network, layer_names
 from rcjax.predictor import Predictor, network_apply, run_network
 
@@ -22,6 +23,9 @@ class Host:
     preprocessing: Preprocessing
     classes: tuple[str, ...]
     name: str | None = None  # What opens it again: a hub name, or an absolute path.
+
+    def __post_init__(self) -> None:
+        check_weights(self.variables)
 
     def predictor(self) -> Predictor:
         apply = network_apply(self.network, self.preprocessing)

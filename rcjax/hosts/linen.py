@@ -7,9 +7,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.errors import ScopeParamShapeError
 from jaxtyping import Array
 
-from rcjax.data.preprocessing import Preprocessing
+from rcjax.data.counts import MAX_SIDE, as_count
+from rcjax.data.preprocessing import Preprocessing, check_scale
 from rcjax.errors import RcjaxError, suggestion
 from rcjax.hosts.classes import default_names
 from rcjax.hosts.host import Host
@@ -67,8 +69,8 @@ def from_flax(
     *,
     layers: Sequence[str],
     size: int,
-    mean: Sequence[float] = (0.0, 0.0, 0.0),
-    std: Sequence[float] = (255.0, 255.0, 255.0),
+    mean: float | Sequence[float] = 0.0,
+    std: float | Sequence[float] = 255.0,
     classes: Sequence[str] | None = None,
     **call_arguments: Any,
 ) -> Predictor:
@@ -81,23 +83,33 @@ def from_flax(
         "encoder/block3". A repair needs two or three that give NHWC maps. Everything later must
         depend on the image only through them. The last one, averaged over space, is the embedding.
       size: the side of the model's input. Pictures are scaled to it and cropped centrally.
-      mean, std: per channel, on the scale of 0 to 255. One value each means a grey model.
+      mean, std: per channel, on the scale of 0 to 255. A list of one value means a grey
+        model, and a plain number serves every channel.
       classes: a name for each logit.
       **call_arguments: passed on to the module, such as `train=False`.
     """
-    if len(mean) not in (1, 3) or len(mean) != len(std):
-        raise RcjaxError("mean and std need one value each, or three each.")
-    if isinstance(layers, str) or not layers:
+    size = as_count(size, "The size in pixels", high=MAX_SIDE)
+    if isinstance(layers, str) or not len(layers):
         raise RcjaxError('Give the layers as a list of names, such as ["block2", "block3"].')
-    preprocessing = Preprocessing(size, size, tuple(mean), tuple(std))
-    network = _Intercepted(
-        num_classes=0,
-        width=0,
-        forward=lambda variables, x: module.apply(variables, x, **call_arguments),  # type: ignore[arg-type, return-value]
-        names=tuple(layers),
-        image_shape=(size, size, len(mean)),
-    )
-    *order, _ = shapes = Host(network, variables, preprocessing, ()).shapes()
+    for scale in _scales(mean, std):
+        preprocessing = Preprocessing(size, size, *scale)
+        network = _Intercepted(
+            num_classes=0,
+            width=0,
+            forward=lambda variables, x: module.apply(variables, x, **call_arguments),  # type: ignore[arg-type, return-value]
+            names=tuple(layers),
+            image_shape=(size, size, preprocessing.channels),
+        )
+        try:
+            *order, _ = shapes = Host(network, variables, preprocessing, ()).shapes()
+            break
+        except ScopeParamShapeError as error:
+            misfit = error
+    else:
+        raise RcjaxError(
+            f"The model's weights don't fit pictures of {size} px. Check the size, and that mean "
+            "and std have a value for each of its channels."
+        ) from misfit
     (count,) = shapes["logits"]
     names = default_names(count) if classes is None else tuple(map(str, classes))
     if len(names) != count:
@@ -105,6 +117,25 @@ def from_flax(
     network = network.clone(num_classes=count, names=tuple(order))
     _check_nothing_bypasses(network, variables)
     return Host(network, variables, preprocessing, names).predictor()
+
+
+def _scales(mean: Any, std: Any) -> list[tuple[tuple[float, ...], tuple[float, ...]]]:
+    """The mean and std for each number of channels that they allow, colour first."""
+    wanted = "mean and std need one number each, or three each."
+    try:
+        mean, std = np.array(mean, float), np.array(std, float)
+    except (TypeError, ValueError) as error:
+        raise RcjaxError(wanted) from error
+    counts = [c for c in (3, 1) if all(x.ndim == 0 or x.size == c for x in (mean, std))]
+    if not counts:
+        raise RcjaxError(wanted)
+    check_scale(mean.flatten().tolist(), std.flatten().tolist())
+    if 0 < mean.max() < 1 and std.max() in (1, 255):  # The std was left as it is, on either scale.
+        raise RcjaxError("mean is on the scale of 0 to 255, as std is. Multiply it by 255.")
+    return [
+        (tuple(np.resize(mean, count).tolist()), tuple(np.resize(std, count).tolist()))
+        for count in counts
+    ]
 
 
 def _check_nothing_bypasses(network: _Intercepted, variables: Any) -> None:

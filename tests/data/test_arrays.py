@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from rcjax import RcjaxError
+from rcjax.data.arrays import open_npz
 from rcjax.data.sources import SAMPLE, open_source
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 4, 3), np.uint8)
@@ -33,6 +34,8 @@ def test_layouts_and_types(tmp_path, store, channels):
         ({"y": LABELS + 1}, "123"),
         ({"y": np.array(list("abc"))[LABELS]}, "abc"),
         ({"y": LABELS, "classes": list("zyxw")}, "zyxw"),
+        ({"y": LABELS, "classes": [["z"], ["y"], ["x"]]}, "zyx"),
+        ({"y": LABELS, "classes": [name.encode() for name in "é猫x"]}, "é猫x"),
     ],
 )
 def test_labels(tmp_path, arrays, classes):
@@ -60,6 +63,13 @@ def test_splits_share_one_class_list(tmp_path):
         ({"x": IMAGES, "y": LABELS, "classes": ["a"]}, "label 1"),
         ({"x": IMAGES, "y": LABELS.astype(object)}, "pickle"),
         ({"x": IMAGES, "y": LABELS, "x_test": IMAGES, "y_test": LABELS + 1}, "label 3"),
+        ({"x": IMAGES, "y": LABELS, "classes": list("aba")}, "'a' 2 times"),
+        ({"x": IMAGES, "y": LABELS, "classes": [["a", "b"], ["c", "d"]]}, "one name per class"),
+        ({"x": IMAGES, "y": LABELS, "classes": []}, "one name per class"),
+        ({"x": IMAGES, "y": LABELS, "classes": 3}, "label 1"),
+        ({"x": IMAGES, "y": LABELS + np.inf}, "whole number"),
+        ({"x": IMAGES * 1.0, "x_test": IMAGES / 255}, "x_test runs from 0 to 1, but x reaches"),
+        ({"x": IMAGES, "x_test": IMAGES // 128}, "one scale"),
     ],
 )
 def test_a_wrong_file_is_explained(tmp_path, arrays, message):
@@ -81,3 +91,14 @@ def test_binary_images_are_black_and_white_and_unknown_arrays_are_named(tmp_path
     np.testing.assert_array_equal(source.train.read(0)[0], IMAGES[0] // 128 * 255)
     assert source.classes == ("a", "b", "c")
     assert "arrays ids," in caplog.text
+
+
+def test_splits_whose_types_tell_their_scales_may_differ(tmp_path):
+    source = opened(tmp_path, x_train=IMAGES, x_test=IMAGES / 255)
+    np.testing.assert_array_equal(source.test.read(0)[0], source.train.read(0)[0])
+
+
+def test_labels_that_are_not_wanted_may_be_anything(tmp_path, caplog):
+    np.savez(tmp_path / "a.npz", x=IMAGES, y=np.ones((6, 4)), x_test=IMAGES[:2], classes=[None])
+    source = open_npz(tmp_path / "a.npz", labels=False)
+    assert (source.classes, source.train.size, source.test.size, caplog.text) == ((), 6, 2, "")

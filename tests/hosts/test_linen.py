@@ -30,3 +30,30 @@ def test_a_layer_that_a_connection_goes_round_is_refused():
     variables = Residual().init(jax.random.key(0), np.ones((1, 4, 4, 3)))
     with pytest.raises(rcjax.RcjaxError, match="goes round it"):
         rcjax.from_flax(Residual(), variables, layers=["branch"], size=4)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_plain_number_serves_every_channel(channels):
+    variables = Sketch().init(jax.random.key(0), np.ones((1, 16, 16, channels)))
+    model = rcjax.from_flax(
+        Sketch(), variables, layers=["block1"], size=np.int64(16), mean=0, std=1
+    )
+    assert (model.preprocessing.mean, model.preprocessing.std) == ((0,) * channels, (1,) * channels)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}, "scale of 0 to 255"),
+        ({"mean": [0.485, 0.456, 0.406]}, "scale of 0 to 255"),
+        ({"mean": 128, "std": [64, 0, 64]}, "std can't be 0"),
+        ({"mean": np.nan}, "must be finite"),
+        ({"mean": [1, 2]}, "three each"),
+        ({"size": 100_000}, "at most 8,192"),
+        ({"size": 64}, "don't fit pictures of 64 px"),
+    ],
+)
+def test_wrong_arguments_are_explained(arguments, message):
+    variables = jax.eval_shape(Sketch().init, jax.random.key(0), np.ones((1, 16, 16, 3)))
+    with pytest.raises(rcjax.RcjaxError, match=message):
+        rcjax.from_flax(Sketch(), variables, layers=["block1"], **{"size": 16, **arguments})

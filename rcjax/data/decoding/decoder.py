@@ -1,0 +1,104 @@
+"""Decodes with Pillow and, where that fails, once more without the file's metadata."""
+
+import io
+import re
+from typing import Any, BinaryIO
+
+import pillow_heif
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
+
+from rcjax.data.decoding import jpeg, png, tiff
+from rcjax.data.decoding.colour import to_rgb
+from rcjax.data.decoding.orientation import Stored, orientation_of
+from rcjax.data.reading import is_damage
+from rcjax.errors import RcjaxError
+
+_MAX_PIXELS = 200_000_000
+_MAX_SIDE = 2**24  # Pillow reports a longer row as a lack of memory.
+
+# Pillow would load each plugin on first use, and drop it for good if no descriptor were free.
+Image.preinit()
+pillow_heif.register_heif_opener()
+Image.init()
+# Pillow's own limit would warn of a phone's largest photos, or refuse them.
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, _MAX_PIXELS)
+
+
+def decode(file: BinaryIO) -> Stored:
+    """Each of Pillow's decoders reports damage in its own way, so this may raise anything."""
+    try:
+        return _decode(file, {})
+    except (RcjaxError, Image.DecompressionBombError):
+        raise
+    except Exception as error:
+        if is_damage(error) and (stored := _decode_mended(file)):
+            return stored
+        raise
+
+
+def from_pil(image: Image.Image) -> Stored:
+    image.load()
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        image = tiff.unscrambled(image)
+    return Stored(to_rgb(image), orientation_of(image))
+
+
+def _decode(file: BinaryIO, info: dict[str, Any]) -> Stored:
+    with Image.open(file) as image:
+        _check_size(*image.size)
+        image.info.update(info)  # type: ignore[arg-type]
+        if image.format == "TIFF" and tiff.is_misread(image, file):
+            raise UnidentifiedImageError
+        if image.format == "PNG" and image.tile:
+            png.apply_colour_key(image, file)
+        return from_pil(image)
+
+
+def _decode_mended(file: BinaryIO) -> Stored | None:
+    file.seek(0)
+    start = file.read(12)
+    try:
+        if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
+            _check_size(*tiff.size(file))
+            file.seek(0)
+            return Stored(tiff.decode(file.read()))
+        for signature, mend in _MENDERS.items():
+            if re.match(signature, start, re.DOTALL):
+                data, info = mend(start + file.read())
+                return _decode(io.BytesIO(data), info)
+    except Exception as error:  # Of two reports of damage, the one on the real file is the better.
+        if isinstance(error, RcjaxError | Image.DecompressionBombError) or not is_damage(error):
+            raise
+    return None
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > _MAX_PIXELS or max(width, height) > _MAX_SIDE:
+        raise Image.DecompressionBombError
+
+
+def _mend_webp(data: bytes) -> tuple[bytes, dict[str, Any]]:
+    body, info, start = b"WEBP", {}, 12
+    while start + 8 <= len(data):
+        length = int.from_bytes(data[start + 4 : start + 8], "little")
+        chunk = data[start : start + 8 + length + length % 2]
+        start += len(chunk)
+        if chunk.startswith((b"VP8", b"ALPH", b"ANIM", b"ANMF")):
+            body += chunk
+        elif chunk.startswith((b"EXIF", b"XMP ")):
+            info[chunk[:4].decode().strip().lower()] = chunk[8:]
+    return b"RIFF" + len(body).to_bytes(4, "little") + body, info
+
+
+def _mend_heif(data: bytes) -> tuple[bytes, dict[str, Any]]:
+    """Gives the metadata's items an unknown type. The orientation is not kept in them."""
+    return re.sub(rb"(?s)(infe\x02.{7})(Exif|mime)", rb"\1skip", data), {}
+
+
+_MENDERS = {
+    rb"\xff\xd8\xff": jpeg.mend,
+    rb"\x89PNG": png.mend,
+    rb"RIFF....WEBP": _mend_webp,
+    rb"....ftyp(avi|he|m[is]f1)": _mend_heif,
+}

@@ -1,0 +1,15 @@
+"""The model that a public measure or plot is given."""
+
+from rcjax.paths import PathLike
+from rcjax.predictor import Predictor
+
+Model = PathLike | Predictor
+
+
+def as_predictor(model: Model) -> Predictor:
+    """Opens a model that is given by its name or path."""
+    if isinstance(model, Predictor):
+        return model
+    from rcjax.experiment.loading import load  # Late, as that layer imports this one.
+
+    return load(model)
