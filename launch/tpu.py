@@ -3,17 +3,19 @@
     python launch/tpu.py first --zone us-east5-b --accelerator-type v6e-8 --spot -- \\
         --config=rccnn:imagenet --workdir=gs://BUCKET/first --config.data.source=gs://BUCKET/imagenet
 
-It needs only Python and gcloud. If it is interrupted, the run goes on: the same command follows it.
+It needs only Python and gcloud. With rcjax's dependencies too, it checks the config beforehand.
+If it is interrupted, the run goes on: the same command follows it.
 """
 
 import argparse
 import dataclasses
 import json
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -26,14 +28,22 @@ RUNTIMES = {
     "v5p": "v2-alpha-tpuv5",
     "v6e": "v2-alpha-tpuv6e",
 }
+PROGRAMS = {"gcloud": "Google Cloud's command line", "ssh-add": "OpenSSH, which gcloud uses"}
 ATTEMPTS = 3  # On one slice. A host's reboot and a mistake in the config look alike from here.
+RECONNECTIONS = 20  # Time to mend this machine's network or sign-in.
 
-# A worker's run holds rcjax.lock. gcloud repeats a command whose connection drops, so each of
-# these is safe to run twice. uv brings a Python, as the image's may be too old for JAX.
+# A worker's run holds rcjax.lock. gcloud repeats a command whose connection drops, even while the
+# first is still going, so each of these is safe to run twice.
 IS_RUNNING = "flock --nonblock rcjax.lock true || echo running"
+# The image's Python may be too old for JAX, so uv finds or downloads one. uv goes in a folder of
+# its own, which pip allows in any environment, and is told each time which Python is meant.
 INSTALL = (
-    "flock rcjax.lock tar -xzf rcjax.tar.gz && cd rcjax && python3 -m pip install -q --user uv && "
-    "python3 -m uv venv -q --allow-existing --python 3.12 && python3 -m uv pip install -q -e .[tpu]"
+    "exec 8>rcjax.install.lock && flock 8 && flock rcjax.lock tar -xzf rcjax.tar.gz && "
+    'cd rcjax && uv() { PYTHONPATH=.uv python3 -m uv -q "$@"; } && '
+    "get_uv='-m pip install -q --upgrade --target .uv uv' && "
+    "{ uv --version >/dev/null 2>&1 || python3 $get_uv || /usr/bin/python3 $get_uv; } && "
+    "venv='venv --allow-existing .venv --python' && { uv $venv 3.12 || uv $venv '>=3.11'; } && "
+    "uv pip install --python .venv/bin/python -e '.[tpu]'"
 )
 START = (
     "exec 9>rcjax.lock; flock --nonblock 9 || exit 0; echo 1 >rcjax.status; "
@@ -63,6 +73,9 @@ class Slice:
     def ssh(self, worker: str, command: str, capture: bool = False) -> str:
         flags = (f"--worker={worker}", f"--command={command}")
         return self.gcloud("tpu-vm", "ssh", self.name, *flags, capture=capture)
+
+    def is_running(self) -> bool:
+        return "running" in self.ssh("0", IS_RUNNING, capture=True)
 
     def state(self) -> str | None:
         listing = json.loads(
@@ -94,36 +107,102 @@ class Slice:
 
 
 def train(tpu: Slice, archive: Path) -> bool:
-    """Returns whether the run finished."""
-    failures = 0
+    """Returns whether the run finished. Only failures on the workers count against it."""
+    failures = misses = 0
     while failures < ATTEMPTS:
-        failures = 0 if tpu.acquire() else failures
-        following = False
+        if tpu.acquire():
+            failures = misses = 0
         try:
-            following = "running" in tpu.ssh("0", IS_RUNNING, capture=True)
-            if not following:
-                tpu.gcloud("tpu-vm", "scp", str(archive), f"{tpu.name}:", "--worker=all")
-                tpu.ssh("all", INSTALL)
-                tpu.ssh("all", START)
-            tpu.ssh("0", FOLLOW)
-        except subprocess.CalledProcessError:
-            say("The run stopped, or can't be reached.")
+            if start_and_follow(tpu, archive):
+                return True
             time.sleep(tpu.poll_seconds)  # A preemption takes a moment to show in the state.
-            failures += not following and tpu.state() == "ACTIVE"
-        else:
-            return True
+            if tpu.state() == "ACTIVE" and not tpu.is_running():
+                say("The run stopped.")
+                failures += 1
+            misses = 0
+        except subprocess.CalledProcessError:
+            if (misses := misses + 1) == RECONNECTIONS:
+                raise
+            say(f"{tpu.name} can't be reached from here. Trying again.")
+            time.sleep(tpu.poll_seconds)
     return False
 
 
-def pack(folder: Path, flags: list[str], variables: list[str]) -> Path:
-    """The working tree's code, with a script that trains. Every word in it is quoted."""
+def start_and_follow(tpu: Slice, archive: Path) -> bool:
+    """Returns whether the run finished, or raises if the workers can't be reached to begin with."""
+    commands = [("0", FOLLOW)]
+    if not tpu.is_running():
+        tpu.gcloud("tpu-vm", "scp", str(archive), f"{tpu.name}:", "--worker=all")
+        commands = [("all", INSTALL), ("all", START), *commands]
+    try:
+        for worker, command in commands:
+            tpu.ssh(worker, command)
+    except subprocess.CalledProcessError:
+        return False
+    return True
+
+
+def pack(tree: Path, flags: list[str], variables: list[str]) -> Path:
+    """Copies the working tree's code, with a script that trains, and returns it as an archive."""
+    tree.mkdir()
+    for path in (path for pattern in SHIPPED for path in PROJECT.glob(pattern)):
+        if path.is_dir():
+            shutil.copytree(path, tree / path.name, ignore=shutil.ignore_patterns("__pycache__"))
+        else:
+            shutil.copy(path, tree)
     command = ["env", "--", *variables, ".venv/bin/rcjax", "train", "--detect-cluster", *flags]
-    (script := folder / "run.sh").write_text(f"cd rcjax && exec {shlex.join(command)}\n")
+    (tree / "run.sh").write_bytes(os.fsencode(f"cd rcjax && exec {shlex.join(command)}\n"))
     say(f"Each worker runs: {shlex.join(command)}")
-    with tarfile.open(archive := folder / "rcjax.tar.gz", "w:gz") as tar:
-        for path in [script, *(path for pattern in SHIPPED for path in PROJECT.glob(pattern))]:
-            tar.add(path, f"rcjax/{path.name}")
-    return archive
+    return Path(shutil.make_archive(str(tree), "gztar", tree.parent, tree.name))
+
+
+def check_run(tree: Path, flags: list[str], options: argparse.Namespace) -> None:
+    """Exits if the run could not start. JAX stays in another process, and on the CPU."""
+    command = [
+        sys.executable,
+        str(PROJECT / "launch/check_run.py"),
+        f"--launched-from={Path.cwd()}",
+    ]
+    command += [f"--accelerator-type={options.accelerator_type}", *["--offline"] * options.dry_run]
+    # A config may read the workers' variables, but those that set up their Python don't suit ours.
+    theirs = re.compile("HOME=|PATH=|PYTHON|LD_|JAX_|XLA_")
+    given = [variable.split("=", 1) for variable in options.env if not theirs.match(variable)]
+    env = {**os.environ, "TFDS_DATA_DIR": "", **dict(given), "JAX_PLATFORMS": "cpu"}
+    if status := subprocess.call([*command, "--", *flags], cwd=tree, env=env, stdout=sys.stderr):
+        sys.exit(status)
+
+
+def prepare_ssh(accelerator: str) -> None:
+    """Puts gcloud's key in the ssh agent, where gcloud needs it there to reach several workers.
+
+    It refuses if the agent holds only other keys, and stalls if the key has a passphrase.
+    """
+    kind, _, size = accelerator.partition("-")
+    is_one_worker = kind in RUNTIMES and size in ("1", "4", "8")
+    key = Path.home() / ".ssh/google_compute_engine"
+
+    def output(*command: str | Path) -> str:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        return "" if result.returncode else result.stdout
+
+    def is_in_agent() -> bool:
+        fingerprint = output("ssh-keygen", "-l", "-f", key).split()[1:2]
+        return any(word in output("ssh-add", "-l") for word in fingerprint)
+
+    has_passphrase = key.exists() and not output("ssh-keygen", "-y", "-P", "", "-f", key)
+    if not has_passphrase and not output("ssh-add", "-l"):
+        return
+    if not key.exists():  # gcloud would make the same, but too late.
+        key.parent.mkdir(mode=0o700, exist_ok=True)
+        output("ssh-keygen", "-t", "rsa", "-N", "", "-f", key)
+    if not is_in_agent():
+        say(f"Adding {key} to your ssh agent, as gcloud needs.")
+        subprocess.run(["ssh-add", key])
+    if not is_in_agent() and not is_one_worker:
+        sys.exit(
+            "gcloud can't reach a pod's workers without its key in your ssh agent. Start an agent "
+            f'that takes it, with: eval "$(ssh-agent)" && ssh-add {shlex.quote(str(key))}'
+        )
 
 
 def say(message: str) -> None:
@@ -160,34 +239,7 @@ def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
         parser.error("NAME may have only lower-case letters, digits and hyphens")
     if not all(re.match(r"\w+=", variable) for variable in options.env):
         parser.error("--env takes KEY=VALUE")
-    for needed in ("--config[= ]", "--workdir[= ]gs://"):
-        if not options.delete and not re.search(needed, " ".join(flags)):
-            parser.error("after --, give --config=NAME and --workdir=gs://BUCKET/PATH")
-    if not options.delete and (lack := what_workers_lack(flags, options.env)):
-        parser.error(lack)
     return options, flags
-
-
-def what_workers_lack(flags: list[str], variables: list[str]) -> str | None:
-    """Finds out before a slice is paid for."""
-    parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
-    parser.add_argument("--config", default="")
-    parser.add_argument("--config.data.source", dest="source", default="")
-    given = parser.parse_known_args(flags)[0]
-    file, _, variants = given.config.partition(":")
-    shipped = [*PROJECT.glob("*.py"), *PROJECT.glob("configs/**/*.py")]
-    is_built_in = PROJECT / f"configs/{file}.py" in shipped
-    if not is_built_in and (Path(file).is_absolute() or PROJECT / file not in shipped):
-        return f"the workers won't have {file}: put it in configs/, and give it as configs/NAME.py"
-    source = given.source or (
-        "tfds:" if re.search("mnist|cifar10|imagenet", variants) else "sample"
-    )
-    if not source.startswith(("gs://", "tfds:", "sample")):
-        return f"the workers won't have {source}: copy it to gs://BUCKET/PATH"
-    has_tfds = any(variable.startswith("TFDS_DATA_DIR=") for variable in variables)
-    if source.startswith("tfds:") and not has_tfds and (is_built_in or given.source):
-        return "give --env TFDS_DATA_DIR=gs://BUCKET/PATH, or --config.data.source=gs://BUCKET/PATH"
-    return None
 
 
 def main(words: list[str]) -> None:
@@ -199,16 +251,23 @@ def main(words: list[str]) -> None:
         *["--spot"] * options.spot,
     ]
     tpu = Slice(f"rcjax-{options.name}", place, hardware, options.dry_run, options.poll_seconds)
+    for program, package in PROGRAMS.items():
+        if not options.dry_run and not shutil.which(program):
+            sys.exit(f"Can't find {program}. Install {package}.")
     try:
         if options.delete:
             return tpu.delete()
         with tempfile.TemporaryDirectory() as folder:
-            finished = train(tpu, pack(Path(folder), flags, options.env))
+            archive = pack(tree := Path(folder, "rcjax"), flags, options.env)
+            check_run(tree, flags, options)
+            if not options.dry_run:
+                prepare_ssh(options.accelerator_type)
+            finished = train(tpu, archive)
         if not options.keep:
             tpu.delete()
-    except FileNotFoundError as error:
-        sys.exit(f"Can't find {error.filename}. Install Google Cloud's command line.")
-    except (KeyboardInterrupt, subprocess.CalledProcessError):
+    except (KeyboardInterrupt, subprocess.CalledProcessError, OSError) as error:
+        if isinstance(error, OSError):
+            say(str(error))
         sys.exit(
             f"Stopped. If {tpu.name} exists, it is still running and billed. Repeat the command to "
             "follow it, or add --delete."
