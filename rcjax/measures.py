@@ -7,7 +7,6 @@ label, and "agreement" replaces "top1". A result has the keys that it has in rep
 `rcjax.plots` draws it.
 """
 
-import json
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -23,6 +22,7 @@ from rcjax.evaluation.examples import open_examples as _open
 from rcjax.evaluation.models import Model
 from rcjax.evaluation.models import as_predictor as _load
 from rcjax.paths import as_path
+from rcjax.training.history import read_lines as _read_lines
 
 __all__ = [
     "accuracy",
@@ -169,7 +169,7 @@ def history(workdir: str | os.PathLike[str]) -> dict[str, Any]:
     file = as_path(workdir) / "metrics.jsonl"
     if not file.is_file():
         raise RcjaxError(f"{workdir} has no metrics.jsonl. Only a workdir has a training history.")
-    lines = [json.loads(line) for line in file.read_text().split("\n")[:-1]]  # Whole lines only.
+    lines = [line for line, _ in _read_lines(file.read_bytes().splitlines(keepends=True), file)]
     trained = "classification" if any("classification" in line for line in lines) else "loss"
     return {
         "history": {

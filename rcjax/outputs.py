@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from rcjax.errors import RcjaxError
-from rcjax.layout import model_that_has
+from rcjax.model_files import model_that_has
 from rcjax.paths import PathLike, is_remote, move
 from rcjax.storage import check_writable, parse_json, replacing, to_json
 

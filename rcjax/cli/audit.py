@@ -18,8 +18,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--data",
         required=True,
-        help="an image folder, with or without a subfolder per class; an .npz file, tfds:NAME or "
-        "sample",
+        help="an image folder, with or without a subfolder per class; a CSV file of labels, an "
+        ".npz file, tfds:NAME or sample",
     )
     parser.add_argument(
         "--out", metavar="DIR", type=path, required=True, help="gets report.html and report.json"

@@ -27,8 +27,9 @@ def open_source(name: PathLike, *, exif: bool = True, labels: bool = True) -> So
         from rcjax.data.tfds import open_tfds  # Slow to import, and seldom needed.
 
         return open_tfds(name.removeprefix("tfds:"), exif=exif)
-    if name == "sample":
-        _warn_of_a_namesake()
+    # The bare name stands in stored configs, so it can't depend on the working directory.
+    if name == "sample" and has_namesake():
+        logger.warning("Using the packaged digits. For your folder of that name, write ./sample.")
     path = SAMPLE if name == "sample" else as_path(name)
     kind = kind_of(path)
     if kind == "folder":
@@ -58,15 +59,11 @@ def is_packed(source: PathLike) -> bool:
     return has_table_suffix(name) and kind_of(as_path(name)) == "file"
 
 
-def _warn_of_a_namesake() -> None:
-    """The bare name stands in stored configs, so it can't depend on the working directory."""
-    folder = Path("sample")
+def has_namesake() -> bool:
+    """Whether the working directory has a folder of images that is named like the digits."""
     with contextlib.suppress(UnreachableError):
-        if kind_of(folder) == "folder" and Folder(folder).has_images:
-            logger.warning(
-                "Using the packaged digits, which `sample` always means. For the folder of that "
-                "name, write ./sample."
-            )
+        return kind_of(Path("sample")) == "folder" and Folder(Path("sample")).has_images
+    return False
 
 
 def train_and_held_out(

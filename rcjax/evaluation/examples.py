@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from rcjax.data.counts import as_count
 from rcjax.data.dataset import Dataset
+from rcjax.data.files import kind_of
 from rcjax.data.inputs import Images, dataset_of, list_images
 from rcjax.data.loader import SkippedImages
 from rcjax.data.sources import is_packed, open_source, source_name
@@ -51,7 +52,8 @@ class Examples:
 
     def labels_for(self, model: Predictor, model_name: str = "the model") -> np.ndarray:
         """The model's index for each of the data's classes."""
-        matches = match_classes(self.classes, model.classes)
+        are_files = self.dataset(True).paths is not None
+        matches = match_classes(self.classes, model.classes, by_index=are_files)
         unknown = [name for name, found in zip(self.classes, matches, strict=True) if found is None]
         if unknown:
             lines = [
@@ -72,7 +74,7 @@ def open_examples(data: Images | Examples, *, labels: bool = True) -> Examples:
     if isinstance(data, Examples):
         return data
     name = source_name(data) if isinstance(data, str | os.PathLike) else ""
-    if is_packed(name) or (name and labels and as_path(name).is_dir()):
+    if is_packed(name) or (name and labels and kind_of(as_path(name)) == "folder"):
         source = functools.cache(lambda exif: open_source(name, exif=exif, labels=labels))
         classes = source(True).classes if labels else ()
 

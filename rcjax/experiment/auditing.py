@@ -8,8 +8,8 @@ from rcjax import outputs
 from rcjax.evaluation.examples import open_examples
 from rcjax.experiment.hosts import Model
 from rcjax.experiment.loading import load_all
-from rcjax.layout import METRICS
 from rcjax.measures import history
+from rcjax.model_files import METRICS
 from rcjax.paths import as_path
 from rcjax.predictor import Images
 from rcjax.report.measuring import FULL, QUICK, measure

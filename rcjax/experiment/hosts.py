@@ -13,7 +13,7 @@ from rcjax.experiment import rccnn, workdir
 from rcjax.hosts.host import Host
 from rcjax.hosts.pretrained import is_hub_name, load_pretrained
 from rcjax.hosts.record import HostRecord
-from rcjax.layout import HOST, is_repair, is_run
+from rcjax.model_files import HOST, is_repair, is_run
 from rcjax.outputs import json_kind, make_way
 from rcjax.paths import PathLike, as_path, is_remote
 from rcjax.predictor import Predictor
@@ -100,7 +100,7 @@ def _identity(host: Host) -> dict[str, str]:
 
 def describe_host(folder: Path, host: Host) -> dict[str, str]:
     """What lenses stored in `folder` need to find their host again, and to recognise it."""
-    path, inside = as_path(host.name or ""), f"{folder.resolve()}{os.sep}"
+    path, inside = as_path(host.name or "."), f"{folder.resolve()}{os.sep}"
     if not path.is_absolute():
         place = {"hub": host.name} if host.name else {}
     elif str(path).startswith(inside):  # It moves with the workdir.

@@ -20,7 +20,7 @@ from rcjax.experiment.config import get_config, update
 from rcjax.hosts.classes import match_classes
 from rcjax.hosts.host import Host
 from rcjax.hosts.record import HostRecord
-from rcjax.layout import CHECKPOINTS, HOST
+from rcjax.model_files import CHECKPOINTS, HOST
 from rcjax.models import MODELS
 from rcjax.predictor import Predictor
 from rcjax.progress import progress_bar
@@ -182,7 +182,7 @@ def _untrained(host_config: ConfigDict, source: Source) -> Host:
 
 def _host_labels(source: Source, host: Host, config: ConfigDict, needed_by: str) -> list[int]:
     """The host's label for each of the data's classes; none unless all of them match."""
-    labels = match_classes(source.classes, host.classes)
+    labels = match_classes(source.classes, host.classes, by_index=source.train.paths is not None)
     if labels and None not in labels:
         return [label for label in labels if label is not None]
     lack = f"{config.data.source} has no labels."

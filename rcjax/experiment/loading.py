@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rcjax.errors import RcjaxError
 from rcjax.experiment import lenses, repairing, workdir
 from rcjax.experiment.hosts import Model, open_host
-from rcjax.layout import is_repair, is_run
+from rcjax.model_files import is_repair, is_run
 from rcjax.models.finite import check_weights
 from rcjax.paths import PathLike, as_path
 from rcjax.predictor import Predictor

@@ -12,7 +12,7 @@ import filelock
 
 from rcjax import parallel
 from rcjax.errors import RcjaxError
-from rcjax.layout import LOCK
+from rcjax.model_files import LOCK
 from rcjax.outputs import make_way, text_kind
 from rcjax.paths import is_remote, read_remote
 

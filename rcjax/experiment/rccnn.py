@@ -20,8 +20,8 @@ from rcjax.experiment import parts, workdir
 from rcjax.experiment.records import DataRecord
 from rcjax.experiment.user_code import choose_function
 from rcjax.hosts.host import Host
-from rcjax.layout import CHECKPOINTS, DATA
 from rcjax.methods.rccnn import PAIR_LOSSES, Views, feature_sizes, rccnn
+from rcjax.model_files import CHECKPOINTS, DATA
 from rcjax.models import MODELS, baselines
 from rcjax.models.network import Network
 from rcjax.models.resnet import ResNet

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from rcjax.errors import RcjaxError
 from rcjax.experiment.config import flatten
 from rcjax.experiment.limits import validated
-from rcjax.layout import CONFIG, RESULTS
+from rcjax.model_files import CONFIG, RESULTS
 from rcjax.schemas import Count, Digest, edited_error, mismatch
 from rcjax.storage import read_json
 

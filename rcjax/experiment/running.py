@@ -11,7 +11,7 @@ from rcjax.experiment import lenses, rccnn
 from rcjax.experiment.config import get_config
 from rcjax.experiment.limits import validated
 from rcjax.experiment.workdir import complete
-from rcjax.layout import RESULTS
+from rcjax.model_files import RESULTS
 from rcjax.paths import PathLike, as_path
 
 logger = logging.getLogger(__name__)

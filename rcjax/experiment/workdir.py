@@ -13,7 +13,7 @@ from rcjax.experiment.config import flatten, split_name
 from rcjax.experiment.locking import locked
 from rcjax.experiment.parts import data_facts, open_data
 from rcjax.experiment.records import DataRecord, read_config, read_results
-from rcjax.layout import CHECKPOINTS, CONFIG, DATA, HOST, REPAIR, RESULTS, RUN_PARTS, is_run
+from rcjax.model_files import CHECKPOINTS, CONFIG, DATA, HOST, REPAIR, RESULTS, RUN_PARTS, is_run
 from rcjax.outputs import check_outside_models
 from rcjax.paths import is_remote
 from rcjax.storage import read_json, write_json

@@ -17,7 +17,7 @@ from rcjax import outputs
 from rcjax.errors import RcjaxError
 from rcjax.hosts.host import Host
 from rcjax.hosts.record import HostRecord
-from rcjax.layout import REPAIR, REPAIR_ARRAYS
+from rcjax.model_files import REPAIR, REPAIR_ARRAYS
 from rcjax.reaching import patiently
 from rcjax.repairing.repair import Parameters, Repair
 from rcjax.repairing.views import Site

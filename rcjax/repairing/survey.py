@@ -15,6 +15,7 @@ from rcjax.data.images import BrokenImageError, Picture
 from rcjax.data.loader import SkippedImages, read_ahead
 from rcjax.errors import RcjaxError
 from rcjax.hosts.host import Host
+from rcjax.models.finite import check_outputs
 from rcjax.predictor import network_apply
 from rcjax.progress import progress_bar
 from rcjax.repairing import views
@@ -105,6 +106,7 @@ def _run(host: Host, variables: Any, pictures: Iterator[tuple[Any, Picture]]) ->
     while batch := list(itertools.islice(pictures, views.BATCH_SIZE)):
         keys, images = zip(*batch, strict=True)
         results = views.over_rows(functools.partial(_look, host, variables), np.stack(images))
+        check_outputs((results[0].logits, results[0].embedding), variables)
         for row, key in enumerate(keys):
             yield key, views.rows(results, [row])  # A list, to copy: a slice would pin the batch.
 

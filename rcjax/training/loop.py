@@ -13,7 +13,7 @@ import optax
 from rcjax import parallel
 from rcjax.data.loader import SkippedImages
 from rcjax.errors import RcjaxError
-from rcjax.layout import CHECKPOINTS
+from rcjax.model_files import CHECKPOINTS
 from rcjax.progress import progress_bar
 from rcjax.training.checkpoints import Checkpoints, restore, saved_steps
 from rcjax.training.metrics import MetricWriter

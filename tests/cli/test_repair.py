@@ -28,6 +28,13 @@ def test_repair_then_predict_and_embed(trained, tmp_path, monkeypatch, capsys):
     np.testing.assert_allclose(stored["embeddings"], host.embed(list(stored["paths"])), atol=1e-4)
 
 
+def test_a_folder_named_sample_is_used_and_named(trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_pictures(tmp_path / "sample", scenes(3))
+    assert main(["repair", str(trained), "sample", "--against=blur", "--out=new"]) == 1
+    assert re.search(r"(?s)Using the folder \./sample.*and has 3", capsys.readouterr().err)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -1,6 +1,8 @@
+import dataclasses
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
@@ -113,6 +115,13 @@ def test_an_interrupted_save_leaves_the_earlier_model(
     np.testing.assert_allclose(
         rcjax.load(copy, host=host).predict(NEW), host.predict(NEW), atol=1e-5
     )
+
+
+def test_a_host_that_overflows_is_refused(host):
+    variables = jax.tree.map(np.array, host.variables)
+    variables["params"]["head"]["kernel"][:] = 3e38
+    with pytest.raises(rcjax.RcjaxError, match="outputs are not finite"):
+        rcjax.repair(dataclasses.replace(host.host, variables=variables).predictor(), NEW, "dark")
 
 
 def test_damaged_lenses_are_refused(folder, host, tmp_path):

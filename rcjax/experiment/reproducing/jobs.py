@@ -13,7 +13,7 @@ from rcjax.experiment import hosts, workdir
 from rcjax.experiment.records import Scores, read_results
 from rcjax.experiment.reproducing.inputs import Inputs
 from rcjax.experiment.running import train_and_evaluate
-from rcjax.layout import CHECKPOINTS, RESULTS
+from rcjax.model_files import CHECKPOINTS, RESULTS
 from rcjax.storage import read_json
 from rcjax.training.checkpoints import saved_steps
 
