@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from rcjax.paths import is_readable, is_remote
+from rcjax.paths import is_remote
+from rcjax.reaching import patiently
 
 CONFIG = "config.json"
 DATA = "data.json"
@@ -24,15 +25,15 @@ _PRETRAINED_PARTS = (CONFIG, _PRETRAINED_WEIGHTS, "preprocessor_config.json")
 
 def is_run(folder: Path) -> bool:
     """A model from the hub has a config.json too. A run's may have been damaged."""
-    if not is_readable(folder / CONFIG):
+    if not _exists(config := folder / CONFIG):
         return False
-    if b'"format_version"' in (folder / CONFIG).read_bytes():
+    if _exists(folder / DATA) and _exists(folder / CHECKPOINTS):
         return True
-    return is_readable(folder / DATA) and is_readable(folder / CHECKPOINTS)
+    return config.is_file() and b'"format_version"' in patiently(config.read_bytes, config)
 
 
 def is_repair(folder: Path) -> bool:
-    return is_readable(folder / REPAIR)
+    return _exists(folder / REPAIR)
 
 
 def model_that_has(path: Path) -> Path | None:
@@ -43,7 +44,11 @@ def model_that_has(path: Path) -> Path | None:
         if (
             (name in (*RUN_PARTS, LOCK) and is_run(folder))
             or ((name == REPAIR or re.fullmatch(REPAIR_ARRAYS, name)) and is_repair(folder))
-            or (name in _PRETRAINED_PARTS and is_readable(folder / _PRETRAINED_WEIGHTS))
+            or (name in _PRETRAINED_PARTS and _exists(folder / _PRETRAINED_WEIGHTS))
         ):
             return folder
     return next((x for x in spellings if x.suffix.lower() == ".safetensors" and x.is_file()), None)
+
+
+def _exists(path: Path) -> bool:
+    return patiently(path.exists, path)

@@ -20,6 +20,8 @@ _MISREAD = r"[\[\]*?\\\ud800-\udfff]|gs:|\.__lock"
 
 def as_path(name: PathLike) -> Path:
     """Expands "~". For gs://, gives a stand-in with the methods of a `Path`, but no `fspath`."""
+    if not isinstance(name, str | os.PathLike) and not is_remote(name):
+        raise RcjaxError(f"Give the path of one file or folder here, not a {type(name).__name__}.")
     if not (text := str(name)):  # A shell's unset variable would mean the current folder.
         raise RcjaxError("A path is empty. Give a file or a folder; the current folder is `.`.")
     if not (url := re.match(r"([a-z][a-z0-9]+)://([^/]*)", text)):
@@ -31,10 +33,6 @@ def as_path(name: PathLike) -> Path:
 
 def is_remote(path: PathLike) -> bool:
     return str(path).startswith("gs://")
-
-
-def is_readable(path: Path) -> bool:
-    return path.exists() if is_remote(path) else os.access(path, os.R_OK)
 
 
 def read_remote(name: PathLike) -> bytes:

@@ -50,7 +50,7 @@ def _copy_permissions(earlier: os.stat_result, to: Path) -> None:
         with contextlib.suppress(OSError):
             os.chown(to, owner, earlier.st_gid)
     with contextlib.suppress(OSError):
-        to.chmod(earlier.st_mode & 0o777)
+        to.chmod(earlier.st_mode & 0o777 | 0o400)
 
 
 def check_writable(folder: Path) -> None:

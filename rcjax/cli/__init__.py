@@ -38,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     warnings.filterwarnings("ignore", "Error .* compilation cache")  # It just compiles again.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Our own message follows.
+    # After a failed read, Orbax leaves the other reads to fail noisily. We report the cause.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    if sys.excepthook is sys.__excepthook__:  # Some fail after the command has returned.
+        sys.excepthook = _unless_abandoned
     logger, handler = logging.getLogger("rcjax"), _AboveProgressBars()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -74,6 +78,11 @@ def _repeat_lost_interrupt(lost: Any) -> None:
         threading.Timer(0.05, _thread.interrupt_main).start()
     else:
         sys.__unraisablehook__(lost)
+
+
+def _unless_abandoned(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    if (kind, str(error)) != (RuntimeError, "Event loop is closed"):
+        sys.__excepthook__(kind, error, trace)
 
 
 class _AboveProgressBars(logging.Handler):

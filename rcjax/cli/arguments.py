@@ -40,6 +40,13 @@ def path(text: str) -> Path:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
+def file_path(text: str) -> Path:
+    """A `Path` forgets the slash that says that a folder was meant."""
+    if text.endswith("/"):
+        raise argparse.ArgumentTypeError(f"{text} is a folder. Give the name of a file to write.")
+    return path(text)
+
+
 def config_overrides(flags: list[str]) -> dict[str, str]:
     """Reads --config.KEY=VALUE and --config.KEY VALUE."""
     overrides = {}

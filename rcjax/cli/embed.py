@@ -6,7 +6,7 @@ import zipfile
 from typing import BinaryIO
 
 import rcjax
-from rcjax.cli.arguments import add_model, add_paths, check_out, path
+from rcjax.cli.arguments import add_model, add_paths, check_out, file_path
 from rcjax.cli.output import fail_if_broken
 from rcjax.outputs import writing
 
@@ -24,7 +24,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--out",
         metavar="FILE.npz",
-        type=path,
+        type=file_path,
         required=True,
         help="gets the arrays paths, embeddings and fingerprint",
     )

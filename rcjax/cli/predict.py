@@ -4,7 +4,7 @@ import argparse
 import sys
 
 import rcjax
-from rcjax.cli.arguments import add_model, add_paths, check_out, path
+from rcjax.cli.arguments import add_model, add_paths, check_out, file_path
 from rcjax.cli.output import (
     DECIMAL,
     TEXT,
@@ -28,7 +28,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     add_model(parser)
     add_paths(parser)
-    parser.add_argument("--out", metavar="FILE.csv", type=path, help="default: standard output")
+    parser.add_argument(
+        "--out", metavar="FILE.csv", type=file_path, help="default: standard output"
+    )
     parser.add_argument(
         "--size", type=int, metavar="PIXELS", help="feed a ResNet pictures of another size"
     )

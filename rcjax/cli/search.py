@@ -3,7 +3,7 @@
 import argparse
 
 import rcjax
-from rcjax.cli.arguments import add_model, check_out, path
+from rcjax.cli.arguments import add_model, check_out, file_path, path
 from rcjax.cli.output import DECIMAL, TEXT, WHOLE, csv_kind, csv_writer, path_cell
 from rcjax.errors import RcjaxError
 
@@ -22,7 +22,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument("queries", metavar="QUERY", nargs="+", help="an image, or a folder of them")
     parser.add_argument("--top", metavar="K", type=int, default=4, help="default: 4")
-    parser.add_argument("--out", metavar="FILE.csv", type=path, help="default: standard output")
+    parser.add_argument(
+        "--out", metavar="FILE.csv", type=file_path, help="default: standard output"
+    )
     parser.set_defaults(run=run)
 
 

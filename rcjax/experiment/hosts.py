@@ -13,7 +13,7 @@ from rcjax.experiment import rccnn, workdir
 from rcjax.hosts.host import Host
 from rcjax.hosts.pretrained import is_hub_name, load_pretrained
 from rcjax.hosts.record import HostRecord
-from rcjax.model_files import HOST, is_repair, is_run
+from rcjax.model_files import CONFIG, HOST, is_repair, is_run
 from rcjax.outputs import json_kind, make_way
 from rcjax.paths import PathLike, as_path, is_remote
 from rcjax.predictor import Predictor
@@ -53,13 +53,18 @@ def _open(name: str, path: Path) -> Host:
     if is_remote(path):
         raise RcjaxError(f"{name} is not a workdir. Copy a pretrained model to a local folder.")
     if not path.exists():
-        neighbours = [str(other) for other in path.parent.glob("*/") if is_run(other)]
+        neighbours = [str(other) for other in path.parent.glob("*/") if _looks_like_a_run(other)]
         if neighbours or not is_hub_name(name):
             raise RcjaxError(
                 f"{name} does not exist. Give a workdir, a hub name such as timm/resnet18.a1_in1k, "
                 f"a model's folder or a .safetensors file.{suggestion(name, neighbours)}"
             )
     return load_pretrained(str(path))
+
+
+def _looks_like_a_run(folder: Path) -> bool:
+    """Only for a suggestion, so someone else's closed folder is no error."""
+    return os.access(folder / CONFIG, os.R_OK) and is_run(folder)
 
 
 @parallel.in_first_process

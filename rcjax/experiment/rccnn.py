@@ -17,17 +17,16 @@ from rcjax.data.preprocessing import Preprocessing, check_scale
 from rcjax.errors import RcjaxError, choose
 from rcjax.evaluation.accuracy import accuracy
 from rcjax.experiment import parts, workdir
-from rcjax.experiment.records import DataRecord
+from rcjax.experiment.records import read_model_facts
 from rcjax.experiment.user_code import choose_function
 from rcjax.hosts.host import Host
 from rcjax.methods.rccnn import PAIR_LOSSES, Views, feature_sizes, rccnn
-from rcjax.model_files import CHECKPOINTS, DATA
+from rcjax.model_files import CHECKPOINTS
 from rcjax.models import MODELS, baselines
 from rcjax.models.network import Network
 from rcjax.models.resnet import ResNet
 from rcjax.predictor import Predictor
 from rcjax.progress import progress_bar
-from rcjax.storage import read_json
 from rcjax.training.checkpoints import load_variables
 from rcjax.training.loop import train
 from rcjax.training.step import Method, Variables
@@ -95,7 +94,7 @@ def check(config: ConfigDict) -> None:
 
 def load(config: ConfigDict, folder: Path) -> Host:
     """The model of a workdir's newest checkpoint."""
-    facts = read_json(folder / DATA, DataRecord)
+    facts = read_model_facts(folder)
     preprocessing = make_preprocessing(config.data, facts["channels"])
     network = make_network(config.model, len(facts["classes"]), preprocessing)
     variables = load_variables(folder / CHECKPOINTS, like=_shapes(network, preprocessing))
@@ -125,7 +124,7 @@ def _for_source(config: ConfigDict, source: Source) -> tuple[Network, Preprocess
         found = f"only the class {source.classes[0]!r}" if source.classes else "no labels"
         raise RcjaxError(
             f"{config.data.source} has {found}. Training needs two classes or more: a subfolder "
-            "for each, or an array of labels."
+            "for each, a CSV file of labels beside the images, or an array of labels."
         )
     preprocessing = make_preprocessing(config.data, source.channels)
     return make_network(config.model, len(source.classes), preprocessing), preprocessing

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from rcjax.errors import RcjaxError
 from rcjax.experiment.config import flatten
 from rcjax.experiment.limits import validated
-from rcjax.model_files import CONFIG, RESULTS
+from rcjax.model_files import CONFIG, DATA, RESULTS
 from rcjax.schemas import Count, Digest, edited_error, mismatch
 from rcjax.storage import read_json
 
@@ -65,7 +65,15 @@ def read_config(workdir: Path) -> ConfigDict:
     try:
         return validated(stored)
     except RcjaxError as error:
-        raise edited_error(workdir / CONFIG, error) from error
+        raise edited_error(workdir / CONFIG, re.sub(" Did you mean .*", "", str(error))) from error
+
+
+def read_model_facts(workdir: Path) -> dict[str, Any]:
+    """The data.json of a run that trained a classifier."""
+    facts = read_json(workdir / DATA, DataRecord)
+    if len(set(facts["classes"])) < 2:
+        raise edited_error(workdir / DATA, "it must name two different classes or more")
+    return facts
 
 
 def read_results(workdir: Path, experiment: str) -> dict[str, Any]:

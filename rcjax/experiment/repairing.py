@@ -51,7 +51,9 @@ def repair(
     Raises:
       RcjaxError: there are too few photos, a change is unknown, or the pairs don't match.
     """
-    changes = parse_changes(against)
+    changes = parse_changes(() if against is None else against)
+    if pairs and (isinstance(pairs, str | os.PathLike) or len(pairs) != 2):
+        raise RcjaxError("Give the pairs as two folders: pairs=(before, after).")
     if not changes and not pairs:
         raise RcjaxError("Say what to repair against, such as quarter-turns, or give pairs.")
     if photos is None and not pairs:

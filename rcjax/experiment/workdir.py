@@ -146,7 +146,7 @@ def _record(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
     check_is_ours(workdir, config)  # Another run may have claimed it before this one got the lock.
     if not is_claimed(workdir):
         write_json(workdir / CONFIG, config.to_dict())
-    elif (workdir / DATA).exists():
+    else:
         check_data(workdir, data)
     if not (workdir / RESULTS).exists():  # A run that had no fingerprint gets one as it resumes.
         write_json(workdir / DATA, data)

@@ -106,8 +106,11 @@ def restore(folder: Path, record: dict[str, Any], host: Host) -> Repair:
     parameters = _assemble(Parameters, arrays) if arrays else None
     if len(changes) != 1 + (len(parameters.lenses.pose) if parameters else 0):
         raise edited_error(folder / REPAIR, "its changes are not those of its lenses")
-    if (site["first"], site["second"]) not in itertools.combinations(host.shapes(), 2):
+    layers = host.shapes()
+    if (site["first"], site["second"]) not in itertools.combinations(layers, 2):
         raise edited_error(folder / REPAIR, "its site is not two of the host's layers, in order")
+    if not set(site["rectified"]) <= set(layers):
+        raise edited_error(folder / REPAIR, "its site's rectified layers are not the host's")
     return Repair(
         Site(host, site["first"], site["second"], tuple(site["rectified"])),
         tuple(changes),

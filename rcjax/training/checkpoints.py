@@ -124,9 +124,9 @@ def _newest_sound(folder: Path, parts: list[str]) -> tuple[int, list[Any], Notes
 
 def _load(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
     """Orbax hides some errors of the disk, so damage must show again after a plain read."""
-    with contextlib.suppress(_DamagedError):
+    with contextlib.suppress(_DamagedError, OSError):
         return _decode(checkpoint, parts)
-    _read_every_file(checkpoint)
+    _read_every_file(checkpoint)  # Its errors also name the cause more plainly than TensorStore's.
     return _decode(checkpoint, parts)
 
 

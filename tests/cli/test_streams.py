@@ -35,6 +35,7 @@ sys.exit(main())
         ("csv x >&-", 1, "", "Standard output is closed"),
         ("csv x >/dev/full", 1, "", "No space left"),
         ("csv x 2>/dev/full", 1, "", ""),
+        ("csv x --out new/", 2, "", "is a folder"),
         ("csv x --out ''", 2, "", "A path is empty"),
     ],
 )

@@ -117,6 +117,15 @@ def test_an_interrupted_save_leaves_the_earlier_model(
     )
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"against": None}, "Say what"), ({"pairs": "ab"}, "two folders"), ({"out": [1]}, "a list")],
+)
+def test_an_argument_of_the_wrong_kind_is_explained(host, arguments, message):
+    with pytest.raises(rcjax.RcjaxError, match=message):
+        rcjax.repair(host, NEW, **{"against": "dark", **arguments})
+
+
 def test_a_host_that_overflows_is_refused(host):
     variables = jax.tree.map(np.array, host.variables)
     variables["params"]["head"]["kernel"][:] = 3e38
@@ -147,6 +156,7 @@ def test_saving_keeps_the_users_own_lenses_and_record(folder, host, tmp_path):
         ({"host": {}}, "fingerprint"),
         ({"arrays": "../elsewhere"}, "arrays"),
         ({"report": None}, "report"),
+        ({"site": {"first": "block0", "second": "block1", "rectified": ["x"]}}, "rectified"),
         ({"changes": ["none"]}, "not those of its lenses"),
         ({"site": {"first": "block1", "second": "block0", "rectified": []}}, "in order"),
     ],

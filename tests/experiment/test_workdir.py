@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +41,34 @@ def test_a_run_without_a_fingerprint_is_given_with_a_warning(run, photos, caplog
     edit(run / "data.json", lambda facts: facts.pop("fingerprint"))
     assert rcjax.train_and_evaluate(tiny_config(photos), run)["examples"] == 6
     assert "no fingerprint" in caplog.text and "fingerprint" not in (run / "data.json").read_text()
+
+
+def test_a_run_that_has_lost_the_record_of_its_data_is_refused(run, photos):
+    (run / "data.json").unlink()
+    with pytest.raises(rcjax.RcjaxError, match=r"data\.json is missing"):
+        rcjax.train_and_evaluate(tiny_config(photos), run)
+
+
+def test_a_mistyped_score_is_named(run):
+    edit(run / "results.json", lambda results: results["top1"].update(T=None))
+    with pytest.raises(rcjax.RcjaxError, match=r"\$\.top1\.T`"):
+        read_results(run, "rccnn")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Reading /proc/self/mem gives a real EIO.")
+def test_an_unreadable_run_is_still_a_model_and_gets_one_line(run, photos, capsys):
+    def spoil(file):
+        file.unlink()
+        file.symlink_to("/proc/self/mem")
+
+    for file in list(run.glob("checkpoints/30/variables/**/d/*")):
+        spoil(file)
+    command = [Path(sys.executable).with_name("rcjax"), "predict", run, photos]
+    (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert "Can't reach" in line and "Input/output error" in line
+    spoil(run / "config.json")
+    assert main(["predict", str(run), str(photos), f"--out={run}/data.json"]) == 1
+    assert "part of the stored model" in capsys.readouterr().err
 
 
 def test_a_run_that_failed_before_its_first_checkpoint_gives_way(
@@ -102,6 +133,7 @@ def test_edited_results_are_shown_or_explained(name, tmp_path):
         ("config.json", lambda c: c["model"].update(width=5), "not of the model"),
         ("data.json", lambda c: c.pop("channels"), "channels"),
         ("data.json", lambda c: c.update(classes="rgb"), "classes"),
+        ("data.json", lambda c: c["classes"].clear(), "two different classes"),
         ("data.json", lambda c: c["classes"].pop(), "not of the model"),
     ],
 )
