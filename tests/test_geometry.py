@@ -7,6 +7,8 @@ from scipy import ndimage
 from rcjax import Affine, warp
 from rcjax.geometry import resize
 
+pytestmark = pytest.mark.every_jax
+
 
 def scipy_warp(image, matrix):
     swap = np.eye(3)[[1, 0, 2]]  # SciPy counts (row, column).

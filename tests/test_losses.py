@@ -8,6 +8,8 @@ from scipy.spatial.distance import sqeuclidean
 from rcjax import consistency_loss, tac_loss
 from rcjax.losses import mae_loss, mse_loss
 
+pytestmark = pytest.mark.every_jax
+
 
 @pytest.mark.parametrize("shape", [(4, 7), (3, 5, 5, 2)])
 def test_consistency_is_half_the_squared_distance(shape):

@@ -3,6 +3,8 @@ import pytest
 
 from rcjax import parallel
 
+pytestmark = pytest.mark.every_jax
+
 
 @pytest.mark.parametrize(
     ("coordinator", "bound"),

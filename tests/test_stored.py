@@ -9,6 +9,7 @@ import pytest
 import rcjax
 from tests.helpers import ROOT, tiny_config, write_pictures
 
+pytestmark = pytest.mark.every_jax
 STORED = ROOT / "tests/stored"
 
 

@@ -6,6 +6,8 @@ import pytest
 from rcjax.models.convolution import conv
 from tests.helpers import assert_trees_close
 
+pytestmark = pytest.mark.every_jax
+
 
 @pytest.mark.parametrize(
     ("shape", "size", "stride", "padded", "groups"),

@@ -6,6 +6,8 @@ import pytest
 from rcjax.models.pooling import max_pool
 from tests.helpers import assert_trees_equal
 
+pytestmark = pytest.mark.every_jax
+
 
 @pytest.mark.parametrize("sides", [(6, 7), (9, 4), (3, 3)])
 @pytest.mark.parametrize(("size", "padding"), [(2, 0), (3, 0), (3, 1)])

@@ -9,6 +9,7 @@ from rcjax.repairing.cascade import Routing, cascade, first_pass, observe
 from rcjax.repairing.judge import Evidence, Judge, fit_judge
 from rcjax.repairing.views import Site, View, rows
 
+pytestmark = pytest.mark.every_jax
 SITE, PICTURES, CANDIDATES = Site(None, "a", "b", ()), 21, 4
 
 

@@ -16,6 +16,8 @@ from rcjax.training.checkpoints import Checkpoints, load_variables, restore, sav
 from rcjax.training.step import TrainState
 from tests.helpers import assert_trees_equal
 
+pytestmark = pytest.mark.every_jax
+
 
 def state(step, size=1000):
     weights, momentum = np.random.default_rng(step).random((2, size), np.float32)
