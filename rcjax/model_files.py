@@ -27,7 +27,8 @@ def is_run(folder: Path) -> bool:
     """A model from the hub has a config.json too. A run's may have been damaged."""
     if not _exists(config := folder / CONFIG):
         return False
-    if _exists(folder / DATA) and _exists(folder / CHECKPOINTS):
+    has_parts = _exists(folder / DATA) and _exists(folder / CHECKPOINTS)
+    if has_parts and not _exists(folder / _PRETRAINED_WEIGHTS):
         return True
     return config.is_file() and b'"format_version"' in patiently(config.read_bytes, config)
 

@@ -49,7 +49,7 @@ _LIMITS: dict[str, Limit] = {
     **dict.fromkeys(("data.size", "data.crop", "host.size"), _up_to(MAX_SIDE)),
     **dict.fromkeys(("model.width", "host.width"), _up_to(4_096)),
     **dict.fromkeys(("train.batch_size", "host.batch_size"), _up_to(131_072)),
-    **dict.fromkeys(("train.steps", "host.steps", "optimizer.decay_every"), _up_to(2**31 - 1)),
+    **dict.fromkeys(("train.steps", "host.steps"), _up_to(2**31 - 1)),
     **dict.fromkeys(("method.transform", "host.transform"), _one_of(TRAIN_TRANSFORMS)),
     "data.mean": _per_colour(_number("from 0 to 255", lambda x: 0 <= x <= 255)),
     "data.std": _per_colour(_POSITIVE),

@@ -38,9 +38,10 @@ def make_cadence(train: ConfigDict) -> Cadence:
 
 def make_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransformation:
     rate, decay = settings.learning_rate, settings.weight_decay
+    every = min(settings.decay_every, 2**31 - 1)  # JAX counts in int32, and "never" may be larger.
     schedules = {
         "cosine": optax.cosine_decay_schedule(rate, steps),
-        "step": optimizers.step_decay(rate, settings.decay_every, settings.decay_factor),
+        "step": optimizers.step_decay(rate, every, settings.decay_factor),
         "constant": optax.constant_schedule(rate),
     }
     schedule = schedules[settings.schedule]

@@ -23,7 +23,9 @@ _DEFINING_KEYS = {
 }
 
 
-class _ConfigRecord(TypedDict):
+class ConfigRecord(TypedDict):
+    """What marks a config as a run's. `limits` has the schema of its keys."""
+
     experiment: Literal["rccnn", "lenses"]
 
 
@@ -58,7 +60,7 @@ class _UnlabelledLensResults(_Results):
 
 
 def read_config(workdir: Path) -> ConfigDict:
-    stored = read_json(workdir / CONFIG, _ConfigRecord)
+    stored = read_json(workdir / CONFIG, ConfigRecord)
     for key in _DEFINING_KEYS[stored["experiment"]].split():
         if key not in flatten(stored):
             raise edited_error(workdir / CONFIG, f"it lacks {key}")

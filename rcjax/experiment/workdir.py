@@ -12,9 +12,9 @@ from rcjax.errors import RcjaxError
 from rcjax.experiment.config import flatten, split_name
 from rcjax.experiment.locking import locked
 from rcjax.experiment.parts import data_facts, open_data
-from rcjax.experiment.records import DataRecord, read_config, read_results
+from rcjax.experiment.records import ConfigRecord, DataRecord, read_config, read_results
 from rcjax.model_files import CHECKPOINTS, CONFIG, DATA, HOST, REPAIR, RESULTS, RUN_PARTS, is_run
-from rcjax.outputs import check_outside_models
+from rcjax.outputs import check_outside_models, write_record
 from rcjax.paths import is_remote
 from rcjax.storage import read_json, write_json
 from rcjax.training.checkpoints import saved_steps, sound_step
@@ -92,9 +92,10 @@ def check_is_ours(workdir: Path, config: ConfigDict, flag: str = "--workdir") ->
         for name in (name for name in (*RUN_PARTS, REPAIR) if (workdir / name).exists()):
             raise RcjaxError(f"{workdir} has a {name} that is not a run's. Use another {flag}.")
         return
-    stored, given = _settings(read_config(workdir)), _settings(config)
-    if not is_claimed(workdir):
+    read_json(workdir / CONFIG, ConfigRecord)
+    if not is_claimed(workdir):  # Its config may be the very mistake that is being corrected.
         return
+    stored, given = _settings(read_config(workdir)), _settings(config)
     # What has a fingerprint is compared by that, so it may have moved.
     if (workdir / DATA).exists() and "fingerprint" in read_json(workdir / DATA, DataRecord):
         stored["data.source"] = given["data.source"]
@@ -149,7 +150,7 @@ def _record(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
     else:
         check_data(workdir, data)
     if not (workdir / RESULTS).exists():  # A run that had no fingerprint gets one as it resumes.
-        write_json(workdir / DATA, data)
+        write_record(workdir / DATA, data, DataRecord)
 
 
 def _check_same(

@@ -82,9 +82,17 @@ def test_a_run_that_failed_before_its_first_checkpoint_gives_way(
         patch.setattr(loop, "initial_state", exhausted)
         assert main([*command, "--config.train.batch_size=65536", "--config.data.source=sample"])
     assert "Out of memory. Use a smaller batch" in capsys.readouterr().err
+    edit(tmp_path / "config.json", lambda config: config["train"].update(batch_size=200_000))
     assert main(command) == 0
     for name in ("config.json", "data.json", "metrics.jsonl"):
         assert (tmp_path / name).read_text() == (trained / name).read_text()
+
+
+def test_someone_elses_config_is_not_taken_for_a_failed_runs(photos, tmp_path):
+    (tmp_path / "config.json").write_text(mine := '{"format_version": 1, "experiment": "mine"}')
+    with pytest.raises(rcjax.RcjaxError, match="not as rcjax wrote it"):
+        rcjax.train_and_evaluate(tiny_config(photos), tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == [mine]
 
 
 def test_a_workdir_is_never_inside_a_model(run, photos, tmp_path):
