@@ -40,8 +40,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Our own message follows.
     # After a failed read, Orbax leaves the other reads to fail noisily. We report the cause.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
-    if sys.excepthook is sys.__excepthook__:  # Some fail after the command has returned.
-        sys.excepthook = _unless_abandoned
     logger, handler = logging.getLogger("rcjax"), _AboveProgressBars()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -67,7 +65,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     finally:
         streams.finish(message)
-        sys.unraisablehook = hook
+        # Some of the reads that Orbax abandons fail only after this.
+        sys.unraisablehook = _unless_abandoned if hook is sys.__unraisablehook__ else hook
         logger.removeHandler(handler)
         logger.propagate = True
 
@@ -77,12 +76,12 @@ def _repeat_lost_interrupt(lost: Any) -> None:
     if lost.exc_type is KeyboardInterrupt:
         threading.Timer(0.05, _thread.interrupt_main).start()
     else:
+        _unless_abandoned(lost)
+
+
+def _unless_abandoned(lost: Any) -> None:
+    if (lost.exc_type, str(lost.exc_value)) != (RuntimeError, "Event loop is closed"):
         sys.__unraisablehook__(lost)
-
-
-def _unless_abandoned(kind: type[BaseException], error: BaseException, trace: Any) -> None:
-    if (kind, str(error)) != (RuntimeError, "Event loop is closed"):
-        sys.__excepthook__(kind, error, trace)
 
 
 class _AboveProgressBars(logging.Handler):

@@ -124,9 +124,12 @@ def _newest_sound(folder: Path, parts: list[str]) -> tuple[int, list[Any], Notes
 
 def _load(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
     """Orbax hides some errors of the disk, so damage must show again after a plain read."""
-    with contextlib.suppress(_DamagedError, OSError):
+    for part in (checkpoint / name for name in parts):
+        if not is_remote(part) and part.exists():  # It is cheap, and fails more plainly than Orbax.
+            _read_every_file(part)
+    with contextlib.suppress(_DamagedError):
         return _decode(checkpoint, parts)
-    _read_every_file(checkpoint)  # Its errors also name the cause more plainly than TensorStore's.
+    _read_every_file(checkpoint)
     return _decode(checkpoint, parts)
 
 
