@@ -31,6 +31,7 @@ def test_accuracy_and_flips(lit):
     }
 
 
+@pytest.mark.slow
 def test_the_random_distortions_are_those_of_a_runs_results(tmp_path):
     data = write_shapes(tmp_path / "shapes.npz")
     config = tiny_config(data, "rccnn:plain", eval__repeats=1, data__size=17)

@@ -207,6 +207,7 @@ def test_other_settings_are_refused_before_any_run(filled, photos, capsys):
     assert set(filled.iterdir()) == before
 
 
+@pytest.mark.slow
 def test_the_manuals_method_gets_its_row(photos, tmp_path, monkeypatch, capsys):
     page = (ROOT / "docs/reproduce.md").read_text()
     monkeypatch.chdir(tmp_path)

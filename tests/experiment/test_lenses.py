@@ -55,6 +55,7 @@ def run(shapes, tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_lenses_win_back_what_turns_cost_the_host(run):
     results = json.loads((run / "results.json").read_text())
     for measure in ("top1", "top1_known", "host_top1", "correlation", "host_correlation"):
@@ -71,6 +72,7 @@ def test_lenses_win_back_what_turns_cost_the_host(run):
     assert {"lens/rot90", "turn", "test_loss"} < read_metrics(run)[-1].keys()
 
 
+@pytest.mark.slow
 def test_the_loaded_model_scores_as_reported_on_images_turned_beforehand(run, shapes):
     data, model = np.load(shapes), rcjax.load(run)
     answers = model.predict(np.rot90(data["x_test"], 1, (1, 2))).argmax(axis=1)
@@ -78,6 +80,7 @@ def test_the_loaded_model_scores_as_reported_on_images_turned_beforehand(run, sh
     assert (answers == data["y_test"]).mean() == reported
 
 
+@pytest.mark.slow
 def test_the_host_is_stored_apart_and_unchanged(run):
     host = open_host(str(run / "host"))
     assert_trees_equal(rcjax.load(run).variables["host"], host.variables)
@@ -102,6 +105,7 @@ def test_labels_change_no_lens(run, shapes, tmp_path, labels):
     assert_trees_equal(*(load_variables(w / "checkpoints") for w in (run, tmp_path / "run")))
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_with_the_same_lenses(run, shapes, tmp_path):
     workdir = shutil.copytree(run, tmp_path / "moved")
     shutil.rmtree(workdir / "checkpoints/240")
@@ -130,6 +134,7 @@ def test_a_finished_run_is_not_given_for_a_host_that_has_changed(photos, tmp_pat
         rcjax.train_and_evaluate(config, "lenses-1")
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_given_for_a_host_with_other_classes(run, shapes, tmp_path):
     workdir = shutil.copytree(run, tmp_path / "run")
     assert rcjax.train_and_evaluate(tiny(shapes), workdir)["examples"] == 23
@@ -139,6 +144,7 @@ def test_a_finished_run_is_not_given_for_a_host_with_other_classes(run, shapes, 
         rcjax.train_and_evaluate(tiny(shapes), workdir)
 
 
+@pytest.mark.slow
 def test_lenses_follow_a_moved_host_and_refuse_any_other(run, trained, photos, tmp_path, capsys):
     workdir = shutil.copytree(run, tmp_path / "run")
     (workdir / "host").rename(tmp_path / "elsewhere")
@@ -197,6 +203,7 @@ def test_a_mistake_is_refused_before_any_training(shapes, tmp_path, settings, me
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_users_loss_trains_lenses_and_opening_them_runs_no_file(run, shapes, tmp_path):
     (tmp_path / "mine.py").write_text("def seven(x, y): return 7 + 0 * y.sum(axis=(1, 2, 3))")
     settings = {"method__loss": f"{tmp_path}/mine.py:seven", "train__steps": 2}
@@ -211,6 +218,7 @@ def test_a_host_must_be_a_resnet(shapes, trained, tmp_path):
         rcjax.train_and_evaluate(tiny(shapes, host__model=str(trained)), tmp_path)
 
 
+@pytest.mark.slow
 def test_a_baseline_names_the_class_that_the_host_lacks(run, photos, tmp_path):
     with pytest.raises(rcjax.RcjaxError, match="'blue' is not one of the host's"):
         rcjax.train_and_evaluate(

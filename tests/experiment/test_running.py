@@ -144,6 +144,7 @@ def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(
     assert np.isfinite(rcjax.load(tmp_path).predict(photos)).all()
 
 
+@pytest.mark.slow
 def test_broken_images_are_counted_across_a_resume(tmp_path):
     write_classes(tmp_path / "data/train", {"blue": 40, "red": 40})
     write_classes(tmp_path / "data/test", {"blue": 2, "red": 2})

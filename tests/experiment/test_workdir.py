@@ -56,6 +56,7 @@ def test_a_mistyped_score_is_named(run):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Reading /proc/self/mem gives a real EIO.")
+@pytest.mark.slow
 def test_an_unreadable_run_is_still_a_model_and_gets_one_line(run, photos, capsys):
     def spoil(file):
         file.unlink()

@@ -178,6 +178,7 @@ def test_a_missing_gcloud_is_named(cloud, monkeypatch):
 
 
 @pytest.mark.parametrize("broken", ["scp", "ssh"])
+@pytest.mark.slow
 def test_a_slice_that_cannot_be_reached_from_here_is_kept(cloud, monkeypatch, broken):
     monkeypatch.setenv("BROKEN", broken)
     result = tpu()
