@@ -43,7 +43,9 @@ def prepare(photos, tmp_path, monkeypatch):
 
             def _generate_examples(self, pattern, labelled=True):
                 for path in photos.glob(f"*/{pattern}"):
-                    yield str(path), {"rgb": path, "hue": path.parent.name if labelled else -1}
+                    # TFDS orders examples by their keys' hashes, so a key must not vary by run.
+                    key = path.relative_to(photos).as_posix()
+                    yield key, {"rgb": path, "hue": path.parent.name if labelled else -1}
 
     return lambda: Colours(file_format="array_record").download_and_prepare()
 
