@@ -13,13 +13,13 @@ import jax
 from ml_collections import ConfigDict
 
 import rcjax
-from rcjax import parallel
+from rcjax.core import parallel
 from rcjax.data.loader import Loader
 from rcjax.data.sources import open_source
-from rcjax.experiment.hosts import open_host
-from rcjax.experiment.lens_methods import make_method
-from rcjax.experiment.parts import make_optimizer
+from rcjax.papers.feature_lenses.variants import make_method
+from rcjax.papers.opening import open_host
 from rcjax.training.cache import feed
+from rcjax.training.config.sections import make_optimizer
 from rcjax.training.step import initial_state, make_step
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import rcjax
-from rcjax.experiment.config import update_from_text
+from rcjax.training.config.settings import update_from_text
 
 
 def run(row: str, seed: int, out: Path) -> dict[str, Any]:

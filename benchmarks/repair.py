@@ -22,12 +22,12 @@ from PIL import Image
 from turn_baselines import most_confident, pixel_cascade
 
 import rcjax
-from rcjax.changes import TURNS
+from rcjax.changes.names import parse_changes
 from rcjax.data.files import find_images
 from rcjax.data.loader import SkippedImages
 from rcjax.hosts.classes import match_classes
-from rcjax.photo_changes import parse_changes
-from rcjax.predictor import predict_files
+from rcjax.hosts.predictor import predict_files
+from rcjax.papers.feature_lenses.changes import TURNS
 
 
 def remembered(file: Path, compute: Callable[..., Any], *arguments: Any) -> Any:

@@ -22,7 +22,7 @@ QUERIES, GALLERY, CHECKED = 1000, 1_000_000, 20
 def prepare(folder: Path) -> None:
     """The queries are digits. The gallery is noisy copies of other digits' embeddings."""
     from rcjax.data.sources import open_source
-    from rcjax.embeddings import Embeddings, write_embeddings
+    from rcjax.searching.embeddings import Embeddings, write_embeddings
 
     config, digits = rcjax.get_config("rccnn:plain"), open_source("sample")
     config.model.width, config.train.steps, config.eval.repeats = 32, 20, 1

@@ -16,16 +16,18 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import rcjax
+from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.data.dataset import Source
 from rcjax.data.files import find_images
 from rcjax.data.loader import Batch
-from rcjax.experiment import lens_methods, parts, rccnn
 from rcjax.hosts.host import Host
-from rcjax.methods.rccnn import Views
-from rcjax.methods.rccnn import rccnn as rccnn_method
+from rcjax.papers.feature_lenses import variants as lens_methods
+from rcjax.papers.rccnn import recipe as rccnn
+from rcjax.papers.rccnn.method import Views
+from rcjax.papers.rccnn.method import rccnn as rccnn_method
 from rcjax.training.cache import encoding_each_step
+from rcjax.training.config import sections as parts
 from rcjax.training.step import Method, TrainState, make_step
-from rcjax.transforms import TRAIN_TRANSFORMS
 
 PEAK_FLOPS, LINK_BYTES_PER_SECOND, CHIPS_PER_HOST = 918e12, 400e9, {8: 8, 256: 4}
 USED = 0.2  # The share of the peak that a step is assumed to reach.

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.changes import TURNS
-from rcjax.experiment.repairing import open_repair
-from rcjax.geometry import turn
-from rcjax.predictor import Output, Predictor
-from rcjax.repairing.cascade import cascade, first_pass
+from rcjax.api.repairing import open_repair
+from rcjax.core.geometry import turn
+from rcjax.hosts.predictor import Output, Predictor
+from rcjax.papers.feature_lenses.changes import TURNS
 from rcjax.repairing.lens import posed
-from rcjax.repairing.views import View, rows
+from rcjax.repairing.readings import View, rows
+from rcjax.repairing.scheduling import cascade, first_pass
 
 # A try costs a whole pass, so fewer are affordable. On ResNet-18's held-out fitting photos, these
 # thresholds spend about as much on a turned one as the lenses do.

@@ -42,7 +42,7 @@ def check_config(name: str, flags: list[str]) -> Settings:
     sys.path.insert(0, str(Path.cwd()))
     try:
         from rcjax import cli, get_config, train_and_evaluate  # noqa: F401
-        from rcjax.experiment.config import flatten, with_defaults
+        from rcjax.training.config.settings import flatten, with_defaults
     except Exception as error:  # An old Python or JAX can fail in any way.
         print(
             f"The config's variants, keys and values are NOT checked, as {sys.executable} can't "

@@ -11,22 +11,22 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `rcjax --help` doesn't wait for JAX.
 _MODULES = {
-    "Affine": "geometry",
-    "Predictor": "predictor",
-    "RcjaxError": "errors",
-    "audit": "experiment.auditing",
-    "consistency_loss": "losses",
-    "from_flax": "hosts.linen",
-    "get_config": "experiment.config",
-    "load": "experiment.loading",
+    "Affine": "core.geometry",
+    "Predictor": "hosts.predictor",
+    "RcjaxError": "core.errors",
+    "audit": "api.auditing",
+    "consistency_loss": "core.losses",
+    "from_flax": "hosts.importers.linen",
+    "get_config": "training.config.settings",
+    "load": "api.models",
     "read_image": "data.images",
-    "repair": "experiment.repairing",
-    "retrieval": "experiment.searching",
-    "search": "experiment.searching",
-    "tac_loss": "losses",
-    "train_and_evaluate": "experiment.running",
-    "warp": "geometry",
-    "with_variants": "experiment.config",
+    "repair": "api.repairing",
+    "retrieval": "api.searching",
+    "search": "api.searching",
+    "tac_loss": "core.losses",
+    "train_and_evaluate": "papers.recipes",
+    "warp": "core.geometry",
+    "with_variants": "training.config.settings",
 }
 _PUBLIC_MODULES = ["measures", "plots"]
 __all__ = list(_MODULES) + _PUBLIC_MODULES
@@ -34,22 +34,22 @@ __all__ = list(_MODULES) + _PUBLIC_MODULES
 if TYPE_CHECKING:
     from rcjax import measures as measures
     from rcjax import plots as plots
+    from rcjax.api.auditing import audit as audit
+    from rcjax.api.models import load as load
+    from rcjax.api.repairing import repair as repair
+    from rcjax.api.searching import retrieval as retrieval
+    from rcjax.api.searching import search as search
+    from rcjax.core.errors import RcjaxError as RcjaxError
+    from rcjax.core.geometry import Affine as Affine
+    from rcjax.core.geometry import warp as warp
+    from rcjax.core.losses import consistency_loss as consistency_loss
+    from rcjax.core.losses import tac_loss as tac_loss
     from rcjax.data.images import read_image as read_image
-    from rcjax.errors import RcjaxError as RcjaxError
-    from rcjax.experiment.auditing import audit as audit
-    from rcjax.experiment.config import get_config as get_config
-    from rcjax.experiment.config import with_variants as with_variants
-    from rcjax.experiment.loading import load as load
-    from rcjax.experiment.repairing import repair as repair
-    from rcjax.experiment.running import train_and_evaluate as train_and_evaluate
-    from rcjax.experiment.searching import retrieval as retrieval
-    from rcjax.experiment.searching import search as search
-    from rcjax.geometry import Affine as Affine
-    from rcjax.geometry import warp as warp
-    from rcjax.hosts.linen import from_flax as from_flax
-    from rcjax.losses import consistency_loss as consistency_loss
-    from rcjax.losses import tac_loss as tac_loss
-    from rcjax.predictor import Predictor as Predictor
+    from rcjax.hosts.importers.linen import from_flax as from_flax
+    from rcjax.hosts.predictor import Predictor as Predictor
+    from rcjax.papers.recipes import train_and_evaluate as train_and_evaluate
+    from rcjax.training.config.settings import get_config as get_config
+    from rcjax.training.config.settings import with_variants as with_variants
 
 
 def __getattr__(name: str) -> Any:

@@ -11,9 +11,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from rcjax.data.counts import as_count as _as_count
+from rcjax.core.counts import as_count as _as_count
+from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import as_path
 from rcjax.data.inputs import Images
-from rcjax.errors import RcjaxError
 from rcjax.evaluation import invariance as _invariance
 from rcjax.evaluation import outcomes as _outcomes
 from rcjax.evaluation import sweeps as _sweeps
@@ -21,7 +22,6 @@ from rcjax.evaluation.distortions import DISTORTIONS as _DISTORTIONS
 from rcjax.evaluation.examples import open_examples as _open
 from rcjax.evaluation.models import Model
 from rcjax.evaluation.models import as_predictor as _load
-from rcjax.paths import as_path
 from rcjax.training.history import read_lines as _read_lines
 
 __all__ = [

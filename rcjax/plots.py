@@ -17,8 +17,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from rcjax.core.errors import choose
 from rcjax.data.inputs import Images
-from rcjax.errors import choose
 from rcjax.evaluation.distortions import DISTORTIONS as _DISTORTIONS
 from rcjax.evaluation.distortions import render as _render
 from rcjax.evaluation.examples import open_examples as _open

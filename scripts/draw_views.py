@@ -10,12 +10,12 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import rcjax
+from rcjax.changes.warps import TEST_DISTORTIONS, TRAIN_TRANSFORMS
 from rcjax.data.loader import Loader
 from rcjax.data.sources import open_source
 from rcjax.evaluation.accuracy import distort
-from rcjax.experiment.rccnn import make_preprocessing
-from rcjax.methods.rccnn import Views
-from rcjax.transforms import TEST_DISTORTIONS, TRAIN_TRANSFORMS
+from rcjax.papers.rccnn.method import Views
+from rcjax.papers.rccnn.recipe import make_preprocessing
 
 IMAGES, TILE, STEP, MARGIN = 6, 84, 88, 90
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import rcjax
 from rcjax.data.loader import Batch
-from rcjax.experiment.config import update
+from rcjax.training.config.settings import update
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}

@@ -8,8 +8,8 @@ from scipy import stats
 
 import rcjax
 from rcjax import measures
+from rcjax.core.geometry import turn
 from rcjax.evaluation.distortions import DISTORTIONS
-from rcjax.geometry import turn
 from tests.helpers import read_metrics, scenes, tiny_config, write_shapes
 from tests.known_models import brittle, invariant, write_lit
 

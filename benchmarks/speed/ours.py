@@ -13,20 +13,20 @@ from ml_collections import ConfigDict
 from work import Work
 
 import rcjax
-from rcjax import parallel
+from rcjax.changes.warps import TRAIN_TRANSFORMS, example_keys
+from rcjax.core import parallel
 from rcjax.data.loader import Batch, Loader
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.experiment.lens_methods import make_method
-from rcjax.experiment.parts import make_optimizer
-from rcjax.experiment.rccnn import consistency_weights, make_network, make_preprocessing
 from rcjax.hosts.host import Host
-from rcjax.methods import rccnn as rccnn_method
+from rcjax.hosts.predictor import as_dataset
 from rcjax.models import MODELS
 from rcjax.models.network import Network, dropout
-from rcjax.predictor import as_dataset
+from rcjax.papers.feature_lenses.variants import make_method
+from rcjax.papers.rccnn import method as rccnn_method
+from rcjax.papers.rccnn.recipe import consistency_weights, make_network, make_preprocessing
 from rcjax.training.cache import encoding_each_step
+from rcjax.training.config.sections import make_optimizer
 from rcjax.training.step import Method, initial_state, make_step, step_key
-from rcjax.transforms import TRAIN_TRANSFORMS, example_keys
 
 wait = jax.block_until_ready
 

@@ -15,7 +15,7 @@ import platformdirs
 
 import rcjax
 from rcjax.cli import audit, embed, predict, repair, reproduce, retrieval, search, streams, train
-from rcjax.errors import RcjaxError
+from rcjax.core.errors import RcjaxError
 
 _OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|Out of memory"  # As XLA reports it.
 

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from rcjax.errors import RcjaxError
-from rcjax.outputs import Inputs, check_output
-from rcjax.paths import as_path
+from rcjax.core.errors import RcjaxError
+from rcjax.core.outputs import Inputs, check_output
+from rcjax.core.paths import as_path
 
 _MODEL_HELP = (
     "a workdir, a repaired model's folder, a hub name such as timm/resnet18.a1_in1k, a folder in "

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import rcjax
 from rcjax.cli.arguments import add_model, add_paths, check_out, file_path
 from rcjax.cli.output import fail_if_broken
-from rcjax.outputs import writing
+from rcjax.core.outputs import writing
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from rcjax.data.files import find_images
     from rcjax.data.loader import SkippedImages
-    from rcjax.embeddings import embed_files, write_embeddings
+    from rcjax.searching.embeddings import embed_files, write_embeddings
 
     paths = find_images(arguments.paths)
     check_out(arguments.out, ".npz", {"the image": paths})

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from rcjax import outputs
 from rcjax.cli import streams
-from rcjax.errors import RcjaxError
+from rcjax.core import outputs
+from rcjax.core.errors import RcjaxError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

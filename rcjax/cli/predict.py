@@ -38,10 +38,10 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from rcjax.core.progress import progress_bar
     from rcjax.data.files import find_images
     from rcjax.data.loader import SkippedImages
-    from rcjax.predictor import predict_files
-    from rcjax.progress import progress_bar
+    from rcjax.hosts.predictor import predict_files
 
     paths = find_images(arguments.paths)
     check_out(arguments.out, "CSV", {"the image": paths})

@@ -36,7 +36,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rcjax.experiment.reproducing.command import reproduce
+    from rcjax.papers.reproduce.command import reproduce
 
     names = ("seeds", "recipe", "small", "rows", "columns", "retrieval", "distractors", "dry_run")
     options = {name: getattr(arguments, name) for name in names}

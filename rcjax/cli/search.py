@@ -5,7 +5,7 @@ import argparse
 import rcjax
 from rcjax.cli.arguments import add_model, check_out, file_path, path
 from rcjax.cli.output import DECIMAL, TEXT, WHOLE, csv_kind, csv_writer, path_cell
-from rcjax.errors import RcjaxError
+from rcjax.core.errors import RcjaxError
 
 _COLUMNS = {"query": TEXT, "rank": WHOLE, "path": TEXT, "distance": DECIMAL}
 
@@ -29,9 +29,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from rcjax.api.searching import matches
     from rcjax.data.files import find_images
     from rcjax.data.loader import SkippedImages
-    from rcjax.experiment.searching import matches
 
     queries, skipped = find_images(arguments.queries), SkippedImages()
     if arguments.out:

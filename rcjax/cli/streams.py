@@ -6,7 +6,7 @@ import os
 import sys
 from typing import TextIO
 
-from rcjax.errors import RcjaxError
+from rcjax.core.errors import RcjaxError
 
 
 def prepare() -> None:

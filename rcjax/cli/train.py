@@ -8,7 +8,7 @@ from typing import Any
 import rcjax
 from rcjax.cli.arguments import config_overrides
 from rcjax.cli.tables import format_results
-from rcjax.errors import RcjaxError
+from rcjax.core.errors import RcjaxError
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -48,13 +48,15 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> int:
     cluster = _cluster(arguments)
     if arguments.check:
-        from rcjax.experiment.running import check_config
+        from rcjax.papers.recipes import check_config
 
         check_config(_config(arguments))
         print("The config is valid.")
         return 0
     with cluster:
-        from rcjax.experiment.workdir import default_workdir  # Nothing may start JAX before this.
+        from rcjax.training.workdir.claiming import (
+            default_workdir,  # Nothing may start JAX before this.
+        )
 
         config = _config(arguments)
         workdir = arguments.workdir or default_workdir(arguments.config, config.seed)
@@ -63,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _cluster(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
-    from rcjax import parallel
+    from rcjax.core import parallel
 
     address, count, index = given = arguments.coordinator, arguments.processes, arguments.process_id
     if given == (None, None, None):
@@ -82,7 +84,7 @@ def _cluster(arguments: argparse.Namespace) -> contextlib.AbstractContextManager
 
 
 def _config(arguments: argparse.Namespace) -> Any:
-    from rcjax.experiment.config import update_from_text, with_defaults
+    from rcjax.training.config.settings import update_from_text, with_defaults
 
     config = with_defaults(rcjax.get_config(arguments.config))
     update_from_text(config, config_overrides(arguments.overrides))

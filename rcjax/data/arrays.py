@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from rcjax.core.errors import RcjaxError
 from rcjax.data.dataset import SPLIT_NAMES, UNLABELLED, Dataset, Source
 from rcjax.data.levels import are_fractions, to_uint8
 from rcjax.data.reading import read_arrays
-from rcjax.errors import RcjaxError
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rcjax.core.errors import RcjaxError
 from rcjax.data.images import Picture
-from rcjax.errors import RcjaxError
 
 logger = logging.getLogger(__name__)
 

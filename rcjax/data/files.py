@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from rcjax.errors import RcjaxError
-from rcjax.paths import PathLike, as_path, entries
-from rcjax.reaching import patiently
+from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import PathLike, as_path, entries
+from rcjax.core.reaching import patiently
 
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),

@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from rcjax.core.paths import as_path, file_sizes, is_remote
+from rcjax.core.reaching import patiently
 from rcjax.data.dataset import Dataset, Source
-from rcjax.paths import as_path, file_sizes, is_remote
-from rcjax.reaching import patiently
 
 _SAMPLED_FILES, _SAMPLED_RECORDS, _SAMPLED_BYTES = 1024, 128, 1 << 17
 _THREADS = 8  # A bucket's time goes on waiting.

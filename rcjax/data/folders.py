@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from rcjax.core.errors import RcjaxError, suggestion
+from rcjax.core.reaching import UnreachableError
 from rcjax.data import layout
 from rcjax.data.dataset import UNLABELLED, Dataset, Source
 from rcjax.data.files import Folder, no_images_error
 from rcjax.data.images import read_image
 from rcjax.data.tables.choosing import FilesByClass, given_labels, shipped_labels
-from rcjax.errors import RcjaxError, suggestion
-from rcjax.reaching import UnreachableError
 
 logger = logging.getLogger(__name__)
 

@@ -13,13 +13,13 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, UnidentifiedImageError
 
+from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import is_remote, read_remote
+from rcjax.core.reaching import patiently
 from rcjax.data.decoding.decoder import decode, from_pil
 from rcjax.data.decoding.orientation import Stored
 from rcjax.data.files import has_image_suffix
 from rcjax.data.reading import is_damage, watched
-from rcjax.errors import RcjaxError
-from rcjax.paths import is_remote, read_remote
-from rcjax.reaching import patiently
 
 Picture = UInt8[np.ndarray, "height width channels"]
 Encoded = bytes | bytearray | memoryview

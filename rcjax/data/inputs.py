@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array
 from PIL import Image
 
+from rcjax.core.errors import RcjaxError
 from rcjax.data.arrays import as_images
 from rcjax.data.dataset import UNLABELLED, Dataset
 from rcjax.data.files import find_images
 from rcjax.data.images import Encoded, Picture, in_memory, read_image, read_pil
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.errors import RcjaxError
 
 OneImage = str | os.PathLike[str] | Encoded | BinaryIO | np.ndarray | Array | Image.Image
 Images = OneImage | Iterable[OneImage]

@@ -4,9 +4,9 @@ import logging
 import re
 from collections.abc import Container
 
+from rcjax.core.errors import RcjaxError
 from rcjax.data.dataset import SPLIT_NAMES
 from rcjax.data.files import Folder, kind_of
-from rcjax.errors import RcjaxError
 
 logger = logging.getLogger(__name__)
 

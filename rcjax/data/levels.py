@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rcjax.errors import RcjaxError
+from rcjax.core.errors import RcjaxError
 
 _MAX_FRACTION = 1.5  # Resampling can overshoot 1, and no real picture is as dark as 1.5 of 255.
 _STRAY = 50  # One pixel in this many is a stray, however bright it is.

@@ -12,11 +12,11 @@ import grain
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt8
 
-from rcjax import parallel
+from rcjax.core import parallel
+from rcjax.core.errors import RcjaxError
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import BrokenImageError, Picture
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.errors import RcjaxError
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 from PIL import Image
 
-from rcjax.data.counts import MAX_SIDE
+from rcjax.core.counts import MAX_SIDE
+from rcjax.core.errors import RcjaxError
 from rcjax.data.images import Picture
-from rcjax.errors import RcjaxError
 
 _MAX_ASPECT = 16
 

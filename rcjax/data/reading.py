@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from rcjax.errors import RcjaxError
-from rcjax.reaching import patiently
+from rcjax.core.errors import RcjaxError
+from rcjax.core.reaching import patiently
 
 
 class _Watched(io.RawIOBase):

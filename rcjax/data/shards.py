@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from array_record.python.array_record_module import ArrayRecordReader
 from tensorflow_datasets.core.utils.shard_utils import FileInstruction
 
-from rcjax.reaching import patiently
+from rcjax.core.reaching import patiently
 
 _DESCRIPTORS_IN_A_BUCKET = 3  # For each open file, where a local one takes one.
 

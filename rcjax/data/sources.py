@@ -4,13 +4,13 @@ import contextlib
 import logging
 from pathlib import Path
 
+from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import PathLike, as_path
+from rcjax.core.reaching import UnreachableError
 from rcjax.data.arrays import open_npz
 from rcjax.data.dataset import Dataset, Source
 from rcjax.data.files import Folder, has_table_suffix, kind_of
 from rcjax.data.folders import open_folder, open_table
-from rcjax.errors import RcjaxError
-from rcjax.paths import PathLike, as_path
-from rcjax.reaching import UnreachableError
 
 logger = logging.getLogger(__name__)
 

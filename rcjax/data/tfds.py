@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import read_only_builder
 
+from rcjax.core.errors import RcjaxError
+from rcjax.core.reaching import patiently
 from rcjax.data.dataset import SPLIT_NAMES, Dataset, Source
 from rcjax.data.images import Picture, read_image
-from rcjax.errors import RcjaxError
-from rcjax.reaching import patiently
 
 
 def open_tfds(name: str, *, exif: bool) -> Source:

@@ -10,12 +10,12 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from rcjax import parallel
+from rcjax.changes.warps import Uniform
+from rcjax.core import parallel
+from rcjax.core.errors import RcjaxError
+from rcjax.core.geometry import Affine, warp
 from rcjax.data.loader import Batch
-from rcjax.errors import RcjaxError
-from rcjax.geometry import Affine, warp
-from rcjax.predictor import Apply, Predictor
-from rcjax.transforms import Uniform
+from rcjax.hosts.predictor import Apply, Predictor
 
 
 class Scores(NamedTuple):

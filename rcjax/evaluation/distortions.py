@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from rcjax.changes import SCALES
+from rcjax.changes.names import PhotoChange, is_built_in, parse_changes
+from rcjax.changes.warps import TEST_DISTORTIONS, Uniform
+from rcjax.core.errors import choose
+from rcjax.core.geometry import warp
 from rcjax.data.images import Picture
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.errors import choose
 from rcjax.evaluation.accuracy import draw
-from rcjax.geometry import warp
-from rcjax.photo_changes import PhotoChange, is_built_in, parse_changes
-from rcjax.transforms import TEST_DISTORTIONS, Uniform
+from rcjax.papers.feature_lenses.changes import SCALES
 
 
 class Distortion(NamedTuple):

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from rcjax.evaluation.distortions import DISTORTIONS
 from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.looks import layers_of, looks
-from rcjax.predictor import Output, Predictor
+from rcjax.hosts.predictor import Output, Predictor
 
 _MAX_UNITS = 2048  # A layer's score is a mean over units, so a sample of them estimates it.
 _FIRING_RATE, _BEST_SHARE = 0.01, 0.2

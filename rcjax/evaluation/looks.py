@@ -12,15 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from rcjax.core.errors import RcjaxError
+from rcjax.core.progress import progress_bar
 from rcjax.data.images import BrokenImageError, Picture
 from rcjax.data.loader import read_ahead
-from rcjax.errors import RcjaxError
 from rcjax.evaluation.distortions import Distortion, Unwarped, squares
 from rcjax.evaluation.examples import Examples
+from rcjax.hosts.predictor import PADDING, Apply, Output, Predictor, batch_size
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features, layer_names
-from rcjax.predictor import PADDING, Apply, Output, Predictor, batch_size
-from rcjax.progress import progress_bar
 
 T = TypeVar("T")
 

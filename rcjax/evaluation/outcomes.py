@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rcjax.changes import TURNS
+from rcjax.core.geometry import turn
 from rcjax.evaluation.distortions import named
 from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.intervals import difference, interval
 from rcjax.evaluation.looks import layers_of, looks
-from rcjax.evaluation.recovery import channel_correlation, correlation
-from rcjax.geometry import turn
-from rcjax.predictor import Output, Predictor
+from rcjax.hosts.predictor import Output, Predictor
+from rcjax.papers.feature_lenses.changes import TURNS
+from rcjax.papers.feature_lenses.scoring import channel_correlation, correlation
 
 
 class Outcome(NamedTuple):

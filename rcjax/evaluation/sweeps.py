@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from rcjax.changes.warps import Uniform
 from rcjax.evaluation.distortions import DISTORTIONS, Distortion
 from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.intervals import interval
 from rcjax.evaluation.invariance import Firing, sampled_units
 from rcjax.evaluation.looks import looks
-from rcjax.predictor import Output, Predictor
-from rcjax.transforms import Uniform
+from rcjax.hosts.predictor import Output, Predictor
 
 Steps = Mapping[str, Sequence[float]]
 

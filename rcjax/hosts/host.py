@@ -9,9 +9,9 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.predictor import Predictor, network_apply, run_network
 from rcjax.models.finite import check_weights
 from rcjax.models.network import Network, layer_names
-from rcjax.predictor import Predictor, network_apply, run_network
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

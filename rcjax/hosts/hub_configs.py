@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypedDict
 
 from msgspec import Meta
 
-from rcjax.data.counts import MAX_SIDE
+from rcjax.core.counts import MAX_SIDE
 
 _Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
 _Share = Annotated[float, Meta(ge=0.1, le=2)]

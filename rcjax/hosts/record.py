@@ -4,7 +4,7 @@ from typing import Annotated, Required, TypedDict
 
 import msgspec
 
-from rcjax.schemas import Digest
+from rcjax.core.schemas import Digest
 
 _Place = Annotated[str, msgspec.Meta(min_length=1)]
 

@@ -6,11 +6,11 @@ from typing import Any
 import flax.linen as nn
 from jaxtyping import Array
 
-from rcjax.errors import RcjaxError
-from rcjax.models.convolution import conv
+from rcjax.core.errors import RcjaxError
+from rcjax.models.cpu_kernels.convolution import conv
+from rcjax.models.cpu_kernels.pooling import max_pool
+from rcjax.models.cpu_kernels.response_norm import local_response_norm
 from rcjax.models.network import Features, Layers, Network, dropout
-from rcjax.models.pooling import max_pool
-from rcjax.models.response_norm import local_response_norm
 
 
 class AlexNet(Network):

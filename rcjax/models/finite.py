@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rcjax.errors import RcjaxError
+from rcjax.core.errors import RcjaxError
 
 
 def check_weights(variables: Any) -> None:

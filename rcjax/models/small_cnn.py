@@ -5,9 +5,9 @@ import functools
 import flax.linen as nn
 from jaxtyping import Array
 
-from rcjax.models.convolution import conv
+from rcjax.models.cpu_kernels.convolution import conv
+from rcjax.models.cpu_kernels.pooling import max_pool
 from rcjax.models.network import Features, Layers, Network
-from rcjax.models.pooling import max_pool
 
 
 class SmallCNN(Network):

@@ -13,16 +13,16 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
-from rcjax import outputs
-from rcjax.errors import RcjaxError
+from rcjax.core import outputs
+from rcjax.core.errors import RcjaxError
+from rcjax.core.model_files import REPAIR, REPAIR_ARRAYS
+from rcjax.core.reaching import patiently
+from rcjax.core.schemas import Count, edited_error
+from rcjax.core.storage import FORMAT_VERSION, check_writable, read_json
 from rcjax.hosts.host import Host
 from rcjax.hosts.record import HostRecord
-from rcjax.model_files import REPAIR, REPAIR_ARRAYS
-from rcjax.reaching import patiently
+from rcjax.repairing.readings import Site
 from rcjax.repairing.repair import Parameters, Repair
-from rcjax.repairing.views import Site
-from rcjax.schemas import Count, edited_error
-from rcjax.storage import FORMAT_VERSION, check_writable, read_json
 
 
 class _Site(TypedDict):

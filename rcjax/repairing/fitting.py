@@ -12,20 +12,20 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from rcjax.changes import TURNS
+from rcjax.core.progress import progress_bar
 from rcjax.data.loader import SkippedImages
 from rcjax.hosts.host import Host
-from rcjax.progress import progress_bar
-from rcjax.repairing import views
-from rcjax.repairing.cascade import Routing, observe
+from rcjax.papers.feature_lenses.changes import TURNS
+from rcjax.repairing import readings as views
 from rcjax.repairing.judge import Evidence, clean_direction, fit_judge
 from rcjax.repairing.lens import Lens, look_through
 from rcjax.repairing.lens_fitting import Pairs, Solution, lensed_logits, refine, solve_lens
 from rcjax.repairing.photos import Photos
+from rcjax.repairing.readings import Site, View
 from rcjax.repairing.repair import Parameters, Repair, repaired_output
 from rcjax.repairing.router import Router, grid_of, train_router
+from rcjax.repairing.scheduling import Routing, observe
 from rcjax.repairing.survey import Survey, survey
-from rcjax.repairing.views import Site, View
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from rcjax.repairing.views import View
+from rcjax.repairing.readings import View
 
 _WEIGHT_SPREAD = 2.0  # Of the Gaussian prior on the weights, which a small held-out set needs.
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from rcjax.predictor import Output, run_network, to_output
+from rcjax.hosts.predictor import Output, run_network, to_output
+from rcjax.repairing.readings import Site, View, map_of, with_neighbours
 from rcjax.repairing.ridge import Linear
-from rcjax.repairing.views import Site, View, map_of, with_neighbours
 
 POSES = 8  # Four quarter turns, each with or without a mirroring.
 

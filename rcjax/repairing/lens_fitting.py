@@ -9,8 +9,9 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from rcjax.losses import tac_loss
-from rcjax.repairing import ridge, views
+from rcjax.core.losses import tac_loss
+from rcjax.repairing import readings as views
+from rcjax.repairing import ridge
 from rcjax.repairing.lens import (
     POSES,
     Lens,
@@ -20,8 +21,8 @@ from rcjax.repairing.lens import (
     look_through,
     posed,
 )
+from rcjax.repairing.readings import Site, View
 from rcjax.repairing.ridge import Linear, Moments
-from rcjax.repairing.views import Site, View
 
 _COMPONENTS = 128  # Without the limit, a lens on ResNet-50 would cost as much as the layers after.
 _POSITIONS = 196  # Per image. Neighbouring positions say much the same, and the sums are the cost.

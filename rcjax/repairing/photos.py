@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from rcjax.changes.names import PhotoChange
+from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import as_path
 from rcjax.data.dataset import Dataset
 from rcjax.data.files import find_images
 from rcjax.data.images import Picture, read_image
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.errors import RcjaxError
-from rcjax.paths import as_path
-from rcjax.photo_changes import PhotoChange
 
 PAIRED = "paired"  # The name of the change that two folders show.
 _QUALITIES = (None, 75, 90, 95)  # A changed photo is saved again: losslessly, or as a JPEG.

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.errors import RcjaxError
+from rcjax.core.errors import RcjaxError
+from rcjax.hosts.predictor import Output, Predictor
 from rcjax.models.network import Features
-from rcjax.predictor import Output, Predictor
-from rcjax.repairing.cascade import Routing, cascade, first_pass
 from rcjax.repairing.lens import Lens, look_through
-from rcjax.repairing.views import Site, View, rows
+from rcjax.repairing.readings import Site, View, rows
+from rcjax.repairing.scheduling import Routing, cascade, first_pass
 
 
 class Parameters(NamedTuple):

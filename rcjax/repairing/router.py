@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from rcjax.repairing.readings import Site, View, with_neighbours
 from rcjax.repairing.ridge import Linear
-from rcjax.repairing.views import Site, View, with_neighbours
 
 _GRID, _WIDTH, _DROPOUT = 7, 96, 0.25
 _EPOCHS, _BATCH_SIZE, _RATE, _DECAY = 12, 64, 3e-3, 0.05

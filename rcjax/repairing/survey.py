@@ -11,17 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from rcjax.core.errors import RcjaxError
+from rcjax.core.progress import progress_bar
 from rcjax.data.images import BrokenImageError, Picture
 from rcjax.data.loader import SkippedImages, read_ahead
-from rcjax.errors import RcjaxError
 from rcjax.hosts.host import Host
+from rcjax.hosts.predictor import network_apply
 from rcjax.models.finite import check_outputs
-from rcjax.predictor import network_apply
-from rcjax.progress import progress_bar
-from rcjax.repairing import views
+from rcjax.repairing import readings as views
 from rcjax.repairing.photos import Photos
+from rcjax.repairing.readings import Site, View
 from rcjax.repairing.router import coarse
-from rcjax.repairing.views import Site, View
 
 MIN_PHOTOS, MAX_PHOTOS = 40, 1000
 _HELD_OUT, _FOR_LENSES = 128, 160  # At most. A lens has an example at every position of its map.

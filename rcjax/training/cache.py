@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from rcjax import parallel
+from rcjax.core import parallel
+from rcjax.core.progress import progress_bar
 from rcjax.data.loader import Batch, Loader
-from rcjax.progress import progress_bar
 from rcjax.training.step import Method, Variables
 
 logger = logging.getLogger(__name__)

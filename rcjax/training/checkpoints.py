@@ -17,12 +17,12 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
-from rcjax import parallel
-from rcjax.errors import RcjaxError
-from rcjax.paths import entries, is_remote, move, plainly_named
-from rcjax.reaching import patiently
-from rcjax.schemas import mismatch
-from rcjax.storage import FORMAT_VERSION, check_version
+from rcjax.core import parallel
+from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import entries, is_remote, move, plainly_named
+from rcjax.core.reaching import patiently
+from rcjax.core.schemas import mismatch
+from rcjax.core.storage import FORMAT_VERSION, check_version
 from rcjax.training.step import TrainState, Variables
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, TypedDict
 
-from rcjax.schemas import Count, edited_error, mismatch
+from rcjax.core.schemas import Count, edited_error, mismatch
 
 
 class _Line(TypedDict):

@@ -10,11 +10,11 @@ import jax
 import numpy as np
 import optax
 
-from rcjax import parallel
+from rcjax.core import parallel
+from rcjax.core.errors import RcjaxError
+from rcjax.core.model_files import CHECKPOINTS
+from rcjax.core.progress import progress_bar
 from rcjax.data.loader import SkippedImages
-from rcjax.errors import RcjaxError
-from rcjax.model_files import CHECKPOINTS
-from rcjax.progress import progress_bar
 from rcjax.training.checkpoints import Checkpoints, restore, saved_steps
 from rcjax.training.metrics import MetricWriter
 from rcjax.training.preemption import Termination

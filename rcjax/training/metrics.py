@@ -12,9 +12,9 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from rcjax.model_files import METRICS
-from rcjax.paths import is_remote, upload
-from rcjax.storage import replacing
+from rcjax.core.model_files import METRICS
+from rcjax.core.paths import is_remote, upload
+from rcjax.core.storage import replacing
 from rcjax.training.history import read_lines
 
 _SYNC_SECONDS = 60

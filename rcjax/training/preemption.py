@@ -4,7 +4,7 @@ import signal
 import threading
 from typing import Any, Self
 
-from rcjax import parallel
+from rcjax.core import parallel
 
 
 class Termination:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import jax
 
-from rcjax.storage import replacing
+from rcjax.core.storage import replacing
 
 logger = logging.getLogger(__name__)
 

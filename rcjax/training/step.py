@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from rcjax import parallel
-from rcjax.predictor import Apply
+from rcjax.core import parallel
+from rcjax.hosts.predictor import Apply
 
 Variables = dict[str, Any]  # Flax collections. The optimiser updates "params" alone.
 Metrics = dict[str, Array]

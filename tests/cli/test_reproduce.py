@@ -5,12 +5,12 @@ import statistics
 
 import numpy as np
 import pytest
+from tests.test_lenses import TINY as TINY_LENSES
 
 import rcjax
 from rcjax.cli import main
-from rcjax.experiment.reproducing.papers import tables
-from rcjax.experiment.reproducing.planning import RECIPES, recipe_for
-from tests.experiment.test_lenses import TINY as TINY_LENSES
+from rcjax.papers.reproduce.planning import RECIPES, recipe_for
+from rcjax.papers.reproduce.tables import tables
 from tests.helpers import ROOT, TINY, write_classes, write_shapes
 
 

@@ -89,7 +89,7 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(
 def test_a_check_needs_no_data_and_starts_nothing(flags, status, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("jax.distributed.initialize", None)
-    monkeypatch.setattr("rcjax.paths._bucket", None)
+    monkeypatch.setattr("rcjax.core.paths._bucket", None)
     assert main(["train", "--check", *flags.split()]) == status
     assert list(tmp_path.iterdir()) == []
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rcjax import RcjaxError, reaching, train_and_evaluate
+from rcjax import RcjaxError, train_and_evaluate
+from rcjax.core import reaching
 from rcjax.data.files import find_images
 from rcjax.data.sources import is_packed, open_source, train_and_held_out
 from tests.helpers import COLOURS, tiny_config, write_classes

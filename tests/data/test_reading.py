@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rcjax import reaching, read_image
+from rcjax import read_image
+from rcjax.core import reaching
+from rcjax.core.reaching import UnreachableError
 from rcjax.data import images
 from rcjax.data.images import BrokenImageError
-from rcjax.reaching import UnreachableError
 from tests.data.test_images import COLOUR
 
 

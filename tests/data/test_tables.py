@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from rcjax import RcjaxError, reaching
+from rcjax import RcjaxError
+from rcjax.core import reaching
+from rcjax.core.reaching import UnreachableError
 from rcjax.data.sources import is_packed, open_source
-from rcjax.reaching import UnreachableError
 
 
 def write(root, images, tables=None):

@@ -9,10 +9,10 @@ import pytest
 import tensorflow_datasets as tfds
 
 import rcjax
+from rcjax.core.reaching import UnreachableError
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.sources import open_source
-from rcjax.reaching import UnreachableError
 from tests.helpers import tiny_config
 
 

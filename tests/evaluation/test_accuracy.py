@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import special
 
+from rcjax.changes.warps import TEST_DISTORTIONS
 from rcjax.data.dataset import Dataset
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.evaluation.accuracy import accuracy
-from rcjax.predictor import Output, Predictor
-from rcjax.transforms import TEST_DISTORTIONS
+from rcjax.hosts.predictor import Output, Predictor
 
 PREPROCESSING = Preprocessing(7, 4, (0,), (1,))
 RNG = np.random.default_rng(0)

@@ -8,13 +8,14 @@ import optax
 import pytest
 
 import rcjax
+from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.data.dataset import Source
-from rcjax.experiment import lens_methods, rccnn
-from rcjax.methods.rccnn import Views
-from rcjax.methods.rccnn import rccnn as make_rccnn
+from rcjax.papers.feature_lenses import variants as lens_methods
+from rcjax.papers.rccnn import recipe as rccnn
+from rcjax.papers.rccnn.method import Views
+from rcjax.papers.rccnn.method import rccnn as make_rccnn
 from rcjax.training.cache import encoding_each_step
 from rcjax.training.step import TrainState, make_step
-from rcjax.transforms import TRAIN_TRANSFORMS
 from tests.helpers import random_batch
 
 PLATFORMS = pytest.mark.parametrize("platform", ["tpu", "cuda"])

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from orbax.checkpoint import v1 as ocp
 
-from rcjax import RcjaxError, reaching
+from rcjax import RcjaxError
+from rcjax.core import reaching
 from rcjax.training import checkpoints as checkpoints_module
 from rcjax.training.checkpoints import Checkpoints, load_variables, restore, saved_steps
 from rcjax.training.step import TrainState

@@ -10,12 +10,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from tests.test_lenses import tiny as tiny_lenses
 
 import rcjax
 from rcjax.cli import main
 from rcjax.training import loop
 from rcjax.training.metrics import MetricWriter
-from tests.experiment.test_lenses import tiny as tiny_lenses
 from tests.helpers import read_metrics, tiny_config, tiny_flags, write_shapes
 
 

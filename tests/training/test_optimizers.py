@@ -3,7 +3,7 @@ import numpy as np
 import optax
 
 from rcjax import get_config
-from rcjax.experiment.parts import make_optimizer
+from rcjax.training.config.sections import make_optimizer
 from rcjax.training.optimizers import ranger
 
 

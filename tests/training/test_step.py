@@ -3,12 +3,12 @@ import numpy as np
 import optax
 import pytest
 
-from rcjax import parallel
+from rcjax.changes.warps import TRAIN_TRANSFORMS
+from rcjax.core import parallel
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.methods.rccnn import Views, rccnn
 from rcjax.models import MODELS
+from rcjax.papers.rccnn.method import Views, rccnn
 from rcjax.training.step import initial_state, make_step
-from rcjax.transforms import TRAIN_TRANSFORMS
 from tests.helpers import assert_trees_close, random_batch
 
 # Changes no weight, and keeps the gradients as its state.

@@ -7,11 +7,11 @@ from typing import Any, BinaryIO
 import pillow_heif
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
+from rcjax.core.errors import RcjaxError
 from rcjax.data.decoding import jpeg, png, tiff
 from rcjax.data.decoding.colour import to_rgb
 from rcjax.data.decoding.orientation import Stored, orientation_of
 from rcjax.data.reading import is_damage
-from rcjax.errors import RcjaxError
 
 _MAX_PIXELS = 200_000_000
 _MAX_SIDE = 2**24  # Pillow reports a longer row as a lack of memory.

@@ -7,14 +7,14 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from rcjax.core.errors import RcjaxError
+from rcjax.core.reaching import UnreachableError
 from rcjax.data.files import Folder, kind_of
 from rcjax.data.layout import split_in, subject_of, words_of
 from rcjax.data.tables.labels import Labels, has_label_heading, labels_of
 from rcjax.data.tables.matching import ImageIndex
 from rcjax.data.tables.rows import read_rows
 from rcjax.data.tables.table import Table, file_column, match_table
-from rcjax.errors import RcjaxError
-from rcjax.reaching import UnreachableError
 
 logger = logging.getLogger(__name__)
 

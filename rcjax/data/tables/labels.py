@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
 
+from rcjax.core.errors import RcjaxError
 from rcjax.data.layout import words_of
 from rcjax.data.tables.table import Column, Table, is_number, names_labels
-from rcjax.errors import RcjaxError
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import itertools
 from pathlib import Path
 from typing import NamedTuple
 
-from rcjax.errors import RcjaxError
-from rcjax.reaching import patiently
+from rcjax.core.errors import RcjaxError
+from rcjax.core.reaching import patiently
 
 _DELIMITERS = "\t;,|"  # A tie goes to the first, since names hold commas more often than tabs.
 

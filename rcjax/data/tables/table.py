@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from rcjax.core.errors import RcjaxError
 from rcjax.data.dataset import SPLIT_NAMES
 from rcjax.data.files import has_image_suffix
 from rcjax.data.layout import split_in, words_of
 from rcjax.data.tables.matching import ImageIndex
 from rcjax.data.tables.rows import Row
-from rcjax.errors import RcjaxError
 
 _FILE_WORDS = {"file", "filename", "filepath", "fname", "image", "img", "path", "photo", "picture"}
 _LABEL = re.compile(

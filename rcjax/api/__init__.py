@@ -1,0 +1,1 @@
+"""The public functions. Each resolves names and paths, and calls one job."""

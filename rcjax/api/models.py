@@ -1,0 +1,86 @@
+"""Opens a stored model."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from rcjax.api import repairing
+from rcjax.core.errors import RcjaxError
+from rcjax.core.model_files import is_repair, is_run
+from rcjax.core.paths import PathLike, as_path
+from rcjax.hosts.predictor import Predictor
+from rcjax.models.finite import check_weights
+from rcjax.papers.feature_lenses import recipe as lenses
+from rcjax.papers.opening import Model, open_host
+from rcjax.training.workdir import claiming as workdir
+
+
+def load(model: PathLike, *, host: Model | None = None) -> Predictor:
+    """Opens a model, with its preprocessing and class names.
+
+    Args:
+      model: a workdir, at its newest checkpoint; a repaired model's folder; a timm or Transformers
+        ResNet, by hub name or folder; or a torchvision ResNet's state dict, in a .safetensors file.
+      host: for lenses or a repair, where the host is now if it has moved, or the host itself if it
+        came from `from_flax`.
+
+    Raises:
+      RcjaxError: there is no such model, its architecture can't be imported, or the lenses were
+        trained on another host.
+    """
+    folder = as_path(_name_of(model))
+    if _is_lens_run(folder):
+        predictor = lenses.load(workdir.open_run(folder), folder, host)
+    elif is_repair(folder):
+        predictor = repairing.open_repair(folder, host).predictor()
+    elif host is not None:
+        raise RcjaxError(f"{model} has no lenses, so it takes no host.")
+    else:
+        return open_host(model).predictor()
+    check_weights(predictor.variables)  # A host checks only its own.
+    return predictor
+
+
+class Loaded(NamedTuple):
+    predictor: Predictor
+    folder: Path | None
+
+
+def load_all(
+    models: Model | Iterable[Model] | Mapping[str, Model], host: Model | None
+) -> dict[str, Loaded]:
+    """Opens several models, under distinct names. `host` is for those that have one."""
+    if isinstance(models, Mapping):
+        named = {str(name): model for name, model in models.items()}
+    else:
+        named = {}
+        several = isinstance(models, Iterable) and not isinstance(models, str)
+        for model in models if several else [models]:  # type: ignore[union-attr, list-item]
+            name = "model" if isinstance(model, Predictor) else _name_of(model)
+            name = name.encode(errors="backslashreplace").decode()  # A plot can't draw stray bytes.
+            named[f"{name} ({len(named) + 1})" if name in named else name] = model
+    if not named:
+        raise RcjaxError("Give at least one model.")
+
+    def open_one(model: Model) -> Loaded:
+        if isinstance(model, Predictor):
+            return Loaded(model, None)
+        folder = as_path(_name_of(model))
+        has_host = _is_lens_run(folder) or is_repair(folder)
+        return Loaded(load(model, host=host if has_host else None), folder)
+
+    return {name: open_one(model) for name, model in named.items()}
+
+
+def _name_of(model: object) -> str:
+    if not isinstance(model, str | os.PathLike):
+        raise RcjaxError(
+            f"A model is given by its name or path, not as a {type(model).__name__}. Wrap a Flax "
+            "model with rcjax.from_flax."
+        )
+    return os.fspath(model)
+
+
+def _is_lens_run(folder: Path) -> bool:
+    return is_run(folder) and workdir.read_config(folder).experiment == "lenses"

@@ -1,0 +1,98 @@
+"""Repairs a model that is given by name, and opens the result again."""
+
+import logging
+import os
+from pathlib import Path
+
+import numpy as np
+
+from rcjax.changes.names import Against, parse_changes
+from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import PathLike, as_path
+from rcjax.data.dataset import Dataset
+from rcjax.data.sources import has_namesake, is_packed, open_source
+from rcjax.hosts.predictor import Images, Predictor, as_dataset
+from rcjax.papers import opening as hosts
+from rcjax.papers.opening import Model
+from rcjax.repairing import files
+from rcjax.repairing.fitting import fit_repair
+from rcjax.repairing.photos import PAIRED, Photos, match_pairs
+from rcjax.repairing.repair import Repair
+from rcjax.repairing.survey import MAX_PHOTOS, check_enough
+from rcjax.training.config.limits import SEED
+
+logger = logging.getLogger(__name__)
+
+
+def repair(
+    model: Model,
+    photos: Images | None = None,
+    against: Against = (),
+    *,
+    pairs: tuple[PathLike, PathLike] | None = None,
+    out: PathLike | None = None,
+    seed: int = 0,
+) -> Predictor:
+    """Makes a trained model answer on changed photos as it does on clean ones. Needs no labels.
+
+    The result finds out by itself which change it faces, and its embeddings are interchangeable
+    with `model`'s. Its `report` says how much each lens helps on held-out photos.
+
+    Args:
+      model: what `load` takes, or a predictor from `load` or `from_flax`, without lenses.
+      photos: at least 40 clean, upright pictures, given as to `Predictor.predict` or as a data
+        source. Of more than 1,000, a random 1,000 are used.
+      against: names such as "quarter-turns,blur:2"; functions from a uint8 RGB array to a
+        picture; a list of both; or a dict of functions by name.
+      pairs: two folders with the same pictures under the same names, before and after a change.
+      out: a folder to store the repaired model in, for `load`.
+      seed: chooses the photos that are held out, and the router's start.
+
+    Raises:
+      RcjaxError: there are too few photos, a change is unknown, or the pairs don't match.
+    """
+    changes = parse_changes(() if against is None else against)
+    if pairs and (isinstance(pairs, str | os.PathLike) or len(pairs) != 2):
+        raise RcjaxError("Give the pairs as two folders: pairs=(before, after).")
+    if not changes and not pairs:
+        raise RcjaxError("Say what to repair against, such as quarter-turns, or give pairs.")
+    if photos is None and not pairs:
+        raise RcjaxError("Give a folder of photos to learn from, or pairs.")
+    if pairs and PAIRED in changes:
+        raise RcjaxError(f"The name {PAIRED!r} stands for the pairs. Give the change another.")
+    if not isinstance(seed, int | np.integer) or not SEED.holds(seed := int(seed)):
+        raise RcjaxError(f"The seed must be a whole number {SEED.wanted}, not {seed!r}.")
+    folder = None if out is None else as_path(out)
+    if folder:
+        files.check_destination(folder)
+    matched = match_pairs(*pairs) if pairs else []
+    others = _open_photos(photos, exif=True)
+    check_enough(*((len(matched), "pairs") if pairs else (others.size, "photos")))
+    host = hosts.open_host(model)
+    if not host.preprocessing.exif:
+        others = _open_photos(photos, exif=False)
+
+    rng = np.random.RandomState(seed)
+    matched = [matched[i] for i in rng.permutation(len(matched))[:MAX_PHOTOS]]
+    others = others.take(rng.permutation(others.size)[: MAX_PHOTOS - len(matched)])
+    chosen = Photos(matched, others, changes, host.preprocessing, seed)
+    logger.info(
+        "Repairing against %s, from %d photos.", ", ".join(chosen.changes_of(0)), len(chosen)
+    )
+    result = fit_repair(host, chosen)
+    if folder:
+        files.save(folder, result, hosts.describe_host(folder, host))
+    return result.predictor()
+
+
+def open_repair(folder: Path, moved_to: Model | None = None) -> Repair:
+    record = files.read_record(folder)
+    return files.restore(folder, record, hosts.find_host(folder, record["host"], moved_to))
+
+
+def _open_photos(photos: Images | None, *, exif: bool) -> Dataset:
+    if isinstance(photos, str) and photos == "sample" and has_namesake():
+        logger.warning("Using the folder ./sample, and not the packaged digits of that name.")
+    elif isinstance(photos, str | os.PathLike) and is_packed(photos):
+        return open_source(photos, exif=exif, labels=False).train
+    return as_dataset([] if photos is None else photos, exif=exif)

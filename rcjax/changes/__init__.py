@@ -1,0 +1,1 @@
+"""What can happen to a picture: `Change`, its kinds and their names."""

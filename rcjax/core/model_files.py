@@ -1,0 +1,55 @@
+"""The files that make up each kind of stored model."""
+
+import os
+import re
+from pathlib import Path
+
+from rcjax.core.paths import is_remote
+from rcjax.core.reaching import patiently
+
+CONFIG = "config.json"
+DATA = "data.json"
+HOST = "host.json"
+RESULTS = "results.json"
+METRICS = "metrics.jsonl"
+CHECKPOINTS = "checkpoints"
+LOCK = ".lock"
+RUN_PARTS = (CONFIG, DATA, HOST, RESULTS, METRICS, CHECKPOINTS)
+
+REPAIR = "repair.json"
+REPAIR_ARRAYS = r"lenses-[0-9a-f]{12}\.safetensors"
+
+_PRETRAINED_WEIGHTS = "model.safetensors"
+_PRETRAINED_PARTS = (CONFIG, _PRETRAINED_WEIGHTS, "preprocessor_config.json")
+
+
+def is_run(folder: Path) -> bool:
+    """A model from the hub has a config.json too. A run's may have been damaged."""
+    if not _exists(config := folder / CONFIG):
+        return False
+    has_parts = _exists(folder / DATA) and _exists(folder / CHECKPOINTS)
+    if has_parts and not _exists(folder / _PRETRAINED_WEIGHTS):
+        return True
+    return config.is_file() and b'"format_version"' in patiently(config.read_bytes, config)
+
+
+def is_repair(folder: Path) -> bool:
+    return _exists(folder / REPAIR)
+
+
+def model_that_has(path: Path) -> Path | None:
+    """The stored model that `path` is part of, or would be if it existed, even through a link."""
+    spellings = [path] if is_remote(path) else [path, Path(os.path.realpath(path))]
+    for part in (part for spelling in spellings for part in (spelling, *spelling.parents)):
+        folder, name = part.parent, part.name
+        if (
+            (name in (*RUN_PARTS, LOCK) and is_run(folder))
+            or ((name == REPAIR or re.fullmatch(REPAIR_ARRAYS, name)) and is_repair(folder))
+            or (name in _PRETRAINED_PARTS and _exists(folder / _PRETRAINED_WEIGHTS))
+        ):
+            return folder
+    return next((x for x in spellings if x.suffix.lower() == ".safetensors" and x.is_file()), None)
+
+
+def _exists(path: Path) -> bool:
+    return patiently(path.exists, path)

@@ -1,0 +1,1 @@
+"""Layers whose gradients are written out, as XLA's own are slow on a CPU."""

@@ -1,0 +1,1 @@
+"""The two papers, and their tables."""

@@ -1,0 +1,1 @@
+"""What the paper compares its lenses with."""

@@ -1,0 +1,105 @@
+"""The lenses of the Feature Lenses paper, which stand in for the end of a ResNet's last block."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rcjax.core.geometry import resize, turn
+from rcjax.models.network import Features
+
+Maps = Float[Array, "batch height width channels"]
+
+LAST_STAGE = "stage4"
+
+
+class LastBlock(NamedTuple):
+    """What a lens sees of the host.
+
+    Attributes:
+      inputs: the paper's [x2, x0]: the last convolution's input, joined to the shortcut.
+      output: the block's output, before its ReLU.
+    """
+
+    inputs: Maps
+    output: Maps
+
+    @classmethod
+    def of(cls, features: Features) -> "LastBlock":
+        inner, shortcut, output = (
+            features[f"{LAST_STAGE}/{part}"].astype(jnp.float32)
+            for part in ("inner", "shortcut", "before_relu")
+        )
+        return cls(jnp.concatenate([inner, shortcut], axis=-1), output)
+
+
+class MultigroupConv(nn.Module):
+    """Eq. 1: a 1x1 convolution to several groups of maps, then their self-attentive sum."""
+
+    channels: int
+    groups: int
+
+    @nn.compact
+    def __call__(self, x: Maps) -> Maps:
+        maps = nn.Dense(self.groups * self.channels, name="conv")(x)
+        return _self_attentive_sum(maps.reshape(*x.shape[:-1], self.groups, self.channels))
+
+
+def _self_attentive_sum(maps: Array) -> Array:
+    return jnp.sum(jax.nn.softmax(maps, axis=-2) * maps, axis=-2)
+
+
+class RotationLens(nn.Module):
+    """Turns the features back by `quarters`, then corrects their channels."""
+
+    channels: int
+    groups: int
+    quarters: int
+
+    @nn.compact
+    def __call__(self, block: LastBlock) -> Maps:
+        aligned = turn(block.inputs, -self.quarters)
+        return MultigroupConv(self.channels, self.groups, name="multigroup")(aligned)
+
+
+class ScalingLens(nn.Module):
+    """Eq. 2: corrects the channels, enlarges the map to `side`, and mixes the host's own in."""
+
+    channels: int
+    groups: int
+    side: int
+
+    @nn.compact
+    def __call__(self, block: LastBlock) -> Maps:
+        x = MultigroupConv(self.channels, self.groups, name="multigroup")(block.inputs)
+        enlarged = Enlarge(self.side, name="enlarge")(x)
+        # Its gradient sums over every channel. Unscaled, SGD's first steps would saturate the
+        # sigmoid and shut the learned branch off for good.
+        share = nn.sigmoid(self.param("mix", nn.initializers.zeros, ()) / self.channels**0.5)
+        return share * enlarged + (1 - share) * resize(block.output, self.side, align_corners=True)
+
+
+class Enlarge(nn.Module):
+    """A 3x3 transposed convolution, trimmed evenly to `side`."""
+
+    side: int
+
+    @nn.compact
+    def __call__(self, x: Maps) -> Maps:
+        stride = 2 if 2 * x.shape[1] + 1 >= self.side else 3
+        spare = stride * (x.shape[1] - 1) + 3 - self.side
+        padding = (2 - (spare + 1) // 2, 2 - spare // 2)
+        return nn.ConvTranspose(
+            x.shape[-1], (3, 3), (stride, stride), [padding] * 2, transpose_kernel=True, name="conv"
+        )(x)
+
+
+class TurnClassifier(nn.Module):
+    """One linear layer, from a lens's input to the logits of 0 to 3 quarter turns."""
+
+    @nn.compact
+    def __call__(self, block: LastBlock) -> Float[Array, "batch 4"]:
+        flat = block.inputs.reshape(len(block.inputs), -1)
+        return nn.Dense(4, kernel_init=nn.initializers.zeros, name="logits")(flat)

@@ -1,0 +1,224 @@
+"""The Feature Lenses experiment: train lenses, or a baseline, for a frozen host."""
+
+import dataclasses
+import logging
+import statistics
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from rcjax.core import parallel
+from rcjax.core.errors import RcjaxError, choose, suggestion
+from rcjax.core.model_files import CHECKPOINTS, HOST
+from rcjax.core.progress import progress_bar
+from rcjax.core.storage import read_json
+from rcjax.data.dataset import Dataset, Source
+from rcjax.data.loader import Loader, SkippedImages
+from rcjax.hosts.classes import match_classes
+from rcjax.hosts.host import Host
+from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.record import HostRecord
+from rcjax.models import MODELS
+from rcjax.papers import opening as hosts
+from rcjax.papers.feature_lenses import variants as lens_methods
+from rcjax.papers.feature_lenses.changes import CHANGES, TURNS, Change
+from rcjax.papers.feature_lenses.scoring import recovery
+from rcjax.papers.rccnn import recipe as rccnn
+from rcjax.training.cache import feed
+from rcjax.training.checkpoints import load_variables
+from rcjax.training.config import sections as parts
+from rcjax.training.config.settings import get_config, update
+from rcjax.training.loop import train
+from rcjax.training.step import Variables
+from rcjax.training.workdir import claiming as workdir
+
+logger = logging.getLogger(__name__)
+
+
+def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, Any]:
+    """Trains or resumes, and returns the content of results.json."""
+    optimizer = parts.make_optimizer(config.optimizer, config.train.steps)
+    source, train_set, test_set = parts.open_data(config)
+    facts = parts.data_facts(source, train_set, test_set)
+    host_name = config.host.model or str(folder / "host")
+    if not config.host.model:
+        host_config = config_of_host(config)
+        parallel.check_batch_size(config.host.batch_size, "host.batch_size")
+        # A mistake should show before the host has trained for minutes.
+        lens_methods.make_method(config, _untrained(host_config, source))
+        workdir.claim(folder, config, facts)
+        workdir.complete(folder / "host", host_config, rccnn.run)
+    host = _with_exif(hosts.open_host(host_name), config.data.exif)
+    method, encode = lens_methods.make_method(config, host)
+    baseline = "" if config.method.name == "lenses" else f"Unlike lenses, {config.method.name}"
+    labels = _host_labels(source, host, config, needed_by=baseline)
+    if labels:
+        train_set, test_set = train_set.relabelled(labels), test_set.relabelled(labels)
+
+    workdir.claim(folder, config, facts)
+    hosts.record_host(folder, host)
+    train_set = train_set.at_most(config.data.train_examples)
+    logger.info(
+        "Training %s for %s on %d images, on %s, in %s",
+        *(config.method.name, host_name, train_set.size, parallel.describe(), folder),
+    )
+    skipped, frozen, plain = SkippedImages(), {"host": host.variables}, host.predictor()
+
+    def loader(dataset: Dataset) -> Loader:
+        return Loader(dataset, host.preprocessing, config.train.batch_size, skipped, shared=True)
+
+    def score(variables: Variables, batches: Any, changes: dict[str, Change]) -> Any:
+        model = Predictor(host.classes, host.preprocessing, method.predict, variables)
+        return recovery(model, plain, batches, changes, labelled=bool(labels))
+
+    def monitor(variables: Variables) -> dict[str, float]:
+        batches = loader(test_set.at_most(config.eval.monitor_examples)).in_order()
+        means, _ = score(variables, batches, lens_methods.training_changes(config.method))
+        return {f"test_{name}": statistics.fmean(means[name].values()) for name in ("loss", "top1")}
+
+    steps, budget = config.train.steps, 1e9 * config.method.cache_gb
+    method, stream = feed(
+        method, encode, frozen, loader(train_set), seed=config.seed, steps=steps, budget=budget
+    )
+    variables = train(
+        method,
+        optimizer,
+        stream,
+        workdir=folder,
+        cadence=parts.make_cadence(config.train),
+        seed=config.seed,
+        frozen=frozen,
+        monitor=monitor,
+        skipped=skipped,
+        profile=profile,
+    )
+    test_loader = loader(test_set.at_most(config.eval.examples))
+    batches = progress_bar(test_loader.in_order(), "Evaluating", len(test_loader), unit="batch")
+    means, examples = score(variables, batches, _test_changes(config))
+    return {
+        **_named(means, labelled=bool(labels)),
+        "split": config.eval.split,
+        "examples": examples,
+        "skipped_images": skipped.names_in_all_processes(),
+    }
+
+
+def check(config: ConfigDict) -> None:
+    """Refuses keys that don't go together, whatever the data and the host."""
+    lens_methods.training_changes(config.method)
+    if config.method.name == "lenses":
+        lens_methods.contrast(config.method)
+    if not config.host.model:
+        rccnn.check(config_of_host(config))
+
+
+def check_host(config: ConfigDict, folder: Path) -> None:
+    """Refuses a finished run whose host has changed since."""
+    hosts.check_unchanged(folder, hosts.identity_of(config.host.model or str(folder / "host")))
+
+
+def score_host(config: ConfigDict) -> dict[str, Any]:
+    """The host's part of results.json, under every change, without training anything."""
+    source, _, test_set = parts.open_data(config)
+    host = _with_exif(hosts.open_host(config.host.model), config.data.exif)
+    labels = _host_labels(source, host, config, needed_by="A table")
+    test_set = test_set.relabelled(labels).at_most(config.eval.examples)
+    loader = Loader(
+        test_set, host.preprocessing, config.train.batch_size, SkippedImages(), shared=True
+    )
+    batches = progress_bar(loader.in_order(), "Evaluating", len(loader), unit="batch")
+    plain = host.predictor()
+    means, _ = recovery(plain, plain, batches, CHANGES, labelled=True)
+    return _named(means, labelled=True)
+
+
+def load(config: ConfigDict, folder: Path, host_moved_to: hosts.Model | None) -> Predictor:
+    """The model of a workdir's newest checkpoint, on its host."""
+    record = read_json(folder / HOST, HostRecord)
+    host = _with_exif(hosts.find_host(folder, record, host_moved_to), config.data.exif)
+    config.method.loss = "mse"  # Any will do, and a stored one may name a file to run.
+    method, _ = lens_methods.make_method(config, host)
+    shapes = jax.eval_shape(method.init, jax.random.key(0))
+    variables = {**load_variables(folder / CHECKPOINTS, like=shapes), "host": host.variables}
+    # Lenses aim at the host's own features. The baselines make features of their own.
+    space = (
+        host if config.method.name == "lenses" else dataclasses.replace(host, variables=variables)
+    )
+    return Predictor(
+        host.classes, host.preprocessing, method.predict, variables, space.fingerprint()
+    )
+
+
+def config_of_host(config: ConfigDict) -> ConfigDict:
+    """Plain training on the upright images, with the same split as the lenses."""
+    host, shared = config.host, ("source", "exif", "test_fraction", "split_seed")
+    choose(dict.fromkeys(n for n in MODELS if n.startswith("resnet")), host.name, "host.name")
+    settings = {
+        **{f"data.{key}": config.data[key] for key in shared},
+        **{f"model.{key}": host[key] for key in ("name", "width", "stem_pool")},
+        "seed": config.seed,
+        "data.size": host.size,
+        "data.mirror": host.mirror,
+        "method.transform": host.transform,
+        "optimizer.learning_rate": host.learning_rate,
+        "train.steps": host.steps,
+        "train.batch_size": host.batch_size,
+        "train.eval_every": 1_000,
+        "eval.split": config.eval.split,
+        "eval.repeats": 1,
+        "eval.monitor": "none",
+    }
+    host_config = get_config("rccnn:plain")
+    update(host_config, settings)
+    return host_config
+
+
+def _untrained(host_config: ConfigDict, source: Source) -> Host:
+    if not source.classes:
+        raise RcjaxError(
+            f"{host_config.data.source} has no labels to train a host on. Set host.model to a "
+            "trained one, such as timm/resnet18.a1_in1k."
+        )
+    return rccnn.untrained(host_config, source)
+
+
+def _host_labels(source: Source, host: Host, config: ConfigDict, needed_by: str) -> list[int]:
+    """The host's label for each of the data's classes; none unless all of them match."""
+    labels = match_classes(source.classes, host.classes, by_index=source.train.paths is not None)
+    if labels and None not in labels:
+        return [label for label in labels if label is not None]
+    lack = f"{config.data.source} has no labels."
+    if labels:
+        name = source.classes[labels.index(None)]
+        lack = f"The class {name!r} is not one of the host's.{suggestion(name, host.classes)}"
+    if needed_by:
+        raise RcjaxError(f"{lack} {needed_by} needs the host's labels.")
+    logger.warning("%s The scores will be agreement with the host's upright answers.", lack)
+    return []
+
+
+def _with_exif(host: Host, exif: bool) -> Host:
+    preprocessing = dataclasses.replace(host.preprocessing, exif=exif)
+    return dataclasses.replace(host, preprocessing=preprocessing)
+
+
+def _test_changes(config: ConfigDict) -> dict[str, Change]:
+    names = set(lens_methods.training_changes(config.method))
+    if config.method.turns and config.eval.mnist_rot:
+        names.add("mnist-rot")
+    return {name: change for name, change in CHANGES.items() if name in names}
+
+
+def _named(means: dict[str, dict[str, float]], *, labelled: bool) -> dict[str, Any]:
+    """The keys of results.json. Without labels there is no accuracy, only agreement."""
+    results: dict[str, Any] = {
+        measure if labelled else measure.replace("top1", "agreement"): values
+        for measure, values in means.items()
+        if measure not in ("loss", "turn_top1") and (labelled or measure != "host_top5")
+    }
+    if by_change := means.get("turn_top1"):
+        results["turn_accuracy"] = statistics.fmean(by_change[name] for name in TURNS)
+        results["turn_accuracy_by_change"] = by_change
+    return results

@@ -1,0 +1,1 @@
+"""RC-CNN: train on two transformed views of each image, with consistency losses between them."""

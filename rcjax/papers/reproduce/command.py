@@ -1,0 +1,99 @@
+"""Regenerates a table, from its name to its files."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from rcjax.core import outputs
+from rcjax.core.errors import RcjaxError, choose
+from rcjax.core.paths import as_path
+from rcjax.data.files import find_images
+from rcjax.papers.reproduce import filling, markdown
+from rcjax.papers.reproduce import tables as papers
+from rcjax.papers.reproduce.inputs import Inputs
+from rcjax.papers.reproduce.planning import RECIPES, UNNAMED, Planner, recipe_for
+from rcjax.searching.retrieval import objects_of
+
+logger = logging.getLogger(__name__)
+
+_MAX_SEEDS = 1_000
+
+
+class _Table(TypedDict):
+    table: str
+    title: str
+    paper_setting: str
+    columns: dict[str, str]
+    lines: list[dict[str, Any]]
+
+
+def reproduce(
+    name: str,
+    data: str,
+    out: Path,
+    *,
+    seeds: int,
+    recipe: str | None,
+    small: bool,
+    rows: Sequence[str],
+    columns: Sequence[str] | None,
+    retrieval: str | None,
+    distractors: str | None,
+    overrides: Mapping[str, str],
+    dry_run: bool,
+) -> str:
+    """Returns the table as Markdown or, for a dry run, its plan."""
+    choose(papers.tables("imagenet"), name, "table")
+    if not 1 <= seeds <= _MAX_SEEDS:
+        raise RcjaxError(f"--seeds must be 1 or more and at most {_MAX_SEEDS:,}, not {seeds}.")
+    recipe = recipe or recipe_for(data)
+    choose(RECIPES, recipe, "recipe")
+    table = papers.tables(recipe)[name]
+    if table.measures == ("ns",):
+        columns = columns or (["alone", "distractors"] if distractors else ["alone"])
+        retrieval = _check_retrieval(retrieval, distractors, columns, dry_run)
+    elif retrieval or distractors:
+        raise RcjaxError("--retrieval and --distractors are for the table rccnn-3 alone.")
+    table = filling.select(table, rows, columns or list(table.columns))
+    variants = (recipe, "small") if small else (recipe,)
+    planner = Planner(table.experiment, data, out, variants, overrides, retrieval, distractors)
+    jobs = filling.jobs_of(table, planner, seeds)
+    inputs = Inputs()
+    if dry_run:
+        return f"## {table.title}\n\n{markdown.format_plan(jobs, inputs)}"
+
+    for suffix in ("json", "md"):
+        outputs.check_output(out / f"{name}.{suffix}", {"the data": [data]})
+    filling.run_missing(jobs, inputs)
+    content = {
+        "table": name,
+        "title": table.title,
+        "data": data,
+        "recipe": ",".join(variants),
+        "overrides": dict(overrides),
+        "paper_setting": table.setting,
+        "columns": {key: column.label for key, column in table.columns.items()},
+        "lines": filling.gather(table, planner, inputs),
+    }
+    text = markdown.format_table(content)
+    outputs.write_record(out / f"{name}.json", content, _Table)
+    outputs.write_text(out / f"{name}.md", text + "\n", markdown.TABLE)
+    logger.info("Wrote %s.md and %s.json in %s.", name, name, out)
+    return text
+
+
+def _check_retrieval(
+    objects: str | None, distractors: str | None, columns: Sequence[str], dry_run: bool
+) -> str:
+    """Before the training, which may take days."""
+    if dry_run:
+        return objects or UNNAMED
+    if not objects:
+        raise RcjaxError("rccnn-3 needs --retrieval: a folder of UKBench's images, or of objects.")
+    if "distractors" in columns and not distractors:
+        raise RcjaxError("The column distractors needs --distractors: a folder of other pictures.")
+    objects_of(find_images([as_path(objects)]))
+    if distractors:
+        find_images([as_path(distractors)])
+    return objects

@@ -1,0 +1,34 @@
+"""What a table's jobs read, each fingerprinted once however many jobs share it."""
+
+import functools
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from rcjax.core.paths import as_path
+from rcjax.data.files import find_images
+from rcjax.data.fingerprint import files_fingerprint
+from rcjax.papers.opening import identity_of
+from rcjax.searching.retrieval import objects_of
+from rcjax.training.config.sections import data_facts, open_data
+
+
+class Inputs:
+    """Ask for a model only once its training is done, as the answer is kept."""
+
+    def __init__(self) -> None:
+        self._facts: dict[tuple[Any, ...], dict[str, Any]] = {}
+        self.model = functools.cache(identity_of)
+        self.pictures = functools.cache(_pictures)
+
+    def data(self, config: ConfigDict) -> dict[str, Any]:
+        """What a workdir of this config would record."""
+        key = config.data.source, config.data.test_fraction, config.data.split_seed
+        if (*key, config.eval.split) not in self._facts:
+            self._facts[*key, config.eval.split] = data_facts(*open_data(config))
+        return self._facts[*key, config.eval.split]
+
+
+def _pictures(folder: str, *, of_objects: bool) -> str:
+    files = find_images([as_path(folder)])
+    return files_fingerprint(files, objects_of(files) if of_objects else None)

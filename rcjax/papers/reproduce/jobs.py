@@ -1,0 +1,104 @@
+"""The work behind a table's cells. A job keeps its results, and is safe to run again."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, NotRequired, TypedDict
+
+from ml_collections import ConfigDict
+
+from rcjax.core import outputs
+from rcjax.core.errors import RcjaxError
+from rcjax.core.model_files import CHECKPOINTS, RESULTS
+from rcjax.core.storage import read_json
+from rcjax.papers import opening as hosts
+from rcjax.papers.recipes import train_and_evaluate
+from rcjax.papers.reproduce.inputs import Inputs
+from rcjax.training.checkpoints import saved_steps
+from rcjax.training.workdir import claiming as workdir
+from rcjax.training.workdir.records import Scores, read_results
+
+DONE, TO_DO = "done", "to do"
+
+
+class Training(NamedTuple):
+    """A run in the workdir `path`, to start once the job `after` is done."""
+
+    path: Path
+    config: ConfigDict
+    after: "Job | None" = None
+
+    def state(self, inputs: Inputs) -> str:
+        """Refuses a workdir whose run had another config, other data or another host."""
+        workdir.check_is_ours(self.path, self.config, flag="--out")
+        if not workdir.is_claimed(self.path):
+            return TO_DO
+        workdir.check_data(self.path, inputs.data(self.config), flag="--out")
+        if isinstance(self.after, Training) and self.after.state(inputs) != DONE:
+            return TO_DO  # Running it compares the new host with the old.
+        if self.config.experiment == "lenses":
+            hosts.check_unchanged(self.path, inputs.model(self.config.host.model))
+        if (self.path / RESULTS).exists():
+            return DONE
+        return f"at step {saved_steps(self.path / CHECKPOINTS)[-1]:,}"
+
+    def run(self, inputs: Inputs) -> None:
+        train_and_evaluate(self.config, self.path)
+
+    def results(self) -> dict[str, Any]:
+        return read_results(self.path, self.config.experiment)
+
+
+class _Measurement(TypedDict):
+    inputs: dict[str, Any]
+    fingerprints: NotRequired[dict[str, Any]]
+    results: dict[str, Scores]
+
+
+class Scoring(NamedTuple):
+    """A measurement, kept in the file `path`. It is repeated if what it measured has changed.
+
+    Attributes:
+      settings: what it was asked for, by key or flag. Other settings are refused.
+      fingerprints: gives those of what it reads, by the setting that names each. None stands for
+        a model that is no longer there to compare.
+    """
+
+    path: Path
+    settings: dict[str, Any]
+    fingerprints: Callable[[Inputs], dict[str, Any]]
+    measure: Callable[[], dict[str, Any]]
+    after: "Job | None" = None
+
+    def state(self, inputs: Inputs) -> str:
+        if not outputs.is_of_kind(self.path, outputs.json_kind(_Measurement)):
+            return TO_DO
+        if self.after and self.after.state(inputs) != DONE:
+            return TO_DO
+        stored, now = read_json(self.path), self.fingerprints(inputs)
+        then = stored.get("fingerprints", {})
+        same = {key for key, value in now.items() if value in (None, then.get(key))}
+        for key, value in json.loads(json.dumps(self.settings)).items():
+            if key not in same and stored["inputs"].get(key, value) != value:
+                raise RcjaxError(
+                    f"{self.path} was measured with {key} as {stored['inputs'][key]!r}, and it is "
+                    f"{value!r} now. Delete that file, or use another --out."
+                )
+        is_gone = None in now.values()  # Then the old figure is the only one to be had.
+        return DONE if same == now.keys() or (is_gone and not then) else TO_DO
+
+    def run(self, inputs: Inputs) -> None:
+        record = {"inputs": self.settings, "fingerprints": self.fingerprints(inputs)}
+        outputs.write_record(self.path, record | {"results": self.measure()}, _Measurement)
+
+    def results(self) -> dict[str, Any]:
+        return read_json(self.path, _Measurement)["results"]
+
+
+Job = Training | Scoring
+
+
+def with_predecessors(job: Job) -> Iterator[Job]:
+    if job.after:
+        yield from with_predecessors(job.after)
+    yield job

@@ -1,0 +1,1 @@
+"""Embeddings, their nearest neighbours, and scores of retrieval."""

@@ -1,0 +1,57 @@
+"""The embeddings of image files, and the .npz file that stores them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from rcjax.core.errors import RcjaxError
+from rcjax.core.progress import progress_bar
+from rcjax.core.storage import FORMAT_VERSION, check_version
+from rcjax.data.inputs import Item
+from rcjax.data.loader import SkippedImages
+from rcjax.data.reading import read_arrays
+from rcjax.hosts.predictor import Predictor, predict_files
+
+
+class Embeddings(NamedTuple):
+    """Vectors can be compared only with those of a model with the same `fingerprint`."""
+
+    paths: np.ndarray
+    embeddings: Float[np.ndarray, "images dimensions"]
+    fingerprint: str
+
+
+def embed_files(predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages) -> Embeddings:
+    """Broken files go to `skipped`, and get no row."""
+    rows = predict_files(predictor, paths, skipped)
+    readable: list[str] = []
+    for path, row in progress_bar(rows, "Embedding", len(paths), unit="image"):
+        if not readable:
+            vectors = np.empty((len(paths), len(row["embedding"])), np.float32)
+        vectors[len(readable)] = row["embedding"]
+        readable.append(path)
+    return Embeddings(np.array(readable), vectors[: len(readable)], predictor.fingerprint)
+
+
+def write_embeddings(file: BinaryIO, embeddings: Embeddings) -> None:
+    np.savez(file, **embeddings._asdict(), format_version=FORMAT_VERSION)
+
+
+def read_embeddings(path: Path) -> Embeddings:
+    damaged = f"{path} is damaged, or was not written by rcjax embed."
+    version = read_arrays(path, lambda _: ["format_version"], lambda _: damaged)["format_version"]
+    if version.size != 1 or version.dtype.kind not in "iu":
+        raise RcjaxError(damaged)
+    check_version(path, version.item())
+    arrays = read_arrays(path, lambda _: list(Embeddings._fields), lambda _: damaged)
+    paths, vectors, fingerprint = arrays.values()
+    if paths.dtype.kind != "U":
+        raise RcjaxError(damaged)
+    if vectors.ndim != 2 or paths.shape != vectors.shape[:1] or not len(paths):
+        raise RcjaxError(f"{path} doesn't have one row of embeddings for each of its paths.")
+    if vectors.dtype.kind != "f" or not np.isfinite(vectors.sum(dtype=float)):
+        raise RcjaxError(f"{path} holds embeddings that are not finite numbers. Embed it again.")
+    return Embeddings(paths, vectors, str(fingerprint))

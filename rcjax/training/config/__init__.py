@@ -1,0 +1,1 @@
+"""Configs: their files, their limits, and the sections that every recipe has."""

@@ -1,0 +1,23 @@
+"""Config keys that may name a function of the user's own, as FILE.py:NAME."""
+
+import runpy
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rcjax.core.errors import RcjaxError, choose
+
+
+def choose_function(
+    built_in: Mapping[str, Callable[..., Any]], value: str, key: str
+) -> Callable[..., Any]:
+    """Runs the file, so it is for training alone: opening a model must never get here."""
+    file, _, name = value.rpartition(":")
+    if not file.endswith(".py"):
+        return choose(built_in, value, key)
+    if not Path(file).is_file():
+        raise RcjaxError(f"{key} names {file}, which does not exist.")
+    function = runpy.run_path(file).get(name)
+    if not callable(function):
+        raise RcjaxError(f"{key} names {name!r}, which is not a function in {file}.")
+    return function

@@ -1,0 +1,93 @@
+"""The schemas of the JSON files in a workdir, and the reader of its config."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal, NotRequired, TypedDict
+
+from ml_collections import ConfigDict
+
+from rcjax.core.errors import RcjaxError
+from rcjax.core.model_files import CONFIG, DATA, RESULTS
+from rcjax.core.schemas import Count, Digest, edited_error, mismatch
+from rcjax.core.storage import read_json
+from rcjax.training.config.limits import validated
+from rcjax.training.config.settings import flatten
+
+Scores = dict[str, float]  # By distortion.
+
+# Every release has stored these, and a default in their place would be another model.
+_DEFINING_KEYS = {
+    "rccnn": "data.size data.crop data.mean data.std data.exif "
+    "model.name model.width model.stem_pool model.dtype",
+    "lenses": "data.exif method.name method.turns method.scales method.groups method.upright_prior",
+}
+
+
+class ConfigRecord(TypedDict):
+    """What marks a config as a run's. `limits` has the schema of its keys."""
+
+    experiment: Literal["rccnn", "lenses"]
+
+
+class DataRecord(TypedDict):
+    classes: list[str]
+    channels: Literal[1, 3]
+    train: Count
+    held_out: Count
+    fingerprint: NotRequired[Digest]
+
+
+class _Results(TypedDict):
+    split: str
+    examples: Count
+    skipped_images: list[str]
+    turn_accuracy: NotRequired[float]
+
+
+class _RccnnResults(_Results):
+    top1: Scores
+    top5: Scores
+
+
+class _LensResults(_Results):
+    top1: Scores
+    host_top1: Scores
+
+
+class _UnlabelledLensResults(_Results):
+    agreement: Scores
+    host_agreement: Scores
+
+
+def read_config(workdir: Path) -> ConfigDict:
+    stored = read_json(workdir / CONFIG, ConfigRecord)
+    for key in _DEFINING_KEYS[stored["experiment"]].split():
+        if key not in flatten(stored):
+            raise edited_error(workdir / CONFIG, f"it lacks {key}")
+    try:
+        return validated(stored)
+    except RcjaxError as error:
+        raise edited_error(workdir / CONFIG, re.sub(" Did you mean .*", "", str(error))) from error
+
+
+def read_model_facts(workdir: Path) -> dict[str, Any]:
+    """The data.json of a run that trained a classifier."""
+    facts = read_json(workdir / DATA, DataRecord)
+    if len(set(facts["classes"])) < 2:
+        raise edited_error(workdir / DATA, "it must name two different classes or more")
+    return facts
+
+
+def read_results(workdir: Path, experiment: str) -> dict[str, Any]:
+    """Every key beyond the schema is a further measure."""
+    file = workdir / RESULTS
+    labelled = "agreement" not in read_json(file)
+    lenses = _LensResults if labelled else _UnlabelledLensResults
+    results = read_json(file, lenses if experiment == "lenses" else _RccnnResults)
+    measures = {key: results[key] for key in results if key not in _Results.__annotations__}
+    if fault := mismatch(measures, dict[str, Scores]):
+        raise edited_error(file, fault)
+    columns = [set(measures[key]) for key in measures if re.search("top[15]|agreement", key)]
+    if any(column != columns[0] or "none" not in column for column in columns):
+        raise edited_error(file, "its measures don't all have the same distortions")
+    return results

@@ -1,0 +1,168 @@
+import dataclasses
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import rcjax
+from rcjax.api.repairing import open_repair
+from rcjax.cli.tables import format_repair
+from rcjax.repairing import files
+from tests.helpers import scenes, sketch_model, write_pictures
+
+NEW = scenes(50, seed=1)
+
+
+def negative(picture):
+    return 255 - picture
+
+
+@pytest.fixture(scope="module")
+def host():
+    return sketch_model()
+
+
+@pytest.fixture(scope="module")
+def folder(host, tmp_path_factory):
+    root, pictures = tmp_path_factory.mktemp("repair"), scenes(200)
+    pairs = (
+        write_pictures(root / "before", pictures[:120]),
+        write_pictures(root / "after", pictures[:120, :, :, ::-1] // 2),
+    )
+    (root / "after/007.png").write_text("broken")
+    against = ["quarter-turns:90", negative, lambda picture: picture]
+    rcjax.repair(host, pictures[120:], against, pairs=pairs, out=root / "fixed")
+    return root / "fixed"
+
+
+@pytest.fixture(scope="module")
+def repaired(folder, host):
+    return rcjax.load(folder, host=host)
+
+
+def agreement(model, pictures, host):
+    return np.mean(model.predict(pictures).argmax(axis=1) == host.predict(NEW).argmax(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("name", "pictures"),
+    [
+        ("rot90", np.rot90(NEW, axes=(1, 2))),
+        ("negative", negative(NEW)),
+        ("paired", NEW[..., ::-1] // 2),
+    ],
+)
+def test_one_model_finds_and_undoes_each_change_on_new_pictures(name, pictures, host, repaired):
+    assert agreement(host, pictures, host) < 0.5 < 0.8 < agreement(repaired, pictures, host)
+    assert repaired.detect(pictures).count(name) >= 45
+    wanted = host.features(NEW, "block1")
+    before, after = (
+        np.abs(m.features(pictures, "block1") - wanted).mean() for m in (host, repaired)
+    )
+    assert after < before / 3
+    distances = np.linalg.norm(repaired.embed(pictures)[:, None] - host.embed(NEW), axis=-1)
+    assert np.mean(distances.argmin(axis=1) == range(50)) > 0.9
+
+
+def test_clean_pictures_get_the_hosts_own_output(host, repaired):
+    clean = np.array(repaired.detect(NEW)) == "none"
+    assert clean.mean() > 0.9 and repaired.fingerprint == host.fingerprint
+    np.testing.assert_allclose(repaired.embed(NEW)[clean], host.embed(NEW)[clean], atol=1e-6)
+
+
+def test_a_result_does_not_depend_on_the_rest_of_the_batch(repaired):
+    pictures = negative(NEW)
+    alone = repaired.predict(pictures[17])
+    np.testing.assert_allclose(alone[0], repaired.predict(pictures)[17], atol=1e-5)
+
+
+def test_the_table_names_a_useless_lens_and_a_broken_image(repaired):
+    assert repaired.changes == ("none", "rot90", "negative", "paired")
+    lines = {line.split()[0]: line for line in format_repair(repaired.report).splitlines()}
+    assert "left out" in lines["lambda"] and "after block0" in lines["rot90"]
+    assert [name[-7:] for name in repaired.report["skipped_images"]] == ["007.png"]
+
+
+def test_only_its_own_host_opens_it(folder, repaired):
+    with pytest.raises(rcjax.RcjaxError, match="from_flax"):
+        rcjax.load(folder)
+    with pytest.raises(rcjax.RcjaxError, match="another host"):
+        rcjax.load(folder, host=sketch_model(seed=1))
+    with pytest.raises(rcjax.RcjaxError, match="Give the original"):
+        rcjax.repair(repaired, NEW, "dark")
+
+
+def test_an_interrupted_save_leaves_the_earlier_model(
+    folder, host, repaired, tmp_path, monkeypatch
+):
+    copy = shutil.copytree(folder, tmp_path / "fixed")
+    record = files.read_record(copy)["host"]
+    other = open_repair(copy, host)._replace(changes=("none",), parameters=None)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(files.outputs, "write_record", interrupt)
+        files.save(copy, other, record)
+    assert rcjax.load(copy, host=host).changes == repaired.changes
+
+    files.check_destination(copy)
+    files.save(copy, other, record)
+    assert len(list(copy.iterdir())) == 2
+    np.testing.assert_allclose(
+        rcjax.load(copy, host=host).predict(NEW), host.predict(NEW), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"against": None}, "Say what"), ({"pairs": "ab"}, "two folders"), ({"out": [1]}, "a list")],
+)
+def test_an_argument_of_the_wrong_kind_is_explained(host, arguments, message):
+    with pytest.raises(rcjax.RcjaxError, match=message):
+        rcjax.repair(host, NEW, **{"against": "dark", **arguments})
+
+
+def test_a_host_that_overflows_is_refused(host):
+    variables = jax.tree.map(np.array, host.variables)
+    variables["params"]["head"]["kernel"][:] = 3e38
+    with pytest.raises(rcjax.RcjaxError, match="outputs are not finite"):
+        rcjax.repair(dataclasses.replace(host.host, variables=variables).predictor(), NEW, "dark")
+
+
+def test_damaged_lenses_are_refused(folder, host, tmp_path):
+    (arrays,) = shutil.copytree(folder, tmp_path / "fixed").glob("*.safetensors")
+    arrays.write_bytes(arrays.read_bytes()[:-4] + b"1234")
+    with pytest.raises(rcjax.RcjaxError, match="damaged"):
+        rcjax.load(arrays.parent, host=host)
+
+
+def test_saving_keeps_the_users_own_lenses_and_record(folder, host, tmp_path):
+    mine = ["lenses-2025.safetensors", "lenses-0123456789ab.safetensors", "repair.json"]
+    for name in mine:
+        (tmp_path / name).write_text(name)
+    files.check_destination(tmp_path)
+    files.save(tmp_path, open_repair(folder, host), files.read_record(folder)["host"])
+    kept = [(tmp_path / name).read_text() for name in [*mine[:2], "repair.json.backup-1"]]
+    assert kept == mine and len(rcjax.load(tmp_path, host=host).changes) == 4
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ({"host": {}}, "fingerprint"),
+        ({"arrays": "../elsewhere"}, "arrays"),
+        ({"report": None}, "report"),
+        ({"site": {"first": "block0", "second": "block1", "rectified": ["x"]}}, "rectified"),
+        ({"changes": ["none"]}, "not those of its lenses"),
+        ({"site": {"first": "block1", "second": "block0", "rectified": []}}, "in order"),
+    ],
+)
+def test_an_edited_record_is_named(folder, host, tmp_path, edit, message):
+    file = shutil.copytree(folder, tmp_path / "fixed") / "repair.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | edit))
+    with pytest.raises(rcjax.RcjaxError, match=f"repair.json is not as rcjax wrote it.*{message}"):
+        rcjax.load(file.parent, host=host)

@@ -1,0 +1,17 @@
+from rcjax.auditing.summary import summarise
+
+
+def sentences(interval):
+    changes = {"none": 0, "R": -0.25, "T": -0.125}
+    model = {
+        "name": "m",
+        "top1": {"none": 1},
+        "images": dict.fromkeys(changes, 8),
+        "from_clean": {k: {"difference": v, "interval": interval} for k, v in changes.items()},
+    }
+    return summarise([model], [])[0]
+
+
+def test_a_loss_within_chance_is_called_so_and_not_ranked():
+    assert sentences([-0.6, 0.1]).endswith("On 8 images, chance could explain that.")
+    assert sentences([-0.4, -0.1]).endswith("at 12.5 points.")

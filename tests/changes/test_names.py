@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+from rcjax import RcjaxError
+from rcjax.changes.names import parse_changes
+
+PICTURE = np.random.default_rng(0).integers(0, 256, (60, 90, 3), np.uint8)
+
+
+def changed(against, picture=PICTURE):
+    (change,) = parse_changes(against).values()
+    return change.apply(picture, np.random.default_rng(0))
+
+
+def test_turns_are_counter_clockwise_as_pillows_are():
+    for degrees in (90, 180, 270):
+        expected = Image.fromarray(PICTURE).rotate(degrees, expand=True)
+        np.testing.assert_array_equal(changed(f"quarter-turns:{degrees}"), expected)
+
+
+@pytest.mark.parametrize(("word", "sigma"), [("blur", 3), ("blur:1.5", 1.5), ("Blur=2", 2)])
+def test_blur_is_gaussian(word, sigma):
+    expected = gaussian_filter(PICTURE.astype(float), (sigma, sigma, 0))
+    np.testing.assert_allclose(changed(word)[12:-12, 12:-12], expected[12:-12, 12:-12], atol=4)
+
+
+def test_strengths_mean_what_the_manual_says():
+    grey = np.full((200, 200, 3), 128, np.uint8)
+    assert changed("noise", grey).std() == pytest.approx(40, abs=0.5)
+    assert changed("noise:5", grey).std() == pytest.approx(5, abs=0.1)
+    assert (changed("dark", grey).max(), changed("dark:0.5", grey).max()) == (32, 64)
+    shapes = [changed(word).shape[:2] for word in ("half", "third", "half:0.1", "third:0.001")]
+    assert shapes == [(30, 45), (20, 30), (6, 9), (1, 1)]
+
+
+def test_a_function_may_return_any_picture_and_may_work_in_place():
+    def blacken(picture):
+        picture[:] = 0
+        return picture
+
+    assert not changed(blacken).any() and PICTURE.any()
+    np.testing.assert_array_equal(changed(lambda x: x / 255), PICTURE)
+    assert changed(lambda x: Image.fromarray(x).convert("L")).shape == PICTURE.shape
+    names = list(parse_changes([np.fliplr, "dark", lambda x: x, lambda x: x]))
+    assert names == ["fliplr", "dark", "lambda", "lambda-4"]
+
+
+@pytest.mark.parametrize(
+    ("against", "message"),
+    [
+        ("quarter-turn", "Did you mean quarter-turns"),
+        ("quarter-turns:45", "90, 180 or 270"),
+        ("blur:much", "standard deviation in pixels"),
+        ("dark:2", "between 0 and 1"),
+        ("noise:nan", "between 0 and 256"),
+        ({"none": np.fliplr}, "stands for no change"),
+        ([3], "a name or a function"),
+        (lambda x: None, "must return one picture"),
+    ],
+)
+def test_a_bad_change_is_explained(against, message):
+    with pytest.raises(RcjaxError, match=message):
+        changed(against)

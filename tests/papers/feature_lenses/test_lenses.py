@@ -1,0 +1,58 @@
+import jax
+import numpy as np
+import pytest
+from scipy import ndimage, special
+
+from rcjax import tac_loss
+from rcjax.papers.feature_lenses.lenses import Enlarge, LastBlock, RotationLens, ScalingLens
+
+KEY = jax.random.key(0)
+RNG = np.random.default_rng(0)
+BLOCK = LastBlock(*(RNG.normal(size=(2, 4, 4, c)).astype(np.float32) for c in (7, 5)))
+
+
+def equation_1(params, x, groups):
+    maps = np.stack(np.split(x @ params["conv"]["kernel"] + params["conv"]["bias"], groups, -1))
+    return (special.softmax(maps, axis=0) * maps).sum(axis=0)
+
+
+@pytest.mark.parametrize("quarters", [1, 2, 3])
+def test_a_rotation_lens_turns_back_then_applies_equation_1(quarters):
+    turned = BLOCK._replace(inputs=np.rot90(BLOCK.inputs, quarters, (1, 2)))
+    output, variables = RotationLens(5, 3, quarters).init_with_output(KEY, turned)
+    params = jax.device_get(variables["params"]["multigroup"])
+    np.testing.assert_allclose(output, equation_1(params, BLOCK.inputs, 3), atol=1e-5)
+
+
+def test_a_scaling_lens_is_equation_2():
+    lens = ScalingLens(5, 3, side=7)
+    params = jax.device_get(lens.init(KEY, BLOCK)["params"]) | {"mix": special.logit(0.25) * 5**0.5}
+    corrected = equation_1(params["multigroup"], BLOCK.inputs, 3)
+    enlarged = Enlarge(7).apply({"params": params["enlarge"]}, corrected)
+    bilinear = ndimage.zoom(BLOCK.output, (1, 7 / 4, 7 / 4, 1), order=1)
+    expected = 0.25 * enlarged + 0.75 * bilinear
+    np.testing.assert_allclose(lens.apply({"params": params}, BLOCK), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("side", "target", "centre"), [(4, 7, 2), (3, 7, 3), (2, 4, 2), (4, 12, 4)]
+)
+def test_enlarging_an_impulse_stamps_the_kernel_as_pytorch_does(side, target, centre):
+    impulse, kernel = np.zeros((1, side, side, 1)), np.arange(1.0, 10).reshape(3, 3)
+    impulse[0, 1, 1] = 1
+    params = {"conv": {"kernel": kernel[..., None, None], "bias": np.zeros(1)}}
+    expected = np.zeros((target, target))
+    expected[centre - 1 : centre + 2, centre - 1 : centre + 2] = kernel
+    np.testing.assert_array_equal(
+        Enlarge(target).apply({"params": params}, impulse)[0, ..., 0], expected
+    )
+
+
+def test_an_sgd_step_on_a_wide_scaling_lens_leaves_its_learned_branch_in_use():
+    lens, maps = ScalingLens(512, 1, side=7), RNG.normal(size=(1, 4, 4, 512)).astype(np.float32)
+    block, target = LastBlock(maps[..., :8], maps), ndimage.zoom(maps, (1, 1.75, 1.75, 1), order=1)
+    params = jax.jit(lens.init)(KEY, block)["params"]
+    gradient = jax.jit(jax.grad(lambda p: tac_loss(target, lens.apply({"params": p}, block)).sum()))
+    stepped = params | {"mix": params["mix"] - 0.01 * gradient(params)["mix"]}
+    before, after = (abs(gradient(p)["enlarge"]["conv"]["kernel"]).sum() for p in (params, stepped))
+    assert after > before / 2

@@ -1,0 +1,128 @@
+import functools
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from rcjax import tac_loss
+from rcjax.changes.warps import Normal
+from rcjax.core import parallel
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.host import Host
+from rcjax.models.resnet import ResNet
+from rcjax.papers.feature_lenses.baselines.dataaug import ChangedViews, probabilities
+from rcjax.papers.feature_lenses.baselines.xlayer import what_xlayer_reads, xlayer
+from rcjax.papers.feature_lenses.changes import CHANGES, SCALES, TURNS
+from rcjax.papers.feature_lenses.frozen_host import encoder
+from rcjax.papers.feature_lenses.method import lenses, what_lenses_read
+from rcjax.training.step import initial_state, make_step
+from tests.helpers import assert_trees_close, assert_trees_equal, random_batch
+
+KEY = jax.random.key(0)
+ALL = {name: CHANGES[name] for name in (*TURNS, *SCALES)}
+BATCH = random_batch(8, 33)
+PIXELS = BATCH.image.astype(np.float32)
+SGD = optax.sgd(0.01)
+
+
+@pytest.fixture(scope="module")
+def host():
+    network = ResNet(num_classes=3, width=2, depths=(1, 1, 1, 1), bottleneck=True, stem_pool=False)
+    preprocessing = Preprocessing(33, 33, (128,), (8,))
+    variables = jax.device_get(jax.jit(network.init)(KEY, preprocessing.blank_input()))
+    return Host(network, variables, preprocessing, ("a", "b", "c"))
+
+
+@pytest.fixture(scope="module")
+def method(host):
+    return lenses(host, list(ALL), functools.partial(tac_loss, k=3), groups=2, upright_prior=0.25)
+
+
+@pytest.fixture(scope="module")
+def start(method):
+    return jax.device_get(initial_state(method, SGD, seed=0))
+
+
+@pytest.fixture(scope="module")
+def encoded(host):
+    encode = jax.jit(encoder(host, ALL, 0, lambda name, block: block))
+    return jax.device_get(encode({"host": host.variables}, BATCH))
+
+
+@pytest.fixture(scope="module")
+def predict(host, method, start):
+    run = jax.jit(method.predict)
+
+    def with_forced_turn(pixels, quarters):
+        turn = {
+            "logits": {**start.variables["params"]["turn"]["logits"], "bias": np.eye(4)[quarters]}
+        }
+        params = {**start.variables["params"], "turn": turn}
+        return run({"params": params, "host": host.variables}, pixels)
+
+    return with_forced_turn
+
+
+def test_a_step_trains_every_lens_reads_no_label_and_leaves_the_host(host, method, start, encoded):
+    blocks = {name: what_lenses_read(name, block) for name, block in encoded.blocks.items()}
+    batch = encoded._replace(blocks=blocks)
+    frozen, step = parallel.replicate({"host": host.variables}), make_step(method, SGD, 0)
+    state, metrics = step(start, frozen, batch)
+    changed = jax.tree.map(lambda a, b: bool((a != b).any()), state.variables, start.variables)
+    assert [any(jax.tree.leaves(part)) for part in changed["params"].values()] == [True] * 6
+    assert_trees_equal(frozen["host"], host.variables)
+    assert_trees_equal(step(start, frozen, batch._replace(label=(batch.label + 1) % 3))[0], state)
+
+    on_one = make_step(method, SGD, 0, jax.devices()[:1])(start, jax.device_get(frozen), batch)
+    assert_trees_close(on_one, (state, metrics), 1e-4)
+
+
+def test_a_lens_sees_the_changed_image_alone(host, encoded):
+    seen = jax.jit(host.predictor().apply)(host.variables, np.rot90(PIXELS, 1, (1, 2))).features
+    inputs = np.concatenate([seen["stage4/inner"], seen["stage4/shortcut"]], axis=-1)
+    np.testing.assert_allclose(encoded.blocks["rot90"].inputs, inputs, rtol=1e-4, atol=1e-5)
+    assert encoded.target.min() < 0  # Taken before the ReLU.
+
+
+def test_upright_images_go_through_the_classifier_like_any_other(host, predict):
+    plain = jax.jit(host.predictor().apply)(host.variables, PIXELS)
+    assert_trees_close(predict(PIXELS, 0)[:2], plain[:2], 1e-5)
+    misjudged = predict(PIXELS, 2)
+    assert not np.allclose(misjudged.logits, plain.logits, atol=1e-3)
+    assert_trees_close(misjudged.logits, misjudged.features["logits_by_turn"][:, 2], 1e-5)
+
+
+@pytest.mark.parametrize(("side", "name"), [(33, "rot270"), (16, "scale-1/2"), (11, "scale-1/3")])
+def test_prediction_uses_the_lens_that_was_trained_for_the_change(
+    method, start, encoded, predict, side, name
+):
+    pixels, _ = CHANGES[name].apply(PIXELS, KEY, BATCH.index)
+    assert pixels.shape[1] == side
+    repaired = predict(pixels, 3).features["stage4/before_relu"]
+    trained_on = jax.jit(method.loss)(start.variables, {}, encoded, KEY).terms[f"lens/{name}"]
+    np.testing.assert_allclose(tac_loss(encoded.target, repaired, k=3), trained_on, rtol=1e-4)
+
+
+def test_xlayer_learns_labels_with_a_block_for_turns_and_one_for_scales(host, encoded):
+    blocks = {name: what_xlayer_reads(name, block) for name, block in encoded.blocks.items()}
+    method = xlayer(host, list(ALL))
+    state, step = initial_state(method, SGD, 0), make_step(method, SGD, 0)
+    history = []
+    for _ in range(8):
+        state, metrics = step(state, {"host": host.variables}, encoded._replace(blocks=blocks))
+        history.append(metrics)
+    for kind in ("turns", "scales"):
+        assert history[-1][f"classification/{kind}"] < history[0][f"classification/{kind}"]
+        assert state.variables["batch_stats"][kind]["conv3"]["norm"]["mean"].any()
+
+
+def test_dataaug_draws_as_the_appendix_says():
+    assert list(probabilities(ALL).values()) == [0.5] + [0.1] * 5
+    odds = probabilities({name: CHANGES[name] for name in TURNS})
+    changes, preprocessing = tuple(CHANGES[name] for name in TURNS), Preprocessing(3, 3, (0,), (1,))
+    views = ChangedViews(preprocessing, Normal(), 1, changes=changes, odds=tuple(odds.values()))
+    batch = random_batch(1000, 3)
+    drawn = np.asarray(views(batch, KEY))
+    shares = [(drawn == np.rot90(batch.image, q, (1, 2))).all((1, 2, 3)).mean() for q in range(4)]
+    np.testing.assert_allclose(shares, [0.4, 0.2, 0.2, 0.2], atol=0.04)

@@ -1,0 +1,82 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from rcjax.hosts.predictor import PADDING, Output
+from rcjax.repairing.judge import Evidence, Judge, fit_judge
+from rcjax.repairing.readings import Site, View, rows
+from rcjax.repairing.scheduling import Routing, cascade, first_pass, observe
+
+pytestmark = pytest.mark.every_jax
+SITE, PICTURES, CANDIDATES = Site(None, "a", "b", ()), 21, 4
+
+
+def router(grid):
+    return jax.nn.log_softmax(grid[:, 0, 0, :CANDIDATES])
+
+
+def one_at_a_time(routing, outputs, picture):
+    """The cascade as a plain loop."""
+    views = [View.of(rows(outputs, ([picture], np.array([c]))), "ab") for c in range(CANDIDATES)]
+    seen = [observe(SITE, router, routing.direction, v, views[0].embedding) for v in views]
+    judge, proposed, tried = routing.judge, np.asarray(seen[0][0][0]), [0]
+    scores = np.array([signs[0] @ judge.signs for _, signs in seen])
+    usual = np.array([signs[0] @ judge.usual for _, signs in seen])
+    scores = scores + judge.proposed[0] * proposed + judge.bias
+    while len(tried) < CANDIDATES:
+        best = max(tried, key=lambda c: scores[c])
+        is_tried = np.isin(range(CANDIDATES), tried)
+        logits = np.where(is_tried, scores + usual[tried].mean(), judge.proposed[1] * proposed)
+        chances = softmax(logits) * ~is_tried
+        doubt = 1.15 - softmax(outputs.logits[picture, best]).max()
+        if chances.max() * doubt**0.5 <= routing.thresholds[min(best, 1)]:
+            break
+        tried.append(int(chances.argmax()))
+    best = max(tried, key=lambda c: scores[c])
+    logits = outputs.logits[picture]
+    return best, len(tried) - 1, softmax(scores[tried]) @ logits[tried] if best else logits[0]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_batch_gives_what_a_loop_over_its_pictures_does(seed):
+    rng = np.random.default_rng(seed)
+
+    def table(*shape):
+        return rng.normal(size=(PICTURES, CANDIDATES, *shape)).astype(np.float32)
+
+    outputs = Output(table(5), table(3), {"a": table(1, 1, 4), "b": table(1, 1, 2)})
+    judge = Judge(*map(np.float32, ([1, 0.3, 0.5], [0, -0.2, -0.3], [0.2, 1], [1, 0.9, 0.6, 1.2])))
+    routing = Routing(router, table(3)[0, 0], judge, jnp.array([0.2, 0.05]))
+    first, active = jax.device_put(rows(outputs, np.s_[:, 0])), np.arange(PICTURES) != 3
+
+    def attempt(chosen, candidate):
+        return rows(jax.device_put(outputs), (chosen, candidate))
+
+    result = cascade(SITE, routing, View.of(first, "ab"), first.features, attempt, active)
+    assert (result.features["tries"][3], result.features["change"][3]) == (0, 0)
+    assert set(result.features["tries"].tolist()) == {0, 1, 2, 3}
+    for picture in np.flatnonzero(active):
+        change, tries, logits = one_at_a_time(routing, outputs, picture)
+        found = rows(result, picture)
+        assert (found.features["change"], found.features["tries"]) == (change, tries)
+        np.testing.assert_allclose(found.logits, logits, atol=1e-5 if change else 0)
+        np.testing.assert_array_equal(found.features["b"], outputs.features["b"][picture, change])
+
+
+def test_only_chunks_of_padding_are_skipped():
+    pixels = np.zeros((24, 2, 2, 1), np.float32)  # A black picture is not padding.
+    pixels[9:] = PADDING
+    output, active = first_pass(lambda x: Output(x[:, 0, 0] + 5, x[:, 0, 0], {}), pixels)
+    assert active.tolist() == [True] * 9 + [False] * 15
+    assert output.logits[:, 0].tolist() == [5] * 9 + [4] * 7 + [0] * 8
+
+
+def test_the_judge_learns_which_sign_matters():
+    rng = np.random.default_rng(0)
+    signs = rng.normal(size=(600, 3, 3)).astype(np.float32) * np.float32([1, 10, 1])
+    labels = (0.2 * signs[..., 1] + rng.gumbel(size=(600, 3))).argmax(axis=1)
+    evidence = Evidence(np.zeros((600, 3), np.float32), np.ones((600, 3), bool), signs)
+    weights = fit_judge(evidence, labels, 600).signs
+    np.testing.assert_allclose(weights * np.float32([1, 10, 1]), [0, 2, 0], atol=0.3)
