@@ -24,7 +24,7 @@ _MODULES = {
     "retrieval": "api.searching",
     "search": "api.searching",
     "tac_loss": "core.losses",
-    "train_and_evaluate": "papers.recipes",
+    "train_and_evaluate": "api.training",
     "warp": "core.geometry",
     "with_variants": "training.config.settings",
 }
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from rcjax.api.repairing import repair as repair
     from rcjax.api.searching import retrieval as retrieval
     from rcjax.api.searching import search as search
+    from rcjax.api.training import train_and_evaluate as train_and_evaluate
     from rcjax.core.errors import RcjaxError as RcjaxError
     from rcjax.core.geometry import Affine as Affine
     from rcjax.core.geometry import warp as warp
@@ -47,7 +48,6 @@ if TYPE_CHECKING:
     from rcjax.data.images import read_image as read_image
     from rcjax.hosts.importers.linen import from_flax as from_flax
     from rcjax.hosts.predictor import Predictor as Predictor
-    from rcjax.papers.recipes import train_and_evaluate as train_and_evaluate
     from rcjax.training.config.settings import get_config as get_config
     from rcjax.training.config.settings import with_variants as with_variants
 

@@ -11,18 +11,17 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from rcjax.api.models import as_predictor as _load
 from rcjax.core.counts import as_count as _as_count
-from rcjax.core.errors import RcjaxError
-from rcjax.core.paths import as_path
+from rcjax.core.paths import as_path as _as_path
 from rcjax.data.inputs import Images
 from rcjax.evaluation import invariance as _invariance
 from rcjax.evaluation import outcomes as _outcomes
 from rcjax.evaluation import sweeps as _sweeps
 from rcjax.evaluation.distortions import DISTORTIONS as _DISTORTIONS
 from rcjax.evaluation.examples import open_examples as _open
-from rcjax.evaluation.models import Model
-from rcjax.evaluation.models import as_predictor as _load
-from rcjax.training.history import read_lines as _read_lines
+from rcjax.hosts.predictor import Model
+from rcjax.training.history import loss_curves as _loss_curves
 
 __all__ = [
     "accuracy",
@@ -40,7 +39,7 @@ __all__ = [
 
 _MAX_DRAWS = 10_000
 _ALL = tuple(_DISTORTIONS)
-_WITH_A_DUAL = tuple(name for name in _ALL if _DISTORTIONS[name].change)
+_WITH_A_DUAL = tuple(name for name in _ALL if _DISTORTIONS[name].of_photo)
 
 
 def accuracy(
@@ -166,14 +165,4 @@ def history(workdir: str | os.PathLike[str]) -> dict[str, Any]:
 
     They are classification losses, except that lenses are trained on a loss of their own.
     """
-    file = as_path(workdir) / "metrics.jsonl"
-    if not file.is_file():
-        raise RcjaxError(f"{workdir} has no metrics.jsonl. Only a workdir has a training history.")
-    lines = [line for line, _ in _read_lines(file.read_bytes().splitlines(keepends=True), file)]
-    trained = "classification" if any("classification" in line for line in lines) else "loss"
-    return {
-        "history": {
-            phase: [[line["step"], line[key]] for line in lines if key in line]
-            for phase, key in {"train": trained, "test": "test_loss"}.items()
-        }
-    }
+    return _loss_curves(_as_path(workdir))

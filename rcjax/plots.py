@@ -4,26 +4,26 @@ Most take `results`: a dict from each model's name to what a function of `rcjax.
 it, or the "models" list of a report.
 """
 
-import io
-import math
-import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from rcjax.core.errors import choose
+from rcjax.api.models import as_predictor as _load
+from rcjax.auditing.figures import (
+    accuracy,
+    consistency,
+    correlation,
+    curve,
+    history,
+    invariance,
+    spin,
+)
+from rcjax.auditing.figures import gallery as _gallery
 from rcjax.data.inputs import Images
 from rcjax.evaluation.distortions import DISTORTIONS as _DISTORTIONS
-from rcjax.evaluation.distortions import render as _render
 from rcjax.evaluation.examples import open_examples as _open
-from rcjax.evaluation.models import Model
-from rcjax.evaluation.models import as_predictor as _load
+from rcjax.hosts.predictor import Model
 
 __all__ = [
     "accuracy",
@@ -37,136 +37,6 @@ __all__ = [
     "spin",
 ]
 
-Results = Mapping[str, Mapping[str, Any]] | Sequence[Mapping[str, Any]]
-
-_AXES = {"angle": "Angle (degrees)", "shift": "Diagonal shift (sides)", "scale": "Scale"}
-_MARKERS = "osD^vP*X"
-_STYLE = {
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "lines.markersize": 3.5,
-    "legend.frameon": False,
-}
-_styled = matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
-
-
-class _Figure(Figure):
-    def _repr_png_(self) -> bytes:
-        """A notebook shows it even if pyplot was never imported."""
-        file = io.BytesIO()
-        self.savefig(file, format="png", dpi=130)
-        return file.getvalue()
-
-
-@_styled
-def accuracy(results: Results) -> Figure:
-    """Each model's score under each distortion, with its interval, from `measures.accuracy`."""
-    figure, axes = _panel(results)
-    for number, (result, style) in enumerate(_styles(results)):
-        label, scores = _score(result)
-        values = 100 * np.array(list(scores.values()))
-        errors = np.abs(100 * np.array(list(result["interval"].values())).T - values)
-        rows = np.arange(len(values)) + 0.5 * ((number + 0.5) / len(results) - 0.5)
-        axes.errorbar(values, rows, xerr=errors, linestyle="", **style)
-        axes.set_yticks(range(len(scores)), list(scores))
-        axes.set(xlabel=label, xlim=(0, 101), ylim=(len(scores) - 0.5, -0.5))
-    return figure
-
-
-@_styled
-def curve(results: Results, transform: str = "angle") -> Figure:
-    """The score against "angle", "shift" or "scale", with its interval, from `measures.curves`."""
-    figure, axes = _panel(results)
-    axes.set(xlabel=choose(_AXES, transform, "transform"), ylim=(0, 101))
-    for result, style in _styles(results):
-        points = result["curves"][transform]
-        label, scores = _score(points)
-        low, high = 100 * np.array(points["interval"]).T
-        axes.plot(points["values"], 100 * np.array(scores), **style)
-        axes.fill_between(points["values"], low, high, color=style["color"], alpha=0.12, lw=0)
-        axes.set_ylabel(label)
-    if transform == "angle":
-        axes.set_xticks(range(-180, 181, 90))
-    return figure
-
-
-@_styled
-def consistency(results: Results, *, relative: bool = False) -> Figure:
-    """RC-CNN's Figure 5, from `measures.consistency`. Lower is more invariant."""
-    figure, axes = _panel(results)
-    key = "relative_consistency" if relative else "consistency"
-    _by_layer(axes, [(result[key], style) for result, style in _styles(results)])
-    if relative:
-        axes.set(ylabel="Loss, over that between two images", ylim=(0, None))
-    else:
-        # An invariant layer's loss is zero, which a plain log scale can't show.
-        has_zero = any(0 in result[key].values() for result, _ in _styles(results))
-        axes.set_yscale("symlog" if has_zero else "log")
-        axes.set_ylabel("Consistency loss")
-    return figure
-
-
-@_styled
-def invariance(results: Results, transform: str = "angle") -> Figure:
-    """RC-CNN's Figure 8, from `measures.invariance`. Higher is more invariant."""
-    choose(_AXES, transform, "transform")
-    figure, axes = _panel(results)
-    _by_layer(axes, [(r["invariance"][transform], style) for r, style in _styles(results)])
-    axes.set(ylabel=f"Invariance to {transform}", ylim=(0, None))
-    return figure
-
-
-@_styled
-def history(results: Results) -> Figure:
-    """RC-CNN's Figure 7, from `measures.history`. Models without a history are left out."""
-    figure, axes = _panel(results, needs="history")
-    for result, style in _styles(results):
-        for phase, points in result.get("history", {}).items():
-            look: dict[str, Any] = {"linestyle": "--"} if phase == "test" else {"marker": ""}
-            axes.plot(*np.reshape(points, (-1, 2)).T, **style | look)
-    axes.set(xlabel="Step", ylabel="Loss: training solid, test dashed", ylim=(0, None))
-    return figure
-
-
-@_styled
-def correlation(results: Results, *, pooled: bool = False) -> Figure:
-    """Feature Lenses' Figure 2, from `measures.correlation`.
-
-    The line is fitted to all the models' points but those of the clean images, as in the paper.
-    """
-    figure, axes = _panel(results)
-    key, fitted = "channel_correlation" if pooled else "correlation", []
-    for result, style in _styles(results):
-        label, scores = _score(result)
-        points = {name: (r, 100 * scores[name]) for name, r in result.get(key, {}).items()}
-        axes.plot(*np.reshape(list(points.values()), (-1, 2)).T, linestyle="", **style)
-        axes.set_ylabel(label)
-        fitted += [point for name, point in points.items() if name != "none"]
-    x, y = np.reshape(fitted, (-1, 2)).T
-    if len(x) > 1 and np.ptp(x) > 1e-3:
-        axes.plot(*np.polynomial.Polynomial.fit(x, y, 1).linspace(2), color="grey", lw=0.8)
-    axes.set_xlabel(f"Correlation of the {'channel means' if pooled else 'whole map'}")
-    return figure
-
-
-@_styled
-def spin(result: Mapping[str, Any]) -> Figure:
-    """RC-CNN's Figure 6 for one model, from `measures.spin`."""
-    turned, figure = result["spin"], _Figure((3.9, 2.6), layout="constrained")
-    rows = figure.subplots(3, sharex=True, height_ratios=(8, 1, 1))
-    strips = {
-        "Components": (turned["components"], "RdBu", -0.5, 0.5),
-        "Confidence": ([turned["confidence"]], "gray", 0, 1),
-        "Right": ([turned["right"]], ListedColormap(["#b2182b", "#7fd18b"]), 0, 1),
-    }
-    for axes, (name, (values, colours, low, high)) in zip(rows, strips.items(), strict=True):
-        layout = {"aspect": "auto", "extent": (-180, 180, 1, 0), "interpolation": "nearest"}
-        axes.imshow(np.array(values, float), colours, vmin=low, vmax=high, **layout)
-        axes.set_yticks([0.5], [name])
-    rows[-1].set(xlabel=_AXES["angle"], xticks=range(-180, 181, 90))
-    return figure
-
 
 def distortions(model: Model, data: Images) -> Figure:
     """RC-CNN's Figure 4: what a model is given for one image, under each distortion."""
@@ -175,63 +45,8 @@ def distortions(model: Model, data: Images) -> Figure:
     return gallery(model, examples, cases)
 
 
-@_styled
 def gallery(
     model: Model, data: Images, cases: Sequence[Mapping[str, Any]], *, labels: bool = True
 ) -> Figure:
     """The pictures that `measures.failures` found, given the same `data` and `labels`."""
-    preprocessing = _load(model).preprocessing
-    dataset = _open(data, labels=labels).dataset(preprocessing.exif)
-    rows = max(1, math.ceil(len(cases) / 5))
-    figure = _Figure((8, 2.1 * rows), layout="constrained")
-    for place, case in enumerate(cases, 1):
-        index, axes = case["index"], figure.add_subplot(rows, 5, place)
-        axes.imshow(_render(dataset.read(index)[0], index, case["distortion"], preprocessing))
-        words = [
-            f"{key}: {case[key].split(',')[0]}" for key in ("expected", "answer") if key in case
-        ]
-        axes.set_title("\n".join([case["distortion"], *words]), fontsize=8, parse_math=False)
-        axes.set_axis_off()
-    return figure
-
-
-def _by_name(results: Results) -> Mapping[str, Mapping[str, Any]]:
-    return results if isinstance(results, Mapping) else {entry["name"]: entry for entry in results}
-
-
-def _styles(results: Results) -> Iterator[tuple[Mapping[str, Any], dict[str, Any]]]:
-    """A model has the same colour and marker in every plot."""
-    for number, result in enumerate(_by_name(results).values()):
-        yield result, {"color": f"C{number}", "marker": _MARKERS[number % len(_MARKERS)]}
-
-
-def _panel(results: Results, needs: str = "") -> tuple[Figure, Axes]:
-    """One plot, narrow enough for a phone, with the models' names above it."""
-    keys = {
-        "\n".join(textwrap.wrap(name, 48)): Line2D([], [], **style)
-        for name, (result, style) in zip(_by_name(results), _styles(results), strict=True)
-        if not needs or needs in result
-    }
-    figure = _Figure((3.9, 2.8 + 0.2 * len(keys)), layout="constrained")
-    for text in figure.legend(
-        list(keys.values()), list(keys), loc="outside upper left"
-    ).get_texts():
-        text.set_parse_math(False)
-    axes = figure.subplots()
-    axes.grid(alpha=0.25)
-    return figure, axes
-
-
-def _by_layer(axes: Axes, lines: Sequence[tuple[Mapping[str, float], dict[str, Any]]]) -> None:
-    """Models with different layers share the axis, and each ends in its logits."""
-    names = dict.fromkeys(layer for values, _ in lines for layer in values)
-    layers = sorted(names, key=lambda layer: layer == "logits")
-    for values, style in lines:
-        axes.plot([layers.index(layer) for layer in values], list(values.values()), **style)
-    axes.set_xticks(range(len(layers)), layers, rotation=45, ha="right", parse_math=False)
-
-
-def _score(result: Mapping[str, Any]) -> tuple[str, Any]:
-    if "top1" in result:
-        return "Top-1 accuracy (%)", result["top1"]
-    return "Agreement with the clean answer (%)", result["agreement"]
+    return _gallery(_load(model).preprocessing, _open(data, labels=labels), cases)

@@ -48,7 +48,7 @@ def answers(photos: list[str]) -> Iterator[tuple[str, Any]]:
     def faded(photo: np.ndarray) -> np.ndarray:
         return photo // 3 + 170
 
-    changes = ["quarter-turns,third,noise:60,dark,blur:1.5", faded]
+    changes: list[Any] = ["quarter-turns,third,noise:60,dark,blur:1.5", faded]
     digits = rcjax.repair("host", "sample", changes, out="digits", seed=1)
     yield "digits-report", digits.report
     models = ["host", "lenses", "digits", "run"]

@@ -2,27 +2,17 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any
 
 from rcjax.api.models import load_all
+from rcjax.auditing.files import check_folder, write_report
 from rcjax.auditing.measuring import FULL, QUICK, measure
-from rcjax.auditing.page import PAGE, render_page
-from rcjax.core import outputs
 from rcjax.core.model_files import METRICS
 from rcjax.core.paths import as_path
+from rcjax.data.inputs import Images
 from rcjax.evaluation.examples import open_examples
-from rcjax.hosts.predictor import Images
-from rcjax.measures import history
-from rcjax.papers.opening import Model
-
-
-class _Report(TypedDict):
-    data: str
-    quick: bool
-    labelled: bool
-    summary: list[str]
-    models: list[dict[str, Any]]
-    comparisons: list[dict[str, Any]]
+from rcjax.hosts.predictor import Model
+from rcjax.training.history import loss_curves
 
 
 def audit(
@@ -49,13 +39,11 @@ def audit(
     """
     folder = None if out is None else as_path(out)
     if folder:
-        inputs = {"the data": [data] if isinstance(data, str | os.PathLike) else []}
-        for name in ("report.json", "report.html"):
-            outputs.check_output(folder / name, inputs)
+        check_folder(folder, {"the data": [data] if isinstance(data, str | os.PathLike) else []})
     examples, loaded = open_examples(data, labels=labels), load_all(models, host)
     predictors = {name: model.predictor for name, model in loaded.items()}
     histories = {
-        name: history(model.folder)
+        name: loss_curves(model.folder)
         for name, model in loaded.items()
         if model.folder and (model.folder / METRICS).is_file()
     }
@@ -67,6 +55,5 @@ def audit(
     for entry in report["models"]:
         entry |= histories.get(entry["name"], {})
     if folder:
-        outputs.write_record(folder / "report.json", report, _Report)
-        outputs.write_text(folder / "report.html", render_page(report, predictors, examples), PAGE)
+        write_report(folder, report, predictors, examples)
     return report

@@ -1,19 +1,18 @@
-"""Opens a stored model."""
+"""Opens a stored model. Each kind imports only what it needs, as that takes seconds."""
 
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from rcjax.api import repairing
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import is_repair, is_run
 from rcjax.core.paths import PathLike, as_path
-from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.predictor import Model, Predictor, predictor_of
 from rcjax.models.finite import check_weights
-from rcjax.papers.feature_lenses import recipe as lenses
-from rcjax.papers.opening import Model, open_host
-from rcjax.training.workdir import claiming as workdir
+from rcjax.papers.opening import find_host, open_host
+from rcjax.repairing import files
+from rcjax.repairing.repair import Repair
 
 
 def load(model: PathLike, *, host: Model | None = None) -> Predictor:
@@ -31,15 +30,24 @@ def load(model: PathLike, *, host: Model | None = None) -> Predictor:
     """
     folder = as_path(_name_of(model))
     if _is_lens_run(folder):
-        predictor = lenses.load(workdir.open_run(folder), folder, host)
+        predictor = _open_lens_run(folder, host)
     elif is_repair(folder):
-        predictor = repairing.open_repair(folder, host).predictor()
+        predictor = open_repair(folder, host).predictor()
     elif host is not None:
         raise RcjaxError(f"{model} has no lenses, so it takes no host.")
     else:
-        return open_host(model).predictor()
+        return predictor_of(open_host(model))
     check_weights(predictor.variables)  # A host checks only its own.
     return predictor
+
+
+def as_predictor(model: Model) -> Predictor:
+    return model if isinstance(model, Predictor) else load(model)
+
+
+def open_repair(folder: Path, moved_to: Model | None = None) -> Repair:
+    record = files.read_record(folder)
+    return files.restore(folder, record, find_host(folder, record["host"], moved_to))
 
 
 class Loaded(NamedTuple):
@@ -83,4 +91,15 @@ def _name_of(model: object) -> str:
 
 
 def _is_lens_run(folder: Path) -> bool:
-    return is_run(folder) and workdir.read_config(folder).experiment == "lenses"
+    if not is_run(folder):
+        return False
+    from rcjax.training.workdir.records import read_config
+
+    return read_config(folder).experiment == "lenses"
+
+
+def _open_lens_run(folder: Path, host: Model | None) -> Predictor:
+    from rcjax.papers.feature_lenses import recipe
+    from rcjax.training.workdir.claiming import open_run
+
+    return recipe.load(open_run(folder), folder, host)

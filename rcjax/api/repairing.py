@@ -2,24 +2,25 @@
 
 import logging
 import os
-from pathlib import Path
 
 import numpy as np
 
-from rcjax.changes.names import Against, parse_changes
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.dataset import Dataset
+from rcjax.data.inputs import Images, as_dataset
 from rcjax.data.sources import has_namesake, is_packed, open_source
-from rcjax.hosts.predictor import Images, Predictor, as_dataset
-from rcjax.papers import opening as hosts
-from rcjax.papers.opening import Model
+from rcjax.hosts.predictor import Model, Predictor
+from rcjax.papers.opening import open_host
 from rcjax.repairing import files
+from rcjax.repairing.against import Against, as_changes
 from rcjax.repairing.fitting import fit_repair
-from rcjax.repairing.photos import PAIRED, Photos, match_pairs
-from rcjax.repairing.repair import Repair
-from rcjax.repairing.survey import MAX_PHOTOS, check_enough
-from rcjax.training.config.limits import SEED
+from rcjax.repairing.photos import (
+    PAIRED,
+    check_enough,
+    match_pairs,
+    shuffled_photos,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def repair(
     Raises:
       RcjaxError: there are too few photos, a change is unknown, or the pairs don't match.
     """
-    changes = parse_changes(() if against is None else against)
+    changes = as_changes(() if against is None else against)
     if pairs and (isinstance(pairs, str | os.PathLike) or len(pairs) != 2):
         raise RcjaxError("Give the pairs as two folders: pairs=(before, after).")
     if not changes and not pairs:
@@ -60,34 +61,26 @@ def repair(
         raise RcjaxError("Give a folder of photos to learn from, or pairs.")
     if pairs and PAIRED in changes:
         raise RcjaxError(f"The name {PAIRED!r} stands for the pairs. Give the change another.")
-    if not isinstance(seed, int | np.integer) or not SEED.holds(seed := int(seed)):
-        raise RcjaxError(f"The seed must be a whole number {SEED.wanted}, not {seed!r}.")
+    if not isinstance(seed, int | np.integer) or not 0 <= (seed := int(seed)) < 2**32:
+        raise RcjaxError(f"The seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
     folder = None if out is None else as_path(out)
     if folder:
         files.check_destination(folder)
     matched = match_pairs(*pairs) if pairs else []
     others = _open_photos(photos, exif=True)
     check_enough(*((len(matched), "pairs") if pairs else (others.size, "photos")))
-    host = hosts.open_host(model)
+    host = open_host(model)
     if not host.preprocessing.exif:
         others = _open_photos(photos, exif=False)
 
-    rng = np.random.RandomState(seed)
-    matched = [matched[i] for i in rng.permutation(len(matched))[:MAX_PHOTOS]]
-    others = others.take(rng.permutation(others.size)[: MAX_PHOTOS - len(matched)])
-    chosen = Photos(matched, others, changes, host.preprocessing, seed)
+    chosen = shuffled_photos(matched, others, changes, host.preprocessing, seed)
     logger.info(
         "Repairing against %s, from %d photos.", ", ".join(chosen.changes_of(0)), len(chosen)
     )
     result = fit_repair(host, chosen)
     if folder:
-        files.save(folder, result, hosts.describe_host(folder, host))
+        files.save(folder, result)
     return result.predictor()
-
-
-def open_repair(folder: Path, moved_to: Model | None = None) -> Repair:
-    record = files.read_record(folder)
-    return files.restore(folder, record, hosts.find_host(folder, record["host"], moved_to))
 
 
 def _open_photos(photos: Images | None, *, exif: bool) -> Dataset:

@@ -2,16 +2,16 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rcjax.auditing.summary import summarise
-from rcjax.changes.names import is_built_in
+from rcjax.changes.names import has_family
 from rcjax.core.errors import RcjaxError
 from rcjax.core.progress import progress_bar
 from rcjax.data.images import BrokenImageError
 from rcjax.evaluation import invariance, outcomes, sweeps
-from rcjax.evaluation.distortions import DISTORTIONS
+from rcjax.evaluation.distortions import DISTORTIONS, named
 from rcjax.evaluation.examples import Examples
 from rcjax.hosts.predictor import Predictor
 
@@ -27,12 +27,36 @@ class Plan(NamedTuple):
     steps: sweeps.Steps
     spin_step: int
 
-    def passes(self, examples: Examples, distortions: int) -> int:
-        clean, distorted, sample = (len(examples.at_most(n)) for n in self[:3])  # type: ignore[arg-type]
-        per_sampled = len(sweeps.sweep_distortions(self.steps)) + 1 + sweeps.WORST_OF + 1 + 2
-        scored = distorted * distortions + clean * (clean > distorted)
-        return scored + sample * per_sampled + 360 // self.spin_step + 1
 
+class Measure(NamedTuple):
+    """One of the costly measures, which see a sample of the images.
+
+    Attributes:
+      run: (model, sample, plan) -> keys for the model's entry in the report.
+      passes: (the sample's size, plan) -> the pictures that it runs, for the progress bar.
+    """
+
+    run: Callable[[Predictor, Examples, Plan], dict[str, Any]]
+    passes: Callable[[int, Plan], int]
+
+
+MEASURES = [
+    Measure(
+        lambda model, sample, _: sweeps.worst_case(model, sample),
+        lambda size, _: size * (1 + sweeps.WORST_OF),
+    ),
+    Measure(
+        lambda model, sample, plan: sweeps.sweep(model, sample, plan.steps),
+        lambda size, plan: size * (1 + len(sweeps.sweep_distortions(plan.steps))),
+    ),
+    Measure(
+        lambda model, sample, _: invariance.consistency(model, sample), lambda size, _: size * 2
+    ),
+    Measure(
+        lambda model, sample, plan: sweeps.spin(model, sample, plan.spin_step),
+        lambda _, plan: 1 + 360 // plan.spin_step,
+    ),
+]
 
 FULL = Plan(None, None, 100, sweeps.STEPS, 1)
 QUICK = Plan(1000, 112, 24, sweeps.COARSE_STEPS, 6)
@@ -42,7 +66,7 @@ def measure(models: Mapping[str, Predictor], examples: Examples, plan: Plan) -> 
     for name, model in models.items():  # A mismatch should be found before the long wait.
         examples.labels_for(model, name)
     examples, names = _readable_first(examples), _distortions(models)
-    total = len(models) * plan.passes(examples, len(names))
+    total = len(models) * _passes(plan, examples, len(names))
     with progress_bar(None, "Auditing", total, unit="image") as bar:
         examples = dataclasses.replace(examples, bar=bar)
         seen = {name: _outcomes(model, examples, names, plan) for name, model in models.items()}
@@ -51,10 +75,7 @@ def measure(models: Mapping[str, Predictor], examples: Examples, plan: Plan) -> 
             {
                 "name": name,
                 **outcomes.scores(seen[name], labelled=bool(examples.classes)),
-                **sweeps.worst_case(model, sample),
-                **sweeps.sweep(model, sample, plan.steps),
-                **invariance.consistency(model, sample),
-                **sweeps.spin(model, sample, plan.spin_step),
+                **{k: v for each in MEASURES for k, v in each.run(model, sample, plan).items()},
                 "failures": outcomes.failures(model, examples, seen[name], None, _GALLERY),
             }
             for name, model in models.items()
@@ -83,10 +104,22 @@ def measure(models: Mapping[str, Predictor], examples: Examples, plan: Plan) -> 
     }
 
 
+def _passes(plan: Plan, examples: Examples, distortions: int) -> int:
+    limits = plan.clean, plan.distorted, plan.sample
+    clean, distorted, sample = (len(examples.at_most(limit)) for limit in limits)
+    scored = distorted * distortions + clean * (clean > distorted)
+    return scored + sum(each.passes(sample, plan) for each in MEASURES)
+
+
 def _distortions(models: Mapping[str, Predictor]) -> list[str]:
     """The usual ones, and any other built-in change that a model was repaired against."""
-    repaired = (name for model in models.values() for name in model.changes if is_built_in(name))
-    return list(dict.fromkeys([*DISTORTIONS, *(n for n in repaired if n not in ("half", "third"))]))
+    repaired = named(
+        name for model in models.values() for name in model.changes if has_family(name)
+    )
+    return [
+        *DISTORTIONS,
+        *(n for n, change in repaired.items() if change not in DISTORTIONS.values()),
+    ]
 
 
 def _outcomes(

@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from PIL import Image
 
-from rcjax import plots
+from rcjax.auditing import figures
 from rcjax.auditing.summary import DESCRIPTIONS
 from rcjax.core.outputs import text_kind
 from rcjax.evaluation.distortions import render
@@ -46,7 +46,7 @@ def render_page(
     )
     environment.filters |= {"svg": _svg, "percent": _percent}
     template = environment.get_template("page.html")
-    return template.render(**report, plots=plots, picture=picture, descriptions=DESCRIPTIONS)
+    return template.render(**report, plots=figures, picture=picture, descriptions=DESCRIPTIONS)
 
 
 def _percent(fraction: float, sign: str = "") -> str:

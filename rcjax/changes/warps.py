@@ -1,43 +1,44 @@
-"""Distributions over affine maps, and RC-CNN's named ones."""
+"""Random affine warps of a model's input. What is drawn for a picture is an `Affine`.
+
+Angles are in radians, and shifts are fractions of the side.
+"""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
-from rcjax.core.geometry import Affine
+from rcjax.changes.change import Change
+from rcjax.core.geometry import Affine, warp
 
-
-def example_keys(key: Array, index: Int[Array, "batch"]) -> Array:
-    """One key per example, whichever batch or device the example is in."""
-    return jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, index)
+Range = tuple[float, float]
 
 
-class Normal(NamedTuple):
-    """Zero-mean Gaussian changes, by their standard deviations. Shifts are fractions of a side."""
-
-    angle: float = 0.0
-    shift: float = 0.0
-    scale: float = 0.0
-
-    def sample(self, key: Array, side: int) -> Affine:
-        z = jax.random.normal(key, (5,))
-        return _compose(self.angle * z[0], self.shift * side * z[1:3], 1 + self.scale * z[3:])
+def normal_warp(name: str, angle: float = 0, shift: float = 0, scale: float = 0) -> Change:
+    """Gaussian departures from the identity, by their standard deviations."""
+    return Change(name, (angle, shift, scale), of_input=warp, draw=_draw_normal)
 
 
-class Uniform(NamedTuple):
-    """Uniform changes, by their ranges. A pytree, so one compiled function serves them all."""
+def uniform_warp(
+    name: str, angle: Range = (0.0, 0.0), shift: Range = (0.0, 0.0), scale: Range = (1.0, 1.0)
+) -> Change:
+    """The ranges may be traced, so that one compiled function serves them all."""
+    return Change(name, (angle, shift, scale), of_input=warp, draw=_draw_uniform)
 
-    angle: tuple[float, float] = (0.0, 0.0)
-    shift: tuple[float, float] = (0.0, 0.0)
-    scale: tuple[float, float] = (1.0, 1.0)
 
-    def sample(self, key: Array, side: int) -> Affine:
-        low, high = jnp.array([self.angle, self.shift, self.shift, self.scale, self.scale]).T
-        u = low + (high - low) * jax.random.uniform(key, (5,))
-        return _compose(u[0], side * u[1:3], u[3:])
+def _draw_normal(spreads: tuple[float, float, float], key: Array, side: int) -> Affine:
+    (angle, shift, scale), z = spreads, jax.random.normal(key, (5,))
+    return _compose(angle * z[0], shift * side * z[1:3], 1 + scale * z[3:])
+
+
+def _draw_uniform(ranges: tuple[Range, Range, Range], key: Array, side: int) -> Affine:
+    angle, shift, scale = ranges
+    low, high = jnp.array([angle, shift, shift, scale, scale]).T
+    u = low + (high - low) * jax.random.uniform(key, (5,))
+    return _compose(u[0], side * u[1:3], u[3:])
 
 
 def _compose(angle: Array, shift: Array, scale: Array) -> Affine:
@@ -45,29 +46,14 @@ def _compose(angle: Array, shift: Array, scale: Array) -> Affine:
     return Affine.scaling(*scale) @ Affine.translation(*shift) @ Affine.rotation(angle)
 
 
-def random_crop(key: Array, side: int, crop: int) -> Affine:
-    """The whole-pixel shift that moves a random window to where `warp` crops."""
-    corner = jax.random.randint(key, (2,), 0, side - crop + 1)
-    return Affine.translation(*((side - crop) // 2 - corner))
+def _named_by_letters(build: Callable[..., Change], **parts: Any) -> dict[str, Change]:
+    angle, shift, scale = ({part: value} for part, value in parts.items())
+    named = {"none": {}, "R": angle, "T": shift, "S": scale, "RTS": parts}
+    return {name: build(name, **settings) for name, settings in named.items()}
 
 
-def random_mirror(key: Array) -> Affine:
-    """Swaps left and right, half of the time."""
-    return Affine.scaling(jax.random.rademacher(key, ()), 1)
-
-
-TRAIN_TRANSFORMS = {
-    "none": Normal(),
-    "R": Normal(angle=math.pi / 12),
-    "T": Normal(shift=0.075),
-    "S": Normal(scale=0.1),
-    "RTS": Normal(angle=math.pi / 12, shift=0.075, scale=0.1),
-}
-
-TEST_DISTORTIONS = {
-    "none": Uniform(),
-    "R": Uniform(angle=(-math.pi / 2, math.pi / 2)),
-    "T": Uniform(shift=(-0.2, 0.2)),
-    "S": Uniform(scale=(0.7, 1.2)),
-    "RTS": Uniform(angle=(-math.pi / 2, math.pi / 2), shift=(-0.2, 0.2), scale=(0.7, 1.2)),
-}
+# RC-CNN's, for training and for testing.
+TRAIN_TRANSFORMS = _named_by_letters(normal_warp, angle=math.pi / 12, shift=0.075, scale=0.1)
+TEST_DISTORTIONS = _named_by_letters(
+    uniform_warp, angle=(-math.pi / 2, math.pi / 2), shift=(-0.2, 0.2), scale=(0.7, 1.2)
+)

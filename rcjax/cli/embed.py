@@ -2,8 +2,6 @@
 
 import argparse
 import logging
-import zipfile
-from typing import BinaryIO
 
 import rcjax
 from rcjax.cli.arguments import add_model, add_paths, check_out, file_path
@@ -33,19 +31,14 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from rcjax.data.files import find_images
-    from rcjax.data.loader import SkippedImages
-    from rcjax.searching.embeddings import embed_files, write_embeddings
+    from rcjax.data.streaming import SkippedImages
+    from rcjax.searching.embeddings import embed_files, is_embeddings_file, write_embeddings
 
     paths = find_images(arguments.paths)
     check_out(arguments.out, ".npz", {"the image": paths})
     predictor, skipped = rcjax.load(arguments.model, host=arguments.host), SkippedImages()
-    with writing(arguments.out, _is_gallery) as file:
+    with writing(arguments.out, is_embeddings_file) as file:
         write_embeddings(file, embed_files(predictor, paths, skipped))
     logger.info("Wrote %d vectors to %s.", len(paths) - len(skipped.names()), arguments.out)
     fail_if_broken(skipped.names(), len(paths))
     return 0
-
-
-def _is_gallery(file: BinaryIO) -> bool:
-    arrays = {"paths", "embeddings", "fingerprint", "format_version"}
-    return set(zipfile.ZipFile(file).namelist()) == {f"{name}.npy" for name in arrays}

@@ -1,6 +1,7 @@
 """`rcjax predict`."""
 
 import argparse
+import itertools
 import sys
 
 import rcjax
@@ -40,7 +41,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from rcjax.core.progress import progress_bar
     from rcjax.data.files import find_images
-    from rcjax.data.loader import SkippedImages
+    from rcjax.data.streaming import SkippedImages
     from rcjax.hosts.predictor import predict_files
 
     paths = find_images(arguments.paths)
@@ -50,8 +51,9 @@ def run(arguments: argparse.Namespace) -> int:
         predictor = predictor.at_size(arguments.size)
     skipped, changes = SkippedImages(), predictor.changes
     with csv_writer(arguments.out, csv_kind(_COLUMNS, _REPAIRED_COLUMNS)) as writer:
-        writer.writerow(_REPAIRED_COLUMNS if changes else _COLUMNS)
         rows = predict_files(predictor, paths, skipped)
+        rows = itertools.chain([next(rows)], rows)  # A refusal must come before the header.
+        writer.writerow(_REPAIRED_COLUMNS if changes else _COLUMNS)
         hidden = not arguments.out and sys.stdout.isatty()  # The rows themselves show the progress.
         for file, row in progress_bar(rows, "Predicting", len(paths), unit="image", disable=hidden):
             best = int(row["probabilities"].argmax())

@@ -29,9 +29,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rcjax.api.searching import matches
     from rcjax.data.files import find_images
-    from rcjax.data.loader import SkippedImages
+    from rcjax.data.streaming import SkippedImages
+    from rcjax.searching.matching import matches
 
     queries, skipped = find_images(arguments.queries), SkippedImages()
     if arguments.out:

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from rcjax.core.paths import is_remote
+from rcjax.core.paths import is_remote, kind_of
 from rcjax.core.reaching import patiently
 
 CONFIG = "config.json"
@@ -25,16 +25,16 @@ _PRETRAINED_PARTS = (CONFIG, _PRETRAINED_WEIGHTS, "preprocessor_config.json")
 
 def is_run(folder: Path) -> bool:
     """A model from the hub has a config.json too. A run's may have been damaged."""
-    if not _exists(config := folder / CONFIG):
+    if not kind_of(config := folder / CONFIG):
         return False
-    has_parts = _exists(folder / DATA) and _exists(folder / CHECKPOINTS)
-    if has_parts and not _exists(folder / _PRETRAINED_WEIGHTS):
+    has_parts = kind_of(folder / DATA) and kind_of(folder / CHECKPOINTS)
+    if has_parts and not kind_of(folder / _PRETRAINED_WEIGHTS):
         return True
     return config.is_file() and b'"format_version"' in patiently(config.read_bytes, config)
 
 
 def is_repair(folder: Path) -> bool:
-    return _exists(folder / REPAIR)
+    return bool(kind_of(folder / REPAIR))
 
 
 def model_that_has(path: Path) -> Path | None:
@@ -45,11 +45,7 @@ def model_that_has(path: Path) -> Path | None:
         if (
             (name in (*RUN_PARTS, LOCK) and is_run(folder))
             or ((name == REPAIR or re.fullmatch(REPAIR_ARRAYS, name)) and is_repair(folder))
-            or (name in _PRETRAINED_PARTS and _exists(folder / _PRETRAINED_WEIGHTS))
+            or (name in _PRETRAINED_PARTS and kind_of(folder / _PRETRAINED_WEIGHTS))
         ):
             return folder
     return next((x for x in spellings if x.suffix.lower() == ".safetensors" and x.is_file()), None)
-
-
-def _exists(path: Path) -> bool:
-    return patiently(path.exists, path)

@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.formats import Format
 from rcjax.core.model_files import model_that_has
 from rcjax.core.paths import PathLike, is_remote, move
-from rcjax.core.storage import check_writable, parse_json, replacing, to_json
+from rcjax.core.storage import check_writable, replacing
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +32,8 @@ def text_kind(pattern: str) -> Kind:
     return lambda file: bool(re.fullmatch(pattern, file.read().decode().replace("\r\n", "\n")))
 
 
-def json_kind(schema: Any) -> Kind:
-    return lambda file: bool(parse_json(file.read(), schema, "the file"))
+def json_kind(form: Format) -> Kind:
+    return lambda file: bool(form.parse(file.read(), "the file"))
 
 
 def check_output(path: Path, inputs: Inputs) -> None:
@@ -73,8 +74,8 @@ def write_text(path: Path, text: str, kind: Kind) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def write_record(path: Path, content: dict[str, Any], schema: Any) -> None:
-    write_text(path, to_json(content), json_kind(schema))
+def write_record(path: Path, content: dict[str, Any], form: Format) -> None:
+    write_text(path, form.text(content), json_kind(form))
 
 
 def make_way(path: Path, kind: Kind) -> None:

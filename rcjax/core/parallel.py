@@ -1,6 +1,6 @@
-"""The only module that knows about devices and hosts.
+"""The only module that knows about devices and machines.
 
-A run on several hosts has a process on each, or on each GPU. Every array stays local to its
+A run on several machines has a process on each, or on each GPU. Every array stays local to its
 process, and `pmap` joins them.
 """
 
@@ -9,27 +9,27 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.trees import Tree
 
 AXIS = "devices"
 _PATIENCE = 30  # Seconds of silence after which a process counts as dead.
 _LOST_CONTACT = "(?i)gloo|nccl|coordination|barrier"
 
-Tree = TypeVar("Tree")
 Arguments = ParamSpec("Arguments")
 Devices = Sequence[Any] | None  # None means all of them.
 
 
 def describe() -> str:
     """The hardware, for a log line."""
-    hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
-    return f"{jax.device_count()} x {jax.devices()[0].device_kind}{hosts}"
+    where = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind}{where}"
 
 
 def check_batch_size(batch_size: int, key: str) -> None:
@@ -59,7 +59,7 @@ def over_batch(
 
     Every device sees all of `state` and `constants`. The function must reduce its result over
     `AXIS`, so that it is the same everywhere, unless the result is `per_example`; then the shares
-    are joined on the host. With `donate`, it reuses the memory of `state`. Each process passes
+    are joined in main memory. With `donate`, it reuses the memory of `state`. Each process passes
     its `own_share` of the batch.
     """
     count = len(devices or jax.local_devices())

@@ -5,16 +5,18 @@ import errno
 import functools
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.reaching import patiently
 
 PathLike = str | os.PathLike[str]
 
-_LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_LEADS_NOWHERE = (errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _MISREAD = r"[\[\]*?\\\ud800-\udfff]|gs:|\.__lock"
 
 
@@ -33,6 +35,26 @@ def as_path(name: PathLike) -> Path:
 
 def is_remote(path: PathLike) -> bool:
     return str(path).startswith("gs://")
+
+
+def leads_nowhere(error: OSError) -> bool:
+    """Whether an error says that nothing is at a path, and not that the look failed."""
+    return isinstance(error, FileNotFoundError) or error.errno in _LEADS_NOWHERE
+
+
+def kind_of(path: Path) -> Literal["folder", "file", "other"] | None:
+    """What is at a path. Unlike `Path.is_dir`, it never takes a failure to look for an absence."""
+
+    def look() -> Literal["folder", "file", "other"] | None:
+        try:
+            mode = path.stat().st_mode
+        except OSError as error:
+            if leads_nowhere(error):
+                return None
+            raise
+        return "folder" if stat.S_ISDIR(mode) else "file" if stat.S_ISREG(mode) else "other"
+
+    return patiently(look, path)
 
 
 def read_remote(name: PathLike) -> bytes:
@@ -65,7 +87,7 @@ def entries(folder: Any) -> dict[str, bool]:
         try:
             return entry.is_dir()
         except OSError as error:
-            if error.errno in _LEADS_NOWHERE:
+            if leads_nowhere(error):
                 return False
             raise
 
@@ -84,7 +106,7 @@ def file_sizes(files: Sequence[str]) -> list[int]:
         try:
             return os.stat(file).st_size  # noqa: PTH116  # A million `Path`s would take seconds.
         except OSError as error:
-            if error.errno in _LEADS_NOWHERE:
+            if leads_nowhere(error):
                 return 0
             raise
 
@@ -117,7 +139,7 @@ def _bucket(name: str) -> Any:
     import fsspec
     from upath import UPath
 
-    # Other hosts and TensorStore write here too. Orbax reads this setting as well.
+    # Other machines and TensorStore write here too. Orbax reads this setting as well.
     for protocol in ("gs", "gcs"):
         fsspec.config.conf.setdefault(protocol, {}).setdefault("use_listings_cache", False)
     bucket = UPath(f"gs://{name}/")

@@ -1,20 +1,14 @@
-"""Files that appear whole or not at all, and say which format they are in."""
+"""Files that appear whole or not at all."""
 
 import contextlib
-import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import is_remote, upload
-from rcjax.core.reaching import patiently
-from rcjax.core.schemas import edited_error, mismatch
-
-FORMAT_VERSION = 1
 
 
 @contextlib.contextmanager
@@ -63,42 +57,4 @@ def check_writable(folder: Path) -> None:
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise RcjaxError(
             f"Can't write in {existing}, which is a file, a dead link or read-only. Give a folder."
-        )
-
-
-def to_json(content: Mapping[str, Any]) -> str:
-    """`content`, with the current format version."""
-    return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n"
-
-
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(to_json(content))
-
-
-def read_json(path: Path, schema: Any = dict) -> dict[str, Any]:
-    """Reads what `write_json` stored, without the format version. It must fit the schema."""
-    if not path.exists():
-        raise RcjaxError(f"{path} is missing. Copy the whole folder again.")
-    return parse_json(patiently(path.read_bytes, path), schema, path)
-
-
-def parse_json(text: bytes, schema: Any, file: object) -> dict[str, Any]:
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise RcjaxError(f"{file} is not valid JSON: {error}.") from error
-    check_version(file, content.pop("format_version", None) if isinstance(content, dict) else None)
-    if fault := mismatch(content, schema):
-        raise edited_error(file, fault)
-    return content
-
-
-def check_version(path: object, version: Any) -> None:
-    if not isinstance(version, int):
-        raise RcjaxError(f"{path} was not written by rcjax: it has no format_version.")
-    if version > FORMAT_VERSION:
-        raise RcjaxError(
-            f"{path} is in format {version}, and this rcjax reads up to {FORMAT_VERSION}. "
-            "Upgrade rcjax."
         )

@@ -1,14 +1,11 @@
 """Finding the images in a folder as people keep it."""
 
-import errno
 import functools
-import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.paths import PathLike, as_path, entries
+from rcjax.core.paths import PathLike, as_path, entries, kind_of
 from rcjax.core.reaching import patiently
 
 _IMAGE_SUFFIXES = (
@@ -16,7 +13,6 @@ _IMAGE_SUFFIXES = (
     *(".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
 _JUNK_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
-_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 def has_image_suffix(name: str) -> bool:
@@ -25,21 +21,6 @@ def has_image_suffix(name: str) -> bool:
 
 def has_table_suffix(name: str) -> bool:
     return name.lower().endswith((".csv", ".tsv", ".txt"))
-
-
-def kind_of(path: Path) -> Literal["folder", "file", "other"] | None:
-    """What is at a path. Unlike `Path.is_dir`, it never takes a failure to look for an absence."""
-
-    def look() -> Literal["folder", "file", "other"] | None:
-        try:
-            mode = path.stat().st_mode
-        except OSError as error:
-            if isinstance(error, FileNotFoundError) or error.errno in _NOT_THERE:
-                return None
-            raise
-        return "folder" if stat.S_ISDIR(mode) else "file" if stat.S_ISREG(mode) else "other"
-
-    return patiently(look, path)
 
 
 class Folder:

@@ -1,7 +1,6 @@
 """The one way to read an image, which tells a damaged file from one that can't be reached."""
 
 import contextlib
-import errno
 import io
 import os
 import select
@@ -14,7 +13,7 @@ from jaxtyping import UInt8
 from PIL import Image, UnidentifiedImageError
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.paths import is_remote, read_remote
+from rcjax.core.paths import is_remote, leads_nowhere, read_remote
 from rcjax.core.reaching import patiently
 from rcjax.data.decoding.decoder import decode, from_pil
 from rcjax.data.decoding.orientation import Stored
@@ -118,8 +117,7 @@ def _read_path(name: str) -> Stored:
     try:
         mode = os.stat(name).st_mode  # noqa: PTH116
     except OSError as error:
-        leads_nowhere = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-        if leads_nowhere and os.path.islink(name):  # noqa: PTH114
+        if leads_nowhere(error) and os.path.islink(name):  # noqa: PTH114
             raise BrokenImageError(name, "it is a link that leads to no file") from error
         raise
     if stat.S_ISFIFO(mode):

@@ -5,8 +5,9 @@ import re
 from collections.abc import Container
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import kind_of
 from rcjax.data.dataset import SPLIT_NAMES
-from rcjax.data.files import Folder, kind_of
+from rcjax.data.files import Folder
 
 logger = logging.getLogger(__name__)
 

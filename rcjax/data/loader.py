@@ -1,12 +1,8 @@
-"""Batches of uint8 images, read ahead by Grain."""
+"""The batches of uint8 images that a run trains and is scored on."""
 
-import contextlib
-import logging
 import math
-import os
-import threading
-from collections.abc import Callable, Generator, Iterable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Generator
+from typing import NamedTuple
 
 import grain
 import numpy as np
@@ -17,12 +13,8 @@ from rcjax.core.errors import RcjaxError
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import BrokenImageError, Picture
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.data.streaming import SkippedImages, read_ahead
 
-logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
-
-_MAX_THREADS = 16  # Each holds a batch in memory.
 _MAX_BROKEN_IN_A_ROW = 1000
 
 
@@ -36,31 +28,6 @@ class Batch(NamedTuple):
 
 
 Batches = Generator[Batch, None, None]
-
-
-class SkippedImages:
-    """The broken images met so far. Each is named once, whichever thread meets it."""
-
-    def __init__(self) -> None:
-        self._names: set[str] = set()
-        self._lock = threading.Lock()
-
-    def add(self, error: BrokenImageError) -> None:
-        with self._lock:
-            if error.name not in self._names:
-                self._names.add(error.name)
-                logger.warning("%s Skipping it.", error)
-
-    def restore(self, names: Iterable[str]) -> None:
-        with self._lock:
-            self._names.update(names)
-
-    def names(self) -> list[str]:
-        with self._lock:
-            return sorted(self._names)
-
-    def names_in_all_processes(self) -> list[str]:
-        return sorted({name for names in parallel.gather(self.names()) for name in names})
 
 
 class Loader:
@@ -149,16 +116,3 @@ class Loader:
             if example := self._read(candidates[attempt]):
                 return candidates[attempt], example
         raise RcjaxError("None of the training images tried can be read. Check the files named.")
-
-
-def read_ahead(indices: grain.MapDataset, read: Callable[[Any], T]) -> Generator[T, None, None]:
-    """Maps `read` over the indices, in order, on several threads."""
-    threads = min(_cores(), _MAX_THREADS)
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
-    with contextlib.closing(iter(indices.map(read).to_iter_dataset(options))) as batches:
-        yield from batches
-
-
-def _cores() -> int:
-    """Those of this job, which Slurm or a container may hold to a few of the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -27,7 +27,7 @@ class Preprocessing:
     """The steps from a picture to a model's input.
 
     Attributes:
-      size: the side of the square that `fit` makes, on the host.
+      size: the side of the square that `fit` makes, on the CPU.
       crop: the side of the model's input, cut from that square on the accelerator.
       mean, std: per channel, on the scale of 0 to 255. One value each means a grey model.
       exif: whether files are turned upright by their EXIF orientation.
@@ -84,8 +84,9 @@ class Preprocessing:
         return jnp.zeros((1, self.crop, self.crop, self.channels))
 
     def centre_crop(self, images: Shaped[Array, "batch size size c"]) -> Array:
+        """As float32, on the same scale."""
         start = (self.size - self.crop) // 2
-        return images[:, start : start + self.crop, start : start + self.crop]
+        return images[:, start : start + self.crop, start : start + self.crop].astype(np.float32)
 
     def normalise(self, images: Shaped[Array, "batch h w c"]) -> Float[Array, "batch h w c"]:
         mean, std = jnp.array([self.mean, self.std], jnp.float32).reshape(2, 1, 1, 1, -1)

@@ -5,11 +5,11 @@ import logging
 from pathlib import Path
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.paths import PathLike, as_path
+from rcjax.core.paths import PathLike, as_path, kind_of
 from rcjax.core.reaching import UnreachableError
 from rcjax.data.arrays import open_npz
 from rcjax.data.dataset import Dataset, Source
-from rcjax.data.files import Folder, has_table_suffix, kind_of
+from rcjax.data.files import Folder, has_table_suffix
 from rcjax.data.folders import open_folder, open_table
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,8 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from rcjax.changes.warps import Uniform
+from rcjax.changes.change import Change
+from rcjax.changes.warps import uniform_warp
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.geometry import Affine, warp
@@ -27,13 +28,13 @@ class Scores(NamedTuple):
     examples: int
 
 
-def distort(batch: Batch, distortion: Uniform, repeat: int | Array, crop: int) -> Array:
+def distort(batch: Batch, distortion: Change, repeat: int | Array, crop: int) -> Array:
     """Distorts and crops test images."""
     maps = jax.vmap(lambda i: draw(distortion, repeat, i, batch.image.shape[1]))(batch.index)
     return warp(batch.image, maps, shape=(crop, crop))
 
 
-def draw(distortion: Uniform, repeat: int | Array, index: Array, side: int) -> Affine:
+def draw(distortion: Change, repeat: int | Array, index: Array, side: int) -> Affine:
     """Depends on nothing about the run, so every method and seed meets the same images."""
     key = jax.random.fold_in(jax.random.fold_in(jax.random.key(0), repeat), index)
     return distortion.sample(key, side)
@@ -42,10 +43,10 @@ def draw(distortion: Uniform, repeat: int | Array, index: Array, side: int) -> A
 def accuracy(
     predictor: Predictor,
     batches: Iterable[Batch],
-    distortions: Mapping[str, Uniform],
+    distortions: Mapping[str, Change],
     repeats: int = 1,
 ) -> dict[str, Scores]:
-    """Scores each distortion, drawn `repeats` times per image, in one pass over the batches."""
+    """Scores each uniform warp, drawn `repeats` times per image, in one pass over the batches."""
     count = _counter(predictor.apply, predictor.preprocessing.crop)
     variables = parallel.replicate(predictor.variables)
     draws = {name: repeats if is_random(d) else 1 for name, d in distortions.items()}
@@ -54,7 +55,7 @@ def accuracy(
     for batch in batches:
         examples += int(batch.mask.sum())
         counts = [
-            (name, count(variables, (distortion, repeat), batch))
+            (name, count(variables, (distortion.strength, repeat), batch))
             for name, distortion in distortions.items()
             for repeat in range(draws[name])
         ]
@@ -70,8 +71,8 @@ def accuracy(
     return scores
 
 
-def is_random(distortion: Uniform) -> bool:
-    return any(low != high for low, high in distortion)
+def is_random(distortion: Change) -> bool:
+    return any(low != high for low, high in distortion.strength)
 
 
 def score_logits(logits: Array, batch: Batch) -> Array:
@@ -85,7 +86,9 @@ def score_logits(logits: Array, batch: Batch) -> Array:
 
 @functools.lru_cache(maxsize=8)  # A run scores one model many times, and should compile once.
 def _counter(apply: Apply, crop: int) -> Callable[..., Array]:
-    def count(variables: Any, draw: tuple[Uniform, Array], batch: Batch) -> Array:
-        return score_logits(apply(variables, distort(batch, *draw, crop)).logits, batch)
+    def count(variables: Any, drawn: tuple[Any, Array], batch: Batch) -> Array:
+        ranges, repeat = drawn
+        pixels = distort(batch, uniform_warp("", *ranges), repeat, crop)
+        return score_logits(apply(variables, pixels).logits, batch)
 
     return parallel.over_batch(count)

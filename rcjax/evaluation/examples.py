@@ -10,12 +10,11 @@ from tqdm import tqdm
 
 from rcjax.core.counts import as_count
 from rcjax.core.errors import RcjaxError
-from rcjax.core.paths import as_path
+from rcjax.core.paths import as_path, kind_of
 from rcjax.data.dataset import Dataset
-from rcjax.data.files import kind_of
 from rcjax.data.inputs import Images, dataset_of, list_images
-from rcjax.data.loader import SkippedImages
 from rcjax.data.sources import is_packed, open_source, source_name
+from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.classes import match_classes, nearest_names
 from rcjax.hosts.predictor import Predictor
 

@@ -10,7 +10,8 @@ from jaxtyping import Array, Float
 from rcjax.evaluation.distortions import DISTORTIONS
 from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.looks import layers_of, looks
-from rcjax.hosts.predictor import Output, Predictor
+from rcjax.hosts.host import Output
+from rcjax.hosts.predictor import Predictor
 
 _MAX_UNITS = 2048  # A layer's score is a mean over units, so a sample of them estimates it.
 _FIRING_RATE, _BEST_SHARE = 0.01, 0.2
@@ -87,7 +88,7 @@ def consistency(model: Predictor, examples: Examples) -> dict[str, Any]:
     "relative_consistency" divides it by the loss between views of different examples, so that a
     model gains nothing from small activations.
     """
-    views = [DISTORTIONS["R"]._replace(repeat=repeat) for repeat in range(2)]
+    views = [DISTORTIONS["R"]] * 2
     losses: dict[str, Any] = collections.defaultdict(float)
     sums: dict[str, Any] = collections.defaultdict(float)
     products: dict[str, Any] = collections.defaultdict(float)

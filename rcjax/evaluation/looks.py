@@ -3,31 +3,28 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
+from rcjax.changes.change import Change
 from rcjax.core.errors import RcjaxError
-from rcjax.core.progress import progress_bar
-from rcjax.data.images import BrokenImageError, Picture
-from rcjax.data.loader import read_ahead
-from rcjax.evaluation.distortions import Distortion, Unwarped, squares
+from rcjax.core.progress import counted, progress_bar
+from rcjax.core.trees import stacked
+from rcjax.data.batching import in_lists
+from rcjax.data.streaming import readable
+from rcjax.evaluation.distortions import Unwarped, unwarped, warped
 from rcjax.evaluation.examples import Examples
-from rcjax.hosts.predictor import PADDING, Apply, Output, Predictor, batch_size
+from rcjax.hosts.host import Output
+from rcjax.hosts.predictor import Keep, Predictor, outputs_for
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features, layer_names
 
-T = TypeVar("T")
-
 _GROUP = 32  # Examples whose outputs are held together.
-
-# Picks what a measure needs from a batch's output, before it leaves the accelerator.
-Keep = Callable[[Output], Any]
+_REPAIRED_BATCHES = 2  # Fewer than in a prediction, as whole layers may be kept.
 
 
 class Looks(NamedTuple):
@@ -43,9 +40,8 @@ class Looks(NamedTuple):
 
 
 def layers_of(output: Output) -> Features:
-    """The outputs of a model's layers, in order, without what else it reports."""
+    """The outputs of a model's layers that are maps or vectors, in order."""
     features = {name: output.features[name] for name in layer_names(output.features)}
-    features.pop("repaired", None)  # A second name for the last map.
     layers = {name: x for name, x in features.items() if x.ndim in (2, 4)}
     return {name: x.astype(jnp.float32) for name, x in (layers | {"logits": output.logits}).items()}
 
@@ -55,72 +51,39 @@ def nothing(_: Output) -> None:
 
 
 def looks(
-    model: Predictor, examples: Examples, distortions: Sequence[Distortion], keep: Keep = nothing
+    model: Predictor, examples: Examples, changes: Sequence[Change], keep: Keep = nothing
 ) -> Iterator[Looks]:
-    """Every readable example once. Rows of different distortions share a batch."""
-    labels, size = examples.labels_for(model), batch_size(model, 32 if model.changes else 16)
-    variables, group = jax.device_put(model.variables), None
-    run = functools.partial(_run, model.apply, model.preprocessing.crop, keep, variables)
+    """Every readable example once. Rows of different changes share a batch."""
+    labels, dataset = examples.labels_for(model), examples.dataset(model.preprocessing.exif)
+
+    def read(index: int) -> list[tuple[tuple[int, int], Unwarped]]:
+        photo, label = dataset.read(index)
+        return [((index, label), x) for x in unwarped(photo, index, changes, model.preprocessing)]
+
+    def by_example(x: np.ndarray) -> np.ndarray:
+        return x.reshape(-1, len(changes), *x.shape[1:])
+
+    read_ones = readable(examples.indices.tolist(), read, examples.skipped)
+    inputs = itertools.chain.from_iterable(each for _, each in read_ones)
+    results = outputs_for(model, inputs, warped, _with_logits(keep), _REPAIRED_BATCHES)
+    group = None
     with contextlib.ExitStack() as stack:
         bar = examples.bar
         if bar is None:
-            total = len(examples) * len(distortions)
+            total = len(examples) * len(changes)
             bar = stack.enter_context(progress_bar(None, "Measuring", total, unit="image"))
-        for group in _in_lists(_read(model, examples, distortions), _GROUP):
-            rows = (
-                (square, distortion, index)
-                for index, _, fitted in group
-                for square, distortion in zip(fitted, distortions, strict=True)
-            )
-            parts = []
-            for batch in _in_lists(rows, size):
-                padded = Unwarped.of(batch + batch[:1] * (size - len(batch)))
-                parts.append(jax.device_get(run(padded, np.arange(size) < len(batch))))
-                bar.update(len(batch))
-            logits, kept = _by_example(parts, len(group), len(distortions))
+        for group in in_lists(counted(results, bar), _GROUP * len(changes)):
+            keys, outputs = zip(*group, strict=True)
+            logits, kept = jax.tree.map(by_example, stacked(outputs))
             # A logit of minus infinity only rules its class out.
             check_outputs((logits.max(axis=-1), kept), model.variables)
-            index, label = np.array([example[:2] for example in group]).T
-            yield Looks(
-                index, labels[label] if len(labels) else logits[:, 0].argmax(1), logits, kept
-            )
+            index, label = np.array(keys[:: len(changes)]).T
+            truth = labels[label] if len(labels) else logits[:, 0].argmax(1)
+            yield Looks(index, truth, logits, kept)
     if group is None:
         raise RcjaxError("None of the images can be read. Check the files named.")
 
 
-def _read(
-    model: Predictor, examples: Examples, distortions: Sequence[Distortion]
-) -> Iterator[tuple[int, int, list[Picture]]]:
-    dataset = examples.dataset(model.preprocessing.exif)
-
-    def read(position: int) -> list[tuple[int, int, list[Picture]]]:
-        index = int(examples.indices[position])
-        try:
-            photo, label = dataset.read(index)
-        except BrokenImageError as error:
-            examples.skipped.add(error)
-            return []
-        return [(index, label, squares(photo, index, distortions, model.preprocessing))]
-
-    return itertools.chain.from_iterable(read_ahead(grain.MapDataset.range(len(examples)), read))
-
-
-def _in_lists(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    return iter(lambda: list(itertools.islice(iterator, size)), [])
-
-
-def _by_example(batches: list[Any], examples: int, distortions: int) -> Any:
-    def join(*parts: np.ndarray) -> np.ndarray:
-        rows = np.concatenate(parts)[: examples * distortions]
-        return rows.reshape(examples, distortions, *rows.shape[1:])
-
-    return jax.tree.map(join, *batches)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _run(
-    apply: Apply, crop: int, keep: Keep, variables: Any, batch: Unwarped, mask: Array
-) -> tuple[Array, Any]:
-    output = apply(variables, jnp.where(mask[:, None, None, None], batch.pixels(crop), PADDING))
-    return output.logits, keep(output)
+@functools.cache  # The same function, so that it is compiled once.
+def _with_logits(keep: Keep) -> Keep:
+    return lambda output: (output.logits, keep(output))

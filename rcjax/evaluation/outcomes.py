@@ -9,14 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from rcjax.changes.turns import TURNS
 from rcjax.core.geometry import turn
+from rcjax.core.trees import joined
+from rcjax.evaluation.correlations import channel_correlation, correlation
 from rcjax.evaluation.distortions import named
 from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.intervals import difference, interval
 from rcjax.evaluation.looks import layers_of, looks
-from rcjax.hosts.predictor import Output, Predictor
-from rcjax.papers.feature_lenses.changes import TURNS
-from rcjax.papers.feature_lenses.scoring import channel_correlation, correlation
+from rcjax.hosts.host import Output
+from rcjax.hosts.predictor import Predictor
 
 
 class Outcome(NamedTuple):
@@ -54,22 +56,22 @@ def outcomes(model: Predictor, examples: Examples, names: Iterable[str]) -> dict
         top5 = (best == seen.truth[:, None, None]).any(axis=-1)
         for i, (name, distortion) in enumerate(distortions.items()):
             related = {}
-            if seen.kept is not None and (distortion.change or name == "none"):
+            if seen.kept is not None and (distortion.of_photo or name == "none"):
                 quarters = TURNS.index(name) if name in TURNS else 0
                 turned_back = np.rot90(seen.kept[:, i], -quarters, axes=(1, 2))
                 related = jax.device_get(_correlations(turned_back, seen.kept[:, 0]))
             columns = answers[:, 0], answers[:, i], top5[:, i], related
             parts[name].append(Outcome(seen.example, seen.truth, *columns))
-    return {name: jax.tree.map(lambda *x: np.concatenate(x), *p) for name, p in parts.items()}
+    return {name: joined(p) for name, p in parts.items()}
 
 
 def _last_map(output: Output) -> Array | None:
-    """As it lies on the input. Lenses report the "turn" that they have undone."""
+    """As it lies on the input. A model with lenses may have turned it."""
     maps = [x for x in layers_of(output).values() if x.ndim == 4]
-    if not maps or "turn" not in output.features:
+    if not maps or output.findings.turn is None:
         return maps[-1] if maps else None
     turned = jnp.stack([turn(maps[-1], quarters) for quarters in range(4)])
-    return turned[output.features["turn"], jnp.arange(len(maps[-1]))]
+    return turned[output.findings.turn, jnp.arange(len(maps[-1]))]
 
 
 @jax.jit

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from rcjax.changes.warps import Uniform
-from rcjax.evaluation.distortions import DISTORTIONS, Distortion
+from rcjax.changes.change import Change
+from rcjax.changes.warps import uniform_warp
+from rcjax.evaluation.distortions import DISTORTIONS
 from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.intervals import interval
 from rcjax.evaluation.invariance import Firing, sampled_units
 from rcjax.evaluation.looks import looks
-from rcjax.hosts.predictor import Output, Predictor
+from rcjax.hosts.host import Output
+from rcjax.hosts.predictor import Predictor
 
 Steps = Mapping[str, Sequence[float]]
 
@@ -37,16 +39,16 @@ COARSE_STEPS: Steps = {
 WORST_OF = 10
 
 
-def fixed(kind: str, value: float) -> Distortion:
+def fixed(kind: str, value: float) -> Change:
     """A shift is along the diagonal."""
     value = math.radians(value % 360) if kind == "angle" else value
-    return Distortion(warp=Uniform(**{kind: (value, value)}))
+    return uniform_warp(kind, **{kind: (value, value)})
 
 
-def sweep_distortions(steps: Steps) -> list[Distortion]:
+def sweep_distortions(steps: Steps) -> list[Change]:
     """Each once, the clean image first."""
     swept = (fixed(kind, value) for kind in steps for value in steps[kind])
-    return list(dict.fromkeys([Distortion(), *swept]))
+    return list(dict.fromkeys([DISTORTIONS["none"], *swept]))
 
 
 def sweep(model: Predictor, examples: Examples, steps: Steps = STEPS) -> dict[str, Any]:
@@ -82,7 +84,7 @@ def sweep(model: Predictor, examples: Examples, steps: Steps = STEPS) -> dict[st
 
 def worst_case(model: Predictor, examples: Examples, draws: int = WORST_OF) -> dict[str, Any]:
     """An example counts only if the model is right under every one of its RTS draws."""
-    distortions = [Distortion(), *(DISTORTIONS["RTS"]._replace(repeat=i) for i in range(draws))]
+    distortions = [DISTORTIONS["none"], *[DISTORTIONS["RTS"]] * draws]
     right = np.concatenate(
         [
             (seen.logits[:, 1:].argmax(axis=-1) == seen.truth[:, None]).all(axis=1)
@@ -98,7 +100,7 @@ def worst_case(model: Predictor, examples: Examples, draws: int = WORST_OF) -> d
 def spin(model: Predictor, examples: Examples, step: int = 1) -> dict[str, Any]:
     """RC-CNN's Figure 6, for the first example."""
     angles = list(range(-180, 180, step))
-    distortions = [Distortion(), *(fixed("angle", angle) for angle in angles)]
+    distortions = [DISTORTIONS["none"], *(fixed("angle", angle) for angle in angles)]
     (seen,) = looks(model, examples.at_most(1), distortions, _embedding)
     logits, embeddings, truth = seen.logits[0, 1:], seen.kept[0, 1:].astype(float), seen.truth[0]
     left, singular, _ = np.linalg.svd(embeddings - embeddings.mean(axis=0), full_matrices=False)

@@ -1,56 +1,153 @@
-"""A trained network, with all that it takes to use it."""
+"""A trained network, as the rest of rcjax knows it."""
 
-import dataclasses
+import collections
 import hashlib
-from typing import Any
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
+from jaxtyping import Array, Float
 
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.predictor import Predictor, network_apply, run_network
-from rcjax.models.finite import check_weights
-from rcjax.models.network import Network, layer_names
+from rcjax.models.network import Features, layer_names
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Host:
-    """Unlike a `Predictor`, a host can be run from one named feature to another."""
+class Tap(NamedTuple):
+    """A feature at which a host can be stopped, and from which alone it can go on.
 
-    network: Network
-    variables: Any
+    Attributes:
+      name: its key among the features. If it ends in a ReLU, the host may offer the value before
+        that too, as "NAME/before_relu".
+      grid: None for an NHWC map. For [batch, tokens, channels], the height and width of the grid
+        that the last tokens form, row by row. Any others, such as a class token, come first.
+    """
+
+    name: str
+    grid: tuple[int, int] | None = None
+
+    def read(self, features: Features) -> Array:
+        """The value before its ReLU where that is offered, as it then holds more."""
+        return features.get(f"{self.name}/before_relu", features[self.name]).astype(jnp.float32)
+
+    def features(self, before_relu: Array, value: Array) -> Features:
+        """What a host would report, had it computed these."""
+        return {self.name: value, f"{self.name}/before_relu": before_relu}
+
+    def as_map(self, value: Array) -> Float[Array, "batch height width channels"]:
+        if not self.grid:
+            return value
+        return value[:, -math.prod(self.grid) :].reshape(len(value), *self.grid, -1)
+
+    def with_map(self, value: Array, new: Float[Array, "batch height width channels"]) -> Array:
+        """`value`, with another map in place of its own."""
+        if not self.grid:
+            return new
+        others = value[:, : -math.prod(self.grid)]
+        return jnp.concatenate([others, new.reshape(len(new), -1, new.shape[-1])], axis=1)
+
+
+class Host(Hashable, Protocol):
+    """Any network. It must be hashable, as compiled functions are cached by it.
+
+    Attributes:
+      preprocessing: the steps from a picture to its input.
+      classes: the name of each logit. A host without a head has none.
+      variables: nested dicts of its arrays.
+      name: what opens it again, if anything does: a hub name, or an absolute path.
+    """
+
     preprocessing: Preprocessing
     classes: tuple[str, ...]
-    name: str | None = None  # What opens it again: a hub name, or an absolute path.
+    variables: Any
+    name: str | None
 
-    def __post_init__(self) -> None:
-        check_weights(self.variables)
+    @property
+    def taps(self) -> tuple[Tap, ...]:
+        """In the order in which they run. A black box has none."""
 
-    def predictor(self) -> Predictor:
-        apply = network_apply(self.network, self.preprocessing)
-        parts = self.classes, self.preprocessing, apply, self.variables
-        return Predictor(*parts, self.fingerprint(), host=self)
+    def run(
+        self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
+    ) -> Features:
+        """The features of the layers that it ran, in order. A head's is called "logits".
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each layer's output for one image, in the order in which they run."""
-        shapes: dict[str, tuple[int, ...]] = {}
-
-        def trace(variables: Any) -> None:
-            _, features = run_network(self.network, variables, self.preprocessing.blank_input())
-            shapes.update({name: x.shape[1:] for name, x in features.items()})
-
-        jax.eval_shape(trace, self.variables)
-        return {name: shapes[name] for name in layer_names(shapes)}
-
-    def fingerprint(self) -> str:
-        """A SHA-256 of the weights, statistics and input scale, wherever they were stored.
-
-        Stored lenses hold it, so it must come out the same in every release.
+        Args:
+          variables: the host's own, which are passed so that they aren't compiled in.
+          x: normalised NHWC images, or the value of the tap `after`.
+          after, until: runs only what follows the first tap, up to and including the second.
         """
-        preprocessing = self.preprocessing
-        scale = [preprocessing.crop, *preprocessing.mean, *preprocessing.std]
-        digest = hashlib.sha256(np.array(scale, "<f4").tobytes())
-        for name, array in sorted(flatten_dict(self.variables, sep="/").items()):
-            digest.update(name.encode() + np.asarray(array, "<f4").tobytes())
-        return digest.hexdigest()
+
+    def embedding(self, features: Features) -> Float[Array, "batch dimensions"]:
+        """From the features of a whole pass."""
+
+
+class Findings(NamedTuple):
+    """What a model with lenses made of each picture. What it doesn't know is None.
+
+    Attributes:
+      change: its place among the model's changes.
+      tries: the number of lenses that were tried.
+      turn: the counter-clockwise quarters that were undone.
+      logits_by_turn: the logits that undoing each turn would have led to.
+      repaired: the last map, after the paper's lens.
+    """
+
+    change: Array | None = None
+    tries: Array | None = None
+    turn: Array | None = None
+    logits_by_turn: Array | None = None
+    repaired: Array | None = None
+
+
+class Output(NamedTuple):
+    """What a model makes of a batch."""
+
+    logits: Float[Array, "batch classes"]
+    embedding: Float[Array, "batch dimensions"]
+    features: Features
+    findings: Findings = Findings()
+
+
+def answer(host: Host, variables: Any, pixels: Array) -> Output:
+    """A whole pass, from cropped pixels on the scale of 0 to 255."""
+    return output_of(host, host.run(variables, host.preprocessing.normalise(pixels)))
+
+
+def output_of(host: Host, features: Features) -> Output:
+    embedding = host.embedding(features)
+    logits = features.get("logits", embedding[:, :0])
+    return Output(logits.astype(jnp.float32), embedding, features)
+
+
+def pooled(feature: Array) -> Float[Array, "batch channels"]:
+    return feature.astype(jnp.float32).mean(axis=range(1, feature.ndim - 1))
+
+
+def layer_shapes(host: Host) -> dict[str, tuple[int, ...]]:
+    """The shape of each layer's output for one image, in the order in which they run."""
+
+    def trace(variables: Any) -> Features:
+        return collections.OrderedDict(host.run(variables, host.preprocessing.blank_input()))
+
+    features = jax.eval_shape(trace, host.variables)
+    return {name: features[name].shape[1:] for name in layer_names(features)}
+
+
+def map_taps(host: Host) -> tuple[Tap, ...]:
+    """For a host that can go on from any of its layers: those that give NHWC maps."""
+    return tuple(Tap(name) for name, shape in layer_shapes(host).items() if len(shape) == 3)
+
+
+def fingerprint(preprocessing: Preprocessing, variables: Any) -> str:
+    """A SHA-256 of the weights, statistics and input scale, wherever they were stored.
+
+    Stored lenses hold it, so it must come out the same in every release.
+    """
+    scale = [preprocessing.crop, *preprocessing.mean, *preprocessing.std]
+    digest = hashlib.sha256(np.array(scale, "<f4").tobytes())
+    for name, array in sorted(flatten_dict(variables, sep="/").items()):
+        digest.update(name.encode() + np.asarray(array, "<f4").tobytes())
+    return digest.hexdigest()

@@ -1,14 +1,11 @@
 """A model that is ready to use, whatever it was loaded from."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax.errors import ScopeParamShapeError
 from jaxtyping import Array, Float
@@ -16,53 +13,25 @@ from jaxtyping import Array, Float
 from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.geometry import resize
+from rcjax.core.paths import PathLike
+from rcjax.data.batching import batch_size, in_batches
 from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images, Item, dataset_of, list_images
-from rcjax.data.inputs import as_dataset as as_dataset
-from rcjax.data.loader import Batch, Loader, SkippedImages
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.data.streaming import SkippedImages, readable
+from rcjax.hosts.host import Host, Output, answer, fingerprint
 from rcjax.models.finite import check_outputs
-from rcjax.models.network import Features, Network
-
-# A repaired model packs its second looks better in a large batch, and skips the padding.
-_BATCH_SIZE, _REPAIRED_BATCH_SIZE = 16, 128
-_MAX_BATCH_PIXELS = 2**24
 
 T = TypeVar("T")
 
+# A pure function of the variables and of NHWC pixels from 0 to 255, already cropped. That of a
+# repaired model also takes a mask, and skips its work on the rows where that is false.
+Apply = Callable[..., Output]
 
-class Output(NamedTuple):
-    """What a model makes of a batch."""
+ToPixels = Callable[[Preprocessing, Any], Array]  # Makes a batch the model's input.
+Keep = Callable[[Output], Any]  # Picks what is needed, before it leaves the accelerator.
 
-    logits: Float[Array, "batch classes"]
-    embedding: Float[Array, "batch dimensions"]
-    features: Features
-
-
-# A pure function of the variables and of NHWC pixels from 0 to 255, already cropped. Rows
-# filled with PADDING may be skipped.
-PADDING = -1.0
-Apply = Callable[[Any, Array], Output]
-
-
-def network_apply(network: Network, preprocessing: Preprocessing) -> Apply:
-    """A network at inference."""
-
-    def apply(variables: Any, pixels: Array) -> Output:
-        logits, features = run_network(network, variables, preprocessing.normalise(pixels))
-        return to_output(network, logits, features)
-
-    return apply
-
-
-def to_output(network: Network, logits: Array, features: Features) -> Output:
-    embedding = features[network.embedding_layer].astype(jnp.float32)
-    return Output(logits, embedding.mean(axis=range(1, embedding.ndim - 1)), features)
-
-
-def run_network(network: Network, variables: Any, x: Array, **span: str) -> tuple[Array, Features]:
-    """`network.apply` at inference, with its result's type."""
-    return network.apply(variables, x, **span)  # type: ignore[arg-type, return-value]
+_REPAIRED_BATCHES = 8  # A repaired model packs its tries better in several batches at once.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -93,6 +62,8 @@ class Predictor:
 
     def predict(self, images: Images) -> Float[np.ndarray, "images classes"]:
         """The probability of each class, one row per image."""
+        if not self.classes:
+            raise RcjaxError("This model has no classes. It gives only embeddings.")
         return self._collect(images, "probabilities")
 
     def embed(self, images: Images) -> Float[np.ndarray, "images dimensions"]:
@@ -120,9 +91,9 @@ class Predictor:
         """
         side = as_count(side, "The size in pixels", high=MAX_SIDE)
 
-        def apply(variables: Any, pixels: Array) -> Output:
+        def apply(variables: Any, pixels: Array, *mask: Array) -> Output:
             try:
-                return self.apply(variables, resize(pixels, side))
+                return self.apply(variables, resize(pixels, side), *mask)
             except ScopeParamShapeError as error:
                 raise RcjaxError(f"This model takes only {pixels.shape[1]} px input.") from error
 
@@ -134,23 +105,30 @@ class Predictor:
         return np.stack([row[name].copy() for _, row in rows])
 
     @functools.cached_property
-    def _compile(self) -> Callable[[Batch, str | None], Callable[[Batch], dict[str, Array]]]:
-        """Apart from running, so that the caller's JAX settings hold on whichever thread runs."""
+    def _program(self) -> Callable[[ToPixels, Keep], Any]:
+        """Its compiled functions are kept as long as the model is, and no longer."""
 
-        @functools.partial(jax.jit, static_argnums=2)
-        def run(variables: Any, batch: Batch, layer: str | None) -> dict[str, Array]:
-            pixels = self.preprocessing.centre_crop(batch.image).astype(jnp.float32)
-            pixels = jnp.where(batch.mask[:, None, None, None], pixels, PADDING)
-            logits, embedding, features = self.apply(variables, pixels)
-            if layer is not None:
-                return {"features": choose(features, layer, "layer")}
-            found = {"change": features["change"]} if self.changes else {}
-            return {"probabilities": jax.nn.softmax(logits), "embedding": embedding, **found}
+        @functools.cache
+        def program(to_pixels: ToPixels, keep: Keep) -> Any:
+            def run(variables: Any, batch: Any, mask: Array) -> Any:
+                pixels = to_pixels(self.preprocessing, batch)
+                return keep(self.apply(variables, pixels, *[mask] if self.changes else []))
 
-        variables = jax.device_put(self.variables)
-        return lambda batch, layer: functools.partial(
-            run.lower(variables, batch, layer).compile(), variables
-        )
+            return jax.jit(run)
+
+        return program
+
+    @functools.cached_property
+    def _on_device(self) -> Any:
+        return jax.device_put(self.variables)
+
+
+Model = PathLike | Predictor  # As the public functions take one.
+
+
+def predictor_of(host: Host) -> Predictor:
+    parts = host.classes, host.preprocessing, functools.partial(answer, host), host.variables
+    return Predictor(*parts, fingerprint(host.preprocessing, host.variables), host=host)
 
 
 def predict_files(
@@ -167,12 +145,6 @@ def predict_files(
         raise RcjaxError("None of the images can be read, so there are no results.")
 
 
-def batch_size(predictor: Predictor, usual: int) -> int:
-    """Fewer of very large pictures, whose feature maps would not fit in memory."""
-    side = max(predictor.preprocessing.size, predictor._side)
-    return max(1, min(usual, _MAX_BATCH_PIXELS // side**2))
-
-
 class _Unforgiving(SkippedImages):
     """Leaving a row out of an array would shift all the later ones."""
 
@@ -181,26 +153,47 @@ class _Unforgiving(SkippedImages):
 
 
 def stream(
-    predictor: Predictor, dataset: Dataset, skipped: SkippedImages, layer: str | None = None
+    model: Predictor, dataset: Dataset, skipped: SkippedImages, layer: str | None = None
 ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
     """Each readable example's index and outputs."""
     if not dataset.size:
         raise RcjaxError("No images were given.")
-    size = batch_size(predictor, _REPAIRED_BATCH_SIZE if predictor.changes else _BATCH_SIZE)
-    loader = Loader(dataset, predictor.preprocessing, size, skipped)
-    run = predictor._compile(loader.blank_batch(), layer)
-    for batch, outputs in _two_at_once(lambda b: (b, jax.device_get(run(b))), loader.in_order()):
-        check_outputs([value[batch.mask] for value in outputs.values()], predictor.variables)
-        for row in np.flatnonzero(batch.mask):
-            yield int(batch.index[row]), {name: value[row] for name, value in outputs.items()}
+    fit = model.preprocessing.fit
+    squares = readable(range(dataset.size), lambda index: fit(dataset.read(index)[0]), skipped)
+    keep = _answers if layer is None else _layer(layer)
+    for index, row in outputs_for(
+        model, squares, Preprocessing.centre_crop, keep, _REPAIRED_BATCHES
+    ):
+        check_outputs(row, model.variables)
+        yield index, row
 
 
-def _two_at_once(function: Callable[[Batch], T], batches: Iterable[Batch]) -> Iterator[T]:
-    """Like `map`. One batch at a time leaves a quarter of two CPU cores idle."""
-    pending: collections.deque[Future[T]] = collections.deque()
-    with ThreadPoolExecutor(2) as threads:
-        for batch in batches:
-            pending.append(threads.submit(function, batch))
-            if len(pending) > 2:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+def outputs_for(
+    model: Predictor,
+    examples: Iterable[tuple[T, Any]],
+    to_pixels: ToPixels,
+    keep: Keep,
+    repaired_batches: int,
+) -> Iterator[tuple[T, Any]]:
+    """Runs a model by `in_batches`. A repaired one takes `repaired_batches` batches at once."""
+    side = max(model.preprocessing.size, model._side)
+    size = batch_size(side, repaired_batches if model.changes else 1)
+    return in_batches(model._program(to_pixels, keep), [model._on_device], examples, size)
+
+
+def _answers(output: Output) -> dict[str, Any]:
+    return {
+        "probabilities": jax.nn.softmax(output.logits),
+        "embedding": output.embedding,
+        "change": output.findings.change,
+    }
+
+
+@functools.cache
+def _layer(name: str) -> Keep:
+    def keep(output: Output) -> dict[str, Array]:
+        # `features` has always given these too.
+        found = {key: x for key, x in output.findings._asdict().items() if x is not None}
+        return {"features": choose(output.features | found, name, "layer")}
+
+    return keep

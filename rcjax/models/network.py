@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.changes.warps import example_keys
+from rcjax.changes.change import example_keys
 
 Features = dict[str, Array]
 # A layer returns its output under "", and any inner values worth seeing under other names.

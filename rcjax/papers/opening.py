@@ -1,28 +1,15 @@
-"""Finding a lens set's host, and making sure that it is the right one."""
+"""Opens a host by its name, whether RC-CNN's recipe trained it or it is imported."""
 
-import dataclasses
-import hashlib
-import json
-import logging
 import os
 from pathlib import Path
 
-from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError, suggestion
-from rcjax.core.model_files import CONFIG, HOST, is_repair, is_run
-from rcjax.core.outputs import json_kind, make_way
-from rcjax.core.paths import PathLike, as_path, is_remote
-from rcjax.core.storage import read_json, write_json
-from rcjax.hosts.host import Host
-from rcjax.hosts.importers.pretrained import is_hub_name, load_pretrained
-from rcjax.hosts.predictor import Predictor
-from rcjax.hosts.record import HostRecord
-from rcjax.papers.rccnn import recipe as rccnn
-from rcjax.training.workdir import claiming as workdir
-
-logger = logging.getLogger(__name__)
-
-Model = PathLike | Predictor
+from rcjax.core.model_files import CONFIG, is_repair, is_run
+from rcjax.core.paths import as_path, is_remote
+from rcjax.hosts.host import Host, fingerprint
+from rcjax.hosts.importers.saved import is_hub_name
+from rcjax.hosts.importers.table import import_host
+from rcjax.hosts.predictor import Model, Predictor
 
 
 def open_host(model: Model) -> Host:
@@ -38,7 +25,8 @@ def open_host(model: Model) -> Host:
         )
     name, path = os.fspath(model), as_path(model)
     host = _open(name, path)
-    return dataclasses.replace(host, name=str(path.resolve()) if path.exists() else name)
+    host.name = str(path.resolve()) if path.exists() else name
+    return host
 
 
 def _open(name: str, path: Path) -> Host:
@@ -47,10 +35,7 @@ def _open(name: str, path: Path) -> Host:
             f"{name} is already repaired. Give its host, with all the changes at once."
         )
     if is_run(path):
-        config = workdir.open_run(path)
-        if config.experiment != "rccnn":
-            raise RcjaxError(f"{name} holds lenses, so it can't be a host. Give their own host.")
-        return rccnn.load(config, path)
+        return _open_run(name, path)
     if is_remote(path):
         raise RcjaxError(f"{name} is not a workdir. Copy a pretrained model to a local folder.")
     if not path.exists():
@@ -60,62 +45,22 @@ def _open(name: str, path: Path) -> Host:
                 f"{name} does not exist. Give a workdir, a hub name such as timm/resnet18.a1_in1k, "
                 f"a model's folder or a .safetensors file.{suggestion(name, neighbours)}"
             )
-    return load_pretrained(str(path))
+    return import_host(str(path))
+
+
+def _open_run(name: str, folder: Path) -> Host:
+    from rcjax.papers.rccnn import recipe  # Orbax is slow to import, and only a workdir needs it.
+    from rcjax.training.workdir.claiming import open_run
+
+    config = open_run(folder)
+    if config.experiment != "rccnn":
+        raise RcjaxError(f"{name} holds lenses, so it can't be a host. Give their own host.")
+    return recipe.load(config, folder)
 
 
 def _looks_like_a_run(folder: Path) -> bool:
     """Only for a suggestion, so someone else's closed folder is no error."""
     return os.access(folder / CONFIG, os.R_OK) and is_run(folder)
-
-
-@parallel.in_first_process
-def record_host(folder: Path, host: Host) -> None:
-    """Notes where a new run's host is, or checks that a resumed run's is unchanged."""
-    if workdir.is_claimed(folder) and (folder / HOST).exists():
-        check_unchanged(folder, _identity(host))
-        return
-    make_way(folder / HOST, json_kind(HostRecord))
-    write_json(folder / HOST, describe_host(folder, host) | _identity(host))
-
-
-def identity_of(model: str) -> dict[str, str] | None:
-    """Digests of all that a model's scores depend on. A run without checkpoints has none."""
-    if workdir.is_stripped(as_path(model)):
-        logger.warning("%s has no checkpoints left, so it is taken to be unchanged.", model)
-        return None
-    return _identity(open_host(model))
-
-
-def check_unchanged(folder: Path, identity: dict[str, str] | None) -> None:
-    """Refuses a host that is not the one that the lens run in `folder` has been using."""
-    record = read_json(folder / HOST, HostRecord)
-    if identity and any(record.get(key, value) != value for key, value in identity.items()):
-        raise RcjaxError(
-            f"{folder} was trained on another host: the weights, classes or preprocessing have "
-            "changed since. Use the original host, or train new lenses in another folder."
-        )
-
-
-def _identity(host: Host) -> dict[str, str]:
-    """A host's own fingerprint leaves out what changes its scores but not its features."""
-    fit = host.preprocessing
-    setup = [host.classes, fit.size, fit.short_side, fit.interpolation, fit.round_margin]
-    digest = hashlib.sha256(json.dumps(setup).encode()).hexdigest()
-    return {"fingerprint": host.fingerprint(), "setup": digest}
-
-
-def describe_host(folder: Path, host: Host) -> dict[str, str]:
-    """What lenses stored in `folder` need to find their host again, and to recognise it."""
-    path, inside = as_path(host.name or "."), f"{folder.resolve()}{os.sep}"
-    if not path.is_absolute():
-        place = {"hub": host.name} if host.name else {}
-    elif str(path).startswith(inside):  # It moves with the workdir.
-        place = {"path": str(path).removeprefix(inside)}
-    elif is_remote(path) or is_remote(folder):
-        place = {"absolute_path": str(path)}
-    else:  # The two may be moved together, or the workdir alone.
-        place = {"path": os.path.relpath(path, folder.resolve()), "absolute_path": str(path)}
-    return {**place, "fingerprint": host.fingerprint()}
 
 
 def find_host(folder: Path, record: dict[str, str], moved_to: Model | None) -> Host:
@@ -132,7 +77,7 @@ def find_host(folder: Path, record: dict[str, str], moved_to: Model | None) -> H
             "rcjax.load(folder, host=rcjax.from_flax(...))."
         )
     host = open_host(model)
-    wanted, found = record["fingerprint"], host.fingerprint()
+    wanted, found = record["fingerprint"], fingerprint(host.preprocessing, host.variables)
     if found != wanted:
         raise RcjaxError(
             f"{folder} was trained on another host: its fingerprint is {wanted[:12]}, and that of "

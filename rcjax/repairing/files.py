@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import re
-import typing
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, TypedDict
 
@@ -15,14 +14,16 @@ import safetensors.numpy
 
 from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError
+from rcjax.core.formats import Format
 from rcjax.core.model_files import REPAIR, REPAIR_ARRAYS
 from rcjax.core.reaching import patiently
 from rcjax.core.schemas import Count, edited_error
-from rcjax.core.storage import FORMAT_VERSION, check_writable, read_json
+from rcjax.core.storage import check_writable
 from rcjax.hosts.host import Host
-from rcjax.hosts.record import HostRecord
+from rcjax.hosts.record import HostRecord, describe_host
+from rcjax.repairing.keys import ARRAY_KEYS
 from rcjax.repairing.readings import Site
-from rcjax.repairing.repair import Parameters, Repair
+from rcjax.repairing.repair import Repair
 
 
 class _Site(TypedDict):
@@ -54,8 +55,11 @@ class _Record(TypedDict):
     report: _Report
 
 
+_FORMAT = Format(version=1, schema=_Record)  # Of the record and the arrays together.
+
+
 def read_record(folder: Path) -> dict[str, Any]:
-    return read_json(folder / REPAIR, _Record)
+    return _FORMAT.read(folder / REPAIR)
 
 
 def check_destination(folder: Path) -> None:
@@ -72,23 +76,23 @@ def check_destination(folder: Path) -> None:
         )
 
 
-def save(folder: Path, repair: Repair, host_record: dict[str, str]) -> None:
+def save(folder: Path, repair: Repair) -> None:
     """The arrays get a new name, so the one step that replaces the record replaces the model."""
-    leaves = jax.tree.leaves_with_path(repair.parameters)
-    arrays = {_name(path): np.array(array, order="C") for path, array in leaves}
-    content = safetensors.numpy.save(arrays, {"format_version": str(FORMAT_VERSION)})
+    leaves = zip(jax.tree.leaves(ARRAY_KEYS), jax.tree.leaves(repair.parameters), strict=False)
+    arrays = {key: np.array(array, order="C") for key, array in leaves}
+    content = safetensors.numpy.save(arrays, {"format_version": str(_FORMAT.version)})
     file = folder / _file_name(content)
     with outputs.writing(file, _arrays_kind(file.name)) as stream:
         stream.write(content)
     site = repair.site
     record = {
-        "host": host_record,
-        "site": {"first": site.first, "second": site.second, "rectified": site.rectified},
+        "host": describe_host(folder, site.host),
+        "site": {"first": site.first.name, "second": site.second.name, "rectified": site.rectified},
         "changes": repair.changes,
         "arrays": file.name,
         "report": repair.report,
     }
-    outputs.write_record(folder / REPAIR, record, _Record)
+    outputs.write_record(folder / REPAIR, record, _FORMAT)
     # A record that the user has kept, or that has just been backed up, still needs its arrays.
     kept = b"".join(x.read_bytes() for x in folder.glob("*.json*") if x.is_file())
     for earlier in folder.glob("lenses-*.safetensors"):
@@ -103,16 +107,16 @@ def restore(folder: Path, record: dict[str, Any], host: Host) -> Repair:
     if _file_name(content) != file.name:
         raise RcjaxError(f"{file} is missing or damaged. Copy it again, or repeat the repair.")
     arrays, site, changes = safetensors.numpy.load(content), record["site"], record["changes"]
-    parameters = _assemble(Parameters, arrays) if arrays else None
+    parameters = jax.tree.map(lambda key: jnp.asarray(arrays[key]), ARRAY_KEYS) if arrays else None
     if len(changes) != 1 + (len(parameters.lenses.pose) if parameters else 0):
         raise edited_error(folder / REPAIR, "its changes are not those of its lenses")
-    layers = host.shapes()
-    if (site["first"], site["second"]) not in itertools.combinations(layers, 2):
+    taps = {tap.name: tap for tap in host.taps}
+    if (site["first"], site["second"]) not in itertools.combinations(taps, 2):
         raise edited_error(folder / REPAIR, "its site is not two of the host's layers, in order")
-    if not set(site["rectified"]) <= set(layers):
+    if not set(site["rectified"]) <= set(taps):
         raise edited_error(folder / REPAIR, "its site's rectified layers are not the host's")
     return Repair(
-        Site(host, site["first"], site["second"], tuple(site["rectified"])),
+        Site(host, taps[site["first"]], taps[site["second"]], tuple(site["rectified"])),
         tuple(changes),
         parameters,
         record["report"],
@@ -126,15 +130,3 @@ def _file_name(content: bytes) -> str:
 def _arrays_kind(name: str) -> outputs.Kind:
     """Only rcjax names a file after its content like this."""
     return lambda file: bool(re.fullmatch(REPAIR_ARRAYS, name)) and _file_name(file.read()) == name
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
-
-
-def _assemble(kind: Any, arrays: dict[str, np.ndarray], path: tuple[str, ...] = ()) -> Any:
-    """Fills nested named tuples from the arrays stored under their fields' names."""
-    if not hasattr(kind, "_fields"):
-        return jnp.asarray(arrays["/".join(path)])
-    fields = typing.get_type_hints(kind)
-    return kind(**{name: _assemble(fields[name], arrays, (*path, name)) for name in kind._fields})

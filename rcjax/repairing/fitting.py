@@ -12,19 +12,20 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
+from rcjax.changes.turns import TURNS
 from rcjax.core.progress import progress_bar
-from rcjax.data.loader import SkippedImages
+from rcjax.core.trees import count, joined, rows
+from rcjax.data.batching import over_rows
+from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.host import Host
-from rcjax.papers.feature_lenses.changes import TURNS
-from rcjax.repairing import readings as views
+from rcjax.repairing.cascade import Routing, observe
 from rcjax.repairing.judge import Evidence, clean_direction, fit_judge
 from rcjax.repairing.lens import Lens, look_through
 from rcjax.repairing.lens_fitting import Pairs, Solution, lensed_logits, refine, solve_lens
 from rcjax.repairing.photos import Photos
-from rcjax.repairing.readings import Site, View
+from rcjax.repairing.readings import Reading, Site, to_bfloat16, to_float32
 from rcjax.repairing.repair import Parameters, Repair, repaired_output
 from rcjax.repairing.router import Router, grid_of, train_router
-from rcjax.repairing.scheduling import Routing, observe
 from rcjax.repairing.survey import Survey, survey
 
 logger = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ def fit_repair(host: Host, photos: Photos) -> Repair:
     seen = survey(host, variables, photos, skipped)
     site, candidates = _best_lenses(seen, variables)
     clean = seen.held_out["none"]
-    before = {name: _agreement(clean, view.logits) for name, view in seen.held_out.items()}
+    before = {name: _agreement(clean, reading.logits) for name, reading in seen.held_out.items()}
 
     # A lens must help when it is told the change, and then when the model has to find that out.
     kept = [name for name, candidate in candidates.items() if candidate.agreement > before[name]]
@@ -70,10 +71,10 @@ def fit_repair(host: Host, photos: Photos) -> Repair:
             choices = {"penalty": lens.solution.penalty, "refined": lens.refined}
             table[name] |= {"if_known": lens.agreement, "kept": name in kept, **choices}
     report = {
-        "photos": views.count(seen.for_router["none"]),
-        "held_out": views.count(clean),
+        "photos": count(seen.for_router["none"]),
+        "held_out": count(clean),
         "skipped_images": skipped.names(),
-        "layer": site.first,
+        "layer": site.first.name,
         "changes": table,
     }
     return Repair(site, changes, parameters, report)
@@ -120,7 +121,7 @@ def _with_routing(
 ) -> Parameters:
     logger.info("Learning to tell the changes apart.")
     names = ["none", *lenses]
-    grids = [views.over_rows(functools.partial(_grid, site), seen.for_router[n]) for n in names]
+    grids = [over_rows(_grid, [site], seen.for_router[n]) for n in names]
     router = train_router(np.concatenate(grids), _labels(grids), seed)
     clean = seen.for_router["none"].embedding
     shifts = [clean[seen.clean_rows[name]] - seen.for_router[name].embedding for name in lenses]
@@ -128,87 +129,85 @@ def _with_routing(
     stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *lenses.values())
 
     # Different photos for each change, as far as they go round.
-    size, share = views.count(seen.held_out["none"]), _JUDGED_PICTURES // len(names)
+    size, share = count(seen.held_out["none"]), _JUDGED_PICTURES // len(names)
     parts = [
-        views.rows(seen.held_out[name], (number * share + np.arange(min(share, size))) % size)
+        rows(seen.held_out[name], (number * share + np.arange(min(share, size))) % size)
         for number, name in enumerate(names)
     ]
-    stages = _rehearse(site, variables, stacked, router, direction, views.joined(parts))
+    stages = _rehearse(site, variables, stacked, router, direction, joined(parts))
     labels = _labels(parts)
-    judge = fit_judge(views.joined(stages), np.tile(labels, len(stages)), len(labels))
+    judge = fit_judge(joined(stages), np.tile(labels, len(stages)), len(labels))
     judge = judge._replace(bias=judge.bias.at[0].add(_CLEAN_ODDS))
     return Parameters(stacked, Routing(router, direction, judge, jnp.array(_THRESHOLDS)))
 
 
 def _rehearse(
-    site: Site, variables: Any, lenses: Lens, router: Router, direction: Array, view: View
+    site: Site, variables: Any, lenses: Lens, router: Router, direction: Array, reading: Reading
 ) -> list[Evidence]:
     """The evidence before and after each try, in a cascade that never stops early."""
-    look = functools.partial(_observe, site, variables, lenses, router, direction)
-    proposed, seen = views.over_rows(look, view)
+    look = functools.partial(over_rows, _observe, (site, variables, lenses, router, direction))
+    proposed, seen = look((reading, None))
     row, tried = np.arange(len(proposed)), np.zeros(proposed.shape, bool)
     signs, stages = np.zeros((*proposed.shape, seen.shape[1]), np.float32), []
     order = 1 + np.argsort(-proposed[:, 1:], axis=1)[:, :_JUDGED_TRIES]
     for candidate in [None, *order.T]:
         column = 0 if candidate is None else candidate
         tried[row, column] = True
-        signs[row, column] = (
-            seen if candidate is None else views.over_rows(look, view, candidate)[1]
-        )
+        signs[row, column] = seen if candidate is None else look((reading, candidate))[1]
         stages.append(Evidence(proposed, tried.copy(), signs.copy()))  # type: ignore[arg-type]
     return stages
 
 
 def _outcomes(
-    site: Site, variables: Any, parameters: Parameters | None, held_out: dict[str, View]
+    site: Site, variables: Any, parameters: Parameters | None, held_out: dict[str, Reading]
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     """The finished model's agreement under each change, and the changes that it found."""
-    run, after, found = functools.partial(_repaired, site, variables, parameters), {}, {}
-    for name, view in progress_bar(held_out.items(), "Checking", len(held_out), unit="change"):
-        logits, found[name] = views.over_rows(run, view)
+    after, found = {}, {}
+    for name, reading in progress_bar(held_out.items(), "Checking", len(held_out), unit="change"):
+        logits, found[name] = over_rows(_repaired, (site, variables, parameters), reading)
         after[name] = _agreement(held_out["none"], logits)
     return after, found
 
 
 def _labels(groups: Iterable[Any]) -> np.ndarray:
-    return np.concatenate([np.full(views.count(group), i) for i, group in enumerate(groups)])
+    return np.concatenate([np.full(count(group), i) for i, group in enumerate(groups)])
 
 
-def _agreement(clean: View, logits: Any) -> float:
+def _agreement(clean: Reading, logits: Any) -> float:
     return float(np.mean(logits.argmax(axis=1) == clean.logits.argmax(axis=1)))
 
 
-def _divergence(clean: View, logits: Any) -> float:
+def _divergence(clean: Reading, logits: Any) -> float:
     wanted = jax.nn.softmax(clean.logits)
     return float(optax.losses.kl_divergence(jax.nn.log_softmax(logits), wanted).mean())
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _grid(site: Site, view: View) -> Array:
-    return views.shrunk(grid_of(site, view))
+@jax.jit
+def _grid(site: Site, reading: Reading, _: Array) -> Array:
+    return to_bfloat16(grid_of(site, reading))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _observe(
     site: Site,
     variables: Any,
     lenses: Lens,
     router: Router,
     direction: Array,
-    first: View,
-    candidate: Array | None = None,
+    batch: tuple[Reading, Array | None],
+    _: Array,
 ) -> tuple[Array, Array]:
-    view = first = views.widened(first)
-    if candidate is not None:
-        output = look_through(site, variables, views.rows(lenses, candidate - 1), first)
-        view = View.of(output, (site.first, site.second))
-    return observe(site, router, direction, view, first.embedding)
+    reading = first = to_float32(batch[0])
+    if (candidate := batch[1]) is not None:
+        output = look_through(site, variables, rows(lenses, candidate - 1), first)
+        reading = site.reading(output)
+    routed, outcome = observe(site, router, direction, reading, first.embedding)
+    return routed, outcome.signs
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _repaired(
-    site: Site, variables: Any, parameters: Parameters | None, view: View
-) -> tuple[Array, Array]:
-    everything = jnp.ones(views.count(view), bool)
-    output = repaired_output(site, variables, parameters, views.widened(view), {}, everything)
-    return output.logits, output.features["change"]
+    site: Site, variables: Any, parameters: Parameters | None, reading: Reading, mask: Array
+) -> tuple[Array, Array | None]:
+    output = repaired_output(site, variables, parameters, to_float32(reading), {}, mask)
+    return output.logits, output.findings.change

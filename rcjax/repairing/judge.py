@@ -8,8 +8,6 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from rcjax.repairing.readings import View
-
 _WEIGHT_SPREAD = 2.0  # Of the Gaussian prior on the weights, which a small held-out set needs.
 
 
@@ -51,21 +49,21 @@ class Judge(NamedTuple):
         return jnp.where(tried, seen, self.proposed[1] * proposed)
 
 
-def signs(view: View, routed: Array, shift: Array, direction: Array) -> Float[Array, "batch 3"]:
-    """Three signs that a view is that of a clean picture.
+def signs(logits: Array, routed: Array, shift: Array, direction: Array) -> Float[Array, "batch 3"]:
+    """Three signs that a pass is that of a clean picture.
 
     They are the router's belief that it is, the host's confidence, and how far the lens's `shift`
     of the embedding goes in the `direction` from changed pictures to clean ones.
     """
-    confidence = view.logits.max(axis=-1) - view.logits.mean(axis=-1)
+    confidence = logits.max(axis=-1) - logits.mean(axis=-1)
     return jnp.stack([routed[:, 0], confidence, shift @ direction], axis=-1)
 
 
 def clean_direction(differences: Float[np.ndarray, "pairs dimensions"]) -> Array:
     """Fisher's discriminant for clean embeddings minus their changed ones.
 
-    A photo's content cancels in the difference, so this tells which of two views is the upright
-    one far better than any classifier of single views does.
+    A photo's content cancels in the difference, so this tells which of two pictures is the upright
+    one far better than any classifier of single ones does.
     """
     scale = np.sqrt(np.square(differences).mean(axis=0))
     scale += 0.01 * scale.mean() + 1e-12

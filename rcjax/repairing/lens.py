@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from rcjax.hosts.predictor import Output, run_network, to_output
-from rcjax.repairing.readings import Site, View, map_of, with_neighbours
+from rcjax.hosts.host import Output, Tap, output_of
+from rcjax.models.network import Features
+from rcjax.repairing.readings import Reading, Site, with_neighbours
 from rcjax.repairing.ridge import Linear
 
 POSES = 8  # Four quarter turns, each with or without a mirroring.
@@ -44,33 +45,38 @@ def correction_input(pose: Array, basis: Array, first: Array) -> Array:
     return with_neighbours(x, x @ basis)
 
 
-def corrected(site: Site, variables: Any, lenses: Lens, view: View) -> tuple[Array, Array, Any]:
+def corrected(site: Site, variables: Any, lenses: Lens, reading: Reading) -> tuple[Array, Features]:
     """Runs a batch, with a lens for each image, as far as the touch-up.
 
-    Returns the corrected first map, the touch-up's input, and the features on the way.
+    Returns the touch-up's input, and the features on the way.
     """
 
     def correct(lens: Lens, x: Array) -> Array:
         return lens.correction(correction_input(lens.pose, lens.basis, x))
 
-    first = jax.vmap(correct)(lenses, view.maps[site.first])
-    x = site.activate(site.first, first)
-    _, features = run_network(site.host.network, variables, x, after=site.first, until=site.second)
-    unlensed = jax.vmap(posed)(view.maps[site.second], lenses.pose)
-    return first, jnp.concatenate([map_of(features, site.second), unlensed], axis=-1), features
+    first, second = site.first, site.second
+    new = jax.vmap(correct)(lenses, reading.map_at(first))
+    features = _resumed(site, variables, first, reading.values[first.name], new, second.name)
+    unlensed = jax.vmap(posed)(reading.map_at(second), lenses.pose)
+    return jnp.concatenate([second.as_map(second.read(features)), unlensed], axis=-1), features
 
 
-def finish(site: Site, variables: Any, second: Array, features: Any) -> Output:
-    """The host's output, had its site's second layer computed the map `second`."""
-    x = site.activate(site.second, second)
-    logits, later = run_network(site.host.network, variables, x, after=site.second)
-    replaced = {site.second: x, f"{site.second}/before_relu": second}
-    return to_output(site.host.network, logits, {**features, **replaced, **later})
+def touched_up(site: Site, variables: Any, new: Array, features: Features) -> Output:
+    """The host's output, had the site's second tap held the map `new`."""
+    later = _resumed(site, variables, site.second, site.second.read(features), new, None)
+    return output_of(site.host, features | later)
 
 
-def look_through(site: Site, variables: Any, lenses: Lens, view: View) -> Output:
+def look_through(site: Site, variables: Any, lenses: Lens, reading: Reading) -> Output:
     """The host's output for a batch, with a lens for each image."""
-    first, inputs, features = corrected(site, variables, lenses, view)
-    second = jax.vmap(Linear.__call__)(lenses.touch_up, inputs)
-    replaced = {site.first: site.activate(site.first, first), f"{site.first}/before_relu": first}
-    return finish(site, variables, second, replaced | features)
+    inputs, features = corrected(site, variables, lenses, reading)
+    return touched_up(site, variables, jax.vmap(Linear.__call__)(lenses.touch_up, inputs), features)
+
+
+def _resumed(
+    site: Site, variables: Any, tap: Tap, value: Array, new: Array, until: str | None
+) -> Features:
+    """The features from a tap on, with the map in its `value` replaced."""
+    value = tap.with_map(value, new)
+    x = site.activate(tap, value)
+    return tap.features(value, x) | site.host.run(variables, x, after=tap.name, until=until)

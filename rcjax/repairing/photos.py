@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from rcjax.changes.names import PhotoChange
+from rcjax.changes.change import Change
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path
 from rcjax.data.dataset import Dataset
@@ -20,6 +20,7 @@ from rcjax.data.images import Picture, read_image
 from rcjax.data.preprocessing import Preprocessing
 
 PAIRED = "paired"  # The name of the change that two folders show.
+MIN_PHOTOS, MAX_PHOTOS = 40, 1000
 _QUALITIES = (None, 75, 90, 95)  # A changed photo is saved again: losslessly, or as a JPEG.
 
 
@@ -37,7 +38,7 @@ class Photos:
 
     pairs: Sequence[FilePair]
     others: Dataset
-    changes: dict[str, PhotoChange]
+    changes: dict[str, Change]
     preprocessing: Preprocessing
     seed: int
 
@@ -66,7 +67,7 @@ class Photos:
             if name == "none":
                 return self._saved(small, quality)
             change = self.changes[name]
-            return self._saved(change.apply(small if change.any_size else photo, rng), quality)
+            return self._saved(change.on_photo(small if change.any_size else photo, rng), quality)
 
         return [self.preprocessing.fit(show(name)) for name in names]
 
@@ -78,6 +79,28 @@ class Photos:
         image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
         image.save(file, "JPEG", quality=quality)
         return read_image(file)
+
+
+def shuffled_photos(
+    pairs: Sequence[FilePair],
+    others: Dataset,
+    changes: dict[str, Change],
+    preprocessing: Preprocessing,
+    seed: int,
+) -> Photos:
+    """At most `MAX_PHOTOS`, with the pairs preferred."""
+    rng = np.random.RandomState(seed)
+    pairs = [pairs[i] for i in rng.permutation(len(pairs))[:MAX_PHOTOS]]
+    others = others.take(rng.permutation(others.size)[: MAX_PHOTOS - len(pairs)])
+    return Photos(pairs, others, changes, preprocessing, seed)
+
+
+def check_enough(count: int, what: str) -> None:
+    if count < MIN_PHOTOS:
+        raise RcjaxError(
+            f"Too few {what}: a repair needs at least {MIN_PHOTOS}, and has {count}. It works best "
+            f"with {MAX_PHOTOS:,}."
+        )
 
 
 def match_pairs(before: str | os.PathLike[str], after: str | os.PathLike[str]) -> list[FilePair]:

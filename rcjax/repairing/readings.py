@@ -2,98 +2,67 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from rcjax.core.errors import RcjaxError
-from rcjax.hosts.host import Host
-from rcjax.hosts.predictor import Output
+from rcjax.hosts.host import Host, Output, Tap
 from rcjax.models.network import Features
 
-Tree = TypeVar("Tree")
-BATCH_SIZE = 16
 
+class Reading(NamedTuple):
+    """The host's reading of a batch, with or without a lens. `values` are those of some taps."""
 
-class View(NamedTuple):
-    """The host's reading of a batch, with or without a lens.
-
-    `maps` are taken before their ReLU where the host offers that, as they then hold more.
-    """
-
-    maps: Features
+    values: Features
     logits: Float[Array, "batch classes"]
     embedding: Float[Array, "batch dimensions"]
 
     @classmethod
-    def of(cls, output: Output, layers: Iterable[str]) -> "View":
-        maps = {layer: map_of(output.features, layer) for layer in layers}
-        return cls(maps, output.logits, output.embedding)
+    def of(cls, output: Output, taps: Iterable[Tap]) -> "Reading":
+        values = {tap.name: tap.read(output.features) for tap in taps}
+        return cls(values, output.logits, output.embedding)
+
+    def map_at(self, tap: Tap) -> Array:
+        return tap.as_map(self.values[tap.name])
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Site:
-    """A place for lenses.
+    """A place for lenses. It holds no arrays to trace, so a jitted function can take it.
 
     Attributes:
       host: the network that they are put in.
-      first, second: the consecutive layers whose maps a lens corrects.
-      rectified: the layers that end in a ReLU, which a corrected map must pass through too.
+      first, second: the consecutive taps whose maps a lens corrects.
+      rectified: the taps that end in a ReLU, which a corrected map must pass through too.
     """
 
     host: Host
-    first: str
-    second: str
+    first: Tap
+    second: Tap
     rectified: tuple[str, ...]
 
-    def activate(self, layer: str, x: Array) -> Array:
-        return jax.nn.relu(x) if layer in self.rectified else x
+    def activate(self, tap: Tap, x: Array) -> Array:
+        return jax.nn.relu(x) if tap.name in self.rectified else x
+
+    def reading(self, output: Output) -> Reading:
+        return Reading.of(output, (self.first, self.second))
 
 
-def map_of(features: Features, layer: str) -> Array:
-    return features.get(f"{layer}/before_relu", features[layer]).astype(jnp.float32)
-
-
-def late_maps(host: Host) -> tuple[str, ...]:
-    """The host's last three feature maps. A lens before them would cost most of a second pass."""
-    layers = tuple(name for name, shape in host.shapes().items() if len(shape) == 3)[-3:]
-    if len(layers) < 2:
+def late_taps(host: Host) -> tuple[Tap, ...]:
+    """The host's last three. A lens before them would cost most of a second pass."""
+    if len(host.taps) < 2:
         raise RcjaxError("A repair needs two layers or more that give feature maps. Name more.")
-    return layers
-
-
-def rows(tree: Tree, index: Any) -> Tree:
-    return jax.tree.map(lambda x: x[index], tree)
-
-
-def joined(trees: Iterable[Tree]) -> Tree:
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
-
-
-def count(tree: Any) -> int:
-    return len(jax.tree.leaves(tree)[0])
-
-
-def batches(tree: Tree) -> Iterator[Tree]:
-    """Batches of one shape, so that each function compiles once. The last wraps round."""
-    size = count(tree)
-    for start in range(0, size, BATCH_SIZE):
-        yield rows(tree, np.arange(start, start + BATCH_SIZE) % size)
-
-
-def over_rows(function: Callable[..., Tree], *trees: Any) -> Tree:
-    """Applies `function` a batch at a time, and keeps its results off the accelerator."""
-    results = joined(jax.device_get(function(*batch)) for batch in batches(trees))
-    return rows(results, slice(count(trees)))
+    return host.taps[-3:]
 
 
 # Maps wait in bfloat16, which halves the memory of a fit.
-shrunk = functools.partial(jax.tree.map, lambda x: x.astype(jnp.bfloat16))
-widened = functools.partial(jax.tree.map, lambda x: x.astype(jnp.float32))
+to_bfloat16 = functools.partial(jax.tree.map, lambda x: x.astype(jnp.bfloat16))
+to_float32 = functools.partial(jax.tree.map, lambda x: x.astype(jnp.float32))
 
 
 def with_neighbours(centre: Array, around: Array) -> Array:

@@ -7,11 +7,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rcjax.core.errors import RcjaxError
-from rcjax.hosts.predictor import Output, Predictor
+from rcjax.core.trees import rows
+from rcjax.hosts.host import Findings, Output, layer_shapes
+from rcjax.hosts.predictor import Predictor, predictor_of
 from rcjax.models.network import Features
+from rcjax.repairing.cascade import Routing, cascade
 from rcjax.repairing.lens import Lens, look_through
-from rcjax.repairing.readings import Site, View, rows
-from rcjax.repairing.scheduling import Routing, cascade, first_pass
+from rcjax.repairing.readings import Reading, Site
+from rcjax.repairing.scheduling import where_wanted
 
 
 class Parameters(NamedTuple):
@@ -28,26 +31,26 @@ class Repair(NamedTuple):
     report: dict[str, Any]
 
     def predictor(self) -> Predictor:
-        site, plain = self.site, self.site.host.predictor()
-        layers = list(site.host.shapes())
-        later = layers[layers.index(site.first) :]
+        site, plain = self.site, predictor_of(self.site.host)
+        layers = list(layer_shapes(site.host))
+        later = layers[layers.index(site.first.name) :]
         poses = self.parameters.lenses.pose.tolist() if self.parameters else []
         turns_undone = [0, *(-pose % 4 for pose in poses)]
 
-        def apply(variables: Any, pixels: Array) -> Output:
+        def apply(variables: Any, pixels: Array, mask: Array | None = None) -> Output:
             if pixels.shape[1] != plain.preprocessing.crop:
                 raise RcjaxError(
                     f"A repaired model takes only {plain.preprocessing.crop} px input."
                 )
-            output, active = first_pass(functools.partial(plain.apply, variables["host"]), pixels)
-            view = View.of(output, (site.first, site.second))
-            features = {name: output.features[name] for name in later}
-            repaired = repaired_output(
-                site, variables["host"], variables["repair"], view, features, active
+            mask = jnp.ones(len(pixels), bool) if mask is None else mask
+            own = where_wanted(functools.partial(plain.apply, variables["host"]), pixels, mask)
+            features = {name: own.features[name] for name in later}
+            logits, embedding, features, found = repaired_output(
+                site, variables["host"], variables["repair"], site.reading(own), features, mask
             )
-            features = {name: output.features[name] for name in layers} | repaired.features
-            turn = jnp.array(turns_undone)[features["change"]]  # As the paper's lenses report it.
-            return repaired._replace(features=features | {"turn": turn})
+            features = {name: own.features[name] for name in layers} | features
+            found = found._replace(turn=jnp.array(turns_undone)[found.change])
+            return Output(logits, embedding, features, found)
 
         variables = {"host": plain.variables, "repair": self.parameters}
         parts = plain.classes, plain.preprocessing, apply, variables, plain.fingerprint
@@ -58,17 +61,17 @@ def repaired_output(
     site: Site,
     variables: Any,
     parameters: Parameters | None,
-    view: View,
+    reading: Reading,
     features: Features,
-    active: Array,
+    mask: Array,
 ) -> Output:
-    """What the cascade makes of the host's own view of a batch."""
+    """What the cascade makes of the host's own reading of a batch."""
     if parameters is None:
-        none = jnp.zeros(len(active), int)
-        return Output(view.logits, view.embedding, features | {"change": none, "tries": none})
+        none = jnp.zeros(len(mask), int)
+        return Output(reading.logits, reading.embedding, features, Findings(none, none))
 
     def attempt(chosen: Array, candidate: Array) -> Output:
         lenses = rows(parameters.lenses, candidate - 1)
-        return look_through(site, variables, lenses, rows(view, chosen))
+        return look_through(site, variables, lenses, rows(reading, chosen))
 
-    return cascade(site, parameters.routing, view, features, attempt, active)
+    return cascade(site, parameters.routing, reading, features, attempt, mask)

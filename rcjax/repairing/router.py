@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from rcjax.repairing.readings import Site, View, with_neighbours
+from rcjax.repairing.readings import Reading, Site, with_neighbours
 from rcjax.repairing.ridge import Linear
 
 _GRID, _WIDTH, _DROPOUT = 7, 96, 0.25
@@ -43,9 +43,9 @@ class Router(NamedTuple):
         return nn.log_softmax(self.votes(grid).mean(axis=(1, 2)))
 
 
-def grid_of(site: Site, view: View) -> Float[Array, "batch grid grid channels"]:
+def grid_of(site: Site, reading: Reading) -> Float[Array, "batch grid grid channels"]:
     """The router's input: the site's two maps, averaged down to one coarse grid."""
-    maps = [site.activate(layer, view.maps[layer]) for layer in (site.first, site.second)]
+    maps = [site.activate(tap, reading.map_at(tap)) for tap in (site.first, site.second)]
     return jnp.concatenate([coarse(coarse(x), maps[-1].shape[1]) for x in maps], axis=-1)
 
 

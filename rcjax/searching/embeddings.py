@@ -1,5 +1,6 @@
 """The embeddings of image files, and the .npz file that stores them."""
 
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -8,12 +9,15 @@ import numpy as np
 from jaxtyping import Float
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.formats import check_version
 from rcjax.core.progress import progress_bar
-from rcjax.core.storage import FORMAT_VERSION, check_version
 from rcjax.data.inputs import Item
-from rcjax.data.loader import SkippedImages
 from rcjax.data.reading import read_arrays
+from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.predictor import Predictor, predict_files
+
+_VERSION = 1
+_ARRAYS = ("paths", "embeddings", "fingerprint")
 
 
 class Embeddings(NamedTuple):
@@ -37,7 +41,13 @@ def embed_files(predictor: Predictor, paths: Sequence[Item], skipped: SkippedIma
 
 
 def write_embeddings(file: BinaryIO, embeddings: Embeddings) -> None:
-    np.savez(file, **embeddings._asdict(), format_version=FORMAT_VERSION)
+    paths, vectors, model = embeddings
+    np.savez(file, paths=paths, embeddings=vectors, fingerprint=model, format_version=_VERSION)
+
+
+def is_embeddings_file(file: BinaryIO) -> bool:
+    wanted = {f"{name}.npy" for name in (*_ARRAYS, "format_version")}
+    return set(zipfile.ZipFile(file).namelist()) == wanted
 
 
 def read_embeddings(path: Path) -> Embeddings:
@@ -45,8 +55,8 @@ def read_embeddings(path: Path) -> Embeddings:
     version = read_arrays(path, lambda _: ["format_version"], lambda _: damaged)["format_version"]
     if version.size != 1 or version.dtype.kind not in "iu":
         raise RcjaxError(damaged)
-    check_version(path, version.item())
-    arrays = read_arrays(path, lambda _: list(Embeddings._fields), lambda _: damaged)
+    check_version(path, version.item(), newest=_VERSION)
+    arrays = read_arrays(path, lambda _: list(_ARRAYS), lambda _: damaged)
     paths, vectors, fingerprint = arrays.values()
     if paths.dtype.kind != "U":
         raise RcjaxError(damaged)

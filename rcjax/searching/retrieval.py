@@ -2,24 +2,24 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.progress import progress_bar
-from rcjax.data.dataset import Dataset
-from rcjax.data.inputs import dataset_of
-from rcjax.data.loader import SkippedImages
-from rcjax.hosts.predictor import Predictor, stream
+from rcjax.core.paths import PathLike, as_path
+from rcjax.core.progress import counted, progress_bar
+from rcjax.data.batching import in_lists
+from rcjax.data.files import find_images
+from rcjax.data.streaming import SkippedImages
+from rcjax.hosts.predictor import Predictor
+from rcjax.searching.encoders import Encoder, model_encoder
 from rcjax.searching.neighbours import nearest
+from rcjax.searching.sift import sift_encoder
 
 TOP = 4
-
-# Streams the index and the vector of each readable picture among some files, after a turn.
-Encoder = Callable[[Sequence[str], int], Iterator[tuple[int, np.ndarray]]]
 
 
 def objects_of(paths: Sequence[str]) -> np.ndarray:
@@ -38,17 +38,20 @@ def objects_of(paths: Sequence[str]) -> np.ndarray:
     return objects
 
 
-def turned(paths: Sequence[str], quarters: int, *, exif: bool = True) -> Dataset:
-    dataset = dataset_of(paths, exif)
-    return Dataset(dataset.size, lambda i: (np.rot90(dataset.read(i)[0], quarters), 0))
+def retrieval_files(data: PathLike, distractors: PathLike | None) -> tuple[list[str], list[str]]:
+    """The pictures of the objects, and the others. Folders that won't do are refused."""
+    objects_of(paths := find_images([as_path(data)]))
+    return paths, find_images([as_path(distractors)]) if distractors else []
 
 
-def model_encoder(model: Predictor, skipped: SkippedImages) -> Encoder:
-    def encode(paths: Sequence[str], quarters: int) -> Iterator[tuple[int, np.ndarray]]:
-        dataset = turned(paths, quarters, exif=model.preprocessing.exif)
-        return ((index, row["embedding"]) for index, row in stream(model, dataset, skipped))
-
-    return encode
+def score_retrieval(
+    models: Mapping[str, Predictor], paths: list[str], others: list[str], sift_words: int | None
+) -> dict[str, dict[str, Any]]:
+    skipped = SkippedImages()
+    encoders = {name: model_encoder(model, skipped) for name, model in models.items()}
+    if sift_words is not None:
+        encoders["SIFT"] = sift_encoder(paths, sift_words, skipped)
+    return {name: ns_scores(encode, paths, others, name) for name, encode in encoders.items()}
 
 
 def ns_scores(
@@ -63,9 +66,7 @@ def ns_scores(
     with progress_bar(None, name, 4 * len(paths) + len(distractors), unit="image") as bar:
 
         def vectors(files: Sequence[str], quarters: int) -> Iterator[tuple[int, np.ndarray]]:
-            for row in encode(files, quarters) if files else ():
-                bar.update()
-                yield row
+            return counted(encode(files, quarters), bar)
 
         by_turn = [dict(vectors(paths, quarters)) for quarters in range(4)]
         if not by_turn[0]:
@@ -76,7 +77,7 @@ def ns_scores(
         found = {"": nearest(queries, gallery, TOP)[0]}
         if distractors:
             others = (vector for _, vector in vectors(distractors, 0))
-            parts = map(np.stack, iter(lambda: list(itertools.islice(others, 1024)), []))
+            parts = map(np.stack, in_lists(others, 1024))
             found["_with_distractors"] = nearest(queries, itertools.chain(gallery, parts), TOP)[0]
 
     scores = {}

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-import grain
 import numpy as np
 from PIL import Image
 
 from rcjax.core.counts import as_count
 from rcjax.core.errors import RcjaxError
-from rcjax.data.images import BrokenImageError
-from rcjax.data.loader import SkippedImages, read_ahead
-from rcjax.searching.retrieval import Encoder, turned
+from rcjax.data.streaming import SkippedImages, readable
+from rcjax.searching.encoders import Encoder, turned
 
 _MAX_SIDE, _MAX_KEYPOINTS = 640, 1000  # UKBench's pictures are 640 by 480.
 _CONTRAST = 0.01  # At OpenCV's default of 0.04, smooth objects have hardly a keypoint.
@@ -31,21 +29,15 @@ def sift_encoder(gallery: Sequence[str], words: int, skipped: SkippedImages) -> 
     def keypoints(paths: Sequence[str], quarters: int) -> Iterator[tuple[int, np.ndarray]]:
         dataset = turned(paths, quarters)
 
-        def read(index: int) -> list[tuple[int, np.ndarray]]:
-            try:
-                image = Image.fromarray(dataset.read(index)[0]).convert("L")
-            except BrokenImageError as error:
-                skipped.add(error)
-                return []
+        def read(index: int) -> np.ndarray:
+            image = Image.fromarray(dataset.read(index)[0]).convert("L")
             image.thumbnail((_MAX_SIDE, _MAX_SIDE))
             sift = cv2.SIFT.create(_MAX_KEYPOINTS, contrastThreshold=_CONTRAST)
             _, found = sift.detectAndCompute(np.asarray(image), None)
             found = np.zeros((0, 128), np.float32) if found is None else found
-            return [(index, np.sqrt(found / (found.sum(axis=1, keepdims=True) + 1e-9)))]
+            return np.sqrt(found / (found.sum(axis=1, keepdims=True) + 1e-9))
 
-        return (
-            row for rows in read_ahead(grain.MapDataset.range(len(paths)), read) for row in rows
-        )
+        return readable(range(len(paths)), read, skipped)
 
     chosen = np.random.RandomState(0).permutation(len(gallery))[:_VOCABULARY_IMAGES]
     sample = [found for _, found in keypoints([gallery[i] for i in chosen], 0)]

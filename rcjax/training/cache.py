@@ -11,6 +11,7 @@ import numpy as np
 
 from rcjax.core import parallel
 from rcjax.core.progress import progress_bar
+from rcjax.core.trees import rows
 from rcjax.data.loader import Batch, Loader
 from rcjax.training.step import Method, Variables
 
@@ -31,7 +32,7 @@ def feed(
 ) -> tuple[Method, Stream]:
     """Connects a method whose loss takes `encode(frozen, batch)` to a loader.
 
-    If examples repeat and all their encodings fit in `budget` bytes of the host's memory, they are
+    If examples repeat and all their encodings fit in `budget` bytes of main memory, they are
     computed once. Otherwise `encode` runs inside each step. The results differ only by rounding.
     Without `encode`, the method takes the loader's batches as they are.
     """
@@ -50,7 +51,7 @@ def feed(
     def cached(start: int, stop: int) -> Generator[Any, None, None]:
         cache = _fill(encode, frozen, loader, shapes) if start < stop else None
         order = loader.shuffled_indices(seed)
-        return (_rows(cache, order[step][loader.rows]) for step in range(start, stop))
+        return (rows(cache, order[step][loader.rows]) for step in range(start, stop))
 
     logger.info("The host's features are cached, in %d MB.", math.ceil(needed / 1e6))
     return method, cached
@@ -61,10 +62,6 @@ def encoding_each_step(method: Method, encode: Callable[[Variables, Batch], Any]
         return method.loss(variables, frozen, encode(frozen, batch), key)
 
     return method._replace(loss=loss)
-
-
-def _rows(cache: Any, indices: np.ndarray) -> Any:
-    return jax.tree.map(lambda array: array[indices], cache)
 
 
 def _fill(encode: Callable[..., Any], frozen: Variables, loader: Loader, shapes: Any) -> Any:

@@ -19,14 +19,15 @@ from orbax.checkpoint import v1 as ocp
 
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
+from rcjax.core.formats import check_version
 from rcjax.core.paths import entries, is_remote, move, plainly_named
 from rcjax.core.reaching import patiently
 from rcjax.core.schemas import mismatch
-from rcjax.core.storage import FORMAT_VERSION, check_version
 from rcjax.training.step import TrainState, Variables
 
 logger = logging.getLogger(__name__)
 
+_VERSION = 1
 _KEEP = 2
 # TensorStore raises a ValueError for everything. These of its codes say nothing about a file.
 _STORAGE_FAULT = (
@@ -139,7 +140,7 @@ def _decode(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
         notes = json.loads((checkpoint / "_CHECKPOINT_METADATA").read_bytes())["custom_metadata"]
         if fault := mismatch(notes, _Notes):
             raise ValueError(fault)
-        check_version(checkpoint, notes["format_version"])
+        check_version(checkpoint, notes["format_version"], newest=_VERSION)
         with plainly_named(checkpoint) as plain, _indexed(plain, parts) as place:
             trees = [ocp.load(str(place), checkpointable_name=part) for part in parts]
         if "crc32" in notes and list(map(_crc32, trees)) != [notes["crc32"][x] for x in parts]:
@@ -206,7 +207,7 @@ def _crc32(tree: Any) -> int:
 class Checkpoints:
     """Saves in the background, and keeps the last two steps. Every process must take part.
 
-    Arrays are stored as plain host arrays, so they open on any number of devices. The optimiser's
+    Arrays are stored as NumPy's, so they open on any number of devices. The optimiser's
     state is stored as a list of arrays, so it doesn't depend on the names of optax's classes.
     """
 
@@ -220,10 +221,10 @@ class Checkpoints:
         )
 
     def save(self, state: TrainState, notes: Notes) -> None:
-        """Saves a state that is on the host."""
+        """Saves a state that is in main memory."""
         parts = {"variables": state.variables, "optimizer": jax.tree.leaves(state.optimizer_state)}
         sums = {name: _crc32(tree) for name, tree in parts.items()}
-        metadata = {"format_version": FORMAT_VERSION, "crc32": sums, **notes}
+        metadata = {"format_version": _VERSION, "crc32": sums, **notes}
         with self._explained():
             self._checkpointer.save_checkpointables_async(
                 int(state.step), parts, force=True, custom_metadata=metadata

@@ -14,7 +14,7 @@ from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CHECKPOINTS
 from rcjax.core.progress import progress_bar
-from rcjax.data.loader import SkippedImages
+from rcjax.data.streaming import SkippedImages
 from rcjax.training.checkpoints import Checkpoints, restore, saved_steps
 from rcjax.training.metrics import MetricWriter
 from rcjax.training.preemption import Termination

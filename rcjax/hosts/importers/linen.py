@@ -1,5 +1,7 @@
 """Any Flax Linen classifier as a host, without a change to its code."""
 
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,28 +16,30 @@ from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, suggestion
 from rcjax.data.preprocessing import Preprocessing, check_scale
 from rcjax.hosts.classes import default_names
-from rcjax.hosts.host import Host
-from rcjax.hosts.predictor import Predictor
-from rcjax.models.network import Features, Network
+from rcjax.hosts.host import Tap, layer_shapes, map_taps, pooled
+from rcjax.hosts.predictor import Predictor, predictor_of
+from rcjax.models.finite import check_weights
+from rcjax.models.network import Features
 
 
-class _Intercepted(Network):
+@dataclasses.dataclass(eq=False)
+class _LinenHost:
     """Runs a model from one submodule to another, by replacing the first one's output.
 
     The whole model is traced on blank images, and the compiler drops the part that is not needed.
     """
 
-    forward: Callable[[Any, Array], Array] = None  # type: ignore[assignment]
-    names: tuple[str, ...] = ()
-    image_shape: tuple[int, ...] = ()
+    forward: Callable[[Any, Array], Any]
+    variables: Any
+    preprocessing: Preprocessing
+    layers: Sequence[str]
+    classes: tuple[str, ...] = ()
+    taps: tuple[Tap, ...] = ()
+    name: str | None = None
 
-    @property
-    def embedding_layer(self) -> str:  # type: ignore[override]
-        return self.names[-1]
-
-    def apply(  # type: ignore[override]
-        self, variables: Any, x: Array, *, after: str | None = None, until: str = "logits"
-    ) -> tuple[Array, Features]:
+    def run(
+        self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
+    ) -> Features:
         outputs: Features = {}
 
         def intercept(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -44,9 +48,10 @@ class _Intercepted(Network):
                 outputs[name] = output = x if name == after else output
             return output
 
+        images = self.preprocessing.blank_input().repeat(len(x), axis=0) if after else x
         with nn.intercept_methods(intercept):
-            logits = self.forward(variables, jnp.zeros((len(x), *self.image_shape)) if after else x)
-        for name in self.names:
+            logits = self.forward(variables, images)
+        for name in self.layers:
             if name not in outputs:
                 raise RcjaxError(
                     f"The model has no submodule {name!r}.{suggestion(name, outputs)} It has: "
@@ -54,13 +59,13 @@ class _Intercepted(Network):
                 )
         if not isinstance(logits, jax.Array) or logits.ndim != 2:
             raise RcjaxError("The model must return only its logits, as [batch, classes].")
-        outputs = {
-            name: x for name, x in outputs.items() if name in self.names and name != "logits"
-        }
-        features = outputs | {"logits": logits.astype(jnp.float32)}
-        order = list(features)
-        span = order[order.index(after) + 1 if after else 0 : order.index(until) + 1]
-        return features[until], {name: features[name] for name in span}
+        order = [*(name for name in outputs if name in self.layers and name != "logits"), "logits"]
+        span = order[order.index(after) + 1 if after else 0 : order.index(until or "logits") + 1]
+        outputs["logits"] = logits.astype(jnp.float32)
+        return {name: outputs[name] for name in span}
+
+    def embedding(self, features: Features) -> Array:
+        return pooled(features[self.layers[-1]])
 
 
 def from_flax(
@@ -91,17 +96,12 @@ def from_flax(
     size = as_count(size, "The size in pixels", high=MAX_SIDE)
     if isinstance(layers, str) or not len(layers):
         raise RcjaxError('Give the layers as a list of names, such as ["block2", "block3"].')
+    check_weights(variables)
+    forward = functools.partial(module.apply, **call_arguments)
     for scale in _scales(mean, std):
-        preprocessing = Preprocessing(size, size, *scale)
-        network = _Intercepted(
-            num_classes=0,
-            width=0,
-            forward=lambda variables, x: module.apply(variables, x, **call_arguments),  # type: ignore[arg-type, return-value]
-            names=tuple(layers),
-            image_shape=(size, size, preprocessing.channels),
-        )
+        host = _LinenHost(forward, variables, Preprocessing(size, size, *scale), tuple(layers))
         try:
-            *order, _ = shapes = Host(network, variables, preprocessing, ()).shapes()
+            *order, _ = shapes = layer_shapes(host)
             break
         except ScopeParamShapeError as error:
             misfit = error
@@ -114,9 +114,9 @@ def from_flax(
     names = default_names(count) if classes is None else tuple(map(str, classes))
     if len(names) != count:
         raise RcjaxError(f"The model has {count} logits, but {len(names)} classes are named.")
-    network = network.clone(num_classes=count, names=tuple(order))
-    _check_nothing_bypasses(network, variables)
-    return Host(network, variables, preprocessing, names).predictor()
+    host = dataclasses.replace(host, layers=order, classes=names, taps=map_taps(host))
+    _check_nothing_bypasses(host)
+    return predictor_of(host)
 
 
 def _scales(mean: Any, std: Any) -> list[tuple[tuple[float, ...], tuple[float, ...]]]:
@@ -138,16 +138,18 @@ def _scales(mean: Any, std: Any) -> list[tuple[tuple[float, ...], tuple[float, .
     ]
 
 
-def _check_nothing_bypasses(network: _Intercepted, variables: Any) -> None:
+def _check_nothing_bypasses(host: _LinenHost) -> None:
     """A skip connection round a layer would see the blank image, and go wrong silently."""
 
     @jax.jit
     def run(variables: Any, x: Array) -> tuple[Array, Features]:
-        logits, features = network.apply(variables, x)
-        return logits, {n: network.apply(variables, features[n], after=n)[0] for n in network.names}
+        features = host.run(variables, x)
+        resumed = {n: host.run(variables, features[n], after=n)["logits"] for n in host.layers}
+        return features["logits"], resumed
 
-    image = np.random.default_rng(0).standard_normal((1, *network.image_shape), np.float32)
-    logits, resumed = jax.device_get(run(variables, image))
+    shape = host.preprocessing.blank_input().shape
+    image = np.random.default_rng(0).standard_normal(shape, np.float32)
+    logits, resumed = jax.device_get(run(host.variables, image))
     for name, other in resumed.items():
         if np.abs(other - logits).max() > 0.01 * np.ptp(logits) + 1e-6:
             raise RcjaxError(

@@ -2,14 +2,22 @@
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import safetensors.flax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import plainly_named
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.classes import default_names
+from rcjax.hosts.host import Host
+from rcjax.hosts.importers.saved import PLAIN_RESNETS
+from rcjax.hosts.network_host import NetworkHost
 from rcjax.models.resnet import ResNet
 
 # From the names of Hugging Face's ResNet to those of torchvision and timm.
@@ -31,6 +39,21 @@ _LEAVES = {
     "mean": "running_mean",
     "var": "running_var",
 }
+
+
+def resnet_host(weights: Path, preprocessing: Preprocessing, classes: Sequence[str]) -> Host:
+    try:
+        with plainly_named(weights) as plain:
+            state = safetensors.flax.load_file(plain)
+        network, variables = import_resnet(state, preprocessing.channels)
+    except safetensors.SafetensorError as error:
+        raise RcjaxError(f"{weights.name} is damaged ({error}); fetch it again") from error
+    except RcjaxError as error:
+        raise RcjaxError(f"{error}. {PLAIN_RESNETS}") from error
+    classes = tuple(classes or default_names(network.num_classes))
+    if len(classes) != network.num_classes:
+        raise RcjaxError(f"it names {len(classes)} classes, but has {network.num_classes} logits")
+    return NetworkHost(network, variables, preprocessing, classes)
 
 
 def import_resnet(state: Mapping[str, Any], channels: int) -> tuple[ResNet, dict[str, Any]]:

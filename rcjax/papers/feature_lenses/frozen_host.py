@@ -1,4 +1,4 @@
-"""What the methods that build on a frozen ResNet share: running it up to its last block, and on.
+"""What the methods that build on a frozen host share: running it to its last block, and on.
 
 They find the host's variables under "host", in `frozen`.
 """
@@ -11,13 +11,34 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from rcjax.changes.change import Change
+from rcjax.core.errors import RcjaxError
 from rcjax.data.loader import Batch
-from rcjax.hosts.host import Host
-from rcjax.hosts.predictor import Output, run_network
+from rcjax.hosts.host import Host, Output, output_of
 from rcjax.models.network import Features
-from rcjax.papers.feature_lenses.changes import Change
-from rcjax.papers.feature_lenses.lenses import LAST_STAGE, LastBlock
+from rcjax.papers.feature_lenses.changes import CHANGES, changed, size_after
 from rcjax.training.step import Variables
+
+_PARTS = ("inner", "shortcut", "before_relu")  # What a residual block offers beside its output.
+
+
+class LastBlock(NamedTuple):
+    """What a lens sees of the host.
+
+    Attributes:
+      inputs: the paper's [x2, x0]: the last convolution's input, joined to the shortcut.
+      output: the block's output, before its ReLU.
+    """
+
+    inputs: Array
+    output: Array
+
+    @classmethod
+    def of(cls, host: Host, features: Features) -> "LastBlock":
+        inner, shortcut, output = (
+            features[f"{host.taps[-1].name}/{part}"].astype(jnp.float32) for part in _PARTS
+        )
+        return cls(jnp.concatenate([inner, shortcut], axis=-1), output)
 
 
 class Encoded(NamedTuple):
@@ -31,25 +52,33 @@ class Encoded(NamedTuple):
 Encode = Callable[[Variables, Batch], Encoded]
 
 
+def check_has_block(host: Host) -> None:
+    offered = jax.eval_shape(host.run, host.variables, host.preprocessing.blank_input())
+    if not host.taps or any(f"{host.taps[-1].name}/{part}" not in offered for part in _PARTS):
+        raise RcjaxError(
+            "The paper's lenses need a ResNet, as they replace the end of a residual block, and "
+            "this host has none. `rcjax repair` takes other networks."
+        )
+
+
 def features_of(host: Host, variables: Variables, pixels: Array) -> Features:
-    """The host's features up to its last stage."""
+    """The host's features up to its last tap."""
     x = host.preprocessing.normalise(pixels)
-    return run_network(host.network, variables["host"], x, until=LAST_STAGE)[1]
+    return host.run(variables["host"], x, until=host.taps[-1].name)
 
 
-def finish(host: Host, variables: Variables, before_relu: Array, features: Features) -> Output:
+def answer_from(host: Host, variables: Variables, before_relu: Array, features: Features) -> Output:
     """The host's answer, had its last block computed `before_relu`."""
-    last = nn.relu(before_relu)
-    logits, later = run_network(host.network, variables["host"], last, after=LAST_STAGE)
-    features = {**features, f"{LAST_STAGE}/before_relu": before_relu, LAST_STAGE: last, **later}
-    return Output(logits, later["pooled"].astype(jnp.float32), features)
+    tap, value = host.taps[-1], nn.relu(before_relu)
+    later = host.run(variables["host"], value, after=tap.name)
+    return output_of(host, features | tap.features(before_relu, value) | later)
 
 
 def block_shapes(host: Host, side: int) -> LastBlock:
     """The shapes of the last block's values, for one image of `side` pixels."""
     pixels = jax.ShapeDtypeStruct((1, side, side, host.preprocessing.channels), jnp.float32)
     return jax.eval_shape(
-        lambda variables, pixels: LastBlock.of(features_of(host, variables, pixels)),
+        lambda variables, pixels: LastBlock.of(host, features_of(host, variables, pixels)),
         {"host": host.variables},
         pixels,
     )
@@ -68,19 +97,19 @@ def encoder(
     """
 
     def encode(frozen: Variables, batch: Batch) -> Encoded:
-        upright = host.preprocessing.centre_crop(batch.image).astype(jnp.float32)
-        views = {Change(): upright}
+        upright = host.preprocessing.centre_crop(batch.image)
+        views = {CHANGES["none"]: upright}
         for change in changes.values():
-            views[change], _ = change.apply(upright, jax.random.key(seed), batch.index)
+            views[change], _ = changed(change, upright, jax.random.key(seed), batch.index)
 
         blocks: dict[Change, LastBlock] = {}
-        for shrink in {change.shrink for change in views}:  # One pass, and one compile, per size.
-            alike = [change for change in views if change.shrink == shrink]
+        for size in set(map(size_after, views)):  # One pass, and one compile, per size.
+            alike = [change for change in views if size_after(change) == size]
             pixels = jnp.concatenate([views[change] for change in alike])
-            inputs, output = LastBlock.of(features_of(host, frozen, pixels))
+            inputs, output = LastBlock.of(host, features_of(host, frozen, pixels))
             parts = map(LastBlock, jnp.split(inputs, len(alike)), jnp.split(output, len(alike)))
             blocks.update(zip(alike, parts, strict=True))
         kept = {name: keep(name, blocks[change]) for name, change in changes.items()}
-        return Encoded(blocks[Change()].output, kept, batch.label)
+        return Encoded(blocks[CHANGES["none"]].output, kept, batch.label)
 
     return encode

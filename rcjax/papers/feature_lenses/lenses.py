@@ -1,38 +1,14 @@
 """The lenses of the Feature Lenses paper, which stand in for the end of a ResNet's last block."""
 
-from typing import NamedTuple
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rcjax.core.geometry import resize, turn
-from rcjax.models.network import Features
+from rcjax.papers.feature_lenses.frozen_host import LastBlock
 
 Maps = Float[Array, "batch height width channels"]
-
-LAST_STAGE = "stage4"
-
-
-class LastBlock(NamedTuple):
-    """What a lens sees of the host.
-
-    Attributes:
-      inputs: the paper's [x2, x0]: the last convolution's input, joined to the shortcut.
-      output: the block's output, before its ReLU.
-    """
-
-    inputs: Maps
-    output: Maps
-
-    @classmethod
-    def of(cls, features: Features) -> "LastBlock":
-        inner, shortcut, output = (
-            features[f"{LAST_STAGE}/{part}"].astype(jnp.float32)
-            for part in ("inner", "shortcut", "before_relu")
-        )
-        return cls(jnp.concatenate([inner, shortcut], axis=-1), output)
 
 
 class MultigroupConv(nn.Module):

@@ -1,6 +1,6 @@
 """Feature Lenses: small modules that give a frozen host back its upright features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
@@ -8,14 +8,20 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from rcjax.hosts.host import Host
-from rcjax.hosts.predictor import Output
-from rcjax.papers.feature_lenses.changes import CHANGES, SCALES, TURNS, nearest_scale
-from rcjax.papers.feature_lenses.frozen_host import Encoded, block_shapes, features_of, finish
-from rcjax.papers.feature_lenses.lenses import LastBlock, RotationLens, ScalingLens, TurnClassifier
+from rcjax.changes.shrinking import SCALES
+from rcjax.changes.turns import TURNS
+from rcjax.hosts.host import Findings, Host, Output
+from rcjax.papers.feature_lenses.changes import nearest_scale
+from rcjax.papers.feature_lenses.contrasts import Contrast
+from rcjax.papers.feature_lenses.frozen_host import (
+    Encoded,
+    LastBlock,
+    answer_from,
+    block_shapes,
+    features_of,
+)
+from rcjax.papers.feature_lenses.lenses import RotationLens, ScalingLens, TurnClassifier
 from rcjax.training.step import Loss, Method, Variables
-
-Contrast = Callable[[Array, Array], Array]  # (target, output) -> a loss per example.
 
 
 def lenses(
@@ -23,9 +29,7 @@ def lenses(
 ) -> Method:
     """One lens for each change but "none", and with turns the classifier that picks among them.
 
-    The loss takes an `Encoded` batch, and never reads its labels. Beside the usual features,
-    `predict` gives "repaired", the last map after the lens; with turns, also the predicted "turn"
-    and the "logits_by_turn" that each choice would have led to.
+    The loss takes an `Encoded` batch, and never reads its labels.
 
     The classifier trains on equal shares of the four turns. `upright_prior` is the share of upright
     images that it should expect in use.
@@ -49,7 +53,9 @@ def lenses(
     def init(key: Array) -> Variables:
         params = {}
         for number, (name, module) in enumerate(modules.items()):
-            shapes = block_shapes(host, crop // CHANGES[name].shrink if name in SCALES else crop)
+            shapes = block_shapes(
+                host, int(crop * SCALES[name].strength) if name in SCALES else crop
+            )
             block = jax.tree.map(jnp.zeros_like, shapes)
             params[_key(name)] = module.init(jax.random.fold_in(key, number), block)["params"]
         return {"params": params}
@@ -70,8 +76,8 @@ def lenses(
 
     def predict(variables: Variables, pixels: Array) -> Output:
         features = features_of(host, variables, pixels)
-        block = LastBlock.of(features)
-        scale = nearest_scale(pixels.shape[1] / crop, modules)
+        block = LastBlock.of(host, features)
+        scale, found = nearest_scale(pixels.shape[1] / crop, modules), Findings()
         if scale != "none":
             repaired = run(scale, variables, block)
         elif has_turns and block.output.shape[1] == side:
@@ -80,11 +86,12 @@ def lenses(
             turn = (run("turn", variables, block) + log_prior).argmax(axis=-1)
             choices = [block.output, *(run(name, variables, block) for name in TURNS[1:])]
             repaired = jnp.stack(choices)[turn, jnp.arange(len(turn))]
-            by_turn = [finish(host, variables, choice, {}).logits for choice in choices]
-            features |= {"turn": turn, "logits_by_turn": jnp.stack(by_turn, axis=1)}
+            by_turn = [answer_from(host, variables, choice, {}).logits for choice in choices]
+            found = Findings(turn=turn, logits_by_turn=jnp.stack(by_turn, axis=1))
         else:
             repaired = block.output
-        return finish(host, variables, repaired, features | {"repaired": nn.relu(repaired)})
+        output = answer_from(host, variables, repaired, features)
+        return output._replace(findings=found._replace(repaired=nn.relu(repaired)))
 
     return Method(init, loss, predict)
 

@@ -1,4 +1,4 @@
-"""The Feature Lenses experiment: train lenses, or a baseline, for a frozen host."""
+"""Feature Lenses' recipe: train lenses, or a baseline, for a frozen host."""
 
 import dataclasses
 import logging
@@ -9,22 +9,30 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
+from rcjax.changes.change import Change
+from rcjax.changes.turns import TURNS
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError, choose, suggestion
 from rcjax.core.model_files import CHECKPOINTS, HOST
 from rcjax.core.progress import progress_bar
-from rcjax.core.storage import read_json
 from rcjax.data.dataset import Dataset, Source
-from rcjax.data.loader import Loader, SkippedImages
+from rcjax.data.loader import Loader
+from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.classes import match_classes
-from rcjax.hosts.host import Host
-from rcjax.hosts.predictor import Predictor
-from rcjax.hosts.record import HostRecord
+from rcjax.hosts.host import Host, fingerprint
+from rcjax.hosts.predictor import Model, Predictor, predictor_of
 from rcjax.models import MODELS
-from rcjax.papers import opening as hosts
-from rcjax.papers.feature_lenses import variants as lens_methods
-from rcjax.papers.feature_lenses.changes import CHANGES, TURNS, Change
+from rcjax.papers.feature_lenses import variants
+from rcjax.papers.feature_lenses.changes import CHANGES
+from rcjax.papers.feature_lenses.contrasts import contrast
+from rcjax.papers.feature_lenses.host_record import (
+    HOST_FORMAT,
+    check_unchanged,
+    identity_of,
+    record_host,
+)
 from rcjax.papers.feature_lenses.scoring import recovery
+from rcjax.papers.opening import find_host, open_host
 from rcjax.papers.rccnn import recipe as rccnn
 from rcjax.training.cache import feed
 from rcjax.training.checkpoints import load_variables
@@ -47,24 +55,24 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
         host_config = config_of_host(config)
         parallel.check_batch_size(config.host.batch_size, "host.batch_size")
         # A mistake should show before the host has trained for minutes.
-        lens_methods.make_method(config, _untrained(host_config, source))
+        variants.make_method(config, _untrained(host_config, source))
         workdir.claim(folder, config, facts)
         workdir.complete(folder / "host", host_config, rccnn.run)
-    host = _with_exif(hosts.open_host(host_name), config.data.exif)
-    method, encode = lens_methods.make_method(config, host)
+    host = open_host(host_name)
+    method, encode = variants.make_method(config, host)
     baseline = "" if config.method.name == "lenses" else f"Unlike lenses, {config.method.name}"
     labels = _host_labels(source, host, config, needed_by=baseline)
     if labels:
         train_set, test_set = train_set.relabelled(labels), test_set.relabelled(labels)
 
     workdir.claim(folder, config, facts)
-    hosts.record_host(folder, host)
+    record_host(folder, host)
     train_set = train_set.at_most(config.data.train_examples)
     logger.info(
         "Training %s for %s on %d images, on %s, in %s",
         *(config.method.name, host_name, train_set.size, parallel.describe(), folder),
     )
-    skipped, frozen, plain = SkippedImages(), {"host": host.variables}, host.predictor()
+    skipped, frozen, plain = SkippedImages(), {"host": host.variables}, predictor_of(host)
 
     def loader(dataset: Dataset) -> Loader:
         return Loader(dataset, host.preprocessing, config.train.batch_size, skipped, shared=True)
@@ -75,7 +83,7 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
 
     def monitor(variables: Variables) -> dict[str, float]:
         batches = loader(test_set.at_most(config.eval.monitor_examples)).in_order()
-        means, _ = score(variables, batches, lens_methods.training_changes(config.method))
+        means, _ = score(variables, batches, variants.training_changes(config.method))
         return {f"test_{name}": statistics.fmean(means[name].values()) for name in ("loss", "top1")}
 
     steps, budget = config.train.steps, 1e9 * config.method.cache_gb
@@ -107,48 +115,45 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
 
 def check(config: ConfigDict) -> None:
     """Refuses keys that don't go together, whatever the data and the host."""
-    lens_methods.training_changes(config.method)
+    variants.training_changes(config.method)
     if config.method.name == "lenses":
-        lens_methods.contrast(config.method)
+        contrast(config.method)
     if not config.host.model:
         rccnn.check(config_of_host(config))
 
 
 def check_host(config: ConfigDict, folder: Path) -> None:
     """Refuses a finished run whose host has changed since."""
-    hosts.check_unchanged(folder, hosts.identity_of(config.host.model or str(folder / "host")))
+    check_unchanged(folder, identity_of(config.host.model or str(folder / "host")))
 
 
 def score_host(config: ConfigDict) -> dict[str, Any]:
     """The host's part of results.json, under every change, without training anything."""
     source, _, test_set = parts.open_data(config)
-    host = _with_exif(hosts.open_host(config.host.model), config.data.exif)
+    host = open_host(config.host.model)
     labels = _host_labels(source, host, config, needed_by="A table")
     test_set = test_set.relabelled(labels).at_most(config.eval.examples)
     loader = Loader(
         test_set, host.preprocessing, config.train.batch_size, SkippedImages(), shared=True
     )
     batches = progress_bar(loader.in_order(), "Evaluating", len(loader), unit="batch")
-    plain = host.predictor()
+    plain = predictor_of(host)
     means, _ = recovery(plain, plain, batches, CHANGES, labelled=True)
     return _named(means, labelled=True)
 
 
-def load(config: ConfigDict, folder: Path, host_moved_to: hosts.Model | None) -> Predictor:
+def load(config: ConfigDict, folder: Path, host_moved_to: Model | None) -> Predictor:
     """The model of a workdir's newest checkpoint, on its host."""
-    record = read_json(folder / HOST, HostRecord)
-    host = _with_exif(hosts.find_host(folder, record, host_moved_to), config.data.exif)
+    record = HOST_FORMAT.read(folder / HOST)
+    host = find_host(folder, record, host_moved_to)
     config.method.loss = "mse"  # Any will do, and a stored one may name a file to run.
-    method, _ = lens_methods.make_method(config, host)
+    method, _ = variants.make_method(config, host)
     shapes = jax.eval_shape(method.init, jax.random.key(0))
     variables = {**load_variables(folder / CHECKPOINTS, like=shapes), "host": host.variables}
     # Lenses aim at the host's own features. The baselines make features of their own.
-    space = (
-        host if config.method.name == "lenses" else dataclasses.replace(host, variables=variables)
-    )
-    return Predictor(
-        host.classes, host.preprocessing, method.predict, variables, space.fingerprint()
-    )
+    space = host.variables if config.method.name == "lenses" else variables
+    fit = dataclasses.replace(host.preprocessing, exif=config.data.exif)
+    return Predictor(host.classes, fit, method.predict, variables, fingerprint(fit, space))
 
 
 def config_of_host(config: ConfigDict) -> ConfigDict:
@@ -199,13 +204,8 @@ def _host_labels(source: Source, host: Host, config: ConfigDict, needed_by: str)
     return []
 
 
-def _with_exif(host: Host, exif: bool) -> Host:
-    preprocessing = dataclasses.replace(host.preprocessing, exif=exif)
-    return dataclasses.replace(host, preprocessing=preprocessing)
-
-
 def _test_changes(config: ConfigDict) -> dict[str, Change]:
-    names = set(lens_methods.training_changes(config.method))
+    names = set(variants.training_changes(config.method))
     if config.method.turns and config.eval.mnist_rot:
         names.add("mnist-rot")
     return {name: change for name, change in CHANGES.items() if name in names}

@@ -3,24 +3,29 @@
 import collections
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array
 
+from rcjax.changes.change import Change
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.geometry import resize, turn
 from rcjax.data.loader import Batch
+from rcjax.evaluation.correlations import channel_correlation, correlation
+from rcjax.hosts.host import Findings
 from rcjax.hosts.predictor import Apply, Predictor
 from rcjax.models.finite import check_outputs
-from rcjax.papers.feature_lenses.changes import Change
-from rcjax.papers.feature_lenses.lenses import LAST_STAGE
+from rcjax.papers.feature_lenses.changes import CHANGES, changed
 
-_SEEN = (LAST_STAGE, "repaired", "turn", "logits_by_turn")
+
+class _Seen(NamedTuple):
+    logits: Array
+    last_map: Any  # A baseline with a network of its own has none.
+    findings: Findings
 
 
 def recovery(
@@ -36,22 +41,23 @@ def recovery(
     A model is given the changed pixels and nothing else. The upright image is only the reference
     for correlations and, where there are no labels, for the host's answer that stands in for one.
     """
+    last = host.host.taps[-1].name
     run_model, run_host = (
-        functools.partial(_runner(p.apply), parallel.replicate(p.variables), None)
+        functools.partial(_runner(p.apply, last), parallel.replicate(p.variables), None)
         for p in (model, host)
     )
     totals: dict[str, Any] = collections.defaultdict(collections.Counter)
     examples = 0
     for batch in batches:
         examples += int(batch.mask.sum())
-        upright = host.preprocessing.centre_crop(batch.image).astype(np.float32)
+        upright = host.preprocessing.centre_crop(batch.image)
         reference = run_host(upright)
-        label = batch.label if labelled else reference["logits"].argmax(axis=-1)
+        label = batch.label if labelled else reference.logits.argmax(axis=-1)
         for name, change in changes.items():
             pixels, turns = jax.device_get(_change(change, upright, batch.index))
-            hosts = reference if change == Change() else run_host(pixels)
+            hosts = reference if change == CHANGES["none"] else run_host(pixels)
             models = hosts if model is host else run_model(pixels)
-            measures = _measure(models, hosts, reference[LAST_STAGE], label, turns)
+            measures = _measure(models, hosts, reference.last_map, label, turns)
             for measure, values in jax.device_get(measures).items():
                 totals[measure][name] += float(values[batch.mask].sum(dtype=float))
     examples, by_process = sum(parallel.gather(examples)), parallel.gather(totals)
@@ -71,52 +77,41 @@ def recovery(
 @functools.partial(jax.jit, static_argnums=0)
 def _change(change: Change, pixels: Array, index: Array) -> tuple[Array, Array]:
     """The key is fixed, so every method and seed meets the same images."""
-    return change.apply(pixels, jax.random.fold_in(jax.random.key(0), 1), index)
+    return changed(change, pixels, jax.random.fold_in(jax.random.key(0), 1), index)
 
 
 @functools.lru_cache(maxsize=8)  # A run scores one model many times, and should compile once.
-def _runner(apply: Apply) -> Callable[..., dict[str, Array]]:
-    def run(variables: Any, _: None, pixels: Array) -> dict[str, Array]:
-        logits, _embedding, features = apply(variables, pixels)
-        return {"logits": logits, **{name: features[name] for name in _SEEN if name in features}}
+def _runner(apply: Apply, last: str) -> Callable[..., _Seen]:
+    def run(variables: Any, _: None, pixels: Array) -> _Seen:
+        output = apply(variables, pixels)
+        return _Seen(output.logits, output.features.get(last), output.findings)
 
     return parallel.over_batch(run, per_example=True)
 
 
 @jax.jit
 def _measure(
-    model: dict[str, Array], host: dict[str, Array], upright: Array, label: Array, turns: Array
+    model: _Seen, host: _Seen, upright: Array, label: Array, turns: Array
 ) -> dict[str, Array]:
     rows = jnp.arange(len(label))
     # The dual transform puts the host's map where the upright one is, before they are compared.
-    turned_back = jnp.stack([turn(host[LAST_STAGE], -q) for q in range(4)])[turns, rows]
+    turned_back = jnp.stack([turn(host.last_map, -q) for q in range(4)])[turns, rows]
     aligned = resize(turned_back.astype(jnp.float32), upright.shape[1], align_corners=True)
-    _, best = jax.lax.top_k(host["logits"], min(5, host["logits"].shape[-1]))
+    _, best = jax.lax.top_k(host.logits, min(5, host.logits.shape[-1]))
     measures = {
-        "top1": model["logits"].argmax(axis=-1) == label,
-        "loss": optax.softmax_cross_entropy_with_integer_labels(model["logits"], label),
-        "host_top1": host["logits"].argmax(axis=-1) == label,
+        "top1": model.logits.argmax(axis=-1) == label,
+        "loss": optax.softmax_cross_entropy_with_integer_labels(model.logits, label),
+        "host_top1": host.logits.argmax(axis=-1) == label,
         "host_top5": (best == label[:, None]).any(axis=-1),
         "host_correlation": correlation(aligned, upright),
-        "host_channel_correlation": channel_correlation(host[LAST_STAGE], upright),
+        "host_channel_correlation": channel_correlation(host.last_map, upright),
     }
-    if "repaired" in model:
-        known = model["logits_by_turn"][rows, turns] if "turn" in model else model["logits"]
+    found = model.findings
+    if found.repaired is not None:
+        known = model.logits if found.logits_by_turn is None else found.logits_by_turn[rows, turns]
         measures["top1_known"] = known.argmax(axis=-1) == label
-        measures["correlation"] = correlation(model["repaired"], upright)
-        measures["channel_correlation"] = channel_correlation(model["repaired"], upright)
-    if "turn" in model:
-        measures["turn_top1"] = model["turn"] == turns
+        measures["correlation"] = correlation(found.repaired, upright)
+        measures["channel_correlation"] = channel_correlation(found.repaired, upright)
+    if found.turn is not None:
+        measures["turn_top1"] = found.turn == turns
     return measures
-
-
-def correlation(a: Array, b: Array) -> Array:
-    """Pearson's r between all of two images' features, per image. Zero if either is constant."""
-    a, b = (x.reshape(len(x), -1).astype(jnp.float32) for x in (a, b))
-    a, b = a - a.mean(axis=1, keepdims=True), b - b.mean(axis=1, keepdims=True)
-    return optax.cosine_similarity(a, b, epsilon=1e-12)
-
-
-def channel_correlation(a: Array, b: Array) -> Array:
-    """Pearson's r between two images' pooled features, per image."""
-    return correlation(a.mean(axis=(1, 2)), b.mean(axis=(1, 2)))

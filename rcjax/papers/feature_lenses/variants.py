@@ -6,21 +6,24 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from rcjax.changes.change import Change
+from rcjax.changes.shrinking import SCALES
+from rcjax.changes.turns import TURNS
 from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
-from rcjax.core.losses import mae_loss, mse_loss, tac_loss
 from rcjax.hosts.host import Host
+from rcjax.hosts.network_host import NetworkHost
 from rcjax.models.network import Network
-from rcjax.models.resnet import ResNet
 from rcjax.papers.feature_lenses.baselines.dataaug import dataaug
 from rcjax.papers.feature_lenses.baselines.oriented import ORN, BackRotationCNN
 from rcjax.papers.feature_lenses.baselines.xlayer import what_xlayer_reads, xlayer
-from rcjax.papers.feature_lenses.changes import CHANGES, SCALES, TURNS, Change
-from rcjax.papers.feature_lenses.frozen_host import block_shapes, encoder
-from rcjax.papers.feature_lenses.method import Contrast, lenses, what_lenses_read
-from rcjax.papers.rccnn.method import Views, rccnn
-from rcjax.training.config.user_code import choose_function
+from rcjax.papers.feature_lenses.changes import CHANGES, with_any_angle
+from rcjax.papers.feature_lenses.contrasts import contrast
+from rcjax.papers.feature_lenses.frozen_host import block_shapes, check_has_block, encoder
+from rcjax.papers.feature_lenses.method import lenses, what_lenses_read
+from rcjax.papers.rccnn.method import rccnn
+from rcjax.papers.rccnn.views import Views
 from rcjax.training.step import Method
 
 # A method, and the frozen part of its step if it has one.
@@ -28,8 +31,7 @@ Parts = tuple[Method, Callable[..., Any] | None]
 
 
 def make_method(config: ConfigDict, host: Host) -> Parts:
-    if not isinstance(host.network, ResNet):
-        raise RcjaxError(f"The paper's lenses need a ResNet, not a {type(host.network).__name__}.")
+    check_has_block(host)
     builders: dict[str, Callable[..., Parts]] = {
         "lenses": _lenses,
         "xlayer": _xlayer,
@@ -46,7 +48,7 @@ def training_changes(method: ConfigDict) -> dict[str, Change]:
     if method.any_angle and not method.turns:
         raise RcjaxError("method.any_angle needs method.turns.")
     names = [*(TURNS if method.turns else ["none"]), *(SCALES if method.scales else [])]
-    return {name: CHANGES[name].widened() if method.any_angle else CHANGES[name] for name in names}
+    return {n: with_any_angle(CHANGES[n]) if method.any_angle else CHANGES[n] for n in names}
 
 
 def _lenses(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
@@ -63,23 +65,13 @@ def _lenses(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts
     return method, encoder(host, changes, config.seed, what_lenses_read)
 
 
-def contrast(method: ConfigDict) -> Contrast:
-    tac = functools.partial(tac_loss, k=method.k, overshoot=method.overshoot)
-    losses: dict[str, Contrast] = {
-        "tac": tac,
-        "mse": mse_loss,
-        "mae": mae_loss,
-        "mse+tac": lambda x, y: (mse_loss(x, y) + tac(x, y)) / 2,
-        "mae+tac": lambda x, y: (mae_loss(x, y) + tac(x, y)) / 2,
-    }
-    return choose_function(losses, method.loss, "method.loss")
-
-
 def _xlayer(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
     return xlayer(host, list(changes)), encoder(host, changes, config.seed, what_xlayer_reads)
 
 
 def _dataaug(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
+    if not isinstance(host, NetworkHost):
+        raise RcjaxError("dataaug trains the host's network anew, so that must be one of our own.")
     return dataaug(host.network.clone(axis_name=parallel.AXIS), _views(config, host), changes), None
 
 

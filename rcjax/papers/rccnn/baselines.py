@@ -15,7 +15,7 @@ from rcjax.core.geometry import Affine, resize, warp
 from rcjax.models.cpu_kernels.convolution import conv
 from rcjax.models.network import Features, Layer, Layers
 
-SCALES = tuple(2 ** (j / 3) for j in range(-2, 4))
+_SCALES = tuple(2 ** (j / 3) for j in range(-2, 4))
 
 
 def scale_invariant(layers: Layers, train: bool) -> Layers:
@@ -26,7 +26,7 @@ def scale_invariant(layers: Layers, train: bool) -> Layers:
 def over_scales(convolve: Callable[[Array], Array], x: Array) -> Array:
     """Resizes, convolves and resizes back, for each scale, and takes the maximum."""
     best = convolve(x)
-    for scale in SCALES:
+    for scale in _SCALES:
         if (side := round(x.shape[1] * scale)) != x.shape[1]:
             y = convolve(resize(x, side))
             y = resize(y, max(1, round(y.shape[1] * x.shape[1] / side)))
@@ -72,10 +72,11 @@ class Localiser(nn.Module):
     def __call__(self, x: Array, train: bool) -> Affine:
         batch, side, _, channels = x.shape
         x = jax.image.resize(x.astype(jnp.float32), (batch, 28, 28, channels), "bilinear")
-        for width in (8, 16):
-            x = nn.relu(conv(width, 5, stride=2, train=train)(x))
-        x = nn.relu(nn.Dense(32)(x.reshape(batch, -1)))
-        top_rows = nn.Dense(6, kernel_init=nn.initializers.zeros)(x).reshape(batch, 2, 3)
+        for name, width in {"Conv_0": 8, "Conv_1": 16}.items():  # Checkpoints hold these names.
+            x = nn.relu(conv(width, 5, stride=2, train=train, name=name)(x))
+        x = nn.relu(nn.Dense(32, name="Dense_0")(x.reshape(batch, -1)))
+        top_rows = nn.Dense(6, kernel_init=nn.initializers.zeros, name="Dense_1")(x)
+        top_rows = top_rows.reshape(batch, 2, 3)
         top_rows *= self.gain * jnp.array([[[1, 1, side / 2]]])  # Shifts are in pixels.
         return Affine(jnp.eye(3)[None] + jnp.pad(top_rows, ((0, 0), (0, 1), (0, 0))))
 

@@ -1,86 +1,21 @@
 """RC-CNN, and ordinary supervised training as its one-view case."""
 
-import dataclasses
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from rcjax.changes.warps import Normal, example_keys, random_crop, random_mirror
-from rcjax.core.geometry import Affine, warp
+from rcjax.core.geometry import Affine
 from rcjax.core.losses import consistency_loss
 from rcjax.data.loader import Batch
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.predictor import network_apply
+from rcjax.hosts.network_host import network_apply
 from rcjax.models.network import Features, Network
+from rcjax.papers.rccnn.pair_losses import PairLoss, View, consistency
+from rcjax.papers.rccnn.views import Views
 from rcjax.training.step import Loss, Method, Variables
-
-
-@dataclasses.dataclass(frozen=True)
-class Views:
-    """Makes `count` views of each image, each with its own transform and crop.
-
-    A mirroring is shared by an image's views: it is no part of the invariance being taught.
-    """
-
-    preprocessing: Preprocessing
-    transform: Normal
-    count: int = 2
-    mirror: bool = False
-
-    def __call__(self, batch: Batch, key: Array) -> Array:
-        """Pixels [count * batch, crop, crop, channels]: all first views, then all second ones."""
-        crop = self.preprocessing.crop
-        maps = self.maps(batch, key)
-        views = jax.vmap(lambda affine: warp(batch.image, affine, shape=(crop, crop)))(maps)
-        return views.reshape(-1, *views.shape[2:])
-
-    def maps(self, batch: Batch, key: Array) -> Affine:
-        """From each image to its views: [count, batch]."""
-        return jax.vmap(self._draw, out_axes=1)(example_keys(key, batch.index))
-
-    def _draw(self, key: Array) -> Affine:
-        size, crop = self.preprocessing.size, self.preprocessing.crop
-        mirror_key, views_key = jax.random.split(key)
-        mirror = random_mirror(mirror_key) if self.mirror else Affine.identity()
-
-        def view(number: Array) -> Affine:
-            transform_key, crop_key = jax.random.split(jax.random.fold_in(views_key, number))
-            transform = self.transform.sample(transform_key, size)
-            return random_crop(crop_key, size, crop) @ transform @ mirror
-
-        return jax.vmap(view)(jnp.arange(self.count))
-
-
-class View(NamedTuple):
-    """One view of a batch. Users' losses read these fields, so they are public."""
-
-    features: Features
-    pixels: Array
-    affine: Affine
-    label: Array
-
-
-# (first view, second view, weight by layer) -> a loss per example.
-PairLoss = Callable[[View, View, Mapping[str, float]], Array]
-
-
-def consistency(first: View, second: View, weights: Mapping[str, float]) -> Array:
-    """Eq. 10's sum over layers."""
-    a, b = first.features, second.features
-    return jnp.asarray(sum(w * consistency_loss(a[name], b[name]) for name, w in weights.items()))
-
-
-def shrink(first: View, second: View, weights: Mapping[str, float]) -> Array:
-    """A control: Eq. 9 without its cross term, which rewards small activations and no agreement."""
-    zero = first._replace(features=jax.tree.map(jnp.zeros_like, first.features))
-    return consistency(first, zero, weights) + consistency(second, zero, weights)
-
-
-PAIR_LOSSES: dict[str, PairLoss] = {"consistency": consistency, "shrink": shrink}
 
 
 def rccnn(

@@ -1,4 +1,4 @@
-"""The RC-CNN experiment: train a network from scratch, and score it under distortions."""
+"""RC-CNN's recipe: train a network from scratch, and score it under distortions."""
 
 import logging
 import statistics
@@ -16,16 +16,19 @@ from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.model_files import CHECKPOINTS
 from rcjax.core.progress import progress_bar
 from rcjax.data.dataset import Source
-from rcjax.data.loader import Loader, SkippedImages
+from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing, check_scale
+from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.accuracy import accuracy
 from rcjax.hosts.host import Host
+from rcjax.hosts.network_host import NetworkHost
 from rcjax.hosts.predictor import Predictor
 from rcjax.models import MODELS
 from rcjax.models.network import Network
-from rcjax.models.resnet import ResNet
 from rcjax.papers.rccnn import baselines
-from rcjax.papers.rccnn.method import PAIR_LOSSES, Views, feature_sizes, rccnn
+from rcjax.papers.rccnn.method import feature_sizes, rccnn
+from rcjax.papers.rccnn.pair_losses import PAIR_LOSSES
+from rcjax.papers.rccnn.views import Views
 from rcjax.training.checkpoints import load_variables
 from rcjax.training.config import sections as parts
 from rcjax.training.config.user_code import choose_function
@@ -100,13 +103,13 @@ def load(config: ConfigDict, folder: Path) -> Host:
     preprocessing = make_preprocessing(config.data, facts["channels"])
     network = make_network(config.model, len(facts["classes"]), preprocessing)
     variables = load_variables(folder / CHECKPOINTS, like=_shapes(network, preprocessing))
-    return Host(network, variables, preprocessing, tuple(facts["classes"]))
+    return NetworkHost(network, variables, preprocessing, tuple(facts["classes"]))
 
 
 def untrained(config: ConfigDict, source: Source) -> Host:
     """The model that `run` would train, with shapes in place of its variables."""
     network, preprocessing = _for_source(config, source)
-    return Host(network, _shapes(network, preprocessing), preprocessing, source.classes)
+    return NetworkHost(network, _shapes(network, preprocessing), preprocessing, source.classes)
 
 
 def _shapes(network: Network, preprocessing: Preprocessing) -> Any:
@@ -156,9 +159,9 @@ def make_network(model: ConfigDict, num_classes: int, preprocessing: Preprocessi
     }
     rewrite = rewrites[model.baseline]
     network = build(num_classes=num_classes, dtype=dtype, axis_name=parallel.AXIS, rewrite=rewrite)
-    if isinstance(network, ResNet):
-        if rewrite:
-            raise RcjaxError(f"The baseline {model.baseline} needs model.name small or alexnet.")
+    if rewrite and model.name not in ("small", "alexnet"):
+        raise RcjaxError(f"The baseline {model.baseline} needs model.name small or alexnet.")
+    if hasattr(network, "stem_pool"):
         network = network.clone(stem_pool=model.stem_pool)
     if preprocessing.crop < network.min_input_size:
         raise RcjaxError(

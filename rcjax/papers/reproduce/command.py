@@ -7,13 +7,12 @@ from typing import Any, TypedDict
 
 from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError, choose
-from rcjax.core.paths import as_path
-from rcjax.data.files import find_images
+from rcjax.core.formats import Format
 from rcjax.papers.reproduce import filling, markdown
-from rcjax.papers.reproduce import tables as papers
 from rcjax.papers.reproduce.inputs import Inputs
 from rcjax.papers.reproduce.planning import RECIPES, UNNAMED, Planner, recipe_for
-from rcjax.searching.retrieval import objects_of
+from rcjax.papers.reproduce.tables import tables
+from rcjax.searching.retrieval import retrieval_files
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +25,9 @@ class _Table(TypedDict):
     paper_setting: str
     columns: dict[str, str]
     lines: list[dict[str, Any]]
+
+
+_FORMAT = Format(version=1, schema=_Table)
 
 
 def reproduce(
@@ -44,12 +46,12 @@ def reproduce(
     dry_run: bool,
 ) -> str:
     """Returns the table as Markdown or, for a dry run, its plan."""
-    choose(papers.tables("imagenet"), name, "table")
+    choose(tables("imagenet"), name, "table")
     if not 1 <= seeds <= _MAX_SEEDS:
         raise RcjaxError(f"--seeds must be 1 or more and at most {_MAX_SEEDS:,}, not {seeds}.")
     recipe = recipe or recipe_for(data)
     choose(RECIPES, recipe, "recipe")
-    table = papers.tables(recipe)[name]
+    table = tables(recipe)[name]
     if table.measures == ("ns",):
         columns = columns or (["alone", "distractors"] if distractors else ["alone"])
         retrieval = _check_retrieval(retrieval, distractors, columns, dry_run)
@@ -77,7 +79,7 @@ def reproduce(
         "lines": filling.gather(table, planner, inputs),
     }
     text = markdown.format_table(content)
-    outputs.write_record(out / f"{name}.json", content, _Table)
+    outputs.write_record(out / f"{name}.json", content, _FORMAT)
     outputs.write_text(out / f"{name}.md", text + "\n", markdown.TABLE)
     logger.info("Wrote %s.md and %s.json in %s.", name, name, out)
     return text
@@ -93,7 +95,5 @@ def _check_retrieval(
         raise RcjaxError("rccnn-3 needs --retrieval: a folder of UKBench's images, or of objects.")
     if "distractors" in columns and not distractors:
         raise RcjaxError("The column distractors needs --distractors: a folder of other pictures.")
-    objects_of(find_images([as_path(objects)]))
-    if distractors:
-        find_images([as_path(distractors)])
+    retrieval_files(objects, distractors)
     return objects

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from rcjax.core.paths import as_path
 from rcjax.data.files import find_images
 from rcjax.data.fingerprint import files_fingerprint
-from rcjax.papers.opening import identity_of
+from rcjax.papers.feature_lenses.host_record import identity_of
 from rcjax.searching.retrieval import objects_of
 from rcjax.training.config.sections import data_facts, open_data
 

@@ -9,10 +9,10 @@ from ml_collections import ConfigDict
 
 from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError
+from rcjax.core.formats import Format
 from rcjax.core.model_files import CHECKPOINTS, RESULTS
-from rcjax.core.storage import read_json
-from rcjax.papers import opening as hosts
-from rcjax.papers.recipes import train_and_evaluate
+from rcjax.papers import recipes
+from rcjax.papers.feature_lenses.host_record import check_unchanged
 from rcjax.papers.reproduce.inputs import Inputs
 from rcjax.training.checkpoints import saved_steps
 from rcjax.training.workdir import claiming as workdir
@@ -37,13 +37,13 @@ class Training(NamedTuple):
         if isinstance(self.after, Training) and self.after.state(inputs) != DONE:
             return TO_DO  # Running it compares the new host with the old.
         if self.config.experiment == "lenses":
-            hosts.check_unchanged(self.path, inputs.model(self.config.host.model))
+            check_unchanged(self.path, inputs.model(self.config.host.model))
         if (self.path / RESULTS).exists():
             return DONE
         return f"at step {saved_steps(self.path / CHECKPOINTS)[-1]:,}"
 
     def run(self, inputs: Inputs) -> None:
-        train_and_evaluate(self.config, self.path)
+        recipes.run(self.config, self.path)
 
     def results(self) -> dict[str, Any]:
         return read_results(self.path, self.config.experiment)
@@ -53,6 +53,9 @@ class _Measurement(TypedDict):
     inputs: dict[str, Any]
     fingerprints: NotRequired[dict[str, Any]]
     results: dict[str, Scores]
+
+
+_MEASUREMENT = Format(version=1, schema=_Measurement)
 
 
 class Scoring(NamedTuple):
@@ -71,11 +74,11 @@ class Scoring(NamedTuple):
     after: "Job | None" = None
 
     def state(self, inputs: Inputs) -> str:
-        if not outputs.is_of_kind(self.path, outputs.json_kind(_Measurement)):
+        if not outputs.is_of_kind(self.path, outputs.json_kind(_MEASUREMENT)):
             return TO_DO
         if self.after and self.after.state(inputs) != DONE:
             return TO_DO
-        stored, now = read_json(self.path), self.fingerprints(inputs)
+        stored, now = _MEASUREMENT.read(self.path), self.fingerprints(inputs)
         then = stored.get("fingerprints", {})
         same = {key for key, value in now.items() if value in (None, then.get(key))}
         for key, value in json.loads(json.dumps(self.settings)).items():
@@ -89,10 +92,10 @@ class Scoring(NamedTuple):
 
     def run(self, inputs: Inputs) -> None:
         record = {"inputs": self.settings, "fingerprints": self.fingerprints(inputs)}
-        outputs.write_record(self.path, record | {"results": self.measure()}, _Measurement)
+        outputs.write_record(self.path, record | {"results": self.measure()}, _MEASUREMENT)
 
     def results(self) -> dict[str, Any]:
-        return read_json(self.path, _Measurement)["results"]
+        return _MEASUREMENT.read(self.path)["results"]
 
 
 Job = Training | Scoring

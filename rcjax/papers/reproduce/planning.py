@@ -10,16 +10,18 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rcjax.api.searching import retrieval
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path
 from rcjax.data.images import BrokenImageError
 from rcjax.data.sources import open_source
+from rcjax.hosts.predictor import predictor_of
 from rcjax.papers.feature_lenses import recipe as lenses
+from rcjax.papers.opening import open_host
 from rcjax.papers.reproduce.inputs import Inputs
 from rcjax.papers.reproduce.jobs import Job, Scoring, Training
 from rcjax.papers.reproduce.tables import HOST, SIFT, Column, Row
+from rcjax.searching.retrieval import retrieval_files, score_retrieval
 from rcjax.training.config.limits import validated
 from rcjax.training.config.settings import (
     flatten,
@@ -101,8 +103,9 @@ class Planner:
             }
 
         def measure() -> dict[str, Any]:
-            models, words = ([str(model.path)], None) if model else ([], SIFT_WORDS)
-            (scores,) = retrieval(models, objects, distractors=distractors, sift=words).values()
+            models = {str(model.path): predictor_of(open_host(model.path))} if model else {}
+            files = retrieval_files(objects, distractors)
+            (scores,) = score_retrieval(models, *files, None if model else SIFT_WORDS).values()
             return {"ns": {kind: each["score"] for kind, each in scores.items()}}
 
         name = model.path.name if model else SIFT

@@ -38,14 +38,14 @@ def _one_of(names: Iterable[str]) -> Limit:
     return Limit(f"one of {', '.join(names)}", lambda name: name in names)
 
 
-SEED = _number("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)
+_SEED = _number("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)
 _POSITIVE = _number("above 0", lambda x: x > 0)
 _NOT_NEGATIVE = _number("0 or more", lambda x: x >= 0)
 _SHARE = _number("between 0 and 1", lambda x: 0 < x < 1)
 
 # Any other number must be positive. A section's limit covers its keys.
 _LIMITS: dict[str, Limit] = {
-    **dict.fromkeys(("seed", "data.split_seed"), SEED),
+    **dict.fromkeys(("seed", "data.split_seed"), _SEED),
     **dict.fromkeys(("data.size", "data.crop", "host.size"), _up_to(MAX_SIDE)),
     **dict.fromkeys(("model.width", "host.width"), _up_to(4_096)),
     **dict.fromkeys(("train.batch_size", "host.batch_size"), _up_to(131_072)),

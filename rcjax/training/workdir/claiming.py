@@ -21,12 +21,17 @@ from rcjax.core.model_files import (
 )
 from rcjax.core.outputs import check_outside_models, write_record
 from rcjax.core.paths import is_remote
-from rcjax.core.storage import read_json, write_json
 from rcjax.training.checkpoints import saved_steps, sound_step
 from rcjax.training.config.sections import data_facts, open_data
 from rcjax.training.config.settings import flatten, split_name
 from rcjax.training.workdir.locking import locked
-from rcjax.training.workdir.records import ConfigRecord, DataRecord, read_config, read_results
+from rcjax.training.workdir.records import (
+    CONFIG_FORMAT,
+    DATA_FORMAT,
+    RESULTS_FORMAT,
+    read_config,
+    read_results,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +71,7 @@ def complete(
     else:
         parallel.check_batch_size(config.train.batch_size, "train.batch_size")
         with locked(workdir):
-            parallel.in_first_process(write_json)(workdir / RESULTS, run(config, workdir))
+            parallel.in_first_process(RESULTS_FORMAT.write)(workdir / RESULTS, run(config, workdir))
     return parallel.in_first_process(read_results)(workdir, config.experiment)
 
 
@@ -101,12 +106,12 @@ def check_is_ours(workdir: Path, config: ConfigDict, flag: str = "--workdir") ->
         for name in (name for name in (*RUN_PARTS, REPAIR) if (workdir / name).exists()):
             raise RcjaxError(f"{workdir} has a {name} that is not a run's. Use another {flag}.")
         return
-    read_json(workdir / CONFIG, ConfigRecord)
+    CONFIG_FORMAT.read(workdir / CONFIG)
     if not is_claimed(workdir):  # Its config may be the very mistake that is being corrected.
         return
     stored, given = _settings(read_config(workdir)), _settings(config)
     # What has a fingerprint is compared by that, so it may have moved.
-    if (workdir / DATA).exists() and "fingerprint" in read_json(workdir / DATA, DataRecord):
+    if (workdir / DATA).exists() and "fingerprint" in DATA_FORMAT.read(workdir / DATA):
         stored["data.source"] = given["data.source"]
     if (workdir / HOST).exists() and stored.get("host.model") and given.get("host.model"):
         stored["host.model"] = given["host.model"]
@@ -115,7 +120,7 @@ def check_is_ours(workdir: Path, config: ConfigDict, flag: str = "--workdir") ->
 
 def check_data(workdir: Path, data: dict[str, Any], flag: str = "--workdir") -> None:
     """Refuses data that is not what a run was trained and scored on."""
-    stored = read_json(workdir / DATA, DataRecord)
+    stored = DATA_FORMAT.read(workdir / DATA)
     facts = [{key: each[key] for key in data if key != "fingerprint"} for each in (stored, data)]
     _check_same(workdir, "other data", facts[0], facts[1], flag)
     if "fingerprint" not in stored:
@@ -155,11 +160,11 @@ def claim(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
 def _record(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
     check_is_ours(workdir, config)  # Another run may have claimed it before this one got the lock.
     if not is_claimed(workdir):
-        write_json(workdir / CONFIG, config.to_dict())
+        CONFIG_FORMAT.write(workdir / CONFIG, config.to_dict())
     else:
         check_data(workdir, data)
     if not (workdir / RESULTS).exists():  # A run that had no fingerprint gets one as it resumes.
-        write_record(workdir / DATA, data, DataRecord)
+        write_record(workdir / DATA, data, DATA_FORMAT)
 
 
 def _check_same(

@@ -1,4 +1,4 @@
-"""The schemas of the JSON files in a workdir, and the reader of its config."""
+"""The formats of the JSON files in a workdir, and their readers."""
 
 import re
 from pathlib import Path
@@ -7,9 +7,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 from ml_collections import ConfigDict
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.formats import Format
 from rcjax.core.model_files import CONFIG, DATA, RESULTS
 from rcjax.core.schemas import Count, Digest, edited_error, mismatch
-from rcjax.core.storage import read_json
 from rcjax.training.config.limits import validated
 from rcjax.training.config.settings import flatten
 
@@ -23,13 +23,13 @@ _DEFINING_KEYS = {
 }
 
 
-class ConfigRecord(TypedDict):
+class _Config(TypedDict):
     """What marks a config as a run's. `limits` has the schema of its keys."""
 
     experiment: Literal["rccnn", "lenses"]
 
 
-class DataRecord(TypedDict):
+class _Data(TypedDict):
     classes: list[str]
     channels: Literal[1, 3]
     train: Count
@@ -59,8 +59,13 @@ class _UnlabelledLensResults(_Results):
     host_agreement: Scores
 
 
+CONFIG_FORMAT = Format(version=1, schema=_Config)
+DATA_FORMAT = Format(version=1, schema=_Data)
+RESULTS_FORMAT = Format(version=1, schema=_Results)
+
+
 def read_config(workdir: Path) -> ConfigDict:
-    stored = read_json(workdir / CONFIG, ConfigRecord)
+    stored = CONFIG_FORMAT.read(workdir / CONFIG)
     for key in _DEFINING_KEYS[stored["experiment"]].split():
         if key not in flatten(stored):
             raise edited_error(workdir / CONFIG, f"it lacks {key}")
@@ -72,7 +77,7 @@ def read_config(workdir: Path) -> ConfigDict:
 
 def read_model_facts(workdir: Path) -> dict[str, Any]:
     """The data.json of a run that trained a classifier."""
-    facts = read_json(workdir / DATA, DataRecord)
+    facts = DATA_FORMAT.read(workdir / DATA)
     if len(set(facts["classes"])) < 2:
         raise edited_error(workdir / DATA, "it must name two different classes or more")
     return facts
@@ -80,12 +85,11 @@ def read_model_facts(workdir: Path) -> dict[str, Any]:
 
 def read_results(workdir: Path, experiment: str) -> dict[str, Any]:
     """Every key beyond the schema is a further measure."""
-    file = workdir / RESULTS
-    labelled = "agreement" not in read_json(file)
-    lenses = _LensResults if labelled else _UnlabelledLensResults
-    results = read_json(file, lenses if experiment == "lenses" else _RccnnResults)
+    results = RESULTS_FORMAT.read(file := workdir / RESULTS)
+    lenses = _UnlabelledLensResults if "agreement" in results else _LensResults
+    own = lenses if experiment == "lenses" else _RccnnResults
     measures = {key: results[key] for key in results if key not in _Results.__annotations__}
-    if fault := mismatch(measures, dict[str, Scores]):
+    if fault := mismatch(results, own) or mismatch(measures, dict[str, Scores]):
         raise edited_error(file, fault)
     columns = [set(measures[key]) for key in measures if re.search("top[15]|agreement", key)]
     if any(column != columns[0] or "none" not in column for column in columns):

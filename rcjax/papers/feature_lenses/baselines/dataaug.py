@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.changes.warps import example_keys
+from rcjax.changes.change import Change, example_keys
 from rcjax.data.loader import Batch
 from rcjax.models.network import Network
-from rcjax.papers.feature_lenses.changes import Change
-from rcjax.papers.rccnn.method import Views, rccnn
+from rcjax.papers.feature_lenses.changes import changed, size_after
+from rcjax.papers.rccnn.method import rccnn
+from rcjax.papers.rccnn.views import Views
 from rcjax.training.step import Loss, Method, Variables
 
 
@@ -25,7 +26,7 @@ class ChangedViews(Views):
     def __call__(self, batch: Batch, key: Array) -> Array:
         view_key, angle_key, choice_key = jax.random.split(key, 3)
         pixels = super().__call__(batch, view_key)
-        options = jnp.stack([c.apply(pixels, angle_key, batch.index)[0] for c in self.changes])
+        options = jnp.stack([changed(c, pixels, angle_key, batch.index)[0] for c in self.changes])
         draw = jax.vmap(lambda key: jax.random.categorical(key, jnp.log(jnp.array(self.odds))))
         return options[draw(example_keys(choice_key, batch.index)), jnp.arange(len(pixels))]
 
@@ -41,15 +42,15 @@ def dataaug(network: Network, views: Views, changes: Mapping[str, Change]) -> Me
     """Each batch draws a size, and each of its images a change of that size."""
     chance = probabilities(changes)
     methods, odds = [], []
-    for shrink in sorted({change.shrink for change in changes.values()}):
-        alike = [name for name, change in changes.items() if change.shrink == shrink]
-        changed = ChangedViews(
+    for side in sorted(set(map(size_after, changes.values())), reverse=True):
+        alike = [name for name, change in changes.items() if size_after(change) == side]
+        of_side = ChangedViews(
             **vars(views),
             changes=tuple(changes[name] for name in alike),
             odds=tuple(chance[name] for name in alike),
         )
-        methods.append(rccnn(network, changed, weights={}))
-        odds.append(sum(changed.odds))
+        methods.append(rccnn(network, of_side, weights={}))
+        odds.append(sum(of_side.odds))
 
     def loss(variables: Variables, frozen: Variables, batch: Batch, key: Array) -> Loss:
         size_key, key = jax.random.split(key)

@@ -9,13 +9,19 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from rcjax.changes.shrinking import SCALES
+from rcjax.changes.turns import TURNS
 from rcjax.core import parallel
-from rcjax.hosts.host import Host
-from rcjax.hosts.predictor import Output
+from rcjax.hosts.host import Host, Output
 from rcjax.models.resnet import Block, ConvNorm
-from rcjax.papers.feature_lenses.changes import SCALES, TURNS, nearest_scale
-from rcjax.papers.feature_lenses.frozen_host import Encoded, block_shapes, features_of, finish
-from rcjax.papers.feature_lenses.lenses import LastBlock
+from rcjax.papers.feature_lenses.changes import nearest_scale
+from rcjax.papers.feature_lenses.frozen_host import (
+    Encoded,
+    LastBlock,
+    answer_from,
+    block_shapes,
+    features_of,
+)
 from rcjax.training.step import Loss, Method, Variables
 
 
@@ -45,7 +51,7 @@ def xlayer(host: Host, changes: Sequence[str]) -> Method:
     module = ExtraBlocks(width, bottleneck=width < channels)
     kinds = {
         kind: names
-        for kind, names in {"turns": TURNS[1:], "scales": SCALES}.items()
+        for kind, names in {"turns": TURNS[1:], "scales": tuple(SCALES)}.items()
         if names[0] in changes
     }
 
@@ -61,7 +67,9 @@ def xlayer(host: Host, changes: Sequence[str]) -> Method:
             maps = [jnp.concatenate(maps)] if kind == "turns" else maps
             outputs, changed = module.apply(variables, {kind: maps}, True, mutable=["batch_stats"])
             updates[kind] = changed["batch_stats"][kind]
-            logits = jnp.concatenate([finish(host, frozen, x, {}).logits for x in outputs[kind]])
+            logits = jnp.concatenate(
+                [answer_from(host, frozen, x, {}).logits for x in outputs[kind]]
+            )
             labels = jnp.tile(batch.label, 1 + len(names))
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
             losses = losses.reshape(1 + len(names), -1)
@@ -73,8 +81,8 @@ def xlayer(host: Host, changes: Sequence[str]) -> Method:
         is_small = nearest_scale(pixels.shape[1] / crop, changes) != "none"
         kind = "scales" if is_small or "turns" not in kinds else "turns"
         own = {name: variables[name] for name in ("params", "batch_stats")}
-        outputs = module.apply(own, {kind: [LastBlock.of(features).output]}, False)
-        return finish(host, variables, jax.tree.leaves(outputs)[0], features)
+        outputs = module.apply(own, {kind: [LastBlock.of(host, features).output]}, False)
+        return answer_from(host, variables, jax.tree.leaves(outputs)[0], features)
 
     return Method(init, loss, predict)
 

@@ -1,0 +1,36 @@
+"""The two files of an audit."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+from rcjax.auditing.page import PAGE, render_page
+from rcjax.core import outputs
+from rcjax.core.formats import Format
+from rcjax.evaluation.examples import Examples
+from rcjax.hosts.predictor import Predictor
+
+
+class _Report(TypedDict):
+    data: str
+    quick: bool
+    labelled: bool
+    summary: list[str]
+    models: list[dict[str, Any]]
+    comparisons: list[dict[str, Any]]
+
+
+_FORMAT = Format(version=1, schema=_Report)
+_RECORD, _PAGE = "report.json", "report.html"
+
+
+def check_folder(folder: Path, inputs: outputs.Inputs) -> None:
+    for name in (_RECORD, _PAGE):
+        outputs.check_output(folder / name, inputs)
+
+
+def write_report(
+    folder: Path, report: dict[str, Any], models: Mapping[str, Predictor], examples: Examples
+) -> None:
+    outputs.write_record(folder / _RECORD, report, _FORMAT)
+    outputs.write_text(folder / _PAGE, render_page(report, models, examples), PAGE)

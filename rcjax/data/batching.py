@@ -1,0 +1,82 @@
+"""The one loop that runs a compiled function over many examples, and the sizes that it uses."""
+
+import collections
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from rcjax.core.trees import count, rows, stacked
+
+T = TypeVar("T")
+
+_MAX_BATCH_PIXELS = 2**24
+_IN_FLIGHT = 2  # One batch at a time leaves a quarter of two CPU cores idle.
+
+
+class Sizes(NamedTuple):
+    """Pictures that are run at once.
+
+    Attributes:
+      batch: when all of them need the work.
+      chunk: when only some do, as in a repair's tries. More would be mostly padding.
+    """
+
+    batch: int
+    chunk: int
+
+
+def sizes() -> Sizes:
+    """A CPU is quickest on what stays in its cache, and an accelerator needs more to be busy."""
+    return Sizes(batch=16, chunk=8) if jax.default_backend() == "cpu" else Sizes(128, 32)
+
+
+def batch_size(side: int, times: int = 1) -> int:
+    """`times` the usual batch, or fewer pictures if their feature maps would not fit in memory."""
+    return max(1, min(times * sizes().batch, _MAX_BATCH_PIXELS // side**2))
+
+
+def in_batches(
+    function: Any, constants: Sequence[Any], examples: Iterable[tuple[T, Any]], size: int
+) -> Iterator[tuple[T, Any]]:
+    """Streams the result for each example, in order, with the example's key.
+
+    Args:
+      function: jitted, from (*constants, batch, mask) to a pytree with a row for each example.
+        The last batch is padded to the one shape, and `mask` is false for the padding.
+      constants: pytrees that every batch shares.
+      examples: pairs of a key and a pytree of arrays.
+      size: the examples in a batch.
+    """
+    constants, compiled = jax.device_put(constants), None
+    pending: collections.deque[Any] = collections.deque()
+
+    def run(compiled: Any, keys: Sequence[T], *inputs: Any) -> list[tuple[T, Any]]:
+        results = jax.device_get(compiled(*constants, *inputs))
+        return [(key, rows(results, row)) for row, key in enumerate(keys)]
+
+    with ThreadPoolExecutor(_IN_FLIGHT) as threads:
+        for group in in_lists(examples, size):
+            keys, arrays = zip(*group, strict=True)
+            inputs = stacked(arrays + arrays[:1] * (size - len(keys))), np.arange(size) < len(keys)
+            # On this thread, because it alone has the caller's JAX settings.
+            compiled = compiled or function.lower(*constants, *inputs).compile()
+            pending.append(threads.submit(run, compiled, keys, *inputs))
+            if len(pending) > _IN_FLIGHT:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()
+
+
+def over_rows(function: Any, constants: Sequence[Any], tree: Any) -> Any:
+    """`in_batches`, for examples that are already in memory as the rows of a pytree."""
+    examples = ((row, rows(tree, row)) for row in range(count(tree)))
+    return stacked(result for _, result in in_batches(function, constants, examples, sizes().batch))
+
+
+def in_lists(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    return iter(lambda: list(itertools.islice(iterator, size)), [])

@@ -1,0 +1,77 @@
+"""Reads examples ahead, on several threads, and notes those that are broken."""
+
+import contextlib
+import itertools
+import logging
+import os
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import grain
+
+from rcjax.core import parallel
+from rcjax.data.images import BrokenImageError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_MAX_THREADS = 16  # Each holds a batch in memory.
+_READS_PER_TASK = 8  # Handing a thread a task costs more than reading a thumbnail.
+
+
+class SkippedImages:
+    """The broken images met so far. Each is named once, whichever thread meets it."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+        self._lock = threading.Lock()
+
+    def add(self, error: BrokenImageError) -> None:
+        with self._lock:
+            if error.name not in self._names:
+                self._names.add(error.name)
+                logger.warning("%s Skipping it.", error)
+
+    def restore(self, names: Iterable[str]) -> None:
+        with self._lock:
+            self._names.update(names)
+
+    def names(self) -> list[str]:
+        with self._lock:
+            return sorted(self._names)
+
+    def names_in_all_processes(self) -> list[str]:
+        return sorted({name for names in parallel.gather(self.names()) for name in names})
+
+
+def read_ahead(indices: grain.MapDataset, read: Callable[[Any], T]) -> Generator[T, None, None]:
+    """Maps `read` over the indices, in order, on several threads."""
+    threads = min(_cores(), _MAX_THREADS)
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
+    with contextlib.closing(iter(indices.map(read).to_iter_dataset(options))) as batches:
+        yield from batches
+
+
+def readable(
+    indices: Sequence[int], read: Callable[[int], T], skipped: SkippedImages
+) -> Iterator[tuple[int, T]]:
+    """Each index, with what `read` gives for it. Those of broken images go to `skipped`."""
+
+    def read_some(start: int) -> list[tuple[int, T]]:
+        found = []
+        for index in indices[start : start + _READS_PER_TASK]:
+            try:
+                found.append((index, read(index)))
+            except BrokenImageError as error:
+                skipped.add(error)
+        return found
+
+    starts = grain.MapDataset.range(0, len(indices), _READS_PER_TASK)
+    return itertools.chain.from_iterable(read_ahead(starts, read_some))
+
+
+def _cores() -> int:
+    """Those of this job, which Slurm or a container may hold to a few of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,57 @@
+"""A lens run's host.json, which keeps the run from going on with another host."""
+
+import hashlib
+import json
+import logging
+from pathlib import Path
+
+from rcjax.core import parallel
+from rcjax.core.errors import RcjaxError
+from rcjax.core.formats import Format
+from rcjax.core.model_files import HOST
+from rcjax.core.outputs import json_kind, make_way
+from rcjax.core.paths import as_path
+from rcjax.hosts.host import Host, fingerprint
+from rcjax.hosts.record import HostRecord, describe_host
+from rcjax.papers.opening import open_host
+from rcjax.training.workdir.claiming import is_claimed, is_stripped
+
+logger = logging.getLogger(__name__)
+
+HOST_FORMAT = Format(version=1, schema=HostRecord)
+
+
+@parallel.in_first_process
+def record_host(folder: Path, host: Host) -> None:
+    """Notes where a new run's host is, or checks that a resumed run's is unchanged."""
+    if is_claimed(folder) and (folder / HOST).exists():
+        check_unchanged(folder, _identity(host))
+        return
+    make_way(folder / HOST, json_kind(HOST_FORMAT))
+    HOST_FORMAT.write(folder / HOST, describe_host(folder, host) | _identity(host))
+
+
+def identity_of(model: str) -> dict[str, str] | None:
+    """Digests of all that a model's scores depend on. A run without checkpoints has none."""
+    if is_stripped(as_path(model)):
+        logger.warning("%s has no checkpoints left, so it is taken to be unchanged.", model)
+        return None
+    return _identity(open_host(model))
+
+
+def check_unchanged(folder: Path, identity: dict[str, str] | None) -> None:
+    """Refuses a host that is not the one that the lens run in `folder` has been using."""
+    record = HOST_FORMAT.read(folder / HOST)
+    if identity and any(record.get(key, value) != value for key, value in identity.items()):
+        raise RcjaxError(
+            f"{folder} was trained on another host: the weights, classes or preprocessing have "
+            "changed since. Use the original host, or train new lenses in another folder."
+        )
+
+
+def _identity(host: Host) -> dict[str, str]:
+    """A host's own fingerprint leaves out what changes its scores but not its features."""
+    fit = host.preprocessing
+    setup = [host.classes, fit.size, fit.short_side, fit.interpolation, fit.round_margin]
+    digest = hashlib.sha256(json.dumps(setup).encode()).hexdigest()
+    return {"fingerprint": fingerprint(fit, host.variables), "setup": digest}

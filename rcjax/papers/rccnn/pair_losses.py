@@ -1,0 +1,40 @@
+"""Losses between the two views of a batch."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rcjax.core.geometry import Affine
+from rcjax.core.losses import consistency_loss
+from rcjax.models.network import Features
+
+
+class View(NamedTuple):
+    """One view of a batch. Users' losses read these fields, so they are public."""
+
+    features: Features
+    pixels: Array
+    affine: Affine
+    label: Array
+
+
+# (first view, second view, weight by layer) -> a loss per example.
+PairLoss = Callable[[View, View, Mapping[str, float]], Array]
+
+
+def consistency(first: View, second: View, weights: Mapping[str, float]) -> Array:
+    """Eq. 10's sum over layers."""
+    a, b = first.features, second.features
+    return jnp.asarray(sum(w * consistency_loss(a[name], b[name]) for name, w in weights.items()))
+
+
+def shrink(first: View, second: View, weights: Mapping[str, float]) -> Array:
+    """A control: Eq. 9 without its cross term, which rewards small activations and no agreement."""
+    zero = first._replace(features=jax.tree.map(jnp.zeros_like, first.features))
+    return consistency(first, zero, weights) + consistency(second, zero, weights)
+
+
+PAIR_LOSSES: dict[str, PairLoss] = {"consistency": consistency, "shrink": shrink}

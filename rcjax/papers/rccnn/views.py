@@ -1,0 +1,59 @@
+"""The randomly transformed views of an image that a step trains on."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rcjax.changes.change import Change, example_keys
+from rcjax.core.geometry import Affine, warp
+from rcjax.data.loader import Batch
+from rcjax.data.preprocessing import Preprocessing
+
+
+@dataclasses.dataclass(frozen=True)
+class Views:
+    """Makes `count` views of each image, each with its own transform and crop.
+
+    A mirroring is shared by an image's views: it is no part of the invariance being taught.
+    """
+
+    preprocessing: Preprocessing
+    transform: Change
+    count: int = 2
+    mirror: bool = False
+
+    def __call__(self, batch: Batch, key: Array) -> Array:
+        """Pixels [count * batch, crop, crop, channels]: all first views, then all second ones."""
+        crop = self.preprocessing.crop
+        maps = self.maps(batch, key)
+        views = jax.vmap(lambda affine: warp(batch.image, affine, shape=(crop, crop)))(maps)
+        return views.reshape(-1, *views.shape[2:])
+
+    def maps(self, batch: Batch, key: Array) -> Affine:
+        """From each image to its views: [count, batch]."""
+        return jax.vmap(self._draw, out_axes=1)(example_keys(key, batch.index))
+
+    def _draw(self, key: Array) -> Affine:
+        size, crop = self.preprocessing.size, self.preprocessing.crop
+        mirror_key, views_key = jax.random.split(key)
+        mirror = random_mirror(mirror_key) if self.mirror else Affine.identity()
+
+        def view(number: Array) -> Affine:
+            transform_key, crop_key = jax.random.split(jax.random.fold_in(views_key, number))
+            transform = self.transform.sample(transform_key, size)
+            return random_crop(crop_key, size, crop) @ transform @ mirror
+
+        return jax.vmap(view)(jnp.arange(self.count))
+
+
+def random_crop(key: Array, side: int, crop: int) -> Affine:
+    """The whole-pixel shift that moves a random window to where `warp` crops."""
+    corner = jax.random.randint(key, (2,), 0, side - crop + 1)
+    return Affine.translation(*((side - crop) // 2 - corner))
+
+
+def random_mirror(key: Array) -> Affine:
+    """Swaps left and right, half of the time."""
+    return Affine.scaling(jax.random.rademacher(key, ()), 1)
