@@ -23,11 +23,11 @@ from turn_baselines import most_confident, pixel_cascade
 
 import rcjax
 from rcjax.changes.names import parse_changes
+from rcjax.changes.turns import TURNS
 from rcjax.data.files import find_images
-from rcjax.data.loader import SkippedImages
+from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.classes import match_classes
 from rcjax.hosts.predictor import predict_files
-from rcjax.papers.feature_lenses.changes import TURNS
 
 
 def remembered(file: Path, compute: Callable[..., Any], *arguments: Any) -> Any:
@@ -45,7 +45,7 @@ def changed_copies(photos: Path, against: str, out: Path) -> dict[str, list[str]
         for index, (file, copy) in enumerate(zip(files["none"], copies, strict=True)):
             if not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                picture = change.apply(rcjax.read_image(file), np.random.default_rng(index))
+                picture = change.on_photo(rcjax.read_image(file), np.random.default_rng(index))
                 Image.fromarray(picture).save(copy, quality=92)
         files[name] = list(map(str, copies))
     return files

@@ -20,11 +20,11 @@ from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.data.dataset import Source
 from rcjax.data.files import find_images
 from rcjax.data.loader import Batch
-from rcjax.hosts.host import Host
+from rcjax.hosts.network_host import NetworkHost
 from rcjax.papers.feature_lenses import variants as lens_methods
 from rcjax.papers.rccnn import recipe as rccnn
-from rcjax.papers.rccnn.method import Views
 from rcjax.papers.rccnn.method import rccnn as rccnn_method
+from rcjax.papers.rccnn.views import Views
 from rcjax.training.cache import encoding_each_step
 from rcjax.training.config import sections as parts
 from rcjax.training.step import Method, TrainState, make_step
@@ -33,13 +33,13 @@ PEAK_FLOPS, LINK_BYTES_PER_SECOND, CHIPS_PER_HOST = 918e12, 400e9, {8: 8, 256: 4
 USED = 0.2  # The share of the peak that a step is assumed to reach.
 
 
-def network(**settings: Any) -> Host:
+def network(**settings: Any) -> NetworkHost:
     config = rcjax.get_config("rccnn:imagenet")
     config.update_from_flattened_dict(settings)
     return rccnn.untrained(config, Source(tuple(map(str, range(1000))), 3, train=None))  # type: ignore[arg-type]
 
 
-def recipes() -> dict[str, tuple[Host, Method, Any]]:
+def recipes() -> dict[str, tuple[NetworkHost, Method, Any]]:
     alexnet, settings = network(), rcjax.get_config("rccnn:imagenet").method
     weights = rccnn.consistency_weights(settings, alexnet.network, alexnet.preprocessing)
     views = Views(alexnet.preprocessing, TRAIN_TRANSFORMS[settings.transform], mirror=True)
@@ -52,7 +52,7 @@ def recipes() -> dict[str, tuple[Host, Method, Any]]:
     }
 
 
-def size(config: ConfigDict, model: Host, method: Method, frozen: Any, chips: int) -> str:
+def size(config: ConfigDict, model: NetworkHost, method: Method, frozen: Any, chips: int) -> str:
     optimizer = parts.make_optimizer(config.optimizer, config.train.steps)
     variables = jax.eval_shape(method.init, jax.random.key(0))
     state = TrainState(jnp.int32(0), variables, jax.eval_shape(optimizer.init, variables["params"]))

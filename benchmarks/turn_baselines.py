@@ -9,13 +9,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.api.repairing import open_repair
+from rcjax.api.models import open_repair
+from rcjax.changes.turns import TURNS
 from rcjax.core.geometry import turn
-from rcjax.hosts.predictor import Output, Predictor
-from rcjax.papers.feature_lenses.changes import TURNS
+from rcjax.core.trees import rows
+from rcjax.hosts.host import Output
+from rcjax.hosts.predictor import Predictor, predictor_of
+from rcjax.repairing.cascade import cascade
 from rcjax.repairing.lens import posed
-from rcjax.repairing.readings import View, rows
-from rcjax.repairing.scheduling import cascade, first_pass
+from rcjax.repairing.scheduling import where_wanted
 
 # A try costs a whole pass, so fewer are affordable. On ResNet-18's held-out fitting photos, these
 # thresholds spend about as much on a turned one as the lenses do.
@@ -38,16 +40,15 @@ def pixel_cascade(folder: Path, *, equal_cost: bool) -> Predictor:
     """A repair's own router, judge and cascade, but a try turns the pixels back."""
     repair = open_repair(folder)
     assert repair.changes == TURNS and repair.parameters
-    site, host, routing = repair.site, repair.site.host.predictor(), repair.parameters.routing
+    site, host, routing = repair.site, predictor_of(repair.site.host), repair.parameters.routing
     if equal_cost:
         routing = routing._replace(thresholds=jnp.array(_EQUAL_COST_THRESHOLDS))
 
-    def apply(variables: Any, pixels: Array) -> Output:
+    def apply(variables: Any, pixels: Array, mask: Array) -> Output:
         def attempt(chosen: Array, quarters: Array) -> Output:
             return host.apply(variables, jax.vmap(posed)(pixels[chosen], -quarters % 4))
 
-        first, active = first_pass(functools.partial(host.apply, variables), pixels)
-        view = View.of(first, (site.first, site.second))
-        return cascade(site, routing, view, {}, attempt, active)
+        first = where_wanted(functools.partial(host.apply, variables), pixels, mask)
+        return cascade(site, routing, site.reading(first), {}, attempt, mask)
 
     return dataclasses.replace(host, apply=apply, changes=TURNS)

@@ -5,7 +5,7 @@ import numpy as np
 
 from rcjax import Predictor
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.predictor import Output
+from rcjax.hosts.host import Output
 from tests.helpers import write_pictures
 
 PREPROCESSING = Preprocessing(24, 24, (0.0,) * 3, (1.0,) * 3)

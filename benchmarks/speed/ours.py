@@ -13,12 +13,13 @@ from ml_collections import ConfigDict
 from work import Work
 
 import rcjax
-from rcjax.changes.warps import TRAIN_TRANSFORMS, example_keys
+from rcjax.changes.change import example_keys
+from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core import parallel
+from rcjax.data.inputs import as_dataset
 from rcjax.data.loader import Batch, Loader
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import Host
-from rcjax.hosts.predictor import as_dataset
+from rcjax.hosts.network_host import NetworkHost
 from rcjax.models import MODELS
 from rcjax.models.network import Network, dropout
 from rcjax.papers.feature_lenses.variants import make_method
@@ -51,7 +52,11 @@ def rccnn(network: str, batch_size: int, variant: str = "conv+fc", photos: str =
         return {"affine": views.maps(batch, views_key).matrix, "keep": masks}
 
     def inputs() -> dict[str, Any]:
-        settings = {"weights": weights, "transform": tuple(views.transform), "mirror": views.mirror}
+        settings = {
+            "weights": weights,
+            "transform": views.transform.strength,
+            "mirror": views.mirror,
+        }
         drawn = jax.device_get(draws())
         return work.inputs() | settings | dataclasses.asdict(preprocessing) | {"draws": drawn}
 
@@ -74,7 +79,7 @@ def lenses(batch_size: int) -> Work:
     network = MODELS["resnet18"](num_classes=1000)
     preprocessing = Preprocessing(224, 224, (120.0,) * 3, (60.0,) * 3)
     variables = jax.jit(network.init)(jax.random.key(1), preprocessing.blank_input())
-    method, encode = make_method(config, Host(network, variables, preprocessing, ()))
+    method, encode = make_method(config, NetworkHost(network, variables, preprocessing, ()))
     assert encode
     batch = _batch(batch_size, preprocessing, 1)
     work = _training(encoding_each_step(method, encode), config, batch, {"host": variables})

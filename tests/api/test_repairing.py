@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import rcjax
-from rcjax.api.repairing import open_repair
+from rcjax.api.models import open_repair
 from rcjax.cli.tables import format_repair
+from rcjax.hosts.predictor import predictor_of
 from rcjax.repairing import files
 from tests.helpers import scenes, sketch_model, write_pictures
 
@@ -98,7 +99,6 @@ def test_an_interrupted_save_leaves_the_earlier_model(
     folder, host, repaired, tmp_path, monkeypatch
 ):
     copy = shutil.copytree(folder, tmp_path / "fixed")
-    record = files.read_record(copy)["host"]
     other = open_repair(copy, host)._replace(changes=("none",), parameters=None)
 
     def interrupt(*_):
@@ -106,11 +106,11 @@ def test_an_interrupted_save_leaves_the_earlier_model(
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(files.outputs, "write_record", interrupt)
-        files.save(copy, other, record)
+        files.save(copy, other)
     assert rcjax.load(copy, host=host).changes == repaired.changes
 
     files.check_destination(copy)
-    files.save(copy, other, record)
+    files.save(copy, other)
     assert len(list(copy.iterdir())) == 2
     np.testing.assert_allclose(
         rcjax.load(copy, host=host).predict(NEW), host.predict(NEW), atol=1e-5
@@ -130,7 +130,7 @@ def test_a_host_that_overflows_is_refused(host):
     variables = jax.tree.map(np.array, host.variables)
     variables["params"]["head"]["kernel"][:] = 3e38
     with pytest.raises(rcjax.RcjaxError, match="outputs are not finite"):
-        rcjax.repair(dataclasses.replace(host.host, variables=variables).predictor(), NEW, "dark")
+        rcjax.repair(predictor_of(dataclasses.replace(host.host, variables=variables)), NEW, "dark")
 
 
 def test_damaged_lenses_are_refused(folder, host, tmp_path):
@@ -145,7 +145,7 @@ def test_saving_keeps_the_users_own_lenses_and_record(folder, host, tmp_path):
     for name in mine:
         (tmp_path / name).write_text(name)
     files.check_destination(tmp_path)
-    files.save(tmp_path, open_repair(folder, host), files.read_record(folder)["host"])
+    files.save(tmp_path, open_repair(folder, host))
     kept = [(tmp_path / name).read_text() for name in [*mine[:2], "repair.json.backup-1"]]
     assert kept == mine and len(rcjax.load(tmp_path, host=host).changes) == 4
 

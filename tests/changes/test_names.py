@@ -4,14 +4,14 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from rcjax import RcjaxError
-from rcjax.changes.names import parse_changes
+from rcjax.repairing.against import as_changes
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (60, 90, 3), np.uint8)
 
 
 def changed(against, picture=PICTURE):
-    (change,) = parse_changes(against).values()
-    return change.apply(picture, np.random.default_rng(0))
+    (change,) = as_changes(against).values()
+    return change.on_photo(picture, np.random.default_rng(0))
 
 
 def test_turns_are_counter_clockwise_as_pillows_are():
@@ -43,7 +43,7 @@ def test_a_function_may_return_any_picture_and_may_work_in_place():
     assert not changed(blacken).any() and PICTURE.any()
     np.testing.assert_array_equal(changed(lambda x: x / 255), PICTURE)
     assert changed(lambda x: Image.fromarray(x).convert("L")).shape == PICTURE.shape
-    names = list(parse_changes([np.fliplr, "dark", lambda x: x, lambda x: x]))
+    names = list(as_changes([np.fliplr, "dark", lambda x: x, lambda x: x]))
     assert names == ["fliplr", "dark", "lambda", "lambda-4"]
 
 

@@ -4,7 +4,8 @@ import pytest
 from scipy import stats
 
 from rcjax import warp
-from rcjax.changes.warps import TEST_DISTORTIONS, TRAIN_TRANSFORMS, random_crop
+from rcjax.changes.warps import TEST_DISTORTIONS, TRAIN_TRANSFORMS
+from rcjax.papers.rccnn.views import random_crop
 
 SIDE = 100
 

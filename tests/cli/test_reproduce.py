@@ -5,13 +5,13 @@ import statistics
 
 import numpy as np
 import pytest
-from tests.test_lenses import TINY as TINY_LENSES
 
 import rcjax
 from rcjax.cli import main
 from rcjax.papers.reproduce.planning import RECIPES, recipe_for
 from rcjax.papers.reproduce.tables import tables
 from tests.helpers import ROOT, TINY, write_classes, write_shapes
+from tests.papers.feature_lenses.test_recipe import TINY as TINY_LENSES
 
 
 def reproduce(table, data, out, *flags, settings=TINY):

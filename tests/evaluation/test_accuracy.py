@@ -7,7 +7,8 @@ from rcjax.data.dataset import Dataset
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.evaluation.accuracy import accuracy
-from rcjax.hosts.predictor import Output, Predictor
+from rcjax.hosts.host import Output
+from rcjax.hosts.predictor import Predictor
 
 PREPROCESSING = Preprocessing(7, 4, (0,), (1,))
 RNG = np.random.default_rng(0)

@@ -79,10 +79,7 @@ def test_outputs_that_are_not_finite_are_refused_for_real_images_only():
         with pytest.raises(rcjax.RcjaxError, match="outputs are not finite"):
             use([black + 9, black])
 
-    def apply(variables, pixels):
-        return model.apply(variables, jnp.sqrt(pixels))  # Padding is negative.
-
-    assert dataclasses.replace(model, apply=apply).predict(black + 9).tolist() == [[0.5, 0.5]]
+    assert model.predict(black + 9).tolist() == [[0.5, 0.5]]  # Its batch is mostly padding.
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.data.dataset import Source
 from rcjax.papers.feature_lenses import variants as lens_methods
 from rcjax.papers.rccnn import recipe as rccnn
-from rcjax.papers.rccnn.method import Views
 from rcjax.papers.rccnn.method import rccnn as make_rccnn
+from rcjax.papers.rccnn.views import Views
 from rcjax.training.cache import encoding_each_step
 from rcjax.training.step import TrainState, make_step
 from tests.helpers import random_batch

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 import tensorstore
 from gcp_storage_emulator.handlers import objects
-from tests.test_lenses import tiny as tiny_lenses
-from tests.test_running import interrupt_at
 
 import rcjax
 from rcjax.cli import main
@@ -21,7 +19,9 @@ from rcjax.training.checkpoints import Checkpoints, saved_steps
 from rcjax.training.workdir import locking
 from tests.emulator import emulator
 from tests.helpers import assert_trees_equal, read_metrics, tiny_config, write_shapes
+from tests.papers.feature_lenses.test_recipe import tiny as tiny_lenses
 from tests.training.test_checkpoints import state
+from tests.training.test_loop import interrupt_at
 
 pytestmark = pytest.mark.slow
 

@@ -10,13 +10,13 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from tests.test_lenses import tiny as tiny_lenses
 
 import rcjax
 from rcjax.cli import main
 from rcjax.training import loop
 from rcjax.training.metrics import MetricWriter
 from tests.helpers import read_metrics, tiny_config, tiny_flags, write_shapes
+from tests.papers.feature_lenses.test_recipe import tiny as tiny_lenses
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core import parallel
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.models import MODELS
-from rcjax.papers.rccnn.method import Views, rccnn
+from rcjax.papers.rccnn.method import rccnn
+from rcjax.papers.rccnn.views import Views
 from rcjax.training.step import initial_state, make_step
 from tests.helpers import assert_trees_close, random_batch
 

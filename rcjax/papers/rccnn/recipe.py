@@ -20,7 +20,6 @@ from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing, check_scale
 from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.accuracy import accuracy
-from rcjax.hosts.host import Host
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.hosts.predictor import Predictor
 from rcjax.models import MODELS
@@ -97,7 +96,7 @@ def check(config: ConfigDict) -> None:
     _method(config, make_network(config.model, 2, preprocessing), preprocessing)
 
 
-def load(config: ConfigDict, folder: Path) -> Host:
+def load(config: ConfigDict, folder: Path) -> NetworkHost:
     """The model of a workdir's newest checkpoint."""
     facts = read_model_facts(folder)
     preprocessing = make_preprocessing(config.data, facts["channels"])
@@ -106,7 +105,7 @@ def load(config: ConfigDict, folder: Path) -> Host:
     return NetworkHost(network, variables, preprocessing, tuple(facts["classes"]))
 
 
-def untrained(config: ConfigDict, source: Source) -> Host:
+def untrained(config: ConfigDict, source: Source) -> NetworkHost:
     """The model that `run` would train, with shapes in place of its variables."""
     network, preprocessing = _for_source(config, source)
     return NetworkHost(network, _shapes(network, preprocessing), preprocessing, source.classes)

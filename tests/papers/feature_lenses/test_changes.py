@@ -2,7 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from rcjax.papers.feature_lenses.changes import CHANGES, TURNS
+from rcjax.changes.turns import TURNS
+from rcjax.papers.feature_lenses.changes import CHANGES, changed, with_any_angle
 
 KEY = jax.random.key(0)
 
@@ -23,23 +24,25 @@ def bearings(pixels):
 @pytest.mark.parametrize("quarters", range(4))
 def test_a_named_turn_and_its_bin(quarters):
     change = CHANGES[TURNS[quarters]]
-    exact, turns = change.apply(arrows(1), KEY, np.arange(1))
+    exact, turns = changed(change, arrows(1), KEY, np.arange(1))
     np.testing.assert_array_equal(exact, np.rot90(arrows(1), quarters, (1, 2)))
     assert turns.tolist() == [quarters]
 
-    pixels, turns = change.widened().apply(arrows(200), KEY, np.arange(200))
+    pixels, turns = changed(with_any_angle(change), arrows(200), KEY, np.arange(200))
     offsets = (bearings(pixels) - 90 * quarters + 180) % 360 - 180
     assert set(turns.tolist()) == {quarters}
     assert -45.5 < offsets.min() < -40 < 40 < offsets.max() < 45.5
 
 
 def test_mnist_rot_leaves_out_upright_angles_and_names_each_ones_bin():
-    pixels, turns = CHANGES["mnist-rot"].apply(arrows(300), KEY, np.arange(300))
+    pixels, turns = changed(CHANGES["mnist-rot"], arrows(300), KEY, np.arange(300))
     assert set(turns.tolist()) == {1, 2, 3}
     assert np.abs(bearings(pixels) - 90 * turns).max() < 45.5
 
 
 def test_scales_give_the_papers_sizes():
     pixels = np.ones((1, 224, 224, 1), np.float32)
-    sides = [CHANGES[f"scale-1/{n}"].apply(pixels, KEY, np.arange(1))[0].shape[1] for n in (2, 3)]
+    sides = [
+        changed(CHANGES[f"scale-1/{n}"], pixels, KEY, np.arange(1))[0].shape[1] for n in (2, 3)
+    ]
     assert sides == [112, 74]

@@ -4,7 +4,8 @@ import pytest
 from scipy import ndimage, special
 
 from rcjax import tac_loss
-from rcjax.papers.feature_lenses.lenses import Enlarge, LastBlock, RotationLens, ScalingLens
+from rcjax.papers.feature_lenses.frozen_host import LastBlock
+from rcjax.papers.feature_lenses.lenses import Enlarge, RotationLens, ScalingLens
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)

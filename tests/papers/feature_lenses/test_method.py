@@ -6,14 +6,17 @@ import optax
 import pytest
 
 from rcjax import tac_loss
-from rcjax.changes.warps import Normal
+from rcjax.changes.shrinking import SCALES
+from rcjax.changes.turns import TURNS
+from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core import parallel
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import Host
+from rcjax.hosts.network_host import NetworkHost
+from rcjax.hosts.predictor import predictor_of
 from rcjax.models.resnet import ResNet
 from rcjax.papers.feature_lenses.baselines.dataaug import ChangedViews, probabilities
 from rcjax.papers.feature_lenses.baselines.xlayer import what_xlayer_reads, xlayer
-from rcjax.papers.feature_lenses.changes import CHANGES, SCALES, TURNS
+from rcjax.papers.feature_lenses.changes import CHANGES, changed
 from rcjax.papers.feature_lenses.frozen_host import encoder
 from rcjax.papers.feature_lenses.method import lenses, what_lenses_read
 from rcjax.training.step import initial_state, make_step
@@ -31,7 +34,7 @@ def host():
     network = ResNet(num_classes=3, width=2, depths=(1, 1, 1, 1), bottleneck=True, stem_pool=False)
     preprocessing = Preprocessing(33, 33, (128,), (8,))
     variables = jax.device_get(jax.jit(network.init)(KEY, preprocessing.blank_input()))
-    return Host(network, variables, preprocessing, ("a", "b", "c"))
+    return NetworkHost(network, variables, preprocessing, ("a", "b", "c"))
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +72,8 @@ def test_a_step_trains_every_lens_reads_no_label_and_leaves_the_host(host, metho
     batch = encoded._replace(blocks=blocks)
     frozen, step = parallel.replicate({"host": host.variables}), make_step(method, SGD, 0)
     state, metrics = step(start, frozen, batch)
-    changed = jax.tree.map(lambda a, b: bool((a != b).any()), state.variables, start.variables)
-    assert [any(jax.tree.leaves(part)) for part in changed["params"].values()] == [True] * 6
+    moved = jax.tree.map(lambda a, b: bool((a != b).any()), state.variables, start.variables)
+    assert [any(jax.tree.leaves(part)) for part in moved["params"].values()] == [True] * 6
     assert_trees_equal(frozen["host"], host.variables)
     assert_trees_equal(step(start, frozen, batch._replace(label=(batch.label + 1) % 3))[0], state)
 
@@ -79,25 +82,25 @@ def test_a_step_trains_every_lens_reads_no_label_and_leaves_the_host(host, metho
 
 
 def test_a_lens_sees_the_changed_image_alone(host, encoded):
-    seen = jax.jit(host.predictor().apply)(host.variables, np.rot90(PIXELS, 1, (1, 2))).features
+    seen = jax.jit(predictor_of(host).apply)(host.variables, np.rot90(PIXELS, 1, (1, 2))).features
     inputs = np.concatenate([seen["stage4/inner"], seen["stage4/shortcut"]], axis=-1)
     np.testing.assert_allclose(encoded.blocks["rot90"].inputs, inputs, rtol=1e-4, atol=1e-5)
     assert encoded.target.min() < 0  # Taken before the ReLU.
 
 
 def test_upright_images_go_through_the_classifier_like_any_other(host, predict):
-    plain = jax.jit(host.predictor().apply)(host.variables, PIXELS)
+    plain = jax.jit(predictor_of(host).apply)(host.variables, PIXELS)
     assert_trees_close(predict(PIXELS, 0)[:2], plain[:2], 1e-5)
     misjudged = predict(PIXELS, 2)
     assert not np.allclose(misjudged.logits, plain.logits, atol=1e-3)
-    assert_trees_close(misjudged.logits, misjudged.features["logits_by_turn"][:, 2], 1e-5)
+    assert_trees_close(misjudged.logits, misjudged.findings.logits_by_turn[:, 2], 1e-5)
 
 
 @pytest.mark.parametrize(("side", "name"), [(33, "rot270"), (16, "scale-1/2"), (11, "scale-1/3")])
 def test_prediction_uses_the_lens_that_was_trained_for_the_change(
     method, start, encoded, predict, side, name
 ):
-    pixels, _ = CHANGES[name].apply(PIXELS, KEY, BATCH.index)
+    pixels, _ = changed(CHANGES[name], PIXELS, KEY, BATCH.index)
     assert pixels.shape[1] == side
     repaired = predict(pixels, 3).features["stage4/before_relu"]
     trained_on = jax.jit(method.loss)(start.variables, {}, encoded, KEY).terms[f"lens/{name}"]
@@ -121,7 +124,9 @@ def test_dataaug_draws_as_the_appendix_says():
     assert list(probabilities(ALL).values()) == [0.5] + [0.1] * 5
     odds = probabilities({name: CHANGES[name] for name in TURNS})
     changes, preprocessing = tuple(CHANGES[name] for name in TURNS), Preprocessing(3, 3, (0,), (1,))
-    views = ChangedViews(preprocessing, Normal(), 1, changes=changes, odds=tuple(odds.values()))
+    views = ChangedViews(
+        preprocessing, TRAIN_TRANSFORMS["none"], 1, changes=changes, odds=tuple(odds.values())
+    )
     batch = random_batch(1000, 3)
     drawn = np.asarray(views(batch, KEY))
     shares = [(drawn == np.rot90(batch.image, q, (1, 2))).all((1, 2, 3)).mean() for q in range(4)]

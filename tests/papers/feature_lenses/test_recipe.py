@@ -30,7 +30,7 @@ TINY = {
     "host.learning_rate": 0.02,
     "method.k": 1,
     "method.groups": 2,
-    "method.upright_prior": 0.25,
+    "method.upright_prior": 0.25,  # The test shows each of the four turns equally often.
     "optimizer.learning_rate": 0.2,
     "train.steps": 240,
     "train.batch_size": 16,
@@ -67,7 +67,7 @@ def test_lenses_win_back_what_turns_cost_the_host(run):
 
     assert turned("top1") > turned("host_top1") + 0.25
     assert turned("correlation") > turned("host_correlation")
-    assert results["turn_accuracy"] > 0.7
+    assert results["turn_accuracy"] > 0.8
     assert format_results(results).splitlines()[1].split()[:3] == ["distortion", "host", "lensed"]
     assert {"lens/rot90", "turn", "test_loss"} < read_metrics(run)[-1].keys()
 
@@ -117,9 +117,10 @@ def test_a_resumed_run_ends_with_the_same_lenses(run, shapes, tmp_path):
 
 @pytest.mark.slow
 def test_training_without_the_cache_gives_the_same_losses(run, shapes, tmp_path):
+    # As many steps as `run`, since the cosine schedule depends on their number.
     config = tiny(shapes, host__model=str(run / "host"), method__cache_gb=0)
     rcjax.train_and_evaluate(config, tmp_path)
-    assert_trees_close(read_metrics(tmp_path)[0]["loss"], read_metrics(run)[0]["loss"], 1e-2)
+    assert_trees_close(read_metrics(tmp_path)[0]["loss"], read_metrics(run)[0]["loss"], 1e-3)
 
 
 def test_a_finished_run_is_not_given_for_a_host_that_has_changed(photos, tmp_path, monkeypatch):

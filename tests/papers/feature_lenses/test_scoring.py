@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -6,7 +8,8 @@ from scipy import stats
 from rcjax.data.dataset import Dataset
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.predictor import Output, Predictor
+from rcjax.hosts.host import Findings, Output, Tap
+from rcjax.hosts.predictor import Predictor, predictor_of
 from rcjax.papers.feature_lenses.changes import CHANGES
 from rcjax.papers.feature_lenses.scoring import recovery
 
@@ -20,22 +23,30 @@ def corners(maps):
     return jnp.stack([maps[:, 0, 0], maps[:, -1, 0], maps[:, -1, -1], maps[:, 0, -1]], 1).sum(-1)
 
 
-def host(_, pixels):
-    return Output(corners(pixels), None, {"stage4": pixels + pixels[:, :1]})
+class Corners:
+    """A host whose one map is unlike its own turned copy."""
+
+    preprocessing, classes, taps, name = PREPROCESSING, (), (Tap("map"),), None
+    variables: ClassVar = {}
+
+    def run(self, _, x):
+        return {"map": x + x[:, :1], "logits": corners(x)}
+
+    def embedding(self, features):
+        return features["logits"]
 
 
 def blind_router(_, pixels):
     """Has perfect lenses, and calls every image upright."""
     by_turn = jnp.stack([corners(jnp.rot90(pixels, -q, (1, 2))) for q in range(4)], axis=1)
     turn = jnp.zeros(len(pixels), int)
-    return Output(
-        by_turn[:, 0], None, {"turn": turn, "logits_by_turn": by_turn, "repaired": pixels}
-    )
+    found = Findings(turn=turn, logits_by_turn=by_turn, repaired=pixels)
+    return Output(by_turn[:, 0], None, {}, found)
 
 
 def score(label=0, labelled=True):
     batches = Loader(Dataset(13, lambda i: (IMAGES[i], label)), PREPROCESSING, 8).in_order()
-    model, plain = (Predictor((), PREPROCESSING, apply, {}) for apply in (blind_router, host))
+    model, plain = Predictor((), PREPROCESSING, blind_router, {}), predictor_of(Corners())
     changes = {name: CHANGES[name] for name in ("none", "rot90")}
     return recovery(model, plain, batches, changes, labelled=labelled)
 

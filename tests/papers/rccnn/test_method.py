@@ -7,7 +7,9 @@ from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core.geometry import warp
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.models import MODELS
-from rcjax.papers.rccnn.method import Views, rccnn, shrink
+from rcjax.papers.rccnn.method import rccnn
+from rcjax.papers.rccnn.pair_losses import shrink
+from rcjax.papers.rccnn.views import Views
 from tests.helpers import random_batch
 
 KEY = jax.random.key(0)

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from rcjax.hosts.predictor import PADDING, Output
+from rcjax.core.trees import rows
+from rcjax.hosts.host import Output, Tap
+from rcjax.repairing.cascade import Routing, cascade, observe
 from rcjax.repairing.judge import Evidence, Judge, fit_judge
-from rcjax.repairing.readings import Site, View, rows
-from rcjax.repairing.scheduling import Routing, cascade, first_pass, observe
+from rcjax.repairing.readings import Site
 
 pytestmark = pytest.mark.every_jax
-SITE, PICTURES, CANDIDATES = Site(None, "a", "b", ()), 21, 4
+SITE, PICTURES, CANDIDATES = Site(None, Tap("a"), Tap("b"), ()), 21, 4
 
 
 def router(grid):
@@ -19,11 +20,11 @@ def router(grid):
 
 def one_at_a_time(routing, outputs, picture):
     """The cascade as a plain loop."""
-    views = [View.of(rows(outputs, ([picture], np.array([c]))), "ab") for c in range(CANDIDATES)]
-    seen = [observe(SITE, router, routing.direction, v, views[0].embedding) for v in views]
+    readings = [SITE.reading(rows(outputs, ([picture], np.array([c])))) for c in range(CANDIDATES)]
+    seen = [observe(SITE, router, routing.direction, v, readings[0].embedding) for v in readings]
     judge, proposed, tried = routing.judge, np.asarray(seen[0][0][0]), [0]
-    scores = np.array([signs[0] @ judge.signs for _, signs in seen])
-    usual = np.array([signs[0] @ judge.usual for _, signs in seen])
+    scores = np.array([each.signs[0] @ judge.signs for _, each in seen])
+    usual = np.array([each.signs[0] @ judge.usual for _, each in seen])
     scores = scores + judge.proposed[0] * proposed + judge.bias
     while len(tried) < CANDIDATES:
         best = max(tried, key=lambda c: scores[c])
@@ -54,23 +55,15 @@ def test_a_batch_gives_what_a_loop_over_its_pictures_does(seed):
     def attempt(chosen, candidate):
         return rows(jax.device_put(outputs), (chosen, candidate))
 
-    result = cascade(SITE, routing, View.of(first, "ab"), first.features, attempt, active)
-    assert (result.features["tries"][3], result.features["change"][3]) == (0, 0)
-    assert set(result.features["tries"].tolist()) == {0, 1, 2, 3}
+    result = cascade(SITE, routing, SITE.reading(first), first.features, attempt, active)
+    assert (result.findings.tries[3], result.findings.change[3]) == (0, 0)
+    assert set(result.findings.tries.tolist()) == {0, 1, 2, 3}
     for picture in np.flatnonzero(active):
         change, tries, logits = one_at_a_time(routing, outputs, picture)
         found = rows(result, picture)
-        assert (found.features["change"], found.features["tries"]) == (change, tries)
+        assert (found.findings.change, found.findings.tries) == (change, tries)
         np.testing.assert_allclose(found.logits, logits, atol=1e-5 if change else 0)
         np.testing.assert_array_equal(found.features["b"], outputs.features["b"][picture, change])
-
-
-def test_only_chunks_of_padding_are_skipped():
-    pixels = np.zeros((24, 2, 2, 1), np.float32)  # A black picture is not padding.
-    pixels[9:] = PADDING
-    output, active = first_pass(lambda x: Output(x[:, 0, 0] + 5, x[:, 0, 0], {}), pixels)
-    assert active.tolist() == [True] * 9 + [False] * 15
-    assert output.logits[:, 0].tolist() == [5] * 9 + [4] * 7 + [0] * 8
 
 
 def test_the_judge_learns_which_sign_matters():
