@@ -1,6 +1,5 @@
 """Opens a stored model. Each kind imports only what it needs, as that takes seconds."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from rcjax.core.model_files import is_repair, is_run
 from rcjax.core.paths import PathLike, as_path
 from rcjax.hosts.predictor import Model, Predictor, predictor_of
 from rcjax.models.finite import check_weights
-from rcjax.papers.opening import find_host, open_host
+from rcjax.papers.opening import find_host, name_of, open_host
 from rcjax.repairing import files
 from rcjax.repairing.repair import Repair
 
@@ -28,7 +27,7 @@ def load(model: PathLike, *, host: Model | None = None) -> Predictor:
       RcjaxError: there is no such model, its architecture can't be imported, or the lenses were
         trained on another host.
     """
-    folder = as_path(_name_of(model))
+    folder = as_path(name_of(model))
     if _is_lens_run(folder):
         predictor = _open_lens_run(folder, host)
     elif is_repair(folder):
@@ -65,7 +64,7 @@ def load_all(
         named = {}
         several = isinstance(models, Iterable) and not isinstance(models, str)
         for model in models if several else [models]:  # type: ignore[union-attr, list-item]
-            name = "model" if isinstance(model, Predictor) else _name_of(model)
+            name = "model" if isinstance(model, Predictor) else name_of(model)
             name = name.encode(errors="backslashreplace").decode()  # A plot can't draw stray bytes.
             named[f"{name} ({len(named) + 1})" if name in named else name] = model
     if not named:
@@ -74,20 +73,11 @@ def load_all(
     def open_one(model: Model) -> Loaded:
         if isinstance(model, Predictor):
             return Loaded(model, None)
-        folder = as_path(_name_of(model))
+        folder = as_path(name_of(model))
         has_host = _is_lens_run(folder) or is_repair(folder)
         return Loaded(load(model, host=host if has_host else None), folder)
 
     return {name: open_one(model) for name, model in named.items()}
-
-
-def _name_of(model: object) -> str:
-    if not isinstance(model, str | os.PathLike):
-        raise RcjaxError(
-            f"A model is given by its name or path, not as a {type(model).__name__}. Wrap a Flax "
-            "model with rcjax.from_flax."
-        )
-    return os.fspath(model)
 
 
 def _is_lens_run(folder: Path) -> bool:

@@ -1,14 +1,14 @@
 """The one loop that runs a compiled function over many examples, and the sizes that it uses."""
 
-import collections
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
+from rcjax.core.threads import map_ahead
 from rcjax.core.trees import count, rows, stacked
 
 T = TypeVar("T")
@@ -52,23 +52,21 @@ def in_batches(
       size: the examples in a batch.
     """
     constants, compiled = jax.device_put(constants), None
-    pending: collections.deque[Any] = collections.deque()
 
-    def run(compiled: Any, keys: Sequence[T], *inputs: Any) -> list[tuple[T, Any]]:
-        results = jax.device_get(compiled(*constants, *inputs))
-        return [(key, rows(results, row)) for row, key in enumerate(keys)]
+    def prepare(group: list[tuple[T, Any]]) -> tuple[Sequence[T], Any]:
+        nonlocal compiled
+        keys, arrays = zip(*group, strict=True)
+        inputs = stacked(arrays + arrays[:1] * (size - len(keys))), np.arange(size) < len(keys)
+        # On this thread, because it alone has the caller's JAX settings.
+        compiled = compiled or function.lower(*constants, *inputs).compile()
+        return keys, functools.partial(compiled, *constants, *inputs)
 
-    with ThreadPoolExecutor(_IN_FLIGHT) as threads:
-        for group in in_lists(examples, size):
-            keys, arrays = zip(*group, strict=True)
-            inputs = stacked(arrays + arrays[:1] * (size - len(keys))), np.arange(size) < len(keys)
-            # On this thread, because it alone has the caller's JAX settings.
-            compiled = compiled or function.lower(*constants, *inputs).compile()
-            pending.append(threads.submit(run, compiled, keys, *inputs))
-            if len(pending) > _IN_FLIGHT:
-                yield from pending.popleft().result()
-        for future in pending:
-            yield from future.result()
+    def run(job: tuple[Sequence[T], Any]) -> list[tuple[T, Any]]:
+        results = jax.device_get(job[1]())
+        return [(key, rows(results, row)) for row, key in enumerate(job[0])]
+
+    jobs = map(prepare, in_lists(examples, size))
+    return itertools.chain.from_iterable(map_ahead(run, jobs, _IN_FLIGHT))
 
 
 def over_rows(function: Any, constants: Sequence[Any], tree: Any) -> Any:

@@ -1,7 +1,8 @@
 """The batches of uint8 images that a run trains and is scored on."""
 
+import contextlib
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import NamedTuple
 
 import grain
@@ -10,10 +11,11 @@ from jaxtyping import Array, Bool, Int, UInt8
 
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
+from rcjax.core.threads import readers
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import BrokenImageError, Picture
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.data.streaming import SkippedImages, read_ahead
+from rcjax.data.streaming import SkippedImages
 
 _MAX_BROKEN_IN_A_ROW = 1000
 
@@ -58,20 +60,20 @@ class Loader:
     def in_order(self) -> Batches:
         """Every example once. The last batch is padded, so all have one shape."""
         batches = grain.MapDataset.range(self.dataset.size).batch(self.batch_size)
-        return read_ahead(batches, self._masked_batch)
+        return _read_ahead(batches, self._masked_batch)
 
     def in_order_as_trained(self) -> Batches:
         """Every example as `shuffled` would give it. The last batch wraps round to the first."""
         indices = grain.MapDataset.range(len(self) * self.batch_size)
         wrapped = indices.map(lambda index: index % self.dataset.size)
-        return read_ahead(wrapped.batch(self.batch_size), self._full_batch)
+        return _read_ahead(wrapped.batch(self.batch_size), self._full_batch)
 
     def shuffled(self, seed: int, start: int, stop: int) -> Batches:
         """The batches of steps `start` to `stop`, which are always full.
 
         A step's batch depends only on the seed and the step, so resuming needs no stored state.
         """
-        return read_ahead(self.shuffled_indices(seed)[start:stop], self._full_batch)
+        return _read_ahead(self.shuffled_indices(seed)[start:stop], self._full_batch)
 
     def shuffled_indices(self, seed: int) -> grain.MapDataset:
         """The example indices of each step, without end. Each epoch has a new order."""
@@ -116,3 +118,9 @@ class Loader:
             if example := self._read(candidates[attempt]):
                 return candidates[attempt], example
         raise RcjaxError("None of the training images tried can be read. Check the files named.")
+
+
+def _read_ahead(indices: grain.MapDataset, read: Callable[[np.ndarray], Batch]) -> Batches:
+    options = grain.ReadOptions(num_threads=readers(), prefetch_buffer_size=readers())
+    with contextlib.closing(iter(indices.map(read).to_iter_dataset(options))) as batches:
+        yield from batches

@@ -1,23 +1,19 @@
 """Reads examples ahead, on several threads, and notes those that are broken."""
 
-import contextlib
 import itertools
 import logging
-import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
-
-import grain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from rcjax.core import parallel
+from rcjax.core.threads import map_ahead, readers
 from rcjax.data.images import BrokenImageError
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MAX_THREADS = 16  # Each holds a batch in memory.
 _READS_PER_TASK = 8  # Handing a thread a task costs more than reading a thumbnail.
 
 
@@ -46,14 +42,6 @@ class SkippedImages:
         return sorted({name for names in parallel.gather(self.names()) for name in names})
 
 
-def read_ahead(indices: grain.MapDataset, read: Callable[[Any], T]) -> Generator[T, None, None]:
-    """Maps `read` over the indices, in order, on several threads."""
-    threads = min(_cores(), _MAX_THREADS)
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
-    with contextlib.closing(iter(indices.map(read).to_iter_dataset(options))) as batches:
-        yield from batches
-
-
 def readable(
     indices: Sequence[int], read: Callable[[int], T], skipped: SkippedImages
 ) -> Iterator[tuple[int, T]]:
@@ -68,10 +56,5 @@ def readable(
                 skipped.add(error)
         return found
 
-    starts = grain.MapDataset.range(0, len(indices), _READS_PER_TASK)
-    return itertools.chain.from_iterable(read_ahead(starts, read_some))
-
-
-def _cores() -> int:
-    """Those of this job, which Slurm or a container may hold to a few of the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    starts = range(0, len(indices), _READS_PER_TASK)
+    return itertools.chain.from_iterable(map_ahead(read_some, starts, readers()))

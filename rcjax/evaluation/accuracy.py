@@ -11,11 +11,11 @@ import optax
 from jaxtyping import Array
 
 from rcjax.changes.change import Change
-from rcjax.changes.warps import uniform_warp
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
-from rcjax.core.geometry import Affine, warp
+from rcjax.core.geometry import warp
 from rcjax.data.loader import Batch
+from rcjax.evaluation.distortions import draw
 from rcjax.hosts.predictor import Apply, Predictor
 
 
@@ -28,16 +28,9 @@ class Scores(NamedTuple):
     examples: int
 
 
-def distort(batch: Batch, distortion: Change, repeat: int | Array, crop: int) -> Array:
-    """Distorts and crops test images."""
-    maps = jax.vmap(lambda i: draw(distortion, repeat, i, batch.image.shape[1]))(batch.index)
+def distort(batch: Batch, ranges: Any, repeat: Any, crop: int) -> Array:
+    maps = jax.vmap(lambda index: draw(ranges, repeat, index, batch.image.shape[1]))(batch.index)
     return warp(batch.image, maps, shape=(crop, crop))
-
-
-def draw(distortion: Change, repeat: int | Array, index: Array, side: int) -> Affine:
-    """Depends on nothing about the run, so every method and seed meets the same images."""
-    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(0), repeat), index)
-    return distortion.sample(key, side)
 
 
 def accuracy(
@@ -87,8 +80,7 @@ def score_logits(logits: Array, batch: Batch) -> Array:
 @functools.lru_cache(maxsize=8)  # A run scores one model many times, and should compile once.
 def _counter(apply: Apply, crop: int) -> Callable[..., Array]:
     def count(variables: Any, drawn: tuple[Any, Array], batch: Batch) -> Array:
-        ranges, repeat = drawn
-        pixels = distort(batch, uniform_warp("", *ranges), repeat, crop)
+        pixels = distort(batch, *drawn, crop)
         return score_logits(apply(variables, pixels).logits, batch)
 
     return parallel.over_batch(count)

@@ -1,6 +1,7 @@
 """The changes that an audit makes to an image, and the pixels that result."""
 
 import collections
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,6 @@ from rcjax.core.geometry import Affine, warp
 from rcjax.core.trees import stacked
 from rcjax.data.images import Picture
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.evaluation.accuracy import draw
 
 DISTORTIONS = {**TEST_DISTORTIONS, **parse_changes("quarter-turns"), **SCALES}
 
@@ -31,6 +31,12 @@ def named(names: Iterable[str]) -> dict[str, Change]:
         return choose(DISTORTIONS, name, "distortion")
 
     return {name: find(name) for name in ("none", *([names] if isinstance(names, str) else names))}
+
+
+def draw(ranges: Any, repeat: Array, example: Array, side: int) -> Affine:
+    """A uniform warp that depends on nothing about the run, so all models meet the same images."""
+    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(0), repeat), example)
+    return uniform_warp("", *map(tuple, ranges)).sample(key, side)
 
 
 class Unwarped(NamedTuple):
@@ -59,11 +65,7 @@ def unwarped(
 
 def warped(preprocessing: Preprocessing, batch: Any) -> Array:
     """The model's input for a batch of `Unwarped`, in which every row may have its own warp."""
-
-    def draw_one(ranges: Array, repeat: Array, example: Array) -> Affine:
-        return draw(uniform_warp("", *map(tuple, ranges)), repeat, example, preprocessing.size)
-
-    maps = jax.vmap(draw_one)(batch.ranges, batch.repeat, batch.example)
+    maps = jax.vmap(functools.partial(draw, side=preprocessing.size))(*batch[1:])
     return warp(batch.square, maps, shape=(preprocessing.crop, preprocessing.crop))
 
 

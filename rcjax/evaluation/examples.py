@@ -51,6 +51,8 @@ class Examples:
 
     def labels_for(self, model: Predictor, model_name: str = "the model") -> np.ndarray:
         """The model's index for each of the data's classes."""
+        if not model.classes:
+            raise RcjaxError(f"There are no classes in {model_name} to score it by.")
         are_files = self.dataset(True).paths is not None
         matches = match_classes(self.classes, model.classes, by_index=are_files)
         unknown = [name for name, found in zip(self.classes, matches, strict=True) if found is None]

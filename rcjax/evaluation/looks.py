@@ -40,18 +40,13 @@ class Looks(NamedTuple):
 
 
 def layers_of(output: Output) -> Features:
-    """The outputs of a model's layers that are maps or vectors, in order."""
-    features = {name: output.features[name] for name in layer_names(output.features)}
-    layers = {name: x for name, x in features.items() if x.ndim in (2, 4)}
+    """The outputs of a model's layers, in order."""
+    layers = {name: output.features[name] for name in layer_names(output.features)}
     return {name: x.astype(jnp.float32) for name, x in (layers | {"logits": output.logits}).items()}
 
 
-def nothing(_: Output) -> None:
-    return None
-
-
 def looks(
-    model: Predictor, examples: Examples, changes: Sequence[Change], keep: Keep = nothing
+    model: Predictor, examples: Examples, changes: Sequence[Change], keep: Keep | None = None
 ) -> Iterator[Looks]:
     """Every readable example once. Rows of different changes share a batch."""
     labels, dataset = examples.labels_for(model), examples.dataset(model.preprocessing.exif)
@@ -85,5 +80,5 @@ def looks(
 
 
 @functools.cache  # The same function, so that it is compiled once.
-def _with_logits(keep: Keep) -> Keep:
-    return lambda output: (output.logits, keep(output))
+def _with_logits(keep: Keep | None) -> Keep:
+    return lambda output: (output.logits, keep and keep(output))

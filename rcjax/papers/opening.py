@@ -12,18 +12,23 @@ from rcjax.hosts.importers.table import import_host
 from rcjax.hosts.predictor import Model, Predictor
 
 
+def name_of(model: object) -> str:
+    if not isinstance(model, str | os.PathLike):
+        raise RcjaxError(
+            f"A model is given by its name or path, not as a {type(model).__name__}. Wrap a Flax "
+            "model with rcjax.from_flax."
+        )
+    return os.fspath(model)
+
+
 def open_host(model: Model) -> Host:
     """Opens a network without lenses: a workdir's, a pretrained one, or a predictor's."""
     if isinstance(model, Predictor):
         if model.host is None:
             raise RcjaxError("A host must have no lenses and its usual size. Give the original.")
         return model.host
-    if not isinstance(model, str | os.PathLike):
-        raise RcjaxError(
-            f"A model is a name, a path or a Predictor, not a {type(model).__name__}. Wrap a Flax "
-            "model with rcjax.from_flax."
-        )
-    name, path = os.fspath(model), as_path(model)
+    name = name_of(model)
+    path = as_path(name)
     host = _open(name, path)
     host.name = str(path.resolve()) if path.exists() else name
     return host

@@ -1,0 +1,30 @@
+"""Work that runs ahead of whoever takes its results."""
+
+import collections
+import os
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_MAX_READERS = 16  # Each holds a batch in memory.
+
+
+def map_ahead(
+    function: Callable[[Any], T], items: Iterable[Any], threads: int
+) -> Generator[T, None, None]:
+    """Keeps the order. Unlike `Executor.map`, it takes only `threads` items in advance."""
+    pending: collections.deque[Future[T]] = collections.deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def readers() -> int:
+    """One for each of this job's cores, which Slurm or a container may hold to a few."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MAX_READERS)

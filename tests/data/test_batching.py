@@ -1,0 +1,43 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from rcjax.data import batching
+
+pytestmark = pytest.mark.every_jax
+
+
+@pytest.mark.parametrize(("count", "size"), [(0, 4), (1, 4), (8, 4), (23, 4), (5, 1)])
+def test_each_example_comes_back_in_order_and_only_padding_is_masked(count, size):
+    traces = []
+
+    @jax.jit
+    def function(scale, batch, mask):
+        traces.append(batch.shape)
+        return scale * batch, mask, jnp.full(size, mask.sum())
+
+    examples = ((f"key{i}", np.float32([i, -1])) for i in range(count))
+    found = list(batching.in_batches(function, [3], examples, size))
+    assert [(key, x.tolist(), real) for key, (x, real, _) in found] == [
+        (f"key{i}", [3 * i, -3], True) for i in range(count)
+    ]
+    assert sum(in_batch for _, (_, _, in_batch) in found[::size]) == count
+    assert traces == [(size, 2)] * bool(count)
+
+
+def test_it_reads_only_a_few_batches_ahead():
+    numbers = iter(range(1000))
+    examples = ((number, np.float32(number)) for number in numbers)
+    next(batching.in_batches(jax.jit(lambda batch, _: batch), [], examples, 4))
+    assert next(numbers) <= 16
+
+
+@pytest.mark.parametrize("backend", ["gpu", "tpu"])
+def test_an_accelerator_gets_larger_batches_unless_the_pictures_are_huge(backend, monkeypatch):
+    on_cpu = batching.batch_size(224)
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    assert batching.batch_size(224) > on_cpu > batching.batch_size(8192) == 1
+    for side in range(1, 1400, 7):  # A repair skips padding only in whole chunks.
+        size = batching.batch_size(side, times=8)
+        assert size < batching.sizes().chunk or size % batching.sizes().chunk == 0

@@ -1,0 +1,67 @@
+"""Follows docs/development.md: each new file lies outside the package, and a table gains a line."""
+
+import json
+import re
+import runpy
+
+import numpy as np
+import pytest
+
+import rcjax
+from rcjax.auditing import measuring
+from rcjax.changes import names
+from rcjax.cli import main
+from rcjax.hosts.importers import table
+from rcjax.papers.rccnn import pair_losses
+from tests.helpers import ROOT, read_metrics, scenes, sketch_model, tiny_flags
+from tests.known_models import brittle, write_lit
+
+
+@pytest.fixture
+def new_file(tmp_path):
+    def write_and_run(heading):
+        section = (ROOT / "docs/development.md").read_text().split(f"### {heading}\n")[1]
+        (tmp_path / "new.py").write_text(re.search(r"(?s)```python\n(.*?)```", section)[1])
+        return runpy.run_path(str(tmp_path / "new.py"))
+
+    return write_and_run
+
+
+def test_a_new_change_is_measured_and_repaired(new_file, monkeypatch):
+    monkeypatch.setitem(names.FAMILIES, "haze", new_file("A change")["HAZE"])
+    host = sketch_model()
+    repaired = rcjax.repair(host, scenes(200), "haze:0.6")
+    before, after = (
+        rcjax.measures.flip_rate(model, scenes(50, seed=1), ["haze:0.6"])["flip_rate"]["haze:0.6"]
+        for model in (host, repaired)
+    )
+    assert repaired.changes == ("none", "haze:0.6") and after < before / 2
+    with pytest.raises(rcjax.RcjaxError, match="between 0 and 1"):
+        rcjax.repair(host, scenes(200), "haze:3")
+
+
+def test_a_new_importer_labels_photos(new_file, photos, tmp_path, monkeypatch, capsys):
+    importer = new_file("An importer")["open_linear"]
+    monkeypatch.setattr(table, "IMPORTERS", [*table.IMPORTERS, importer])
+    np.savez(tmp_path / "model.npz", kernel=np.eye(3), classes=["red", "green", "blue"])
+    assert main(["predict", str(tmp_path / "model.npz"), str(photos)]) == 0
+    rows = [row.split(",") for row in capsys.readouterr().out.splitlines()[1:]]
+    assert [row[2] for row in rows] == ["blue"] * 12 + ["green"] * 12 + ["red"] * 12
+
+
+def test_a_new_loss_is_trained_on(new_file, photos, trained, tmp_path, monkeypatch):
+    monkeypatch.setitem(pair_losses.PAIR_LOSSES, "absolute", new_file("A loss")["absolute"])
+    flags = [*tiny_flags(photos), "--config.method.loss=absolute", f"--workdir={tmp_path}/run"]
+    assert main(["train", "--config=rccnn", *flags]) == 0
+    first, usual = read_metrics(tmp_path / "run")[0], read_metrics(trained)[0]
+    assert first["classification"] < first["loss"] != usual["loss"]
+
+
+def test_a_new_measure_is_in_the_report(new_file, tmp_path, monkeypatch):
+    measure = new_file("A measure")["MARGIN"]
+    monkeypatch.setattr(measuring, "MEASURES", [*measuring.MEASURES, measure])
+    picture = write_lit(tmp_path / "data", 1) / "up/000.png"
+    rcjax.audit(brittle(), picture, out=tmp_path, quick=True)
+    (entry,) = json.loads((tmp_path / "report.json").read_text())["models"]
+    pixels = rcjax.read_image(picture)
+    assert entry["margin"] == pytest.approx(pixels[:12].mean() - pixels[12:].mean(), rel=1e-4)
