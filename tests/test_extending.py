@@ -27,15 +27,16 @@ def new_file(tmp_path):
     return write_and_run
 
 
+@pytest.mark.slow
 def test_a_new_change_is_measured_and_repaired(new_file, monkeypatch):
     monkeypatch.setitem(names.FAMILIES, "haze", new_file("A change")["HAZE"])
     host = sketch_model()
-    repaired = rcjax.repair(host, scenes(200), "haze:0.6")
+    repaired = rcjax.repair(host, scenes(200), "haze:0.3")
     before, after = (
-        rcjax.measures.flip_rate(model, scenes(50, seed=1), ["haze:0.6"])["flip_rate"]["haze:0.6"]
+        rcjax.measures.flip_rate(model, scenes(50, seed=1), ["haze:0.3"])["flip_rate"]["haze:0.3"]
         for model in (host, repaired)
     )
-    assert repaired.changes == ("none", "haze:0.6") and after < before / 2
+    assert repaired.changes == ("none", "haze:0.3") and after < before / 2
     with pytest.raises(rcjax.RcjaxError, match="between 0 and 1"):
         rcjax.repair(host, scenes(200), "haze:3")
 

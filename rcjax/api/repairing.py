@@ -15,12 +15,7 @@ from rcjax.papers.opening import open_host
 from rcjax.repairing import files
 from rcjax.repairing.against import Against, as_changes
 from rcjax.repairing.fitting import fit_repair
-from rcjax.repairing.photos import (
-    PAIRED,
-    check_enough,
-    match_pairs,
-    shuffled_photos,
-)
+from rcjax.repairing.photos import PAIRED, check_enough, match_pairs, shuffled_photos
 
 logger = logging.getLogger(__name__)
 

@@ -2,9 +2,10 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
+from rcjax.auditing.measure import Measure, Plan
 from rcjax.auditing.summary import summarise
 from rcjax.changes.names import has_family
 from rcjax.core.errors import RcjaxError
@@ -16,28 +17,6 @@ from rcjax.evaluation.examples import Examples
 from rcjax.hosts.predictor import Predictor
 
 _GALLERY = 8
-
-
-class Plan(NamedTuple):
-    """The most images for the clean score, the distorted ones, and the costly measures."""
-
-    clean: int | None
-    distorted: int | None
-    sample: int
-    steps: sweeps.Steps
-    spin_step: int
-
-
-class Measure(NamedTuple):
-    """One of the costly measures, which see a sample of the images.
-
-    Attributes:
-      run: (model, sample, plan) -> keys for the model's entry in the report.
-      passes: (the sample's size, plan) -> the pictures that it runs, for the progress bar.
-    """
-
-    run: Callable[[Predictor, Examples, Plan], dict[str, Any]]
-    passes: Callable[[int, Plan], int]
 
 
 MEASURES = [

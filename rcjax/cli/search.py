@@ -35,11 +35,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     queries, skipped = find_images(arguments.queries), SkippedImages()
     if arguments.out:
-        check_out(
-            arguments.out,
-            "CSV",
-            {"the gallery": find_images([arguments.gallery]), "the query": queries},
-        )
+        inputs = {"the gallery": find_images([arguments.gallery]), "the query": queries}
+        check_out(arguments.out, "CSV", inputs)
     model = rcjax.load(arguments.model, host=arguments.host)
     with csv_writer(arguments.out, csv_kind(_COLUMNS)) as writer:
         rows = matches(model, arguments.gallery, queries, arguments.top, skipped)

@@ -53,10 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
         check_config(_config(arguments))
         print("The config is valid.")
         return 0
-    with cluster:
-        from rcjax.training.workdir.claiming import (
-            default_workdir,  # Nothing may start JAX before this.
-        )
+    with cluster:  # Nothing may start JAX before this.
+        from rcjax.training.workdir.claiming import default_workdir
 
         config = _config(arguments)
         workdir = arguments.workdir or default_workdir(arguments.config, config.seed)

@@ -36,7 +36,8 @@ def sizes() -> Sizes:
 
 def batch_size(side: int, times: int = 1) -> int:
     """`times` the usual batch, or fewer pictures if their feature maps would not fit in memory."""
-    return max(1, min(times * sizes().batch, _MAX_BATCH_PIXELS // side**2))
+    (usual, chunk), most = sizes(), max(1, _MAX_BATCH_PIXELS // side**2)
+    return min(times * usual, most // chunk * chunk or most)
 
 
 def in_batches(

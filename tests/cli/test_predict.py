@@ -2,6 +2,8 @@ import csv
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -97,3 +99,17 @@ def test_embed_keeps_a_data_set_and_replaces_a_gallery_of_the_first_release(
         assert len(np.load(tmp_path / name)["paths"]) == 36
     (backup,) = tmp_path.glob("*backup*")
     assert list(np.load(backup)["y"]) == [0, 1]
+
+
+def test_a_size_that_the_model_refuses_prints_no_header(trained, photos, capsys):
+    assert main(["predict", str(trained), str(photos), "--size=32"]) == 1
+    out, err = capsys.readouterr()
+    assert out == "" and "takes only 8 px" in err
+
+
+def test_an_imported_resnet_predicts_without_the_packages_that_train_and_draw(photos):
+    program = "import sys, rcjax.cli; rcjax.cli.main(); print(*sys.modules)"
+    command = [sys.executable, "-c", program, "predict", ROOT / "tests/stored/host", photos]
+    *rows, modules = subprocess.check_output(command, text=True).splitlines()
+    heavy = {"grain", "orbax", "tensorstore", "tensorboard", "matplotlib", "scipy.stats", "gcsfs"}
+    assert len(rows) == 37 and not {"tensorflow_datasets", *heavy} & set(modules.split())

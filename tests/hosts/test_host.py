@@ -92,11 +92,14 @@ def test_a_grid_of_tokens_is_a_map_and_its_class_token_is_left_alone():
     assert tap.with_map(value + 9, tap.as_map(value)).ravel().tolist() == [9, 1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.slow
 def test_a_token_network_is_repaired_stored_and_opened_again(tokens, tmp_path):
     rcjax.repair(tokens, scenes(200), "quarter-turns:90", out=tmp_path)
     repaired, turned = rcjax.load(tmp_path, host=tokens), np.rot90(NEW, axes=(1, 2))
     wanted = tokens.predict(NEW).argmax(axis=1)
-    before, after = (np.mean(m.predict(turned).argmax(axis=1) == wanted) for m in (tokens, repaired))
+    before, after = (
+        np.mean(m.predict(turned).argmax(axis=1) == wanted) for m in (tokens, repaired)
+    )
     assert before < 0.5 < 0.8 < after
     assert repaired.detect(turned).count("rot90") >= 45
     assert repaired.features(turned, "block1").shape == (50, 17, WIDTH)

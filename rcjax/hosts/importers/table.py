@@ -26,22 +26,22 @@ IMPORTERS: list[Callable[[SavedModel], Host | None]] = [
 
 def import_host(name: str) -> Host:
     """Opens a hub name, a folder or a file."""
-    saved = SavedModel(name)
+    model = SavedModel(name)
     try:
         for importer in IMPORTERS:
-            if host := importer(saved):
+            if host := importer(model):
                 return host
-        raise RcjaxError(_why_not(saved))
+        raise RcjaxError(_why_not(model))
     except RcjaxError as error:
         raise RcjaxError(f"Can't load {name}: {str(error).rstrip('.')}.") from error
 
 
-def _why_not(saved: SavedModel) -> str:
-    if saved.path.is_file():
+def _why_not(model: SavedModel) -> str:
+    if model.path.is_file():
         return (
             "a model in one file must be a ResNet's state dict in .safetensors format. Save it "
             "with safetensors.torch.save_file(model.state_dict(), 'model.safetensors')"
         )
-    check_schema(config := saved.read_json(CONFIG), _Named, CONFIG)
+    check_schema(config := model.read_json(CONFIG), _Named, CONFIG)
     names = config.get("architectures") or [config.get("model_type", "not stated")]
     return f"its architecture is {names[0]}. {PLAIN_RESNETS}"

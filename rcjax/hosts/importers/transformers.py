@@ -9,16 +9,8 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CONFIG
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.host import Host
+from rcjax.hosts.importers import saved
 from rcjax.hosts.importers.resnet_weights import resnet_host
-from rcjax.hosts.importers.saved import (
-    PerChannel,
-    SavedModel,
-    Share,
-    Side,
-    check_schema,
-    levels,
-    require,
-)
 
 
 class _Config(TypedDict, total=False):
@@ -26,27 +18,29 @@ class _Config(TypedDict, total=False):
 
 
 class _Size(TypedDict, total=False):
-    shortest_edge: Side | None
+    shortest_edge: saved.Side | None
 
 
 class _Processor(TypedDict, total=False):
-    size: Side | _Size
-    image_mean: PerChannel
-    image_std: PerChannel
-    crop_pct: Share | None
+    size: saved.Side | _Size
+    image_mean: saved.PerChannel
+    image_std: saved.PerChannel
+    crop_pct: saved.Share | None
     resample: Literal[0, 1, 2, 3, 4, 5]
 
 
-def open_transformers(saved: SavedModel) -> Host | None:
-    if (config := saved.config).get("model_type") != "resnet":
+def open_transformers(model: saved.SavedModel) -> Host | None:
+    if (config := model.config).get("model_type") != "resnet":
         return None
-    check_schema(config, _Config, CONFIG)
-    require(
+    saved.check_schema(config, _Config, CONFIG)
+    saved.require(
         config, hidden_act="relu", downsample_in_first_stage=False, downsample_in_bottleneck=False
     )
-    settings = saved.read_json("preprocessor_config.json")
-    check_schema(settings, _Processor, "preprocessor_config.json")
-    require(settings, do_resize=True, do_rescale=True, do_normalize=True, rescale_factor=1 / 255)
+    settings = model.read_json("preprocessor_config.json")
+    saved.check_schema(settings, _Processor, "preprocessor_config.json")
+    saved.require(
+        settings, do_resize=True, do_rescale=True, do_normalize=True, rescale_factor=1 / 255
+    )
     size = settings.get("size", 224)
     side = size.get("shortest_edge") if isinstance(size, dict) else size
     processor = settings.get("image_processor_type") or settings.get("feature_extractor_type")
@@ -59,11 +53,11 @@ def open_transformers(saved: SavedModel) -> Host | None:
     preprocessing = Preprocessing(
         size=side,
         crop=side,
-        mean=levels(settings.get("image_mean", (0.5,) * 3)),
-        std=levels(settings.get("image_std", (0.5,) * 3)),
+        mean=saved.levels(settings.get("image_mean", (0.5,) * 3)),
+        std=saved.levels(settings.get("image_std", (0.5,) * 3)),
         short_side=int(side / (settings.get("crop_pct") or 0.875)),
         interpolation=Image.Resampling(settings.get("resample", 3)).name.lower(),
     )
     names = config.get("id2label", {})
     classes = [names[key] for key in sorted(names, key=int)]
-    return resnet_host(saved.fetch("model.safetensors"), preprocessing, classes)
+    return resnet_host(model.fetch("model.safetensors"), preprocessing, classes)
