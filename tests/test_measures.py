@@ -10,6 +10,7 @@ import rcjax
 from rcjax import measures
 from rcjax.core.geometry import turn
 from rcjax.evaluation.distortions import DISTORTIONS
+from rcjax.hosts.host import Findings
 from tests.helpers import read_metrics, scenes, tiny_config, write_shapes
 from tests.known_models import brittle, invariant, write_lit
 
@@ -123,8 +124,8 @@ def test_a_map_that_a_lens_has_turned_back_is_not_turned_again():
         """Undoes a quarter turn where the bright side is the left one."""
         turned = pixels[:, :, 0].mean(axis=(1, 2)) > pixels[:, 0].mean(axis=(1, 2))
         upright = jnp.where(turned[:, None, None, None], turn(pixels, -1), pixels)
-        features = {"map": upright, "turn": turned.astype(int)}
-        return invariant().apply(_, pixels)._replace(features=features)
+        findings = Findings(turn=turned.astype(int))
+        return invariant().apply(_, pixels)._replace(features={"map": upright}, findings=findings)
 
     model = dataclasses.replace(invariant(), apply=apply)
     picture = np.random.default_rng(0).integers(0, 100, (24, 24, 3), np.uint8)

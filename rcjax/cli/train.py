@@ -35,7 +35,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--check", action="store_true", help="only check the flags and the config, without the data"
     )
-    several = parser.add_argument_group("several hosts", "Run the same command on each.")
+    several = parser.add_argument_group("several machines", "Run the same command on each.")
     several.add_argument(
         "--detect-cluster", action="store_true", help="find the others through Slurm or Cloud TPU"
     )

@@ -13,7 +13,7 @@ def as_count(value: Any, what: str, *, low: int = 1, high: int | None = None) ->
 
     >>> as_count(0, "The size", high=MAX_SIDE)
     Traceback (most recent call last):
-    rcjax.errors.RcjaxError: The size must be 1 or more, not 0.
+    rcjax.core.errors.RcjaxError: The size must be 1 or more, not 0.
     """
     if getattr(value, "shape", None) == ():
         value = value.item()

@@ -20,8 +20,8 @@ from rcjax.training.workdir import locking
 from tests.emulator import emulator
 from tests.helpers import assert_trees_equal, read_metrics, tiny_config, write_shapes
 from tests.papers.feature_lenses.test_recipe import tiny as tiny_lenses
+from tests.papers.rccnn.test_recipe import interrupt_at
 from tests.training.test_checkpoints import state
-from tests.training.test_loop import interrupt_at
 
 pytestmark = pytest.mark.slow
 

@@ -21,10 +21,10 @@ class Stored(NamedTuple):
     def picture(self, exif: bool) -> np.ndarray:
         if not exif or self.orientation not in range(2, 9):
             return self.pixels
-        return np.array(Image.fromarray(self.pixels).transpose(TURNS[self.orientation]))
+        return np.array(Image.fromarray(self.pixels).transpose(TRANSPOSES[self.orientation]))
 
 
-TURNS = {
+TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,

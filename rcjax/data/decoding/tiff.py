@@ -61,8 +61,9 @@ def unscrambled(image: Any) -> Image.Image:
     if turn not in range(5, 9) or image.size != stored_size:
         return image
     stored = image.copy()
-    stored.frombytes(image.transpose(orientation.TURNS[{6: 8, 8: 6}.get(turn, turn)]).tobytes())
-    upright = stored.transpose(orientation.TURNS[turn])
+    inverse = orientation.TRANSPOSES[{6: 8, 8: 6}.get(turn, turn)]
+    stored.frombytes(image.transpose(inverse).tobytes())
+    upright = stored.transpose(orientation.TRANSPOSES[turn])
     upright.format, upright.tag_v2 = image.format, image.tag_v2
     return upright
 

@@ -11,7 +11,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import save_file
 
 import rcjax
-from rcjax.papers.opening import open_host
 
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.3, 0.25]
 TIMM = {
@@ -122,7 +121,7 @@ def test_a_hub_name_is_fetched_and_is_the_same_host_as_its_folder(tmp_path, monk
     monkeypatch.setattr(
         huggingface_hub, "hf_hub_download", lambda repo, file: {"me/net": folder}[repo] / file
     )
-    assert open_host("me/net").fingerprint() == open_host(str(folder)).fingerprint()
+    assert rcjax.load("me/net").fingerprint == rcjax.load(folder).fingerprint
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from safetensors.numpy import load_file, save_file
 import rcjax
 from rcjax.cli import main
 from rcjax.cli.tables import format_results
+from rcjax.hosts.predictor import predictor_of
 from rcjax.papers.opening import open_host
 from rcjax.training.checkpoints import load_variables
 from rcjax.training.config.limits import check_limits
@@ -84,7 +85,9 @@ def test_the_loaded_model_scores_as_reported_on_images_turned_beforehand(run, sh
 def test_the_host_is_stored_apart_and_unchanged(run):
     host = open_host(str(run / "host"))
     assert_trees_equal(rcjax.load(run).variables["host"], host.variables)
-    assert json.loads((run / "host.json").read_text())["fingerprint"] == host.fingerprint()
+    assert (
+        json.loads((run / "host.json").read_text())["fingerprint"] == predictor_of(host).fingerprint
+    )
     stored = load_variables(run / "checkpoints")
     assert (list(stored), set(stored["params"])) == (
         ["params"],

@@ -33,7 +33,7 @@ def test_si_answers_a_pattern_alike_at_each_of_its_scales():
     def convolve(x):
         return nn.Conv(1, (25, 25), use_bias=False).apply({"params": {"kernel": kernel}}, x)
 
-    images = np.stack([blob(3.9 / scale) for scale in baselines.SCALES])[..., None]
+    images = np.stack([blob(3.9 / scale) for scale in baselines._SCALES])[..., None]
     plain = convolve(images).max(axis=(1, 2, 3))
     invariant = jax.jit(baselines.over_scales, static_argnums=0)(convolve, images).max((1, 2, 3))
     assert plain.min() < 0.8 * plain.max()
