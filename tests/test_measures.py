@@ -133,6 +133,12 @@ def test_a_map_that_a_lens_has_turned_back_is_not_turned_again():
     assert measures.correlation(model, picture)["correlation"]["rot90"] == pytest.approx(1)
 
 
+@pytest.mark.parametrize("names", ["blur:2,noise", "blur,noise", ["dark:0.5, half"]])
+def test_several_distortions_in_one_name_are_refused_not_cut_to_the_first(lit, names):
+    with pytest.raises(rcjax.RcjaxError, match="Unknown distortion"):
+        measures.accuracy(invariant(), lit, names)
+
+
 def test_failures_are_distinct_and_real(lit):
     assert measures.failures(invariant(), lit) == []
     assert measures.failures(brittle(), lit, fixed_by=brittle()) == []

@@ -29,8 +29,8 @@ def parse_changes(text: str) -> dict[str, Change]:
 
 
 def has_family(name: str) -> bool:
-    """Whether a change's name is one that `parse_changes` takes."""
-    return name.partition(":")[0] in FAMILIES
+    """Whether this is the name of one change, which `parse_changes` takes."""
+    return name.partition(":")[0] in FAMILIES and "," not in name
 
 
 def _parse_word(word: str) -> list[Change]:
