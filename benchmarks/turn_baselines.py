@@ -39,7 +39,7 @@ def most_confident(host: Predictor) -> Predictor:
 def pixel_cascade(folder: Path, *, equal_cost: bool) -> Predictor:
     """A repair's own router, judge and cascade, but a try turns the pixels back."""
     repair = open_repair(folder)
-    assert repair.changes == TURNS and repair.parameters
+    assert repair.changes == TURNS and repair.parameters, "A turn was left out. Fit on more photos."
     site, host, routing = repair.site, predictor_of(repair.site.host), repair.parameters.routing
     if equal_cost:
         routing = routing._replace(thresholds=jnp.array(_EQUAL_COST_THRESHOLDS))
