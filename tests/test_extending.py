@@ -44,8 +44,12 @@ def test_a_new_change_is_measured_and_repaired(new_file, monkeypatch):
 def test_a_new_importer_labels_photos(new_file, photos, tmp_path, monkeypatch, capsys):
     importer = new_file("An importer")["open_linear"]
     monkeypatch.setattr(table, "IMPORTERS", [*table.IMPORTERS, importer])
-    np.savez(tmp_path / "model.npz", kernel=np.eye(3), classes=["red", "green", "blue"])
-    assert main(["predict", str(tmp_path / "model.npz"), str(photos)]) == 0
+    for name, cause in {"other.npz": "state dict", "half.linear.npz": "two arrays"}.items():
+        np.savez(tmp_path / name, kernel=np.eye(3))
+        with pytest.raises(rcjax.RcjaxError, match=cause):
+            rcjax.load(tmp_path / name)
+    np.savez(tmp_path / "model.linear.npz", kernel=np.eye(3), classes=["red", "green", "blue"])
+    assert main(["predict", str(tmp_path / "model.linear.npz"), str(photos)]) == 0
     rows = [row.split(",") for row in capsys.readouterr().out.splitlines()[1:]]
     assert [row[2] for row in rows] == ["blue"] * 12 + ["green"] * 12 + ["red"] * 12
 

@@ -13,8 +13,8 @@ from rcjax.data.loader import Batch
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.network_host import network_apply
 from rcjax.models.network import Features, Network
-from rcjax.papers.rccnn.pair_losses import PairLoss, View, consistency
-from rcjax.papers.rccnn.views import Views
+from rcjax.papers.rccnn.pair_losses import PairLoss, consistency
+from rcjax.papers.rccnn.views import View, Views
 from rcjax.training.step import Loss, Method, Variables
 
 

@@ -1,25 +1,13 @@
 """Losses between the two views of a batch."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.core.geometry import Affine
 from rcjax.core.losses import consistency_loss
-from rcjax.models.network import Features
-
-
-class View(NamedTuple):
-    """One view of a batch. Users' losses read these fields, so they are public."""
-
-    features: Features
-    pixels: Array
-    affine: Affine
-    label: Array
-
+from rcjax.papers.rccnn.views import View
 
 # (first view, second view, weight by layer) -> a loss per example.
 PairLoss = Callable[[View, View, Mapping[str, float]], Array]

@@ -1,6 +1,7 @@
 """The randomly transformed views of an image that a step trains on."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,16 @@ from rcjax.changes.change import Change, example_keys
 from rcjax.core.geometry import Affine, warp
 from rcjax.data.loader import Batch
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.models.network import Features
+
+
+class View(NamedTuple):
+    """One view of a batch. Users' losses read these fields, so they are public."""
+
+    features: Features
+    pixels: Array
+    affine: Affine
+    label: Array
 
 
 @dataclasses.dataclass(frozen=True)
