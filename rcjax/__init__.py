@@ -16,8 +16,11 @@ _MODULES = {
     "RcjaxError": "core.errors",
     "audit": "api.auditing",
     "consistency_loss": "core.losses",
-    "from_flax": "hosts.importers.linen",
+    "export": "api.exporting",
+    "from_flax": "api.wrapping",
+    "from_function": "api.wrapping",
     "get_config": "training.config.settings",
+    "import_model": "api.importing",
     "load": "api.models",
     "read_image": "data.images",
     "repair": "api.repairing",
@@ -35,18 +38,21 @@ if TYPE_CHECKING:
     from rcjax import measures as measures
     from rcjax import plots as plots
     from rcjax.api.auditing import audit as audit
+    from rcjax.api.exporting import export as export
+    from rcjax.api.importing import import_model as import_model
     from rcjax.api.models import load as load
     from rcjax.api.repairing import repair as repair
     from rcjax.api.searching import retrieval as retrieval
     from rcjax.api.searching import search as search
     from rcjax.api.training import train_and_evaluate as train_and_evaluate
+    from rcjax.api.wrapping import from_flax as from_flax
+    from rcjax.api.wrapping import from_function as from_function
     from rcjax.core.errors import RcjaxError as RcjaxError
     from rcjax.core.geometry import Affine as Affine
     from rcjax.core.geometry import warp as warp
     from rcjax.core.losses import consistency_loss as consistency_loss
     from rcjax.core.losses import tac_loss as tac_loss
     from rcjax.data.images import read_image as read_image
-    from rcjax.hosts.importers.linen import from_flax as from_flax
     from rcjax.hosts.predictor import Predictor as Predictor
     from rcjax.training.config.settings import get_config as get_config
     from rcjax.training.config.settings import with_variants as with_variants

@@ -17,6 +17,18 @@ import rcjax
 from tests.helpers import tiny_config, write_classes
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Models that are imported on demand stay out of the user's cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def without_pytorch(monkeypatch):
+    """As after a plain install, even where the extra is installed."""
+    monkeypatch.setattr("rcjax.hosts.importers.pytorch._PACKAGES", ["no_such_package"])
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """A folder of three classes that differ in colour."""

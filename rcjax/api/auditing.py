@@ -1,11 +1,13 @@
 """Audits models that are given by name, and stores the report."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rcjax.api.models import load_all
 from rcjax.auditing.files import check_folder, write_report
+from rcjax.auditing.headless import as_search
 from rcjax.auditing.measuring import FULL, QUICK, measure
 from rcjax.core.model_files import METRICS
 from rcjax.core.paths import as_path
@@ -42,6 +44,9 @@ def audit(
         check_folder(folder, {"the data": [data] if isinstance(data, str | os.PathLike) else []})
     examples, loaded = open_examples(data, labels=labels), load_all(models, host)
     predictors = {name: model.predictor for name, model in loaded.items()}
+    headless = [name for name, model in predictors.items() if not model.classes]
+    examples = dataclasses.replace(examples, classes=()) if headless else examples
+    predictors |= {name: as_search(predictors[name], examples) for name in headless}
     histories = {
         name: loss_curves(model.folder)
         for name, model in loaded.items()
@@ -52,6 +57,11 @@ def audit(
         "quick": quick,
         **measure(predictors, examples, QUICK if quick else FULL),
     }
+    report["summary"] += [
+        f"{name} has no classes, so its answer is the clean image with the nearest embedding. "
+        "No labels are used."
+        for name in headless
+    ]
     for entry in report["models"]:
         entry |= histories.get(entry["name"], {})
     if folder:

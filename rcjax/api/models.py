@@ -18,8 +18,8 @@ def load(model: PathLike, *, host: Model | None = None) -> Predictor:
     """Opens a model, with its preprocessing and class names.
 
     Args:
-      model: a workdir, at its newest checkpoint; a repaired model's folder; a timm or Transformers
-        ResNet, by hub name or folder; or a torchvision ResNet's state dict, in a .safetensors file.
+      model: a workdir, at its newest checkpoint; the folder of an imported or a repaired model; or
+        whatever `import_model` takes with no options, such as a hub name or an .onnx file.
       host: for lenses or a repair, where the host is now if it has moved, or the host itself if it
         came from `from_flax`.
 
@@ -45,7 +45,7 @@ def as_predictor(model: Model) -> Predictor:
 
 
 def open_repair(folder: Path, moved_to: Model | None = None) -> Repair:
-    record = files.read_record(folder)
+    record = files.FOLDER.read_record(folder)
     return files.restore(folder, record, find_host(folder, record["host"], moved_to))
 
 

@@ -35,7 +35,7 @@ def repair(
     with `model`'s. Its `report` says how much each lens helps on held-out photos.
 
     Args:
-      model: what `load` takes, or a predictor from `load` or `from_flax`, without lenses.
+      model: what `load` takes, or a predictor without lenses, such as `from_flax` gives.
       photos: at least 40 clean, upright pictures, given as to `Predictor.predict` or as a data
         source. Of more than 1,000, a random 1,000 are used.
       against: names such as "quarter-turns,blur:2"; functions from a uint8 RGB array to a
@@ -60,7 +60,7 @@ def repair(
         raise RcjaxError(f"The seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
     folder = None if out is None else as_path(out)
     if folder:
-        files.check_destination(folder)
+        files.FOLDER.check_destination(folder)
     matched = match_pairs(*pairs) if pairs else []
     others = _open_photos(photos, exif=True)
     check_enough(*((len(matched), "pairs") if pairs else (others.size, "photos")))

@@ -14,7 +14,19 @@ from typing import Any
 import platformdirs
 
 import rcjax
-from rcjax.cli import audit, embed, predict, repair, reproduce, retrieval, search, streams, train
+from rcjax.cli import (
+    audit,
+    embed,
+    export,
+    importing,
+    predict,
+    repair,
+    reproduce,
+    retrieval,
+    search,
+    streams,
+    train,
+)
 from rcjax.core.errors import RcjaxError
 
 _OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|Out of memory"  # As XLA reports it.
@@ -26,7 +38,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="rcjax", description=rcjax.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"rcjax {rcjax.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    for command in (train, repair, audit, predict, embed, search, retrieval, reproduce):
+    for command in (
+        importing,
+        train,
+        repair,
+        audit,
+        predict,
+        embed,
+        search,
+        export,
+        retrieval,
+        reproduce,
+    ):
         command.add_parser(commands)
     arguments, rest = parser.parse_known_args(argv)
     arguments.overrides = rest
@@ -88,4 +111,5 @@ class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(self.format(record), file=sys.stderr)
+        if not getattr(record, "is_result", False):  # The command prints that to standard output.
+            tqdm.write(self.format(record), file=sys.stderr)

@@ -8,8 +8,8 @@ from rcjax.core.outputs import Inputs, check_output
 from rcjax.core.paths import as_path
 
 _MODEL_HELP = (
-    "a workdir, a repaired model's folder, a hub name such as timm/resnet18.a1_in1k, a folder in "
-    "the hub's layout, or a torchvision ResNet's .safetensors file"
+    "the folder of an imported, trained or repaired model; a hub name such as "
+    "timm/resnet18.a1_in1k, or a folder in the hub's layout; or an .onnx or .safetensors file"
 )
 
 

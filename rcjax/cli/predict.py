@@ -33,7 +33,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "--out", metavar="FILE.csv", type=file_path, help="default: standard output"
     )
     parser.add_argument(
-        "--size", type=int, metavar="PIXELS", help="feed a ResNet pictures of another size"
+        "--size", type=int, metavar="PIXELS", help="feed a ResNet or a ViT pictures of another size"
     )
     parser.set_defaults(run=run)
 
@@ -42,11 +42,12 @@ def run(arguments: argparse.Namespace) -> int:
     from rcjax.core.progress import progress_bar
     from rcjax.data.files import find_images
     from rcjax.data.streaming import SkippedImages
-    from rcjax.hosts.predictor import predict_files
+    from rcjax.hosts.predictor import check_classifies, predict_files
 
     paths = find_images(arguments.paths)
     check_out(arguments.out, "CSV", {"the image": paths})
     predictor = rcjax.load(arguments.model, host=arguments.host)
+    check_classifies(predictor)
     if arguments.size is not None:
         predictor = predictor.at_size(arguments.size)
     skipped, changes = SkippedImages(), predictor.changes

@@ -18,8 +18,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL",
-        help="the host: a workdir, a hub name such as timm/resnet18.a1_in1k, or a ResNet's "
-        "folder or .safetensors file",
+        help="the host: the folder of an imported or trained model, or a hub name such as "
+        "timm/resnet18.a1_in1k",
     )
     parser.add_argument(
         "photos",

@@ -19,6 +19,12 @@ RUN_PARTS = (CONFIG, DATA, HOST, RESULTS, METRICS, CHECKPOINTS)
 REPAIR = "repair.json"
 REPAIR_ARRAYS = r"lenses-[0-9a-f]{12}\.safetensors"
 
+IMPORT = "import.json"
+IMPORT_ARRAYS = r"weights-[0-9a-f]{12}\.safetensors"
+
+PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pth.tar", ".pt.tar", ".pkl")
+MODEL_SUFFIXES = (".safetensors", ".onnx", *PICKLE_SUFFIXES)
+
 _PRETRAINED_WEIGHTS = "model.safetensors"
 _PRETRAINED_PARTS = (CONFIG, _PRETRAINED_WEIGHTS, "preprocessor_config.json")
 
@@ -37,6 +43,10 @@ def is_repair(folder: Path) -> bool:
     return bool(kind_of(folder / REPAIR))
 
 
+def is_import(folder: Path) -> bool:
+    return bool(kind_of(folder / IMPORT))
+
+
 def model_that_has(path: Path) -> Path | None:
     """The stored model that `path` is part of, or would be if it existed, even through a link."""
     spellings = [path] if is_remote(path) else [path, Path(os.path.realpath(path))]
@@ -45,6 +55,7 @@ def model_that_has(path: Path) -> Path | None:
         if (
             (name in (*RUN_PARTS, LOCK) and is_run(folder))
             or ((name == REPAIR or re.fullmatch(REPAIR_ARRAYS, name)) and is_repair(folder))
+            or ((name == IMPORT or re.fullmatch(IMPORT_ARRAYS, name)) and is_import(folder))
             or (name in _PRETRAINED_PARTS and kind_of(folder / _PRETRAINED_WEIGHTS))
         ):
             return folder

@@ -34,6 +34,7 @@ class Preprocessing:
       short_side: what `fit` scales the picture to before it cuts the square; by default, `size`.
       interpolation: the name of the Pillow filter that it scales with.
       round_margin: an odd margin is halved as torchvision does, not rounded down.
+      squash: scales both sides to `short_side`, which changes the picture's proportions.
     """
 
     size: int
@@ -44,6 +45,7 @@ class Preprocessing:
     short_side: int | None = None
     interpolation: str = "bilinear"
     round_margin: bool = False
+    squash: bool = False
 
     def __post_init__(self) -> None:
         if not all(map(math.isfinite, (*self.mean, *self.std))) or 0 in self.std:
@@ -67,10 +69,12 @@ class Preprocessing:
         if picture.shape == (short_side, short_side, self.channels) and short_side == self.size:
             return picture
         image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
-        shortest = min(image.size)
-        # Without the first cut, enlarging a thin strip could take any amount of memory.
-        image = self._centre(image, *(min(side, _MAX_ASPECT * shortest) for side in image.size))
-        width, height = (short_side * side // shortest for side in image.size)
+        width = height = short_side
+        if not self.squash:
+            shortest = min(image.size)
+            # Without the first cut, enlarging a thin strip could take any amount of memory.
+            image = self._centre(image, *(min(side, _MAX_ASPECT * shortest) for side in image.size))
+            width, height = (short_side * side // shortest for side in image.size)
         image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
         image = self._centre(image, self.size, self.size)
         return np.atleast_3d(np.asarray(image.convert("L" if self.channels == 1 else "RGB")))
@@ -88,6 +92,8 @@ class Preprocessing:
         start = (self.size - self.crop) // 2
         return images[:, start : start + self.crop, start : start + self.crop].astype(np.float32)
 
-    def normalise(self, images: Shaped[Array, "batch h w c"]) -> Float[Array, "batch h w c"]:
+    def normalise(
+        self, images: Shaped[Array | np.ndarray, "batch h w c"]
+    ) -> Float[Array, "batch h w c"]:
         mean, std = jnp.array([self.mean, self.std], jnp.float32).reshape(2, 1, 1, 1, -1)
-        return (images - mean) / std
+        return jnp.subtract(images, mean) / std

@@ -7,6 +7,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
+from rcjax.core.errors import RcjaxError
+
 logger = logging.getLogger(__name__)
 
 IMAGENET_CLASSES = Path(__file__).with_name("imagenet_classes.txt")
@@ -21,6 +25,27 @@ def imagenet_names() -> dict[str, str]:
 def default_names(count: int) -> tuple[str, ...]:
     """For weights that come without names. A thousand classes are taken to be ImageNet's."""
     return tuple(imagenet_names().values()) if count == 1000 else tuple(map(str, range(count)))
+
+
+def name_logits(count: int, names: Sequence[str] | None = None) -> tuple[str, ...]:
+    """The classes of a head with `count` logits. One logit stands for two.
+
+    >>> name_logits(1), name_logits(1, ["spam"]), name_logits(1, ["cat", "dog"]), name_logits(0)
+    (('0', '1'), ('not spam', 'spam'), ('cat', 'dog'), ())
+    """
+    classes = 2 if count == 1 else count
+    if names is None:
+        return default_names(classes)
+    names = tuple(map(str, names))
+    names = (f"not {names[0]}", *names) if len(names) == count == 1 else names
+    if len(names) != classes:
+        raise RcjaxError(f"The model has {count} logits, but {len(names)} classes are named.")
+    return names
+
+
+def are_probabilities(rows: np.ndarray) -> bool:
+    """Whether a model's scores have been through a softmax."""
+    return rows.shape[1] > 1 and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=5e-3)
 
 
 def match_classes(

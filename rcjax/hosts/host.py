@@ -55,8 +55,10 @@ class Host(Hashable, Protocol):
 
     Attributes:
       preprocessing: the steps from a picture to its input.
-      classes: the name of each logit. A host without a head has none.
-      variables: nested dicts of its arrays.
+      classes: the name of each logit. A host without a head has none, and one with a single
+        logit has two: a low value means the first.
+      variables: nested dicts of its arrays. If they don't tell it from other hosts, or differ from
+        one import to the next, it also has an `identity`: some text that does.
       name: what opens it again, if anything does: a hub name, or an absolute path.
     """
 
@@ -118,8 +120,10 @@ def answer(host: Host, variables: Any, pixels: Array) -> Output:
 
 def output_of(host: Host, features: Features) -> Output:
     embedding = host.embedding(features)
-    logits = features.get("logits", embedding[:, :0])
-    return Output(logits.astype(jnp.float32), embedding, features)
+    logits = features.get("logits", embedding[:, :0]).astype(jnp.float32)
+    if logits.shape[1] == 1:  # The softmax of this pair is the sigmoid of the one.
+        logits = jnp.concatenate([jnp.zeros_like(logits), logits], axis=1)
+    return Output(logits, embedding, features)
 
 
 def pooled(feature: Array) -> Float[Array, "batch channels"]:
@@ -139,6 +143,11 @@ def layer_shapes(host: Host) -> dict[str, tuple[int, ...]]:
 def map_taps(host: Host) -> tuple[Tap, ...]:
     """For a host that can go on from any of its layers: those that give NHWC maps."""
     return tuple(Tap(name) for name, shape in layer_shapes(host).items() if len(shape) == 3)
+
+
+def fingerprint_of(host: Host) -> str:
+    identity = getattr(host, "identity", None)
+    return fingerprint(host.preprocessing, {identity: ()} if identity else host.variables)
 
 
 def fingerprint(preprocessing: Preprocessing, variables: Any) -> str:

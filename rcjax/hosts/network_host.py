@@ -7,7 +7,7 @@ from typing import Any
 from jaxtyping import Array
 
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import Tap, answer, map_taps, pooled
+from rcjax.hosts.host import Tap, answer, layer_shapes, map_taps, pooled
 from rcjax.hosts.predictor import Apply
 from rcjax.models.finite import check_weights
 from rcjax.models.network import Features, Network
@@ -26,12 +26,14 @@ class NetworkHost:
 
     @functools.cached_property
     def taps(self) -> tuple[Tap, ...]:
+        if grid := self.network.grid(self.preprocessing.crop):
+            return tuple(Tap(name, grid) for name, x in layer_shapes(self).items() if len(x) == 2)
         return map_taps(self)
 
     def run(
         self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
     ) -> Features:
-        _, features = self.network.apply(variables, x, after=after, until=until or "logits")
+        _, features = self.network.apply(variables, x, after=after, until=until)
         return dict(features)
 
     def embedding(self, features: Features) -> Array:

@@ -19,7 +19,7 @@ from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images, Item, dataset_of, list_images
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages, readable
-from rcjax.hosts.host import Host, Output, answer, fingerprint
+from rcjax.hosts.host import Host, Output, answer, fingerprint_of
 from rcjax.models.finite import check_outputs
 
 T = TypeVar("T")
@@ -62,8 +62,7 @@ class Predictor:
 
     def predict(self, images: Images) -> Float[np.ndarray, "images classes"]:
         """The probability of each class, one row per image."""
-        if not self.classes:
-            raise RcjaxError("This model has no classes. It gives only embeddings.")
+        check_classifies(self)
         return self._collect(images, "probabilities")
 
     def embed(self, images: Images) -> Float[np.ndarray, "images dimensions"]:
@@ -86,8 +85,8 @@ class Predictor:
     def at_size(self, side: int) -> "Predictor":
         """The same model, fed pictures of `side` pixels instead of its usual size.
 
-        It is quicker and less accurate. A model with scaling lenses uses the nearest one. Only a
-        ResNet takes more than one size. The limit is 8,192.
+        It is quicker and less accurate. A model with scaling lenses uses the nearest one. Only
+        rcjax's own ResNets and ViTs take more than one size. The limit is 8,192.
         """
         side = as_count(side, "The size in pixels", high=MAX_SIDE)
 
@@ -128,7 +127,15 @@ Model = PathLike | Predictor  # As the public functions take one.
 
 def predictor_of(host: Host) -> Predictor:
     parts = host.classes, host.preprocessing, functools.partial(answer, host), host.variables
-    return Predictor(*parts, fingerprint(host.preprocessing, host.variables), host=host)
+    return Predictor(*parts, fingerprint_of(host), host=host)
+
+
+def check_classifies(model: Predictor) -> None:
+    if not model.classes:
+        raise RcjaxError(
+            "This model has no classifier, and so no classes to predict. It gives only "
+            "embeddings: use embed or search."
+        )
 
 
 def predict_files(

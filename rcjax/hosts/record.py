@@ -8,7 +8,7 @@ import msgspec
 
 from rcjax.core.paths import as_path, is_remote
 from rcjax.core.schemas import Digest
-from rcjax.hosts.host import Host, fingerprint
+from rcjax.hosts.host import Host, fingerprint_of
 
 _Place = Annotated[str, msgspec.Meta(min_length=1)]
 
@@ -34,4 +34,4 @@ def describe_host(folder: Path, host: Host) -> dict[str, str]:
         place = {"absolute_path": str(path)}
     else:  # The two may be moved together, or the workdir alone.
         place = {"path": os.path.relpath(path, folder.resolve()), "absolute_path": str(path)}
-    return {**place, "fingerprint": fingerprint(host.preprocessing, host.variables)}
+    return {**place, "fingerprint": fingerprint_of(host)}

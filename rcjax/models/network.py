@@ -37,7 +37,7 @@ class Network(nn.Module):
     """A classifier that can be run whole, or from one named feature to another.
 
     Attributes:
-      num_classes: the number of logits.
+      num_classes: the number of logits. An imported network without a head has 0.
       width: the channels of the first layer. Every other layer's size is in proportion.
       dtype: of the computation. Parameters and logits are always float32.
       axis_name: the mapped axis over which batch statistics are shared in training.
@@ -56,8 +56,25 @@ class Network(nn.Module):
     min_input_size: ClassVar[int] = 1
 
     def layers(self, train: bool, example_ids: Array | None) -> Layers:
-        """The chain, in order. The last is "logits"."""
+        """The chain, in order. The last is "logits", if there is a head."""
         raise NotImplementedError
+
+    def head(self) -> Layers:
+        """A linear classifier, or nothing if there are no classes."""
+        if not self.num_classes:
+            return {}
+        return {
+            "logits": lambda x: {"": nn.Dense(self.num_classes, dtype=self.dtype, name="logits")(x)}
+        }
+
+    @property
+    def trained_size(self) -> int | None:
+        """The side of its input, if its weights show that."""
+        return None
+
+    def grid(self, side: int) -> tuple[int, int] | None:
+        """The rows and columns of tokens that it makes of `side` pixels, if it makes tokens."""
+        return None
 
     @nn.compact
     def __call__(
@@ -67,7 +84,7 @@ class Network(nn.Module):
         train: bool = False,
         example_ids: Array | None = None,
         after: str | None = None,
-        until: str = "logits",
+        until: str | None = None,
     ) -> tuple[Array, Features]:
         """Returns the output of the last layer run, and the features of all of them.
 
@@ -82,6 +99,7 @@ class Network(nn.Module):
         names = list(layers)
         features = {}
         x = x.astype(self.dtype)
+        until = until or names[-1]
         for name in names[names.index(after) + 1 if after else 0 : names.index(until) + 1]:
             for part, value in layers[name](x).items():
                 features[f"{name}/{part}" if part else name] = value

@@ -109,7 +109,5 @@ class ResNet(Network):
             "stem": stem,
             **{f"stage{number}": functools.partial(stage, number) for number in (1, 2, 3, 4)},
             "pooled": lambda x: {"": x.mean(axis=(1, 2))},
-            "logits": lambda x: {
-                "": nn.Dense(self.num_classes, dtype=self.dtype, name="logits")(x)
-            },
+            **self.head(),
         }

@@ -34,7 +34,5 @@ class SmallCNN(Network):
             "conv2": functools.partial(pooled_conv, "conv2", 2 * self.width),
             "conv3": functools.partial(pooled_conv, "conv3", 4 * self.width),
             "fc": fc,
-            "logits": lambda x: {
-                "": nn.Dense(self.num_classes, dtype=self.dtype, name="logits")(x)
-            },
+            **self.head(),
         }

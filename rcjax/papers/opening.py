@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 from rcjax.core.errors import RcjaxError, suggestion
-from rcjax.core.model_files import CONFIG, is_repair, is_run
+from rcjax.core.model_files import CONFIG, is_import, is_repair, is_run
 from rcjax.core.paths import as_path, is_remote
-from rcjax.hosts.host import Host, fingerprint
+from rcjax.hosts.host import Host, fingerprint_of
+from rcjax.hosts.importers import stored
+from rcjax.hosts.importers.on_demand import import_host
 from rcjax.hosts.importers.saved import is_hub_name
-from rcjax.hosts.importers.table import import_host
 from rcjax.hosts.predictor import Model, Predictor
 
 
@@ -16,7 +17,7 @@ def name_of(model: object) -> str:
     if not isinstance(model, str | os.PathLike):
         raise RcjaxError(
             f"A model is given by its name or path, not as a {type(model).__name__}. Wrap a Flax "
-            "model with rcjax.from_flax."
+            "model with rcjax.from_flax, and any other with rcjax.from_function."
         )
     return os.fspath(model)
 
@@ -39,6 +40,8 @@ def _open(name: str, path: Path) -> Host:
         raise RcjaxError(
             f"{name} is already repaired. Give its host, with all the changes at once."
         )
+    if is_import(path):
+        return stored.restore(path).host
     if is_run(path):
         return _open_run(name, path)
     if is_remote(path):
@@ -48,7 +51,7 @@ def _open(name: str, path: Path) -> Host:
         if neighbours or not is_hub_name(name):
             raise RcjaxError(
                 f"{name} does not exist. Give a workdir, a hub name such as timm/resnet18.a1_in1k, "
-                f"a model's folder or a .safetensors file.{suggestion(name, neighbours)}"
+                f"or a model's folder or file.{suggestion(name, neighbours)}"
             )
     return import_host(str(path))
 
@@ -82,7 +85,7 @@ def find_host(folder: Path, record: dict[str, str], moved_to: Model | None) -> H
             "rcjax.load(folder, host=rcjax.from_flax(...))."
         )
     host = open_host(model)
-    wanted, found = record["fingerprint"], fingerprint(host.preprocessing, host.variables)
+    wanted, found = record["fingerprint"], fingerprint_of(host)
     if found != wanted:
         raise RcjaxError(
             f"{folder} was trained on another host: its fingerprint is {wanted[:12]}, and that of "

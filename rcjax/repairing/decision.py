@@ -63,7 +63,7 @@ def next_try(
     """
     untried = jnp.where(tries.evidence.tried, -1, jax.nn.softmax(judge(tries.evidence)))
     best = leader(judge, tries)
-    confidence = jax.nn.softmax(tries.logits[jnp.arange(len(best)), best]).max(axis=1)
+    confidence = jax.nn.softmax(tries.logits[jnp.arange(len(best)), best]).max(axis=1, initial=0)
     worth = untried.max(axis=1) * jnp.sqrt(_LEAST_DOUBT + 1 - confidence)
     return untried.argmax(axis=1), worth > thresholds[jnp.minimum(best, 1)]
 

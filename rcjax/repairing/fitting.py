@@ -18,10 +18,11 @@ from rcjax.core.trees import count, joined, rows
 from rcjax.data.batching import over_rows
 from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.host import Host
+from rcjax.hosts.likeness import likeness
 from rcjax.repairing.cascade import Routing, observe
 from rcjax.repairing.judge import Evidence, clean_direction, fit_judge
 from rcjax.repairing.lens import Lens, look_through
-from rcjax.repairing.lens_fitting import Pairs, Solution, lensed_logits, refine, solve_lens
+from rcjax.repairing.lens_fitting import Pairs, Solution, lensed_reading, refine, solve_lens
 from rcjax.repairing.photos import Photos
 from rcjax.repairing.readings import Reading, Site, to_bfloat16, to_float32
 from rcjax.repairing.repair import Parameters, Repair, repaired_output
@@ -49,7 +50,7 @@ def fit_repair(host: Host, photos: Photos) -> Repair:
     seen = survey(host, variables, photos, skipped)
     site, candidates = _best_lenses(seen, variables)
     clean = seen.held_out["none"]
-    before = {name: _agreement(clean, reading.logits) for name, reading in seen.held_out.items()}
+    before = {name: _agreement(clean, reading) for name, reading in seen.held_out.items()}
 
     # A lens must help when it is told the change, and then when the model has to find that out.
     kept = [name for name, candidate in candidates.items() if candidate.agreement > before[name]]
@@ -92,8 +93,8 @@ def _best_lenses(seen: Survey, variables: Any) -> tuple[Site, dict[str, _Candida
 
     def scored(site: Site, name: str, solution: Solution, *, refined: bool = False) -> _Candidate:
         clean, changed = pairs(name)[1]
-        logits = lensed_logits(site, variables, solution.lens, changed)
-        return _Candidate(solution, refined, _agreement(clean, logits), _divergence(clean, logits))
+        lensed = lensed_reading(site, variables, solution.lens, changed)
+        return _Candidate(solution, refined, _agreement(clean, lensed), _divergence(clean, lensed))
 
     def solved(site: Site, name: str) -> _Candidate:
         return scored(site, name, solve_lens(site, variables, *pairs(name)))
@@ -164,8 +165,8 @@ def _outcomes(
     """The finished model's agreement under each change, and the changes that it found."""
     after, found = {}, {}
     for name, reading in progress_bar(held_out.items(), "Checking", len(held_out), unit="change"):
-        logits, found[name] = over_rows(_repaired, (site, variables, parameters), reading)
-        after[name] = _agreement(held_out["none"], logits)
+        repaired, found[name] = over_rows(_repaired, (site, variables, parameters), reading)
+        after[name] = _agreement(held_out["none"], repaired)
     return after, found
 
 
@@ -173,13 +174,24 @@ def _labels(groups: Iterable[Any]) -> np.ndarray:
     return np.concatenate([np.full(count(group), i) for i, group in enumerate(groups)])
 
 
-def _agreement(clean: Reading, logits: Any) -> float:
-    return float(np.mean(logits.argmax(axis=1) == clean.logits.argmax(axis=1)))
+def _scores(clean: Reading, other: Reading) -> list[Array]:
+    """The logits of each, or what stands in for them."""
+    return [
+        x.logits if x.logits.size else likeness(x.embedding, clean.embedding)
+        for x in (clean, other)
+    ]
 
 
-def _divergence(clean: Reading, logits: Any) -> float:
-    wanted = jax.nn.softmax(clean.logits)
-    return float(optax.losses.kl_divergence(jax.nn.log_softmax(logits), wanted).mean())
+def _agreement(clean: Reading, other: Reading) -> float:
+    wanted, found = _scores(clean, other)
+    return float(np.mean(np.equal(found.argmax(axis=1), wanted.argmax(axis=1))))
+
+
+def _divergence(clean: Reading, other: Reading) -> float:
+    wanted, found = _scores(clean, other)
+    return float(
+        optax.losses.kl_divergence(jax.nn.log_softmax(found), jax.nn.softmax(wanted)).mean()
+    )
 
 
 @jax.jit
@@ -208,6 +220,6 @@ def _observe(
 @jax.jit
 def _repaired(
     site: Site, variables: Any, parameters: Parameters | None, reading: Reading, mask: Array
-) -> tuple[Array, Array | None]:
+) -> tuple[Reading, Array | None]:
     output = repaired_output(site, variables, parameters, to_float32(reading), {}, mask)
-    return output.logits, output.findings.change
+    return Reading.of(output, ()), output.findings.change

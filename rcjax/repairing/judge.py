@@ -53,9 +53,12 @@ def signs(logits: Array, routed: Array, shift: Array, direction: Array) -> Float
     """Three signs that a pass is that of a clean picture.
 
     They are the router's belief that it is, the host's confidence, and how far the lens's `shift`
-    of the embedding goes in the `direction` from changed pictures to clean ones.
+    of the embedding goes in the `direction` from changed pictures to clean ones. A host
+    without a head has no confidence.
     """
-    confidence = logits.max(axis=-1) - logits.mean(axis=-1)
+    confidence = (
+        logits.max(axis=-1) - logits.mean(axis=-1) if logits.size else jnp.zeros(len(logits))
+    )
     return jnp.stack([routed[:, 0], confidence, shift @ direction], axis=-1)
 
 

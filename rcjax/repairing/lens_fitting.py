@@ -75,8 +75,9 @@ def refine(site: Site, variables: Any, lens: Lens, fit: Pairs) -> Lens:
     return lens._replace(touch_up=_adjusted(lens.touch_up, params, spread))
 
 
-def lensed_logits(site: Site, variables: Any, lens: Lens, changed: Reading) -> np.ndarray:
-    return over_rows(_logits, (site, variables, lens), changed)
+def lensed_reading(site: Site, variables: Any, lens: Lens, changed: Reading) -> Reading:
+    """Without its maps."""
+    return over_rows(_lensed, (site, variables, lens), changed)
 
 
 def _minibatches(pairs: Pairs, total: int = 0) -> Iterator[Pairs]:
@@ -121,8 +122,9 @@ def _touch_up_moments(site: Site, variables: Any, lens: Lens, pairs: Pairs) -> M
 
 
 @jax.jit
-def _logits(site: Site, variables: Any, lens: Lens, reading: Reading, _: Array) -> Array:
-    return look_through(site, variables, _for_each_row(lens, reading), to_float32(reading)).logits
+def _lensed(site: Site, variables: Any, lens: Lens, reading: Reading, _: Array) -> Reading:
+    output = look_through(site, variables, _for_each_row(lens, reading), to_float32(reading))
+    return Reading.of(output, ())
 
 
 def _adjusted(linear: Linear, params: Array, spread: Array) -> Linear:

@@ -57,8 +57,9 @@ def late_taps(host: Host) -> tuple[Tap, ...]:
     """The host's last three. A lens before them would cost most of a second pass."""
     if len(host.taps) < 2:
         raise RcjaxError(
-            "A repair needs two layers or more that give feature maps, and this model shows "
-            f"{len(host.taps)}. If it comes from rcjax.from_flax, name more in `layers`."
+            "rcjax can't repair this model yet. A repair needs two layers or more that give "
+            f"feature maps, and it shows {len(host.taps)}. If it comes from rcjax.from_flax, name "
+            "more in `layers`."
         )
     return host.taps[-3:]
 

@@ -20,8 +20,8 @@ class Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def read_rows(path: Path, lines: int | None = None) -> list[Row]:
-    """The rows that aren't blank, without padding, in the first `lines` of a file or all of it."""
+def read_text(path: Path, lines: int | None = None) -> str:
+    """The first `lines` of a file, or all of it."""
 
     def fetch() -> bytes:
         with path.open("rb") as file:
@@ -29,12 +29,17 @@ def read_rows(path: Path, lines: int | None = None) -> list[Row]:
 
     content = patiently(fetch, path)
     try:
-        text = content.decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise RcjaxError(
             f"Line {line} of {path} is not UTF-8 text. Save the table as CSV UTF-8."
         ) from error
+
+
+def read_rows(path: Path, lines: int | None = None) -> list[Row]:
+    """The rows that aren't blank, without padding, in the first `lines` of a file or all of it."""
+    text = read_text(path, lines)
     delimiter = _delimiter(text, " " if path.suffix.lower() == ".txt" else ",")
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows, line = [], 1

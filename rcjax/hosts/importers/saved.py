@@ -1,9 +1,9 @@
-"""The files of a model that was made elsewhere, and what importers share in reading them."""
+"""The files of a model that was made elsewhere, and what its user says about it."""
 
+import dataclasses
 import functools
 import json
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,70 +13,123 @@ from msgspec import Meta
 
 from rcjax.core.counts import MAX_SIDE
 from rcjax.core.errors import RcjaxError
-from rcjax.core.model_files import CONFIG
+from rcjax.core.model_files import CONFIG, MODEL_SUFFIXES
 from rcjax.core.schemas import mismatch
+from rcjax.hosts.importers.settling import Parties, Setup
+from rcjax.hosts.importers.state_dicts import State
+from rcjax.hosts.importers.tensor_files import read_tensors
 
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
 Share = Annotated[float, Meta(ge=0.1, le=2)]
 PerChannel = Annotated[list[float], Meta(min_length=1, max_length=3)]
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-PLAIN_RESNETS = "rcjax imports plain ResNets, such as timm/resnet18.a1_in1k"
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """What the user told `rcjax import`.
+
+    Attributes:
+      setup: the preprocessing and the classes.
+      arch: the architecture of a file that holds only weights.
+      key: the prefix, in a checkpoint, of the tensors to use.
+      embedding: the output is one, though it may look like scores.
+      thorough: even weights that need no PyTorch are checked against it, if it is installed.
+    """
+
+    setup: Setup = dataclasses.field(default_factory=Setup)  # type: ignore[arg-type]
+    arch: str | None = None
+    key: str | None = None
+    embedding: bool = False
+    thorough: bool = False
+
+
+class _MissingError(RcjaxError):
+    """The model is there, and has no such file."""
 
 
 class SavedModel:
     """One file, a folder, or a name on the hub, whose files are downloaded on demand."""
 
-    def __init__(self, name: str) -> None:
-        self.name, self.path = name, Path(name)
+    def __init__(self, name: str, choices: Choices | None = None) -> None:
+        self.name, self.path, self.choices = name, Path(name), choices or Choices()
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
         """The content of config.json. It is empty for one file, or a folder without it."""
-        lacks_it = self.path.exists() and not (self.path / CONFIG).is_file()
-        return {} if lacks_it else self.read_json(CONFIG)
+        return self.read_json(CONFIG)
+
+    @functools.cached_property
+    def state(self) -> State:
+        """Every tensor in its file of weights, or in all of that file's shards."""
+        if self.path.is_file():
+            return read_tensors(self.path)
+        for file in _WEIGHTS:
+            if path := self.find(file):
+                return read_tensors(path)
+            if index := self.read_json(f"{file}.index.json"):
+                check_schema(index.get("weight_map"), dict[str, str], f"{file}.index.json")
+                shards = sorted({Path(shard).name for shard in index["weight_map"].values()})
+                return {
+                    k: x for shard in shards for k, x in read_tensors(self.fetch(shard)).items()
+                }
+        raise RcjaxError(f"it has no {_WEIGHTS[0]}. Save the weights there, or give their own file")
+
+    def parties(self, stated: Setup, guessed: Setup) -> Parties:
+        return Parties(self.choices.setup, stated, guessed)
 
     def fetch(self, file: str) -> Path:
-        if not self.path.is_dir():
+        if not self.path.exists():
             return _from_hub(self.name, file)
         if not (self.path / file).is_file():
-            raise _lacks(file)
+            raise _MissingError(f"it has no {file}")
         return self.path / file
 
-    def read_json(self, file: str) -> dict[str, Any]:
-        text = self.fetch(file).read_bytes()
+    def find(self, file: str) -> Path | None:
         try:
-            return dict(json.loads(text))
-        except (ValueError, TypeError) as error:
+            return self.fetch(file)
+        except _MissingError:
+            return None
+
+    def read_json(self, file: str) -> dict[str, Any]:
+        """Empty if there is no such file."""
+        path = self.find(file)
+        try:
+            return dict(json.loads(path.read_bytes())) if path else {}
+        except (ValueError, TypeError, RecursionError) as error:
             raise RcjaxError(f"its {file} is not a JSON object") from error
 
 
+class Borrowing(SavedModel):
+    """A file of weights, with the config of the model that it was fine-tuned from."""
+
+    def __init__(self, base: str, weights: SavedModel) -> None:
+        super().__init__(base, dataclasses.replace(weights.choices, arch=None))
+        self.state = weights.state
+
+    def parties(self, stated: Setup, guessed: Setup) -> Parties:
+        """The fine-tuning may have changed any of it."""
+        guessed = guessed | stated
+        guessed.pop("classes", None)
+        return Parties(self.choices.setup, Setup(), guessed)
+
+
 def is_hub_name(name: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.endswith(".safetensors")
+    is_file = name.lower().endswith(MODEL_SUFFIXES)
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not is_file
 
 
-def check_schema(config: dict[str, Any], schema: Any, file: str) -> None:
+def check_schema(config: Any, schema: Any, file: str) -> None:
     if fault := mismatch(config, schema):
         raise RcjaxError(f"its {file} is not as its library writes it: {fault}")
-
-
-def require(settings: dict[str, Any], **expected: Any) -> None:
-    """Refuses a setting that would change the result and leave no trace in the weights."""
-    for key, value in expected.items():
-        if (found := settings.get(key)) is not None and found != value:
-            raise RcjaxError(f"its {key} is {found!r}, not {value!r}. {PLAIN_RESNETS}")
-
-
-def levels(fractions: Sequence[float]) -> tuple[float, ...]:
-    """From the scale of 0 to 1 to that of 0 to 255."""
-    return tuple(255.0 * fraction for fraction in fractions)
 
 
 def _from_hub(repository: str, file: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(repository, file))
     except errors.RemoteEntryNotFoundError as error:
-        raise _lacks(file) from error
+        raise _MissingError(f"it has no {file}") from error
     except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.HFValidationError) as error:
         raise RcjaxError(
             f"it is not a folder here, and huggingface.co gave no {file} for it. Check the name, "
@@ -87,12 +140,3 @@ def _from_hub(repository: str, file: str) -> Path:
             f"the download of {file} failed ({type(error).__name__}: {error}). Check the "
             "connection and the free space, and run it again"
         ) from error
-
-
-def _lacks(file: str) -> RcjaxError:
-    advice = {
-        "config.json": "Give the workdir of a run, or a model's folder in the hub's layout",
-        "model.safetensors": "Save the weights in that format; pickled ones are never opened",
-        "preprocessor_config.json": "Save the image processor beside the model",
-    }
-    return RcjaxError(f"it has no {file}. {advice.get(file, '')}")

@@ -1,47 +1,60 @@
-"""Finds the importer for a stored model."""
+"""Finds the importer for a model that was made elsewhere."""
 
-from collections.abc import Callable
-from typing import TypedDict
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CONFIG
-from rcjax.hosts.host import Host
-from rcjax.hosts.importers.saved import PLAIN_RESNETS, SavedModel, check_schema
+from rcjax.hosts.importers.checkpoint import open_checkpoint
+from rcjax.hosts.importers.imported import Imported
+from rcjax.hosts.importers.onnx import open_onnx
+from rcjax.hosts.importers.saved import Borrowing, SavedModel, is_hub_name
 from rcjax.hosts.importers.timm import open_timm
-from rcjax.hosts.importers.torchvision import open_torchvision
 from rcjax.hosts.importers.transformers import open_transformers
 
-
-class _Named(TypedDict, total=False):
-    architectures: list[str] | None
-
-
 # Each gives None for what is not its own, and raises an RcjaxError for what is but won't load.
-IMPORTERS: list[Callable[[SavedModel], Host | None]] = [
-    open_torchvision,
+IMPORTERS: list[Callable[[SavedModel], Imported | None]] = [
+    open_onnx,
+    open_checkpoint,
     open_timm,
     open_transformers,
 ]
 
 
-def import_host(name: str) -> Host:
+def run_importer(model: SavedModel) -> Imported:
     """Opens a hub name, a folder or a file."""
-    model = SavedModel(name)
-    try:
+    arch = model.choices.arch
+    with explained(model.name):
+        if arch and (is_hub_name(arch) or Path(arch, CONFIG).is_file()):
+            model = Borrowing(arch, model)
         for importer in IMPORTERS:
-            if host := importer(model):
-                return host
+            if imported := importer(model):
+                return imported
         raise RcjaxError(_why_not(model))
+
+
+@contextlib.contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Importers' errors are clauses about "it". This makes a sentence of one."""
+    try:
+        yield
     except RcjaxError as error:
-        raise RcjaxError(f"Can't load {name}: {str(error).rstrip('.')}.") from error
+        cause = re.sub("^The ", "the ", str(error))
+        stop = "" if cause.endswith((".", "?", '"')) else "."
+        raise RcjaxError(f"Can't load {name}: {cause}{stop}") from error
 
 
 def _why_not(model: SavedModel) -> str:
     if model.path.is_file():
         return (
-            "a model in one file must be a ResNet's state dict in .safetensors format. Save it "
-            "with safetensors.torch.save_file(model.state_dict(), 'model.safetensors')"
+            "a model in one file must be an .onnx graph, or a state dict in a .safetensors, .pt, "
+            ".pth or .ckpt file. Export a Keras or TensorFlow model to ONNX first"
         )
-    check_schema(config := model.read_json(CONFIG), _Named, CONFIG)
-    names = config.get("architectures") or [config.get("model_type", "not stated")]
-    return f"its architecture is {names[0]}. {PLAIN_RESNETS}"
+    if not model.find(CONFIG):
+        return (
+            "it has no config.json. Give the workdir of a run, a model's folder in the hub's "
+            "layout, or the model's own file"
+        )
+    return "its architecture is not stated in its config.json. Give it as --arch to `rcjax import`"

@@ -1,15 +1,30 @@
-"""A ResNet as timm saves it. Its config is judged before any weights are downloaded."""
+"""A model as timm saves it. Its config is judged before any weights are downloaded."""
 
 import re
-from typing import Literal, TypedDict
+from typing import Annotated, Any, TypedDict
+
+from msgspec import Meta
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CONFIG
-from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.classes import imagenet_names
-from rcjax.hosts.host import Host
 from rcjax.hosts.importers import saved
-from rcjax.hosts.importers.resnet_weights import resnet_host
+from rcjax.hosts.importers.imported import Imported
+from rcjax.hosts.importers.native import Native, NotNativeError, require
+from rcjax.hosts.importers.resnet_weights import import_resnet
+from rcjax.hosts.importers.routes import from_weights
+from rcjax.hosts.importers.settling import IMAGENET, Filter, Parties, Setup
+from rcjax.hosts.importers.vit_weights import import_vit
+
+_RESNET = r"resnet(18|26|34|50|101|152|200)"
+_HEADS = {"tiny": 3, "small": 6, "medium": 8, "base": 12, "large": 16, "huge": 16}
+_VIT = rf"(?:vit|deit3?)_({'|'.join(_HEADS)})_patch\d+_(?:\d+|(?:reg4_)?dinov2)"
+# Arguments that the weights show, or that matter only in training.
+_HARMLESS = re.compile(
+    r"num_classes|in_chans|global_pool|layers|zero_init_last|\w*drop\w*_rate|pretrained"
+    r"|(dynamic_)?img_size|patch_size|embed_dim|depth|num_heads|mlp_ratio|qkv_bias|init_values"
+)
+_CROP_SHARE = 0.875
 
 
 class _Input(TypedDict, total=False):
@@ -17,36 +32,88 @@ class _Input(TypedDict, total=False):
     mean: saved.PerChannel
     std: saved.PerChannel
     crop_pct: saved.Share
-    interpolation: Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
+    interpolation: Filter
+
+
+class _Arguments(TypedDict, total=False):
+    # Not a tuple: msgspec 0.23 crashes on one in a union with a bounded number.
+    img_size: saved.Side | Annotated[list[saved.Side], Meta(min_length=2, max_length=2)] | None
+    num_heads: saved.Side | list[int]
 
 
 class _Config(_Input, total=False):
     """Older files have the input's keys at the top."""
 
+    architecture: str
     pretrained_cfg: _Input
-    label_names: list[str] | dict[str, str]
-    label_descriptions: dict[str, str]
+    model_args: _Arguments | None
+    label_names: list[str] | dict[str, str] | None
+    label_descriptions: dict[str, str] | None
 
 
-def open_timm(model: saved.SavedModel) -> Host | None:
+def open_timm(model: saved.SavedModel) -> Imported | None:
     if "architecture" not in (config := model.config):
         return None
     saved.check_schema(config, _Config, CONFIG)
-    if not re.fullmatch(r"resnet(18|26|34|50|101|152|200)", str(config["architecture"])):
-        raise RcjaxError(f"its architecture is {config['architecture']}. {saved.PLAIN_RESNETS}")
-    settings = config.get("pretrained_cfg", config)
-    saved.require({**settings, **config}, global_pool="avg", crop_mode="center", model_args={})
-    _, side, width = settings.get("input_size", (3, 224, 224))
-    saved.require({"input width": width}, **{"input width": side})
-    preprocessing = Preprocessing(
-        size=side,
-        crop=side,
-        mean=saved.levels(settings.get("mean", saved.IMAGENET_MEAN)),
-        std=saved.levels(settings.get("std", saved.IMAGENET_STD)),
-        short_side=int(side / settings.get("crop_pct", 0.875)),
-        interpolation=settings.get("interpolation", "bilinear"),
-        round_margin=True,
+    architecture, arguments = config["architecture"], dict(config.get("model_args") or {})
+    if config.get("global_pool"):
+        arguments.setdefault("global_pool", config["global_pool"])
+    stated = timm_setup(config.get("pretrained_cfg", config))
+    size = stated.get("size", 224)
+    guessed = IMAGENET | {"size": size, "resize": int(size / _CROP_SHARE)}
+    if (own := arguments.get("img_size")) and (own := _square(own)) != size:
+        guessed |= {"size": own, "resize": stated.pop("resize", guessed["resize"]) * own // size}
+        stated["size"] = own
+    if names := config.get("label_names"):
+        words = {**imagenet_names(), **(config.get("label_descriptions") or {})}
+        stated["classes"] = [words.get(name, name) for name in _in_order(names)]
+
+    def build(parties: Parties, native: Native | None) -> Any:
+        from rcjax.hosts.importers.pytorch.architectures import build_timm
+
+        return build_timm(architecture, arguments, model, parties.size, native)
+
+    parties = model.parties(stated, guessed)
+    return from_weights(
+        model.choices, parties, lambda: natively(architecture, arguments, model), build
     )
-    words = {**imagenet_names(), **config.get("label_descriptions", {})}
-    classes = [words.get(name, name) for name in config.get("label_names", ())]
-    return resnet_host(model.fetch("model.safetensors"), preprocessing, classes)
+
+
+def natively(architecture: str, arguments: dict[str, Any], model: saved.SavedModel) -> Native:
+    vit = re.fullmatch(_VIT, architecture)
+    if not vit and not re.fullmatch(_RESNET, architecture):
+        raise NotNativeError(f"its architecture is {architecture}")
+    for name in (name for name in arguments if not _HARMLESS.fullmatch(name)):
+        raise NotNativeError(f"its {name} is {arguments[name]!r}")
+    if not vit:
+        require(arguments, global_pool=["avg"])
+        return import_resnet(model.state, model.choices.key)
+    require(arguments, global_pool=["token", "avg"])
+    pooling = "mean" if arguments.get("global_pool") == "avg" else "token"
+    heads = arguments.get("num_heads", _HEADS[vit[1]])
+    return import_vit(model.state, model.choices.key, heads=heads, pooling=pooling)
+
+
+def timm_setup(settings: dict[str, Any]) -> Setup:
+    """From a `pretrained_cfg`, as much as it says."""
+    setup: Any = {key: settings[key] for key in ("mean", "std", "interpolation") if key in settings}
+    if "input_size" in settings:
+        setup["size"] = _square(settings["input_size"][1:])
+    mode = settings.get("crop_mode") or "center"
+    if "crop_pct" in settings and mode in ("center", "squash"):  # We can't add a border.
+        setup["resize"] = int(setup.setdefault("size", 224) / settings["crop_pct"])
+    return setup | {"squash": mode == "squash"}
+
+
+def _square(size: Any) -> int:
+    height, width = (size, size) if isinstance(size, int) else size
+    if height != width:
+        raise RcjaxError(
+            f"it takes pictures of {width} by {height} px, and rcjax makes square ones"
+        )
+    return height
+
+
+def _in_order(names: list[str] | dict[str, str]) -> list[str]:
+    is_indexed = isinstance(names, dict) and all(map(str.isdecimal, names))
+    return [names[key] for key in sorted(names, key=int)] if is_indexed else list(names)  # type: ignore[call-overload]

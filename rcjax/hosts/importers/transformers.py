@@ -1,63 +1,74 @@
-"""A ResNet as Hugging Face Transformers saves it."""
+"""A model as Hugging Face Transformers saves it."""
 
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta
-from PIL import Image
 
-from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CONFIG
-from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import Host
 from rcjax.hosts.importers import saved
-from rcjax.hosts.importers.resnet_weights import resnet_host
+from rcjax.hosts.importers.imported import Imported
+from rcjax.hosts.importers.native import Native, NotNativeError, require
+from rcjax.hosts.importers.processors import PROCESSOR, processor_setup
+from rcjax.hosts.importers.resnet_weights import import_resnet
+from rcjax.hosts.importers.routes import from_weights
+from rcjax.hosts.importers.settling import Parties, Setup
+from rcjax.hosts.importers.vit_weights import import_vit
+
+_PROCESSORS = {"resnet": "ConvNext", "vit": "ViT", "dinov2": "Bit", "dinov2_with_registers": "Bit"}
 
 
 class _Config(TypedDict, total=False):
-    id2label: dict[Annotated[str, Meta(pattern=r"^\d+$")], str]
+    model_type: str
+    architectures: list[str] | None
+    id2label: dict[Annotated[str, Meta(pattern=r"^\d+$")], str] | None
+    num_attention_heads: saved.Side | list[int]
+    layer_norm_eps: float
 
 
-class _Size(TypedDict, total=False):
-    shortest_edge: saved.Side | None
-
-
-class _Processor(TypedDict, total=False):
-    size: saved.Side | _Size
-    image_mean: saved.PerChannel
-    image_std: saved.PerChannel
-    crop_pct: saved.Share | None
-    resample: Literal[0, 1, 2, 3, 4, 5]
-
-
-def open_transformers(model: saved.SavedModel) -> Host | None:
-    if (config := model.config).get("model_type") != "resnet":
+def open_transformers(model: saved.SavedModel) -> Imported | None:
+    if "model_type" not in model.config:
         return None
-    saved.check_schema(config, _Config, CONFIG)
-    saved.require(
-        config, hidden_act="relu", downsample_in_first_stage=False, downsample_in_bottleneck=False
+
+    def build(parties: Parties, native: Native | None) -> Any:
+        from rcjax.hosts.importers.pytorch.transformers import build_transformers
+
+        return build_transformers(model, parties)
+
+    size = model.config.get("image_size")
+    guessed = Setup(size=size) if isinstance(size, int) else Setup()
+    parties = model.parties(transformers_setup(model), guessed)
+    return from_weights(model.choices, parties, lambda: _natively(model), build)
+
+
+def transformers_setup(model: saved.SavedModel) -> Setup:
+    saved.check_schema(config := model.config, _Config, CONFIG)
+    setup = processor_setup(
+        model.read_json(PROCESSOR), _PROCESSORS.get(config.get("model_type", ""), "")
     )
-    settings = model.read_json("preprocessor_config.json")
-    saved.check_schema(settings, _Processor, "preprocessor_config.json")
-    saved.require(
-        settings, do_resize=True, do_rescale=True, do_normalize=True, rescale_factor=1 / 255
-    )
-    size = settings.get("size", 224)
-    side = size.get("shortest_edge") if isinstance(size, dict) else size
-    processor = settings.get("image_processor_type") or settings.get("feature_extractor_type")
-    # From 384 px on, this processor squashes the picture instead of cropping it.
-    if not str(processor).startswith("ConvNext") or side is None or side >= 384:
-        raise RcjaxError(
-            f"its image processor is {processor} with the size {size}. rcjax follows the one of "
-            "microsoft/resnet-50, ConvNextImageProcessor, below 384 px"
+    names = config.get("id2label") or {}
+    # Transformers calls the classes LABEL_0 and so on when it isn't told their names.
+    if any(name != f"LABEL_{index}" for index, name in names.items()):
+        setup["classes"] = [names[index] for index in sorted(names, key=int)]
+    return setup
+
+
+def _natively(model: saved.SavedModel) -> Native:
+    config, key = model.config, model.choices.key
+    if (kind := config["model_type"]) not in _PROCESSORS:
+        raise NotNativeError(f"its architecture is {(config.get('architectures') or [kind])[0]}")
+    if kind == "resnet":
+        require(
+            config,
+            hidden_act=["relu"],
+            downsample_in_first_stage=[False],
+            downsample_in_bottleneck=[False],
         )
-    preprocessing = Preprocessing(
-        size=side,
-        crop=side,
-        mean=saved.levels(settings.get("image_mean", (0.5,) * 3)),
-        std=saved.levels(settings.get("image_std", (0.5,) * 3)),
-        short_side=int(side / (settings.get("crop_pct") or 0.875)),
-        interpolation=Image.Resampling(settings.get("resample", 3)).name.lower(),
+        return import_resnet(model.state, key)
+    require(config, hidden_act=["gelu"], use_swiglu_ffn=[False])
+    return import_vit(
+        *(model.state, key),
+        heads=config.get("num_attention_heads", 12),
+        epsilon=config.get("layer_norm_eps", 1e-12 if kind == "vit" else 1e-6),
+        antialias=kind == "dinov2_with_registers",
+        pooling="token" if kind == "vit" else "both",
     )
-    names = config.get("id2label", {})
-    classes = [names[key] for key in sorted(names, key=int)]
-    return resnet_host(model.fetch("model.safetensors"), preprocessing, classes)

@@ -1,1 +1,1 @@
-"""Layers whose gradients are written out, as XLA's own are slow on a CPU."""
+"""Layers and gradients that are written out, as XLA's own are slow on a CPU."""

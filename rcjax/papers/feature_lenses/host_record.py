@@ -11,7 +11,7 @@ from rcjax.core.formats import Format
 from rcjax.core.model_files import HOST
 from rcjax.core.outputs import json_kind, make_way
 from rcjax.core.paths import as_path
-from rcjax.hosts.host import Host, fingerprint
+from rcjax.hosts.host import Host, fingerprint_of
 from rcjax.hosts.record import HostRecord, describe_host
 from rcjax.papers.opening import open_host
 from rcjax.training.workdir.claiming import is_claimed, is_stripped
@@ -52,6 +52,13 @@ def check_unchanged(folder: Path, identity: dict[str, str] | None) -> None:
 def _identity(host: Host) -> dict[str, str]:
     """A host's own fingerprint leaves out what changes its scores but not its features."""
     fit = host.preprocessing
-    setup = [host.classes, fit.size, fit.short_side, fit.interpolation, fit.round_margin]
+    setup: list[object] = [
+        host.classes,
+        fit.size,
+        fit.short_side,
+        fit.interpolation,
+        fit.round_margin,
+    ]
+    setup += ["squash"] * fit.squash
     digest = hashlib.sha256(json.dumps(setup).encode()).hexdigest()
-    return {"fingerprint": fingerprint(fit, host.variables), "setup": digest}
+    return {"fingerprint": fingerprint_of(host), "setup": digest}

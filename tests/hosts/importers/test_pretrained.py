@@ -5,91 +5,18 @@ import subprocess
 import sys
 
 import huggingface_hub
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import save_file
+from scipy.special import softmax
 
 import rcjax
+from rcjax.cli import main
+from tests.helpers import write_classes
+from tests.torch_in_numpy import MEAN, STD, TIMM, TRANSFORMERS, TorchResNet, save
 
-MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.3, 0.25]
-TIMM = {
-    "architecture": "resnet18",
-    "label_names": ["n01440764", "cat", "dog"],
-    "pretrained_cfg": {"input_size": [3, 40, 40], "crop_pct": 1.0, "mean": MEAN, "std": STD},
-}
-TRANSFORMERS = {"model_type": "resnet", "id2label": {"2": "dog", "1": "cat", "0": "tench"}}
-PROCESSOR = {
-    "image_processor_type": "ConvNextImageProcessor",
-    "size": {"shortest_edge": 40},
-    "crop_pct": 1.0,
-    "image_mean": MEAN,
-    "image_std": STD,
-}
-
-
-class TorchResNet:
-    """torchvision's ResNet in NumPy, which makes up each weight as it first needs it."""
-
-    def __init__(self, bottleneck, depths=(2, 1, 1, 2)):
-        self.bottleneck, self.depths = bottleneck, depths
-        self.rng, self.state, self.transformers_state = np.random.default_rng(0), {}, {}
-        self(np.zeros((32, 32, 3)))
-
-    def tensor(self, name, transformers_name, shape, low=-0.5, high=0.5):
-        if name not in self.state:
-            value = self.rng.uniform(low, high, shape).astype(np.float32)
-            self.state[name] = self.transformers_state[transformers_name] = value
-        return self.state[name]
-
-    def unit(self, x, conv, norm, other, channels, size, stride=1):
-        shape = (channels, x.shape[-1], size, size)
-        kernel = self.tensor(f"{conv}.weight", f"{other}.convolution.weight", shape)
-        x = np.einsum("hwcij,ocij->hwo", windows(x, size, stride), kernel)
-        weight, var, bias, mean = (
-            self.tensor(f"{norm}.{name}", f"{other}.normalization.{name}", channels, *span)
-            for name, span in [
-                ("weight", (0.2, 1)),
-                ("running_var", (0.5, 2)),
-                ("bias", ()),
-                ("running_mean", ()),
-            ]
-        )
-        self.state[f"{norm}.num_batches_tracked"] = np.array(7)
-        return (x - mean) / np.sqrt(var + 1e-5) * weight + bias
-
-    def __call__(self, x):
-        x = self.unit(x, "conv1", "bn1", "resnet.embedder.embedder", 2, 7, 2).clip(0)
-        x = windows(x, 3, 2).max((-1, -2))
-        for stage, depth in enumerate(self.depths):
-            for i in range(depth):
-                name, other = f"layer{stage + 1}.{i}", f"resnet.encoder.stages.{stage}.layers.{i}"
-                width, stride = 2 * 2**stage, 2 if stage and not i else 1
-                plan = [(width, 3, stride), (width, 3, 1)]
-                if self.bottleneck:
-                    plan = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
-                y = x
-                for n, conv in enumerate(plan, 1):
-                    names = f"{name}.conv{n}", f"{name}.bn{n}", f"{other}.layer.{n - 1}"
-                    y = self.unit(y.clip(0), *names, *conv)
-                if y.shape[-1] != x.shape[-1]:
-                    names = f"{name}.downsample.0", f"{name}.downsample.1", f"{other}.shortcut"
-                    x = self.unit(x, *names, y.shape[-1], 1, stride)
-                x = (x + y).clip(0)
-        weight = self.tensor("fc.weight", "classifier.1.weight", (3, x.shape[-1]))
-        return weight @ x.mean((0, 1)) + self.tensor("fc.bias", "classifier.1.bias", 3)
-
-
-def windows(x, size, stride):
-    padded = np.pad(x, [(size // 2,) * 2] * 2 + [(0, 0)])
-    return sliding_window_view(padded, (size, size), (0, 1))[::stride, ::stride]
-
-
-def save(folder, state, config):
-    save_file(state, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(config))
-    (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
-    return folder
+pytestmark = pytest.mark.usefixtures("without_pytorch")
 
 
 @pytest.mark.parametrize(
@@ -130,8 +57,12 @@ def test_a_hub_name_is_fetched_and_is_the_same_host_as_its_folder(tmp_path, monk
         (TIMM | {"architecture": "resnet50d"}, {}, "architecture is resnet50d"),
         (TIMM | {"global_pool": "max"}, {}, "global_pool is 'max'"),
         (TIMM | {"model_args": {"act_layer": "silu"}}, {}, "silu"),
-        (TIMM | {"label_names": ["one"]}, {}, "names 1 classes"),
-        ({"architectures": ["ViTForImageClassification"]}, {}, "ViTForImageClassification"),
+        (TIMM | {"label_names": ["one"]}, {}, "3 logits, but 1 classes"),
+        (
+            {"model_type": "swin", "architectures": ["SwinModel"]},
+            {},
+            r'SwinModel.*pip install "rcjax\[torch\]"',
+        ),
         (TRANSFORMERS | {"downsample_in_bottleneck": True}, {}, "downsample_in_bottleneck"),
         (TIMM, {"layer1.0.se.fc1.weight": np.ones(1)}, r"layer1\.0\.se\.fc1"),
         (TIMM, {"layer2.0.conv2.weight": np.ones((4, 1, 3, 3))}, r"layer2\.0\.conv2.*shape"),
@@ -152,7 +83,8 @@ def test_anything_else_is_refused_by_name(tmp_path, config, edit, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("m.pth", "save_file"), ("m.safetensors", "damaged")]
+    ("name", "message"),
+    [("m.pth", "takes PyTorch"), ("m.h5", "to ONNX first"), ("m.safetensors", "damaged")],
 )
 def test_other_files_are_refused(tmp_path, name, message):
     (tmp_path / name).write_bytes(b"not weights")
@@ -175,3 +107,121 @@ def test_a_hub_that_cannot_be_reached_gives_one_message_in_a_fresh_process(photo
     command = [sys.executable, "-c", code, "predict", "me/net", photos]
     result = subprocess.run(command, env=offline, capture_output=True, text=True)
     assert result.stderr.startswith("rcjax: error: Can't load me/net")
+
+
+@pytest.fixture(scope="module")
+def resnet():
+    return {name: x for name, x in TorchResNet(False).state.items() if x.ndim}
+
+
+def under(prefix, state):
+    return {prefix + name: x for name, x in state.items()}
+
+
+def without_head(state):
+    return {name: x for name, x in state.items() if not name.startswith("fc.")}
+
+
+def opened(folder, state):
+    save_file(state, folder / "weights.safetensors")
+    return rcjax.load(folder / "weights.safetensors")
+
+
+def test_timms_model_args_are_followed(tmp_path, resnet):
+    arguments = {"num_classes": 3, "in_chans": 3, "global_pool": "avg", "drop_rate": 0.1}
+    config = {
+        "architecture": "resnet18",
+        "model_args": arguments,
+        "pretrained_cfg": {"input_size": [3, 40, 40]},
+    }
+    model = rcjax.load(save(tmp_path, resnet, config))
+    assert (model.classes, model.preprocessing.size) == (("0", "1", "2"), 40)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda s: under("model.", s),
+        lambda s: under("state_dict.net._orig_mod.module.0.", s) | {"loss.weight": np.ones(3)},
+        lambda s: {name.replace("layer1.", "layer1._orig_mod."): x for name, x in s.items()},
+        lambda s: {name.replace("fc.", "fc.1."): x for name, x in s.items()},
+        lambda s: under(
+            "m.",
+            {n.replace("fc.", "head.") if "fc." in n else f"body.{n}": x for n, x in s.items()},
+        ),
+        lambda s: under("ema.", {name: 2 * x for name, x in s.items()}) | under("model.", s),
+        lambda s: s | under("ema.", {name: 2 * x for name, x in s.items()}),
+    ],
+)
+def test_wrapped_keys_load_as_the_plain_ones_do(tmp_path, resnet, wrap):
+    assert opened(tmp_path, wrap(resnet)).fingerprint == opened(tmp_path, resnet).fingerprint
+
+
+def test_a_second_copy_is_mentioned_and_can_be_chosen(tmp_path, resnet, caplog):
+    averaged = {name: x / 2 for name, x in resnet.items()}
+    wanted = opened(tmp_path, averaged).fingerprint
+    opened(tmp_path, under("model.", resnet) | under("model_ema.", averaged))
+    assert "give --key model_ema" in caplog.text
+    file = tmp_path / "weights.safetensors"
+    assert rcjax.import_model(file, tmp_path / "out", key="model_ema").fingerprint == wanted
+    with pytest.raises(
+        rcjax.RcjaxError, match=r"nothing under the key 'ema'\. It has model, model_ema"
+    ):
+        rcjax.import_model(file, tmp_path / "out", key="ema")
+
+
+def test_layers_that_cannot_be_placed_are_never_dropped_silently(tmp_path, resnet, caplog):
+    two_layers = {"fc.0.weight": np.ones((5, 16)), "fc.2.weight": np.ones((3, 5))}
+    with pytest.raises(rcjax.RcjaxError, match="fc has several layers"):
+        opened(tmp_path, without_head(resnet) | two_layers)
+    with pytest.raises(rcjax.RcjaxError, match="last seems to follow"):
+        opened(tmp_path, under("body.", resnet) | {"last.weight": np.ones((2, 3))})
+    model = opened(tmp_path, under("body.", without_head(resnet)) | two_layers)
+    assert not model.classes and "left out: fc.0, fc.2" in caplog.text
+
+
+def test_a_headless_model_embeds_and_searches_and_says_why_it_cannot_predict(
+    tmp_path, resnet, photos, capsys
+):
+    wanted = opened(tmp_path, resnet).embed(photos / "red/00.png")
+    model = opened(tmp_path, without_head(resnet))
+    np.testing.assert_allclose(model.embed(photos / "red/00.png"), wanted, rtol=1e-5)
+    assert rcjax.search(model, photos / "red", photos / "red/03.png")[0]["path"].endswith("03.png")
+    assert main(["predict", str(tmp_path / "weights.safetensors"), str(photos)]) == 1
+    assert "no classifier" in capsys.readouterr().err
+
+
+def test_one_logit_is_two_classes(tmp_path, resnet):
+    head = {"fc.weight": np.zeros((1, 16), np.float32), "fc.bias": np.float32([-2])}
+    model = rcjax.load(save(tmp_path, resnet | head, TIMM | {"label_names": ["spam"]}))
+    assert model.classes == ("not spam", "spam")
+    np.testing.assert_allclose(model.predict(np.zeros((9, 9))), [[0.8808, 0.1192]], atol=1e-4)
+
+
+def test_numbered_folders_are_in_the_order_that_imagefolder_gives_them(tmp_path, resnet, caplog):
+    head = {"fc.weight": np.zeros((12, 16), np.float32), "fc.bias": np.float32(np.arange(12) == 2)}
+    source = save(tmp_path, resnet | head, TIMM | {"label_names": None})
+    train = write_classes(tmp_path / "train", dict.fromkeys(map(str, range(12)), 1))
+    test = write_classes(tmp_path / "test", {"10": 2})
+    model = rcjax.import_model(source, tmp_path / "out", classes=train)
+    assert rcjax.measures.accuracy(model, test, ["none"])["top1"] == {"none": 1}
+    assert "guess" not in caplog.text
+    rcjax.load(source)
+    assert "order of the classes is a guess" in caplog.text
+
+
+def test_one_input_channel_in_half_precision_and_in_shards(tmp_path):
+    reference = TorchResNet(False, channels=1)
+    for name, x in reference.state.items():
+        reference.state[name] = x.astype(jnp.bfloat16).astype(np.float32)
+    halves = {name: x.astype(jnp.bfloat16) for name, x in reference.state.items()}
+    shards = {name: f"part{i % 2}.safetensors" for i, name in enumerate(halves)}
+    for shard in set(shards.values()):
+        save_file(
+            {name: x for name, x in halves.items() if shards[name] == shard}, tmp_path / shard
+        )
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    (tmp_path / "config.json").write_text(json.dumps(TIMM))
+    picture = np.random.default_rng(1).integers(0, 256, (40, 40, 1), np.uint8)
+    wanted = softmax(reference((picture / 255 - np.mean(MEAN)) / np.mean(STD)))
+    np.testing.assert_allclose(rcjax.load(tmp_path).predict(picture)[0], wanted, atol=1e-5)

@@ -1,0 +1,49 @@
+"""Exports a model that is given by name."""
+
+import logging
+
+from rcjax.api.models import load
+from rcjax.core import outputs
+from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import PathLike, as_path
+from rcjax.data.files import has_image_suffix
+from rcjax.exporting.model import checked_difference, is_export, to_onnx
+from rcjax.hosts.predictor import Model, Predictor
+
+logger = logging.getLogger(__name__)
+
+
+def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
+    """Writes a model as an ONNX file, if ONNX Runtime gives the same answers with it.
+
+    The graph takes `image`, uint8 [batch, size, size, channels], and normalises it. It gives
+    `embedding` and, if the model classifies, `probabilities`. Its metadata has the classes, and
+    says how to resize a picture.
+
+    Args:
+      model: what `load` takes, or a predictor.
+      out: the file to write.
+      host: as for `load`.
+
+    Raises:
+      RcjaxError: the model is a repair or a black box, is over 2 GB, or its export doesn't match.
+    """
+    file = as_path(out)
+    if has_image_suffix(file.name):
+        raise RcjaxError(f"--out names the ONNX file to write, and {file} is an image's.")
+    outputs.check_output(file, {"the model": [] if isinstance(model, Predictor) else [model]})
+    predictor = model if isinstance(model, Predictor) else load(model, host=host)
+    try:
+        exported = to_onnx(predictor)
+        difference = checked_difference(exported, predictor)
+    except RcjaxError as error:
+        raise RcjaxError(f"Can't export this model: {str(error).removesuffix('.')}.") from error
+    with outputs.writing(file, is_export) as stream:
+        stream.write(exported.SerializeToString())
+    size, channels = predictor.preprocessing.size, predictor.preprocessing.channels
+    logger.info(
+        "Wrote %s. It takes `image`, uint8 [batch, %d, %d, %d], and gives %s.\nIn ONNX Runtime it "
+        "is within %.1e of `predict`.",
+        *(file, size, size, channels, " and ".join(f"`{x.name}`" for x in exported.graph.output)),
+        difference,
+    )

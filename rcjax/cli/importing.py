@@ -1,0 +1,70 @@
+"""`rcjax import`."""
+
+import argparse
+
+import rcjax
+from rcjax.cli.arguments import path
+
+_OPTIONS = (
+    "arch",
+    "classes",
+    "size",
+    "resize",
+    "mean",
+    "std",
+    "squash",
+    "interpolation",
+    "embedding",
+    "key",
+)
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser(
+        "import",
+        help="bring in a model from ONNX or PyTorch",
+        description="Convert a model into a folder that every command takes as its MODEL. What you "
+        "leave out is read from the model's files, or else guessed and marked.",
+        epilog="example: rcjax import model.onnx --size 224 --resize 256 --mean 0.485,0.456,0.406 "
+        "--std 0.229,0.224,0.225 --classes train/ --out mine/",
+    )
+    add = parser.add_argument
+    add(
+        "source",
+        metavar="SOURCE",
+        help="an .onnx file; a timm or Transformers model's hub name or folder; or weights in a "
+        ".safetensors, .pt, .pth or .ckpt file",
+    )
+    add("--out", metavar="DIR", type=path, required=True, help="where it is stored")
+    add(
+        "--arch",
+        metavar="NAME",
+        help="for a file of weights: its name in timm or torchvision, such as convnext_tiny, or "
+        "the hub name of the model that it was fine-tuned from",
+    )
+    add("--classes", metavar="FILE|FOLDER", help="the training folder, or a list of names in order")
+    add("--size", metavar="N", type=int, help="the side of the model's input, in pixels")
+    add(
+        "--resize", metavar="N", type=int, help="scale the short side to this, then keep the centre"
+    )
+    add("--mean", metavar="R,G,B", type=_numbers, help="on the scale of 0 to 1, as in torchvision")
+    add("--std", metavar="R,G,B", type=_numbers, help="on the same scale")
+    add("--squash", action="store_true", help="scale both sides, as Resize((224, 224)) does")
+    add("--interpolation", metavar="FILTER", help="how to scale, such as bilinear or bicubic")
+    add("--embedding", action="store_true", help="the output is an embedding, not scores")
+    add("--key", metavar="PREFIX", help="which network of a checkpoint to use, such as model_ema")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = {name: getattr(arguments, name) for name in _OPTIONS}
+    print(rcjax.import_model(arguments.source, arguments.out, **options).report["summary"])
+    return 0
+
+
+def _numbers(text: str) -> list[float]:
+    """Also as they are pasted from Python, in brackets."""
+    try:
+        return [float(number) for number in text.strip("[]() ").replace(",", " ").split()]
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not numbers, such as 0.5,0.5,0.5") from error

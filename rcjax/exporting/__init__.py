@@ -1,0 +1,1 @@
+"""Models as ONNX files. Any JAX function is written from its jaxpr, so there is one way out."""

@@ -1,0 +1,174 @@
+"""Collects the nodes and constants of an ONNX graph, whose batch can have any size.
+
+The function is traced at a batch of `BATCH`. That is a large prime, so a length is a multiple of
+it only if it grows with the batch.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from rcjax.core.errors import RcjaxError
+
+BATCH = 100_003
+Axes = tuple[int | None, ...]
+
+
+class View(NamedTuple):
+    """A JAX value, as a way of looking at an ONNX tensor.
+
+    Transposing and broadcasting only change the view. So channels stay first from one convolution
+    to the next, as ONNX has them, and a bias is never enlarged.
+
+    Attributes:
+      tensor: its name, or its values if it is constant.
+      lengths: the tensor's shape.
+      axes: for each of the value's axes, the tensor's. None repeats the tensor along that axis.
+        Those of the tensor that aren't named here have a length of 1.
+      shape, dtype: the value's.
+    """
+
+    tensor: str | np.ndarray
+    lengths: tuple[int, ...]
+    axes: Axes
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, tensor: Any, shape: Sequence[int], dtype: Any, order: Axes | None = None) -> "View":
+        """Of a tensor that has the value's axes in `order`. A None there is an axis of length 1."""
+        order = tuple(range(len(shape))) if order is None else order
+        lengths = tuple(1 if axis is None else shape[axis] for axis in order)
+        axes = tuple(order.index(i) if i in order and n != 1 else None for i, n in enumerate(shape))
+        return cls(tensor, lengths, axes, tuple(shape), stored_type(dtype))
+
+    @classmethod
+    def constant(cls, values: Any) -> "View":
+        array = np.asarray(values)
+        return cls.of(array.astype(stored_type(array.dtype), copy=False), array.shape, array.dtype)
+
+    @property
+    def is_constant(self) -> bool:
+        return not isinstance(self.tensor, str)
+
+    @property
+    def order(self) -> Axes:
+        """The value's axis for each of the tensor's."""
+        return tuple(
+            self.axes.index(i) if i in self.axes else None for i in range(len(self.lengths))
+        )
+
+    def order_with(self, needed: Sequence[int]) -> Axes:
+        """Its own order if that has these axes, or else the plain one."""
+        return self.order if set(needed) <= set(self.order) else tuple(range(len(self.shape)))
+
+    def scalar(self) -> float | None:
+        """Its value, if that is constant and the same everywhere."""
+        return (
+            np.asarray(self.tensor).item()
+            if self.is_constant and math.prod(self.lengths) == 1
+            else None
+        )
+
+
+def stored_type(dtype: Any) -> np.dtype:
+    """ONNX Runtime has every operator for these three."""
+    kind = np.dtype(dtype).kind
+    return np.dtype(bool if kind == "b" else np.int64 if kind in "iu" else np.float32)
+
+
+def tensor_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+class Builder:
+    def __init__(self, image: str) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: dict[str, np.ndarray] = {}
+        self._made: dict[str, str] = {}
+        self._image = image
+
+    def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """Returns the output's name. An input is a name or a constant. A repeat is not added."""
+        names = [x if isinstance(x, str) else self._constant(np.asarray(x)) for x in inputs]
+        if (key := repr((operator, names, attributes))) not in self._made:
+            self._made[key] = name = f"{operator.lower()}_{len(self.nodes)}"
+            self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+        return self._made[key]
+
+    def _constant(self, array: np.ndarray) -> str:
+        array = np.asarray(array, order="C")
+        hashed = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+        hashed.update(array.data)
+        self.constants[name := f"constant_{hashed.hexdigest()[:16]}"] = array
+        return name
+
+    def lengths(self, shape: Sequence[int]) -> Any:
+        """A shape as a tensor, with the batch's real size in place of `BATCH`."""
+        grows = np.array([n > 0 and n % BATCH == 0 for n in shape], np.int64)
+        fixed = np.array(shape, np.int64) * (1 - grows)
+        if not grows.any():
+            return fixed
+        batch = self.add("Shape", self._image, end=1)
+        return self.add("Add", self.add("Mul", batch, np.array(shape) // BATCH * grows), fixed)
+
+    def reshaped(self, tensor: Any, old: Sequence[int], new: Sequence[int]) -> Any:
+        if tuple(old) == tuple(new):
+            return tensor
+        if not isinstance(tensor, str):
+            return tensor.reshape(new)
+        lengths = [-1 if n and n % BATCH == 0 else n for n in new]
+        if lengths.count(-1) > 1:
+            raise RcjaxError("it mixes the pictures of a batch")
+        return self.add("Reshape", tensor, np.array(lengths, np.int64))
+
+    def laid(self, view: View, order: Axes | None = None, *, whole: bool = True) -> Any:
+        """A tensor with the value's axes in `order`. Unless `whole`, repeats keep a length of 1."""
+        order = tuple(range(len(view.shape))) if order is None else order
+        sources = [None if axis is None else view.axes[axis] for axis in order]
+        tensor, lengths = view.tensor, view.lengths
+        if (real := [axis for axis in sources if axis is not None]) != sorted(real):
+            spare = iter(axis for axis in range(len(lengths)) if axis not in real)
+            filled = [next(spare, None) if axis is None else axis for axis in sources]
+            perm = [*(axis for axis in filled if axis is not None), *spare]
+            tensor = (
+                self.add("Transpose", tensor, perm=perm)
+                if isinstance(tensor, str)
+                else tensor.transpose(perm)
+            )
+            lengths = tuple(lengths[axis] for axis in perm)
+        compact = tuple(1 if axis is None else view.lengths[axis] for axis in sources)
+        tensor = self.reshaped(tensor, lengths, compact)
+        full = tuple(1 if axis is None else view.shape[axis] for axis in order)
+        if not whole or full == compact:
+            return tensor
+        wanted = self.lengths(
+            [n if n != have else 1 for n, have in zip(full, compact, strict=True)]
+        )
+        if isinstance(tensor, str) or isinstance(wanted, str):
+            return self.add("Expand", tensor, wanted)
+        return np.broadcast_to(tensor, full)
+
+    def graph(self, inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]]) -> onnx.GraphProto:
+        """`outputs` pairs each one's description with its tensor. Unused nodes are dropped."""
+        sources = [x if isinstance(x, str) else self._constant(x) for _, x in outputs]
+        ends = [
+            helper.make_node("Identity", [x], [end.name])
+            for (end, _), x in zip(outputs, sources, strict=True)
+        ]
+        used, kept = set(sources), []
+        for node in reversed(self.nodes):
+            if node.output[0] in used:
+                kept.append(node)
+                used.update(node.input)
+        graph = helper.make_graph(
+            [*kept[::-1], *ends], "rcjax", inputs, [end for end, _ in outputs]
+        )
+        for name in (name for name in self.constants if name in used):
+            graph.initializer.append(numpy_helper.from_array(self.constants[name], name))
+        return graph

@@ -1,0 +1,130 @@
+"""Writes a jaxpr into an ONNX graph, one primitive at a time."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from rcjax.core.errors import RcjaxError
+from rcjax.exporting import arithmetic, layers, movement
+from rcjax.exporting.builder import BATCH, Builder, View
+
+RULES = {**arithmetic.RULES, **movement.RULES, **layers.RULES}
+
+_CALLS = (
+    "jit",
+    "pjit",
+    "closed_call",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "checkpoint",
+    "remat2",
+)
+_FREE = ("broadcast_in_dim", "convert_element_type", "iota", "reshape", "squeeze", "transpose")
+_MOST_STEPS = 256  # A loop is written out step by step.
+
+
+def write(
+    b: Builder, closed: Any, inputs: Sequence[View], wanted: Sequence[bool] = ()
+) -> list[Any]:
+    """The views of its outputs. Those that aren't `wanted` are None, and cost nothing."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    views = dict(
+        zip(jaxpr.constvars, map(View.constant, getattr(closed, "consts", ())), strict=True)
+    )
+    views |= zip(jaxpr.invars, inputs, strict=True)
+
+    def read(variable: Any) -> Any:
+        is_literal = isinstance(variable, Literal)
+        return (
+            View.constant(np.asarray(variable.val, variable.aval.dtype))
+            if is_literal
+            else views.get(variable)
+        )
+
+    ends = (
+        x
+        for x, keep in zip(jaxpr.outvars, wanted or [True] * len(jaxpr.outvars), strict=True)
+        if keep
+    )
+    live, equations = {x for x in ends if not isinstance(x, Literal)}, []
+    for equation in reversed(jaxpr.eqns):
+        if not live.isdisjoint(equation.outvars):
+            equations.append(equation)
+            live.update(x for x in equation.invars if not isinstance(x, Literal))
+    for equation in reversed(equations):
+        results = _equation(
+            b, equation, list(map(read, equation.invars)), [x in live for x in equation.outvars]
+        )
+        views |= zip(equation.outvars, results, strict=True)
+    return list(map(read, jaxpr.outvars))
+
+
+def _equation(b: Builder, equation: Any, inputs: list[View], wanted: list[bool]) -> list[Any]:
+    name, params = equation.primitive.name, equation.params
+    results = [variable.aval for variable in equation.outvars]
+    if name in _CALLS:
+        if rule := layers.FUNCTIONS.get(params.get("name")):
+            return [rule(b, *results, *inputs)]
+        return write(b, params.get("jaxpr") or params["call_jaxpr"], inputs, wanted)
+    if name == "platform_index":  # The default branch has XLA's plain forms, which ONNX has too.
+        return [View.constant(len(params["platforms"]) - 1)]
+    if name == "cond" and (index := inputs[0].scalar()) is not None:
+        return write(b, params["branches"][int(index)], inputs[1:], wanted)
+    if name == "scan":
+        return _unrolled(b, results, inputs, **params)
+    if "callback" in name:
+        raise RcjaxError("it is a black box, which calls back into Python")
+    if name not in _FREE and (computed := _computed(b, equation, inputs)):
+        return computed
+    if name not in RULES:
+        raise RcjaxError(f"it uses JAX's {name}, which rcjax can't write as ONNX")
+    if equation.primitive.multiple_results:
+        return RULES[name](b, results, *inputs, **params)
+    return [RULES[name](b, *results, *inputs, **params)]
+
+
+def _computed(b: Builder, equation: Any, inputs: list[View]) -> list[View] | None:
+    """What depends on the weights alone is worked out now."""
+    shapes = [variable.aval.shape for variable in (*equation.invars, *equation.outvars)]
+    if not all(x.is_constant for x in inputs) or any(math.prod(s) % BATCH == 0 for s in shapes):
+        return None
+    arrays = [
+        np.asarray(b.laid(x), v.aval.dtype) for x, v in zip(inputs, equation.invars, strict=True)
+    ]
+    results = equation.primitive.bind(*arrays, **equation.params)
+    return [
+        View.constant(x) for x in (results if equation.primitive.multiple_results else [results])
+    ]
+
+
+def _unrolled(
+    b: Builder,
+    results: list[Any],
+    inputs: list[View],
+    *,
+    jaxpr: Any,
+    length: int,
+    reverse: bool,
+    num_consts: int,
+    num_carry: int,
+    **_: Any,
+) -> list[View]:
+    if length > _MOST_STEPS:
+        raise RcjaxError(f"it loops over the batch, or over more than {_MOST_STEPS} steps")
+    shared, carry = inputs[:num_consts], inputs[num_consts : num_consts + num_carry]
+
+    def rows(x: View) -> list[View]:
+        if isinstance(x.tensor, np.ndarray) and math.prod(x.shape) % BATCH:
+            return [View.constant(row) for row in b.laid(x)]
+        return RULES["unstack"](b, [jax.ShapeDtypeStruct(x.shape[1:], x.dtype)] * length, x, axis=0)
+
+    sequences, steps = [rows(x) for x in inputs[num_consts + num_carry :]], {}
+    for step in range(length)[:: -1 if reverse else 1]:
+        outputs = write(b, jaxpr, [*shared, *carry, *(sequence[step] for sequence in sequences)])
+        carry, steps[step] = outputs[:num_carry], outputs[num_carry:]
+    stacks = zip(results[num_carry:], *(steps[step] for step in range(length)), strict=True)
+    return [*carry, *(RULES["stack"](b, *stack, axis=0) for stack in stacks)]

@@ -1,0 +1,101 @@
+"""A predictor as an ONNX model, and the check that ONNX Runtime agrees with it."""
+
+import importlib.metadata
+import json
+from typing import Any, BinaryIO
+
+import jax
+import numpy as np
+import onnx
+from jaxtyping import Array
+from onnx import helper
+
+from rcjax.core.errors import RcjaxError
+from rcjax.core.onnx_runtime import session_of
+from rcjax.data.probes import probe_pictures
+from rcjax.exporting.builder import BATCH, Builder, View
+from rcjax.exporting.jaxprs import write
+from rcjax.hosts.predictor import Predictor
+from rcjax.models.finite import check_outputs
+from rcjax.models.layers import softmax_of_rows
+
+_OPSET, _IR_VERSION, _FORMAT_VERSION = 17, 8, 1
+_MAX_BYTES = 2_100_000_000  # A protocol buffer ends at 2**31.
+_TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2
+_PICTURES = 3
+
+
+def to_onnx(model: Predictor) -> onnx.ModelProto:
+    if model.changes:
+        raise RcjaxError("rcjax can't export a repair yet, only its host")
+    weights = jax.tree.leaves(model.variables)
+    if sum(4 * np.size(x) for x in weights) > _MAX_BYTES:
+        raise RcjaxError("its weights are over 2 GB, which is the limit of one ONNX file")
+    fit, builder = model.preprocessing, Builder("image")
+    shape = (BATCH, fit.size, fit.size, fit.channels)
+    jaxpr, outputs = jax.make_jaxpr(lambda *inputs: _answers(model, *inputs), return_shape=True)(
+        model.variables, jax.ShapeDtypeStruct(shape, np.float32)
+    )
+    image = View.of(builder.add("Cast", "image", to=onnx.TensorProto.FLOAT), shape, np.float32)
+    views = write(builder, jaxpr, [*map(View.constant, weights), image])
+    ends = [
+        (
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", view.shape[1]]),
+            builder.laid(view),
+        )
+        for name, view in zip(sorted(outputs), views, strict=True)
+    ]
+    start = helper.make_tensor_value_info("image", onnx.TensorProto.UINT8, ["batch", *shape[1:]])
+    exported = helper.make_model(
+        builder.graph([start], ends),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="rcjax",
+        producer_version=importlib.metadata.version("rcjax"),
+    )
+    metadata = {
+        "format_version": _FORMAT_VERSION,
+        "classes": model.classes,
+        "mode": "L" if fit.channels == 1 else "RGB",
+        "size": fit.size,
+        "resize": fit.short_side or fit.size,
+        "squash": fit.squash,
+        "interpolation": fit.interpolation,
+        "round_margin": fit.round_margin,
+        "exif": fit.exif,
+        "fingerprint": model.fingerprint,
+    }
+    helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items()})
+    return exported
+
+
+def _answers(model: Predictor, variables: Any, squares: Array) -> dict[str, Array]:
+    output = model.apply(variables, model.preprocessing.centre_crop(squares))
+    scores = {"probabilities": softmax_of_rows(output.logits)} if model.classes else {}
+    return {"embedding": output.embedding, **scores}
+
+
+def checked_difference(exported: onnx.ModelProto, model: Predictor) -> float:
+    """The largest difference, alone and in a batch, as a share of an output's largest value."""
+    pictures = probe_pictures(_PICTURES, model.preprocessing.size, model.preprocessing.channels)
+    with jax.default_matmul_precision("highest"):  # An accelerator's default is too coarse.
+        traced = jax.jit(lambda *inputs: _answers(model, *inputs)).trace(model.variables, pictures)
+        wanted = jax.device_get(traced.lower().compile()(model.variables, pictures))
+    check_outputs(wanted, model.variables)
+    run, worst = session_of(exported), 0.0
+    for count in (1, _PICTURES):
+        for name, found in zip(wanted, run(list(wanted), {"image": pictures[:count]}), strict=True):
+            ours = np.float32(wanted[name][:count])
+            gap = np.abs(found - ours).max() if found.shape == ours.shape else np.inf
+            worst = np.maximum(worst, gap / max(np.abs(ours).max(), 1e-6))
+    # The file computes in float32 even what the model does in half precision.
+    is_half = "f16[" in str(traced.jaxpr)
+    if not worst <= (_HALF_TOLERANCE if is_half else _TOLERANCE):
+        raise RcjaxError(
+            f"in ONNX Runtime its outputs differ from rcjax's by {worst:.2g} of their size"
+        )
+    return float(worst)
+
+
+def is_export(file: BinaryIO) -> bool:
+    return onnx.load_model_from_string(file.read()).producer_name == "rcjax"

@@ -1,0 +1,45 @@
+"""An imported graph as a host."""
+
+import dataclasses
+from typing import Any
+
+from jaxtyping import Array
+
+from rcjax.core.errors import RcjaxError
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.host import Tap
+from rcjax.models.finite import check_weights
+from rcjax.models.graph.graph import Graph
+from rcjax.models.network import Features
+
+
+@dataclasses.dataclass(eq=False)
+class GraphHost:
+    """`identity` is a digest of the source's weights, which each exporter rounds in its own way."""
+
+    graph: Graph
+    variables: Any
+    preprocessing: Preprocessing
+    classes: tuple[str, ...]
+    identity: str
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        check_weights(self.variables)
+
+    @property
+    def taps(self) -> tuple[Tap, ...]:
+        return tuple(Tap(n, (side, side) if side else None) for n, side in self.graph.taps.items())
+
+    def run(
+        self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
+    ) -> Features:
+        if not after and x.shape[1] != self.preprocessing.crop:
+            raise RcjaxError(
+                f"This model takes only {self.preprocessing.crop} px input. For another size, "
+                "import it again with --size."
+            )
+        return self.graph.run(variables["params"], x, after, until)
+
+    def embedding(self, features: Features) -> Array:
+        return features["pooled"]

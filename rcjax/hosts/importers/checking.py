@@ -1,0 +1,53 @@
+"""Compares an imported model's output with that of its source."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from rcjax.core.errors import RcjaxError
+from rcjax.data.probes import probe_pictures
+from rcjax.hosts.host import Host
+from rcjax.models.finite import check_outputs
+
+TOLERANCE = 1e-3
+_PICTURES = 3
+
+
+def check_against(
+    host: Host,
+    source: Callable[[Float[np.ndarray, "1 size size channels"]], np.ndarray],
+    library: str,
+    *,
+    finish: Callable[[Array], Array] = lambda x: x,
+    tolerance: float = TOLERANCE,
+) -> str:
+    """Returns a sentence on how close they are, or raises an RcjaxError if they aren't.
+
+    Args:
+      host: its logits are compared or, if it has none, its embedding.
+      source: takes one normalised picture.
+      library: the name of what runs the source.
+      finish: takes our values to the form of the source's.
+      tolerance: as a share of the source's largest value.
+    """
+
+    def run(variables: object, x: Array) -> Array:
+        features = host.run(variables, x)
+        return finish(features["logits"] if host.classes else host.embedding(features))
+
+    fit = host.preprocessing
+    inputs = np.asarray(fit.normalise(probe_pictures(_PICTURES, fit.crop, fit.channels)))
+    theirs = np.stack([np.ravel(source(x[None])) for x in inputs]).astype(np.float32)
+    check_outputs(theirs)
+    with jax.default_matmul_precision("highest"):  # An accelerator's default is too coarse.
+        ours = np.asarray(jax.jit(run)(host.variables, inputs))
+    difference = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
+    if not difference <= tolerance * np.abs(theirs).max() + 1e-7:
+        raise RcjaxError(
+            f"rcjax's output doesn't match {library}'s: they differ by {difference:.2g}, in values "
+            f"of up to {np.abs(theirs).max():.2g}. rcjax.from_function can still use the model, as "
+            "a black box"
+        )
+    return f"Checked against {library} on {_PICTURES} pictures: within {difference:.1e}."

@@ -1,0 +1,136 @@
+"""Any Flax model, Linen or NNX, as a host, without a change to its code."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array
+
+from rcjax.core.errors import RcjaxError, suggestion
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.host import Tap, pooled
+from rcjax.models.network import Features
+
+Visit = Callable[
+    [str, Any], Any
+]  # From a submodule's path and output, to the output to go on with.
+Forward = Callable[[Any, Array, Visit], Any]  # Takes the variables and the images too.
+
+
+@dataclasses.dataclass(eq=False)
+class FlaxHost:
+    """Runs a model from one submodule to another, by replacing the first one's output.
+
+    The whole model is traced on blank images, and the compiler drops the part that is not needed.
+    Its own output is called `last`: "logits", or "embedding" if it has no head.
+    """
+
+    forward: Forward
+    variables: Any
+    preprocessing: Preprocessing
+    layers: Sequence[str]
+    last: str
+    classes: tuple[str, ...] = ()
+    taps: tuple[Tap, ...] = ()
+    name: str | None = None
+
+    def run(
+        self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
+    ) -> Features:
+        outputs: Features = {}
+
+        def visit(name: str, output: Any) -> Any:
+            outputs[name] = x if name == after else output
+            return outputs[name]
+
+        images = self.preprocessing.blank_input().repeat(len(x), axis=0) if after else x
+        result = self.forward(variables, images, visit)
+        for name in self.layers:
+            if name not in outputs:
+                raise RcjaxError(
+                    f"The model has no submodule {name!r}.{suggestion(name, outputs)} It has: "
+                    f"{', '.join(outputs)}."
+                )
+        if not isinstance(result, jax.Array) or result.ndim not in (1, 2):
+            raise RcjaxError(
+                "The model must return only its logits or its embedding, as [batch, values]."
+            )
+        order = [
+            *(name for name in outputs if name in self.layers and name != self.last),
+            self.last,
+        ]
+        span = order[order.index(after) + 1 if after else 0 : order.index(until or self.last) + 1]
+        outputs[self.last] = result.astype(jnp.float32).reshape(len(result), -1)
+        return {name: outputs[name] for name in span}
+
+    def embedding(self, features: Features) -> Array:
+        return pooled(
+            features[self.layers[-1] if self.layers and self.last == "logits" else self.last]
+        )
+
+
+def linen_forward(module: nn.Module, arguments: Mapping[str, Any]) -> Forward:
+    def forward(variables: Any, images: Array, visit: Visit) -> Any:
+        def intercept(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+            output, name = call(*args, **kwargs), "/".join(context.module.path)
+            return visit(name, output) if context.method_name == "__call__" and name else output
+
+        with nn.intercept_methods(intercept):
+            return module.apply(variables, images, **arguments)
+
+    return forward
+
+
+def nnx_forward(module: nnx.Module, arguments: Mapping[str, Any]) -> tuple[Forward, Any]:
+    """Also returns the variables. It works on a copy, with dropout off and statistics frozen."""
+    module = nnx.clone(module)
+    module.eval()
+    definition, *states = nnx.split(module, nnx.RngState, ...)
+    random, state = states
+    leaves, tree = jax.tree.flatten_with_path(state)
+    names = [jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in leaves]
+
+    def forward(variables: Any, images: Array, visit: Visit) -> Any:
+        state = jax.tree.unflatten(tree, [variables[name] for name in names])
+        model = nnx.merge(definition, jax.tree.map(lambda x: x, random), state)
+        for path, part in list(nnx.iter_graph(model)):
+            if path and isinstance(part, nnx.Module) and callable(part):
+                _watch(part, "/".join(map(str, path)), visit)
+        return model(images, **arguments)
+
+    return forward, {name: leaf for name, (_, leaf) in zip(names, leaves, strict=True)}
+
+
+def _watch(module: Any, name: str, visit: Visit) -> None:
+    """Python looks `__call__` up on the class, so this one module gets a class of its own."""
+    kind = type(module)
+
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return visit(name, kind.__call__(self, *args, **kwargs))
+
+    object.__setattr__(module, "__class__", type(kind.__name__, (kind,), {"__call__": call}))
+
+
+def check_nothing_bypasses(host: FlaxHost) -> None:
+    """A skip connection round a layer would see the blank image, and go wrong silently."""
+
+    @jax.jit
+    def run(variables: Any, x: Array) -> tuple[Array, Features]:
+        features = host.run(variables, x)
+        resumed = {n: host.run(variables, features[n], after=n)[host.last] for n in host.layers}
+        return features[host.last], resumed
+
+    shape = host.preprocessing.blank_input().shape
+    image = np.random.default_rng(0).standard_normal(shape, np.float32)
+    whole, resumed = jax.device_get(run(host.variables, image))
+    for name, other in resumed.items():
+        if np.abs(other - whole).max() > 0.01 * (np.ptp(whole) or np.abs(whole).max()) + 1e-6:
+            raise RcjaxError(
+                f"The model's output doesn't depend on {name} alone: a connection goes round it. "
+                "Name the block that holds that connection instead."
+            )

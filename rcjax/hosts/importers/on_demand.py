@@ -1,0 +1,50 @@
+"""Opens a model that was never given to `rcjax import`, and warns of what had to be guessed."""
+
+import logging
+from pathlib import Path
+
+import platformdirs
+
+from rcjax.core.errors import RcjaxError
+from rcjax.core.model_files import CONFIG, is_import
+from rcjax.hosts.graph_host import GraphHost
+from rcjax.hosts.host import Host
+from rcjax.hosts.importers import stored
+from rcjax.hosts.importers.imported import Imported
+from rcjax.hosts.importers.saved import SavedModel
+from rcjax.hosts.importers.table import explained, run_importer
+
+logger = logging.getLogger(__name__)
+
+
+def import_host(name: str) -> Host:
+    """Opens a hub name, a folder or a file."""
+    model = SavedModel(name)
+    imported = run_importer(model) if model.path.exists() else _from_hub(model)
+    # A thousand classes on a hub are ImageNet's, and timm's files leave their names out.
+    is_plain = imported.guesses() == ["classes"] and len(imported.host.classes) == 1000
+    if imported.notes or (imported.guesses() and not is_plain):
+        logger.warning(
+            "%s", "\n".join([f"{name} is opened like this:", imported.table(), *imported.advice()])
+        )
+    return imported.host
+
+
+def _from_hub(model: SavedModel) -> Imported:
+    """A conversion takes PyTorch and some seconds, so it is kept, for each revision of a model."""
+    with explained(model.name):
+        revision = model.fetch(CONFIG).parent.name
+    folder = Path(platformdirs.user_cache_dir("rcjax"), "imported", model.name, revision)
+    try:
+        if is_import(folder):
+            return stored.restore(folder)
+    except RcjaxError as error:
+        logger.warning("Importing %s again, as its copy can't be used: %s", model.name, error)
+    imported = run_importer(model)
+    if isinstance(imported.host, GraphHost):
+        try:
+            stored.save(folder, imported, model.name)
+            logger.info("%s It is kept in %s.", imported.check, folder)
+        except OSError as error:
+            logger.warning("Can't keep the imported model for next time: %s", error)
+    return imported

@@ -1,0 +1,22 @@
+"""ONNX files. The `onnx` package is imported only when one is read."""
+
+from rcjax.hosts.importers.imported import Imported
+from rcjax.hosts.importers.saved import SavedModel
+from rcjax.hosts.importers.settling import Setup
+from rcjax.hosts.importers.transformers import transformers_setup
+
+
+def open_onnx(model: SavedModel) -> Imported | None:
+    """A file, or a folder that has one and no other weights, as Optimum writes it."""
+    if model.path.is_file():
+        file, stated = model.path, Setup()
+    else:
+        file = model.path / "model.onnx"
+        if not file.is_file() or model.find("model.safetensors"):
+            return None
+        stated = transformers_setup(model)
+    if file.suffix.lower() != ".onnx":
+        return None
+    from rcjax.hosts.importers.onnx.importer import import_onnx
+
+    return import_onnx(file, model.choices, stated)

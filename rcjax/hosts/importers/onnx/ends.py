@@ -1,0 +1,83 @@
+"""What an ONNX graph takes, and which of its outputs to use."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from rcjax.core.errors import RcjaxError
+
+_SCORES = re.compile(r"logit|prob|score|softmax|class|pred", re.IGNORECASE)
+_VECTORS = re.compile(r"emb|feat|pooler|hidden|descriptor", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    channels_first: bool
+    channels: int
+
+    def shape(self, size: int) -> tuple[int, ...]:
+        return (
+            (1, self.channels, size, size)
+            if self.channels_first
+            else (1, size, size, self.channels)
+        )
+
+
+class Input(NamedTuple):
+    """`layouts` are those that its declared shape allows, with the size that each implies."""
+
+    name: str
+    dtype: np.dtype
+    batch: int
+    layouts: dict[Layout, int | None]
+
+
+def input_of(graph: onnx.GraphProto) -> Input:
+    weights = {tensor.name for tensor in graph.initializer}  # Old files list these as inputs too.
+    inputs = [value for value in graph.input if value.name not in weights]
+    if len(inputs) != 1:
+        names = ", ".join(value.name for value in inputs[:5]) or "none"
+        raise RcjaxError(f"it must take just a batch of pictures, and its inputs are: {names}")
+    kinds = onnx.TensorProto
+    kind, shape = inputs[0].type.tensor_type.elem_type, _shape(inputs[0]) or [None] * 4
+    layouts: dict[Layout, int | None] = {}
+    if len(shape) == 4 and kind in (kinds.FLOAT, kinds.FLOAT16, kinds.DOUBLE, kinds.UINT8):
+        _, first, middle, last = shape
+        for channels in (3, 1):
+            for is_first, (found, side) in {True: (first, last), False: (last, first)}.items():
+                if found in (None, channels) and len(sides := {middle, side} - {None}) < 2:
+                    layouts[Layout(is_first, channels)] = min(sides, default=None)  # type: ignore[type-var]
+    if not layouts:
+        described = f"{kinds.DataType.Name(kind).lower()} {[n or '?' for n in shape]}".replace(
+            "'", ""
+        )
+        raise RcjaxError(
+            f"its input is {described}, and rcjax gives a batch of square pictures with 1 or 3 "
+            "channels, as floats or bytes"
+        )
+    # A side of 3 px is the less likely reading of [batch, 3, ?, ?].
+    likely = {layout: size for layout, size in layouts.items() if size not in (1, 3)} or layouts
+    return Input(inputs[0].name, onnx.helper.tensor_dtype_to_np_dtype(kind), shape[0] or 1, likely)
+
+
+def output_of(graph: onnx.GraphProto, *, embedding: bool) -> str:
+    """A vector of floats, if there is one: by its name, the kind that is wanted."""
+    wanted = _VECTORS if embedding else _SCORES
+
+    def rank(value: Any) -> tuple[bool, ...]:
+        is_float = value.type.tensor_type.elem_type in (1, 10, 11, 16)
+        is_vector = sum(side != 1 for side in _shape(value)[1:]) <= 1
+        return is_float, is_vector, bool(wanted.search(value.name))
+
+    return max(graph.output, key=rank).name
+
+
+def names_scores(output: str) -> bool | None:
+    """Whether an output's name says that it is scores or a vector. None if it says neither."""
+    last = output.rstrip("/").rpartition("/")[2]
+    return True if _SCORES.search(last) else False if _VECTORS.search(last) else None
+
+
+def _shape(value: onnx.ValueInfoProto) -> list[int | None]:
+    return [max(side.dim_value, 0) or None for side in value.type.tensor_type.shape.dim]

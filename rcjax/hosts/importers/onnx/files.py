@@ -1,0 +1,71 @@
+"""Reads an ONNX file, and weights that lie beside it, but nothing outside its folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError, Message
+
+from rcjax.core.errors import RcjaxError
+
+MAX_BYTES = 2**31 - 1  # Of one protocol buffer.
+_OLDEST_OPSET = 7
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    """With its external data inside it, and its own functions written out."""
+    if path.stat().st_size > MAX_BYTES:
+        raise RcjaxError("an ONNX file can't be over 2 GB. Save it with external data")
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+        model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    except (DecodeError, RuntimeError, onnx.checker.ValidationError) as error:
+        raise RcjaxError(
+            f"{path.name} is damaged, or is not an ONNX file; fetch it again"
+        ) from error
+    opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    if not model.graph.output or not opsets:
+        raise RcjaxError(f"{path.name} is cut short, or is not an ONNX file; fetch it again")
+    if opsets[0] < _OLDEST_OPSET:
+        raise RcjaxError(f"its opset is {opsets[0]}. Convert it to {_OLDEST_OPSET} or later")
+    for tensor in _tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor.raw_data = _external(
+                path, {entry.key: entry.value for entry in tensor.external_data}
+            )
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    return model
+
+
+def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    """Wherever they are: among the weights, in an attribute, or in a branch."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _tensors(inner)
+
+
+def _external(model: Path, place: dict[str, str]) -> bytes:
+    name = str(place.get("location", "")).replace("\0", "")
+    file = Path(os.path.realpath(model.parent / name))
+    # In the hub's cache, a model and its data are both links into one other folder.
+    is_near = file.is_relative_to(model.parent.resolve()) or file.parent == model.resolve().parent
+    if Path(name).is_absolute() or ".." in Path(name).parts or not is_near:
+        raise RcjaxError(
+            f"it keeps weights in {name!r}, outside its own folder. Put them beside it"
+        )
+    if not file.is_file():
+        raise RcjaxError(f"it keeps weights in {name!r}, which is missing. Put that file beside it")
+    offset, length = place.get("offset") or "0", place.get("length") or "0"
+    if not f"{offset}{length}".isdecimal() or int(offset) + int(length) > file.stat().st_size:
+        raise RcjaxError(f"its weights in {name!r} are cut short; fetch that file again")
+    with file.open("rb") as stream:
+        stream.seek(int(offset))
+        return stream.read(int(length) or -1)

@@ -1,0 +1,170 @@
+"""Builds timm's and torchvision's architectures to fit a checkpoint's channels and classes."""
+
+import dataclasses
+import re
+import sys
+from typing import Any, NamedTuple
+
+import timm
+import torch
+import torchvision
+
+from rcjax.core.errors import RcjaxError, suggestion
+from rcjax.hosts.importers.native import Native
+from rcjax.hosts.importers.pytorch.loading import Built, MisfitError, as_tensors, load, one_line
+from rcjax.hosts.importers.saved import SavedModel
+from rcjax.hosts.importers.settling import Setup
+from rcjax.hosts.importers.state_dicts import Part, find_part, with_head
+from rcjax.hosts.importers.timm import timm_setup
+
+_MARK = 1237  # No layer is this wide, so a model built with this many classes shows its heads.
+_READS_FILES = ("pretrained", "checkpoint_path", "cache_dir")
+
+
+class _Fit(NamedTuple):
+    """A checkpoint's part, the modules at an architecture's two ends, and the sizes they need."""
+
+    part: Part
+    first: str
+    heads: list[str]
+    channels: int
+    classes: int
+
+
+def build_by_name(library: str, name: str, model: SavedModel, native: Native | None) -> Built:
+    """Both libraries have some names. The one whose tensors fit is meant."""
+    known = {
+        "torchvision": torchvision.models.list_models(torchvision.models),
+        "timm": timm.list_models(),
+    }
+    if library and library not in known:
+        raise RcjaxError(f"--arch can start with timm: or torchvision:, but not {library}:")
+    size, misfits = model.choices.setup.get("size"), []
+    for each in [library] if library else known:
+        try:
+            if each == "torchvision" and name in known[each]:
+                return _build_torchvision(name, model, size)
+            if each == "timm" and timm.is_model(name):
+                return _build_timm_with_defaults(name, model, size, native)
+        except MisfitError as error:
+            misfits.append(error)
+    if misfits:
+        raise min(misfits, key=lambda error: error.count)
+    nearest = suggestion(name, dict.fromkeys(n for names in known.values() for n in names))
+    raise RcjaxError(
+        f"there is no architecture {name!r} in {library or ' or '.join(known)}.{nearest}"
+    )
+
+
+def build_timm(
+    name: str, arguments: dict[str, Any], model: SavedModel, size: int | None, native: Native | None
+) -> Built:
+    if not timm.is_model(name):
+        raise RcjaxError(
+            f"timm {timm.__version__} has no architecture named {name!r}. Upgrade timm"
+        )
+    arguments = {k: v for k, v in arguments.items() if not k.startswith(_READS_FILES)}
+    config = timm.get_pretrained_cfg(name.partition(".")[0])
+    if native and (side := native.network.trained_size):
+        arguments |= {"img_size": side, "dynamic_img_size": True}
+        arguments["global_pool"] = "avg" if native.network.pooling == "mean" else "token"
+    elif size and config and config.fixed_input_size and size != config.input_size[-1]:
+        arguments["img_size"] = size
+
+    def create(**ends: int) -> Any:
+        try:
+            return timm.create_model(name, **arguments | ends)
+        except Exception as error:  # The arguments come from a file, and can be anything.
+            raise RcjaxError(f"timm can't build it ({one_line(error)})") from error
+
+    fit = _fit(create(num_classes=_MARK, in_chans=3), model)
+    module, tensors = (
+        create(num_classes=fit.classes, in_chans=fit.channels),
+        as_tensors(fit.part.tensors),
+    )
+    try:
+        load(module, tensors, what := f"timm's {name}")
+    except MisfitError as misfit:
+        # timm updates the files of its earlier releases, and resizes position embeddings.
+        try:
+            update = sys.modules[type(module).__module__].checkpoint_filter_fn
+            load(module, update(tensors, module), what)
+        except Exception:
+            raise misfit from None
+    return _built(module, "timm", fit)
+
+
+def _build_timm_with_defaults(
+    name: str, model: SavedModel, size: int | None, native: Native | None
+) -> Built:
+    built = build_timm(name, {}, model, size, native)
+    return dataclasses.replace(built, guessed=timm_setup(built.module.pretrained_cfg))
+
+
+def _build_torchvision(name: str, model: SavedModel, size: int | None) -> Built:
+    weights = torchvision.models.get_model_weights(name)
+    steps = getattr(weights, "IMAGENET1K_V1", weights.DEFAULT).transforms()
+    arguments: dict[str, Any] = {"image_size": size} if size and name.startswith("vit_") else {}
+    if has_switch := name in ("googlenet", "inception_v3"):
+        arguments["init_weights"] = False
+    module = torchvision.models.get_model(name, num_classes=_MARK, **arguments)
+    fit = _fit(module, model)
+    first = module.get_submodule(fit.first)
+    first.weight = torch.nn.Parameter(first.weight[:, :1].repeat(1, fit.channels, 1, 1))
+    for head in map(module.get_submodule, fit.heads):
+        for key, x in list(head.named_parameters()):
+            setattr(head, key, torch.nn.Parameter(x.new_zeros(fit.classes, *x.shape[1:])))
+    if not fit.classes:
+        module.set_submodule(fit.heads[-1], torch.nn.Identity())
+    # torchvision's own DenseNet files have the names of its first release.
+    old = re.compile(r"(denselayer\d+\.\w+)\.([12]\.)")
+    load(
+        module,
+        {old.sub(r"\1\2", k): x for k, x in as_tensors(fit.part.tensors).items()},
+        f"torchvision's {name}",
+    )
+    built = _built(module, "torchvision", fit)
+    if has_switch and fit.channels == 3:
+        module.transform_input = True
+        note = (
+            "That it was trained with transform_input, as torchvision's weights were, is a guess."
+        )
+        built = dataclasses.replace(built, notes=[*built.notes, note])
+    guessed = Setup(
+        size=steps.crop_size[0],
+        resize=steps.resize_size[0],
+        interpolation=steps.interpolation.value,
+        mean=steps.mean,
+        std=steps.std,
+    )
+    return dataclasses.replace(built, guessed=guessed)
+
+
+def _fit(marked: torch.nn.Module, model: SavedModel) -> _Fit:
+    own = marked.state_dict()
+    weights = {n.removesuffix(".weight"): x for n, x in own.items() if n.endswith(".weight")}
+    heads = [name for name, x in weights.items() if x.ndim > 1 and len(x) == _MARK]
+    first = next((n for n, x in weights.items() if x.ndim == 4 and x.shape[1] == 3), "")
+    part, classes = find_part(model.state, own, model.choices.key), 0
+    if heads:
+        part = with_head(part, heads[-1], weights[heads[-1]].shape[1])
+        classes = len(part.tensors.get(f"{heads[-1]}.weight", ()))
+        if f"{heads[-1]}.bias" not in own:
+            part.tensors.pop(f"{heads[-1]}.bias", None)
+    stem = part.tensors.get(f"{first}.weight")
+    return _Fit(
+        part, first, heads, stem.shape[1] if stem is not None and stem.ndim == 4 else 3, classes
+    )
+
+
+def _built(module: torch.nn.Module, library: str, fit: _Fit) -> Built:
+    return Built(
+        module,
+        library,
+        fit.part.tensors,
+        fit.channels,
+        fit.classes > 0,
+        Setup(),
+        Setup(),
+        fit.part.notes,
+    )

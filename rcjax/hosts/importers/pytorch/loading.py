@@ -1,0 +1,85 @@
+"""Puts a checkpoint's tensors into a PyTorch module."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from rcjax.core.errors import RcjaxError
+from rcjax.hosts.importers.settling import Setup
+from rcjax.hosts.importers.state_dicts import State, unwrapped
+
+_TRAINING_ONLY = ("num_batches_tracked", "AuxLogits.", "aux1.", "aux2.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Built:
+    """A model in PyTorch.
+
+    Attributes:
+      module: from normalised NCHW pictures to logits or, without a head, to embeddings.
+      library: the name of the one that built it.
+      state: the tensors that were put into it.
+      stated, guessed: what the library adds about its setup.
+    """
+
+    module: torch.nn.Module
+    library: str
+    state: State
+    channels: int
+    has_head: bool
+    stated: Setup
+    guessed: Setup
+    notes: Sequence[str]
+
+    def run(self, pictures: np.ndarray) -> np.ndarray:
+        """On normalised NHWC pictures."""
+        try:
+            with torch.no_grad():
+                return self.module(torch.tensor(pictures).permute(0, 3, 1, 2).contiguous()).numpy()
+        except Exception as error:  # Each model complains of a wrong size in its own way.
+            raise RcjaxError(
+                f"{self.library} can't run it on a picture of {pictures.shape[1]} px "
+                f"({one_line(error)}). Check --size"
+            ) from error
+
+
+class MisfitError(RcjaxError):
+    """The weights aren't this architecture's. `count` says how far they are from it."""
+
+    def __init__(self, what: str, faults: Sequence[str]) -> None:
+        more = f", and {len(faults) - 1} more like that" if len(faults) > 1 else ""
+        super().__init__(f"its weights don't fit {what}: {faults[0]}{more}")
+        self.count = len(faults)
+
+
+def as_tensors(state: State) -> dict[str, torch.Tensor]:
+    """Half precision becomes single."""
+    return {
+        name: torch.from_numpy(np.array(x, None if x.dtype.kind in "iub" else np.float32))
+        for name, x in state.items()
+    }
+
+
+def load(module: torch.nn.Module, tensors: dict[str, torch.Tensor], what: str) -> None:
+    """Every tensor must have its place, and every place its tensor."""
+    names = {unwrapped(name): name for name in module.state_dict()}
+    shapes = {unwrapped(name): tuple(x.shape) for name, x in module.state_dict().items()}
+    buffers = {name for name, _ in module.named_buffers()}
+    faults = [f"it has no tensor {name}" for name in shapes if name not in tensors]
+    for name, x in tensors.items():
+        if name not in shapes and name not in buffers:
+            faults.append(f"it has an extra tensor {name}")
+        elif shapes.get(name, x.shape) != x.shape:
+            faults.append(f"its {name} has the shape {tuple(x.shape)}, not {shapes[name]}")
+    if faults := [fault for fault in faults if not any(word in fault for word in _TRAINING_ONLY)]:
+        raise MisfitError(what, faults)
+    state = module.state_dict()  # It carries version numbers that some modules ask for.
+    state.update({names[name]: x for name, x in tensors.items() if shapes.get(name) == x.shape})
+    module.load_state_dict(state)
+    module.eval()
+
+
+def one_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

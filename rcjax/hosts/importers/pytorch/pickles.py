@@ -1,0 +1,106 @@
+"""Reads the tensors in a file from `torch.save`, and never runs the code that it names.
+
+PyTorch's safe loader refuses a file that mentions any class of its own, as Lightning's
+hyperparameters and timm's arguments do. So each such class is replaced by one that does nothing.
+"""
+
+import collections
+import pickletools
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rcjax.core.errors import RcjaxError
+from rcjax.hosts.importers.state_dicts import State
+
+
+class _Inert:
+    """Stands in for any class or function. It only keeps the state that it is given."""
+
+    def __init__(self, *_: Any) -> None:
+        self.state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _InertDict:
+    """The safe loader puts items only into a plain kind of dict."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return collections.OrderedDict()
+
+
+def read_pickle(path: Path) -> State:
+    try:
+        with torch.serialization.safe_globals(_stand_ins(path)), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            with path.open("rb") as file:
+                content = torch.load(file, map_location="cpu", weights_only=True)
+        state = dict(_tensors(content, "", set()))
+    except (RcjaxError, MemoryError):
+        raise
+    except Exception as error:  # A damaged pickle can fail in any way.
+        raise RcjaxError(
+            f"{path.name} is damaged, or can't be read without running code from it, which rcjax "
+            "never does. Save just the weights, with "
+            "safetensors.torch.save_file(model.state_dict(), 'model.safetensors')"
+        ) from error
+    if not state:
+        raise RcjaxError(f"{path.name} holds no tensors")
+    return state
+
+
+def _stand_ins(path: Path) -> list[Any]:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(
+                name.endswith(("/constants.pkl", "/archive_format")) for name in archive.namelist()
+            ):
+                raise RcjaxError(
+                    "it is a program from TorchScript or torch.export, and rcjax never runs a "
+                    "file's code. Export the model with torch.onnx.export, or save its state_dict"
+                )
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    else:
+        names = _names_in_old_format(path)
+    is_dict = ("dict", "cfgnode", "munch")
+    return [
+        (type("StandIn", (_InertDict if name.lower().endswith(is_dict) else _Inert,), {}), name)
+        for name in names
+    ]
+
+
+def _names_in_old_format(path: Path) -> list[str]:
+    """Before PyTorch 1.6, the content was the fourth pickle in the file."""
+    with path.open("rb") as file:
+        codes = [code for _ in range(4) for code in pickletools.genops(file)]
+    names = {str(text).replace(" ", ".") for code, text, _ in codes if code.name == "GLOBAL"}
+    return [name.replace("__builtin__.", "builtins.") for name in names]
+
+
+def _tensors(content: Any, name: str, seen: set[int]) -> Iterator[tuple[str, np.ndarray]]:
+    """By their dotted paths. A whole pickled module gives what its state_dict would."""
+    if isinstance(content, torch.Tensor):
+        if content.layout == torch.strided and not (content.is_quantized or content.is_meta):
+            yield (
+                name,
+                (content.float() if content.is_floating_point() else content).detach().numpy(),
+            )
+        return
+    if id(content) in seen:  # A pickle may refer to itself.
+        return
+    seen.add(id(content))
+    items: Any = enumerate(content) if isinstance(content, list | tuple) else ()
+    if isinstance(content, dict):
+        items = content.items()
+    elif isinstance(content, _Inert) and isinstance(state := getattr(content, "state", None), dict):
+        parts = (state.get(kind, {}) for kind in ("_parameters", "_buffers", "_modules"))
+        items = (item for part in parts for item in part.items())
+    for key, value in items:
+        yield from _tensors(value, f"{name}.{key}" if name else str(key), seen)

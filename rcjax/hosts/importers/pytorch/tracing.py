@@ -1,0 +1,87 @@
+"""A PyTorch module as a host, by way of ONNX."""
+
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rcjax.core.errors import RcjaxError
+from rcjax.hosts.graph_host import GraphHost
+from rcjax.hosts.importers.checking import check_against
+from rcjax.hosts.importers.imported import Imported
+from rcjax.hosts.importers.onnx.files import read_onnx
+from rcjax.hosts.importers.onnx.freezing import freeze
+from rcjax.hosts.importers.pytorch.loading import Built, one_line
+from rcjax.hosts.importers.settling import Parties
+from rcjax.hosts.importers.state_dicts import digest
+from rcjax.models.graph.graph import assemble
+from rcjax.models.graph.structure import Structure
+
+logger = logging.getLogger(__name__)
+
+_OPSET = 18
+
+
+def import_module(built: Built, parties: Parties, *, embedding: bool) -> Imported:
+    """PyTorch's older exporter is five times quicker, and its newer one knows more operators."""
+    parties = Parties(parties.given, parties.stated | built.stated, parties.guessed | built.guessed)
+    shape = (1, built.channels, parties.size, parties.size)
+    output = built.run(np.zeros(shape, np.float32).transpose(0, 2, 3, 1))
+    has_head = built.has_head and not embedding
+    if max(output.shape) != output.size:
+        raise RcjaxError(f"it gives an array of {output.shape[1:]} for a picture, not a vector")
+    preprocessing, classes, origins = parties.settle(built.channels, output.size * has_head)
+    logger.info("Converting the model from %s.", built.library)
+
+    def convert(*, dynamo: bool) -> Imported:
+        with tempfile.TemporaryDirectory(prefix="rcjax-") as scratch:
+            _export(built.module, shape, file := Path(scratch, "model.onnx"), dynamo=dynamo)
+            frozen = freeze(read_onnx(file), "image", shape, "output")
+        structure = Structure(frozen.nodes, frozen.shapes, frozen.output)
+        graph, weights = assemble(
+            structure, frozen.constants, "image", channels_first=True, has_head=has_head
+        )
+        host = GraphHost(graph, {"params": weights}, preprocessing, classes, digest(built.state))
+        return Imported(host, origins, built.notes, check_against(host, built.run, built.library))
+
+    with contextlib.suppress(RcjaxError):
+        return convert(dynamo=False)
+    return convert(dynamo=True)
+
+
+def _export(module: torch.nn.Module, shape: tuple[int, ...], file: Path, *, dynamo: bool) -> None:
+    names = {"input_names": ["image"], "output_names": ["output"]}
+    try:
+        with _silenced():
+            example = (torch.zeros(shape),)
+            torch.onnx.export(
+                module, example, str(file), opset_version=_OPSET, dynamo=dynamo, **names
+            )
+    except MemoryError:
+        raise
+    except Exception as error:  # Each exporter has errors of its own.
+        raise RcjaxError(f"PyTorch can't export it to ONNX ({one_line(error)})") from error
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """The exporters print whole graphs, from C++ too, and a CSV may be going to standard output."""
+    sys.stdout.flush()
+    kept, level = os.dup(1), logging.root.manager.disable
+    with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
+        os.dup2(nowhere.fileno(), 1)
+        logging.disable(logging.WARNING)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        finally:
+            logging.disable(level)
+            os.dup2(kept, 1)
+            os.close(kept)

@@ -1,0 +1,162 @@
+"""Builds a Transformers image model from its config and tensors. Its own code is never run."""
+
+import contextlib
+import inspect
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+from rcjax.core.errors import RcjaxError
+from rcjax.data.probes import probe_pictures
+from rcjax.hosts.importers.processors import PROCESSOR, processor_setup
+from rcjax.hosts.importers.pytorch.loading import Built, MisfitError, as_tensors, one_line
+from rcjax.hosts.importers.saved import Borrowing, SavedModel
+from rcjax.hosts.importers.settling import Parties, Setup
+from rcjax.hosts.importers.state_dicts import find_part, unwrapped
+
+
+class _OnPixels(torch.nn.Module):
+    """Gives the logits or, without a head, the model's own summary of a picture."""
+
+    def __init__(self, model: Any, *, flips: bool) -> None:
+        super().__init__()
+        self.model, self.flips = model, flips
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        call = getattr(self.model, "get_image_features", self.model.forward)
+        size = getattr(self.model.config, "image_size", None)
+        resizes = "interpolate_pos_encoding" in inspect.signature(call).parameters
+        options = (
+            {"interpolate_pos_encoding": True}
+            if resizes and size and size != pixels.shape[-1]
+            else {}
+        )
+        output = call(pixel_values=pixels.flip(1) if self.flips else pixels, **options)
+        if isinstance(output, torch.Tensor):
+            return output
+        for name in ("logits", "image_embeds", "pooler_output"):
+            if (found := getattr(output, name, None)) is not None:
+                return found.flatten(1)
+        last = output.last_hidden_state
+        has_token = hasattr(getattr(self.model, "embeddings", None), "cls_token")
+        return last.mean((2, 3)) if last.ndim == 4 else last[:, 0] if has_token else last.mean(1)
+
+
+def build_transformers(model: SavedModel, parties: Parties) -> Built:
+    with _quietly():
+        try:
+            network, state, notes = _network(model)
+            processor = _processor(model)
+        except (RcjaxError, MemoryError):
+            raise
+        except Exception as error:  # The config comes from a file, and can be anything.
+            raise RcjaxError(f"Transformers can't build it ({one_line(error)})") from error
+    channels = getattr(getattr(network.config, "vision_config", network.config), "num_channels", 3)
+    flips = bool(getattr(processor, "do_flip_channel_order", False))
+    setup = _followed(processor, channels, flips) if processor else Setup()
+    if processor and not setup and not {"size", "resize", "mean", "std"} <= parties.given.keys():
+        raise RcjaxError(
+            f"rcjax can't follow its {type(processor).__name__}. Say how to prepare its pictures, "
+            "with --size, --resize, --mean and --std"
+        )
+    stated, guessed = (Setup(), setup) if isinstance(model, Borrowing) else (setup, Setup())
+    has_head = "ForImageClassification" in type(network).__name__
+    module = _OnPixels(network, flips=flips).eval()
+    return Built(module, "Transformers", state, channels, has_head, stated, guessed, notes)
+
+
+def _network(model: SavedModel) -> tuple[Any, Any, Any]:
+    kind = model.config["model_type"]
+    if kind not in transformers.CONFIG_MAPPING:
+        raise RcjaxError(
+            f"Transformers {transformers.__version__} has no architecture {kind!r}, and rcjax "
+            "never runs a model's own code. Upgrade Transformers, or export the model to ONNX"
+        )
+    config = transformers.CONFIG_MAPPING[kind].from_dict(dict(model.config))
+    classifiers = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING.get(type(config), ())
+    classifiers = classifiers if isinstance(classifiers, tuple) else (classifiers,)
+    named = (config.architectures or [""])[0]
+    if classifiers and any("classifier" in name for name in model.state):
+        build = next((each for each in classifiers if each.__name__ == named), classifiers[0])
+    elif named.endswith("VisionModelWithProjection"):
+        build = getattr(transformers, named)
+    else:
+        build = transformers.MODEL_MAPPING[type(config)]
+    if (
+        "pixel_values" not in inspect.signature(build.forward).parameters
+        or "ForObjectDetection" in named
+        or "Segmentation" in named
+    ):
+        raise RcjaxError(f"its architecture, {named or kind}, doesn't classify or embed pictures")
+    with torch.device("meta"):
+        names = {unwrapped(name): name for name in build(config).state_dict()}
+    part = find_part(model.state, names, model.choices.key)
+    heads = [x for name, x in part.tensors.items() if "classifier" in name and x.ndim == 2]
+    if heads and len(heads[-1]) != config.num_labels:
+        config.num_labels = len(heads[-1])
+    has_pooler = any("pooler" in name for name in part.tensors)
+    is_optional = "add_pooling_layer" in inspect.signature(build).parameters and kind in (
+        "vit",
+        "deit",
+    )
+    network, report = build.from_pretrained(
+        None,
+        config=config,
+        state_dict={names.get(name, name): x for name, x in as_tensors(part.tensors).items()},
+        dtype=torch.float32,
+        attn_implementation="eager",
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+        **{"add_pooling_layer": has_pooler and kind != "vit"} if is_optional else {},
+    )
+    faults = [f"it has no tensor {name}" for name in sorted(report["missing_keys"])]
+    faults += [f"its {name} has another shape" for name, *_ in sorted(report["mismatched_keys"])]
+    if faults:
+        raise MisfitError(f"Transformers' {build.__name__}", faults)
+    return network, part.tensors, part.notes
+
+
+def _processor(model: SavedModel) -> Any:
+    if not (path := model.find(PROCESSOR)):
+        return None
+    return transformers.AutoImageProcessor.from_pretrained(
+        path.parent, backend="pil", trust_remote_code=False
+    )
+
+
+def _followed(processor: Any, channels: int, flips: bool) -> Setup:
+    """A setup that does what the processor does, or an empty one. Its settings can mislead."""
+
+    def process(picture: np.ndarray) -> np.ndarray:
+        image = Image.fromarray(picture if channels == 3 else picture[..., 0])
+        pixels = np.asarray(processor(image, return_tensors="np")["pixel_values"])[0]
+        return np.moveaxis(pixels[::-1] if flips else pixels, 0, -1)
+
+    def is_followed(setup: Setup) -> bool:
+        fit = Parties(Setup(), setup, Setup()).settle(channels, 0).preprocessing
+        theirs, ours = process(picture) * fit.std + fit.mean, fit.fit(picture)
+        return theirs.shape == ours.shape and np.abs(theirs - ours).mean() < 1
+
+    picture = probe_pictures(1, 400, channels)[0, :300]
+    settings = json.loads(processor.to_json_string())
+    setups = [processor_setup(settings), processor_setup(settings | {"do_normalize": False})]
+    return next(filter(is_followed, setups), Setup())
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    logs = transformers.utils.logging
+    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logs.set_verbosity(level)
+        if bars:
+            logs.enable_progress_bar()

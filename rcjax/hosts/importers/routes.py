@@ -1,0 +1,61 @@
+"""The two ways in for PyTorch's weights: into a network of our own, or else by way of ONNX."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from rcjax.core.errors import RcjaxError
+from rcjax.hosts.importers.checking import check_against
+from rcjax.hosts.importers.imported import Imported
+from rcjax.hosts.importers.native import Native, NotNativeError
+from rcjax.hosts.importers.pytorch import has_pytorch, require_pytorch
+from rcjax.hosts.importers.saved import Choices
+from rcjax.hosts.importers.settling import Parties
+from rcjax.hosts.network_host import NetworkHost
+
+if TYPE_CHECKING:
+    from rcjax.hosts.importers.pytorch.loading import Built
+
+# Builds the model in PyTorch, at the size that the parties say. It is told of our own form of the
+# model if there is one, as that takes sizes that the weights weren't trained at.
+Build = Callable[[Parties, Native | None], "Built"]
+
+
+def from_weights(
+    choices: Choices, parties: Parties, natively: Callable[[], Native], build: Build | None
+) -> Imported:
+    """Without `build`, the architecture isn't known, and so there is nothing to check against."""
+    try:
+        native = natively()
+        if choices.embedding and native.network.num_classes:
+            raise NotNativeError("its last layer is to give the embedding")
+    except NotNativeError as reason:
+        if not build:
+            raise RcjaxError(
+                f"it doesn't name its architecture, and it isn't a plain ResNet ({reason}). Say "
+                "which it is, as in: rcjax import FILE --arch convnext_tiny --out DIR"
+            ) from reason
+        require_pytorch(str(reason))
+        from rcjax.hosts.importers.pytorch.tracing import import_module
+
+        return import_module(build(parties, None), parties, embedding=choices.embedding)
+
+    built, check = (
+        None,
+        "Not checked against PyTorch, as that needs the architecture's name: --arch.",
+    )
+    if build and choices.thorough:
+        check = "Not checked against PyTorch, which isn't installed."
+        try:
+            built = build(parties, native) if has_pytorch() else None
+        except RcjaxError as error:
+            check = f"Not checked against PyTorch, where {error}."
+    parties = parties._replace(guessed=parties.guessed | built.guessed) if built else parties
+    if side := native.network.trained_size:
+        usual = parties.guessed.get("size", 224)
+        resize = parties.guessed.get("resize", usual) * side // usual
+        parties = parties._replace(guessed=parties.guessed | {"size": side, "resize": resize})
+    preprocessing, classes, origins = parties.settle(native.channels, native.network.num_classes)
+    host = NetworkHost(native.network, native.variables, preprocessing, classes)
+    if built:
+        check = check_against(host, built.run, built.library)
+    return Imported(host, origins, native.notes, check)

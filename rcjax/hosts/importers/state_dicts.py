@@ -1,0 +1,134 @@
+"""Finds one network's tensors in a checkpoint, however it was wrapped."""
+
+import collections
+import hashlib
+import re
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rcjax.core.errors import RcjaxError
+
+State = Mapping[str, np.ndarray]  # Nested dicts are flattened, with dots between their keys.
+
+# What DataParallel, torch.compile, FSDP and checkpointing put round a module, at any depth.
+_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_(fsdp|checkpoint)_wrapped_module)\.")
+_AVERAGED = re.compile(r"ema|swa|averag|teacher|momentum", re.IGNORECASE)
+
+
+class Part(NamedTuple):
+    """One network in a checkpoint.
+
+    Attributes:
+      tensors: its own, without their prefix.
+      beside: the weights and biases of other modules that share its parent, by their whole names.
+      notes: a sentence on each choice that was made.
+    """
+
+    tensors: dict[str, np.ndarray]
+    beside: dict[str, np.ndarray]
+    notes: tuple[str, ...] = ()
+
+
+def unwrapped(name: str) -> str:
+    return _WRAPPERS.sub("", name)
+
+
+def find_part(state: State, names: Collection[str], key: str | None) -> Part:
+    """The tensors under the prefix that has the most of `names`. `key` says where to look."""
+    names = set(map(unwrapped, names))
+    wanted = f"{key.rstrip('.')}." if key else ""
+    if key and not any(name.startswith(wanted) for name in state):
+        tops = dict.fromkeys(name.partition(".")[0] for name in state)
+        raise RcjaxError(
+            f"it has nothing under the key {key!r}. It has {', '.join(list(tops)[:8])}"
+        )
+    found: dict[str, set[str]] = collections.defaultdict(set)
+    for name in (name for name in state if name.startswith(wanted)):
+        for start in (0, *(dot.end() for dot in re.finditer(r"\.", name))):
+            if (rest := name[start:]) in names or (
+                not _WRAPPERS.match(rest) and unwrapped(rest) in names
+            ):
+                found[name[:start]].add(rest)
+    most = max(map(len, found.values()), default=0)
+    copies = sorted(
+        (p for p in found if len(found[p]) == most), key=lambda p: bool(_AVERAGED.search(p))
+    )
+    prefix, *others = copies or [wanted]
+
+    def under(prefix: str) -> dict[str, np.ndarray]:
+        rivals = tuple(other for other in copies if len(other) > len(prefix))
+        own = (name for name in state if name.startswith(prefix) and not name.startswith(rivals))
+        return {unwrapped(name.removeprefix(prefix)): state[name] for name in own}
+
+    tensors, notes = under(prefix), []
+    if rivals := [other.rstrip(".") for other in others if digest(under(other)) != digest(tensors)]:
+        notes.append(
+            f"It holds several copies of the network. Using {prefix.rstrip('.')!r} is a guess; for "
+            f"another, give --key {' or '.join(rivals)}."
+        )
+    parent = unwrapped(prefix).rstrip(".").rpartition(".")[0]
+    beside = {
+        unwrapped(name): x
+        for name, x in state.items()
+        if name.startswith(wanted)
+        and not name.startswith((prefix, *others))
+        and unwrapped(name).startswith(parent and f"{parent}.")
+        and name.endswith((".weight", ".bias"))
+    }
+    return Part(tensors, beside, tuple(notes))
+
+
+def with_head(part: Part, head: str, width: int) -> Part:
+    """Finds the classifier, and calls it `head`. People wrap it with dropout, or keep it apart.
+
+    `width` is the size of its input.
+    """
+    tensors, beside, notes = dict(part.tensors), part.beside, part.notes
+    inner = [
+        m[1] for name in tensors if (m := re.fullmatch(rf"({re.escape(head)}\.\w+)\.weight", name))
+    ]
+    matrices = {n.removesuffix(".weight"): x for n, x in beside.items() if x.ndim > 1}
+    if len(inner) > 1:
+        raise RcjaxError(f"its {head} has several layers, {_UNKNOWN_LAYERS}")
+    if inner:
+        for leaf in {"weight", "bias"} & {n.removeprefix(f"{inner[0]}.") for n in tensors}:
+            tensors[f"{head}.{leaf}"] = tensors.pop(f"{inner[0]}.{leaf}")
+    if f"{head}.weight" in tensors:
+        logits = len(tensors[f"{head}.weight"])
+        for name in (name for name, x in matrices.items() if x.shape[1] == logits):
+            raise RcjaxError(f"its {name} seems to follow the network's {head}, {_UNKNOWN_LAYERS}")
+    elif [x.shape[1:] for x in matrices.values()] == [(width,)] and _is_alone(
+        min(matrices), beside
+    ):
+        ((name, matrix),) = matrices.items()
+        tensors[f"{head}.weight"], matrices = matrix, {}
+        tensors |= {f"{head}.bias": beside[bias] for bias in beside if bias == f"{name}.bias"}
+        if not re.search(r"(^|\.)classifier(\.1)?$", name):  # Where Transformers always has it.
+            notes += (f"Using {name}, which lies beside the network, as its head is a guess.",)
+    if f"{head}.weight" in tensors:
+        tensors.setdefault(f"{head}.bias", np.zeros(len(tensors[f"{head}.weight"]), np.float32))
+    if matrices:
+        named = ", ".join(list(matrices)[:5])
+        notes += (f"These layers lie outside the network, and are left out: {named}.",)
+    return Part(tensors, {}, notes)
+
+
+_UNKNOWN_LAYERS = (
+    "and a checkpoint doesn't say what lies between layers. Export the whole model with "
+    "torch.onnx.export and import that, or name just the network with --key"
+)
+
+
+def _is_alone(layer: str, beside: State) -> bool:
+    """Whether no normalisation lies beside it. A loss's class weights have no bias."""
+    return all(name == f"{layer}.bias" for name in beside if name.endswith(".bias"))
+
+
+def digest(state: State) -> str:
+    hashed = hashlib.sha256()
+    for name, array in sorted(state.items()):
+        hashed.update(name.encode(errors="replace"))
+        hashed.update(np.ascontiguousarray(array, "<f4").data)
+    return hashed.hexdigest()

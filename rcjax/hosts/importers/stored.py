@@ -1,0 +1,134 @@
+"""The folder that `rcjax import` writes: import.json, and the file of arrays that it names."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+import msgspec
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from rcjax.core.errors import RcjaxError
+from rcjax.core.formats import Format
+from rcjax.core.model_files import IMPORT_ARRAYS
+from rcjax.core.model_folders import ModelFolder
+from rcjax.core.schemas import edited_error
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.graph_host import GraphHost
+from rcjax.hosts.host import Host
+from rcjax.hosts.importers.imported import Imported
+from rcjax.hosts.importers.saved import PerChannel, Side
+from rcjax.hosts.importers.settling import Filter, Origin
+from rcjax.hosts.network_host import NetworkHost
+from rcjax.models.graph.graph import Graph
+from rcjax.models.graph.nodes import Node
+from rcjax.models.graph.operators import OPERATORS
+from rcjax.models.resnet import ResNet
+from rcjax.models.vit import ViT
+
+
+class _Preprocessing(TypedDict):
+    """The `mean` and `std` are on the scale of 0 to 255."""
+
+    size: Side
+    short_side: Annotated[int, msgspec.Meta(ge=1)]
+    squash: bool
+    interpolation: Filter
+    round_margin: bool
+    mean: PerChannel
+    std: PerChannel
+
+
+class _Record(TypedDict):
+    source: str
+    preprocessing: _Preprocessing
+    origins: dict[str, Origin]
+    notes: list[str]
+    check: str
+    arrays: Annotated[str, msgspec.Meta(pattern=f"^{IMPORT_ARRAYS}$")]
+    classes: list[str]
+
+
+FOLDER = ModelFolder("import", "weights", Format(version=1, schema=_Record))
+
+# The network is JSON too. It lies among the arrays, as bytes, where it can't be edited by mistake.
+_NETWORK = "network.json"
+_VIT = ("depth", "heads", "hidden", "patch", "positions", "antialias", "leading", "layer_scale")
+_NATIVE: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "resnet": (ResNet, ("num_classes", "width", "depths", "bottleneck")),
+    "vit": (ViT, ("num_classes", "width", *_VIT, "epsilon", "pooling")),
+}
+
+
+def save(folder: Path, imported: Imported, source: str) -> None:
+    host, fit = imported.host, imported.host.preprocessing
+    arrays = flatten_dict(host.variables, sep="/")
+    network: dict[str, Any] = {
+        "channels": fit.channels,
+        "size": fit.size,
+        "classes": len(host.classes),
+    }
+    if isinstance(host, GraphHost):
+        nodes, features, taps, settings = host.graph
+        arrays |= {f"settings/{name}": x for name, x in settings.items()}
+        network |= {
+            "kind": "graph",
+            "identity": host.identity,
+            "nodes": nodes,
+            "features": features,
+            "taps": taps,
+        }
+    elif isinstance(host, NetworkHost):
+        kind, names = next(
+            (k, n) for k, (build, n) in _NATIVE.items() if isinstance(host.network, build)
+        )
+        network |= {"kind": kind, "fields": {name: getattr(host.network, name) for name in names}}
+    else:
+        raise RcjaxError(f"{source} needs no importing. Give it as the MODEL of any command.")
+    arrays[_NETWORK] = np.frombuffer(json.dumps(network).encode(), np.uint8)
+    record = {
+        "source": source,
+        "preprocessing": {key: getattr(fit, key) for key in _Preprocessing.__annotations__},
+        "origins": imported.origins,
+        "notes": imported.notes,
+        "check": imported.check,
+    }
+    FOLDER.save(folder, arrays, lambda file: record | {"arrays": file, "classes": host.classes})
+
+
+def restore(folder: Path) -> Imported:
+    record = FOLDER.read_record(folder)
+    arrays = FOLDER.read_arrays(folder / record["arrays"])
+    network = json.loads(arrays.pop(_NETWORK).tobytes())
+    steps = _with_tuples(
+        {key: record["preprocessing"][key] for key in _Preprocessing.__annotations__}
+    )
+    fit = Preprocessing(crop=steps["size"], **steps)
+    classes, variables = tuple(record["classes"]), unflatten_dict(arrays, sep="/")
+    found = {
+        "size": [fit.size],
+        "channels": [fit.channels, len(fit.std)],
+        "classes": [len(classes)],
+    }
+    for key in (key for key, values in found.items() if set(values) != {network[key]}):
+        raise edited_error(FOLDER.record_in(folder), f"its {key} should be {network[key]}")
+    host: Host
+    if network["kind"] == "graph":
+        nodes = [Node(*node) for node in network["nodes"]]
+        _check_known({node.operator for node in nodes} - set(OPERATORS), folder)
+        graph = Graph(nodes, network["features"], network["taps"], variables.pop("settings", {}))
+        host = GraphHost(graph, {"params": {}} | variables, fit, classes, network["identity"])
+    else:
+        _check_known({network["kind"]} - set(_NATIVE), folder)
+        fields = _with_tuples(network["fields"])
+        host = NetworkHost(_NATIVE[network["kind"]][0](**fields), variables, fit, classes)
+    return Imported(host, record["origins"], record["notes"], record["check"])
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+
+
+def _check_known(unknown: set[str], folder: Path) -> None:
+    if unknown:
+        raise RcjaxError(f"{folder} uses {min(unknown)}, from a later release. Upgrade rcjax.")

@@ -1,0 +1,1 @@
+"""Networks that were made elsewhere, as ONNX graphs that JAX runs."""

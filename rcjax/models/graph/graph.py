@@ -1,0 +1,127 @@
+"""A whole network as a graph, whose layers are named as those of rcjax's own networks are."""
+
+import urllib.parse
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from rcjax.models.graph.nodes import Node, needed
+from rcjax.models.graph.running import evaluate
+from rcjax.models.graph.structure import Structure
+from rcjax.models.network import Features, layer_names
+
+_TO_LAST, _TO_FIRST = {"perm": [0, 2, 3, 1]}, {"perm": [0, 3, 1, 2]}
+
+
+class Graph(NamedTuple):
+    """It takes one NHWC picture, as the value "image". Any batch is run by mapping over it.
+
+    Attributes:
+      nodes: in an order in which they can run.
+      features: the values that it reports, in order. Maps among them are NHWC.
+      taps: those that it can go on from, each with the side of its grid if it holds tokens.
+      settings: the constants that must be known when it is traced, such as shapes.
+    """
+
+    nodes: Sequence[Node]
+    features: Sequence[str]
+    taps: dict[str, int | None]
+    settings: dict[str, np.ndarray]
+
+    def run(
+        self, weights: Mapping[str, Array], x: Array, after: str | None, until: str | None
+    ) -> Features:
+        layers = layer_names(self.features)
+        span = layers[
+            layers.index(after) + 1 if after else 0 : layers.index(until or layers[-1]) + 1
+        ]
+        wanted = [name for name in self.features if name.partition("/")[0] in span]
+
+        def run_one(x: Array) -> list[Array]:
+            given = {**self.settings, **weights, after or "image": x[None]}
+            return [value[0] for value in evaluate(self.nodes, given, wanted)]
+
+        return dict(zip(wanted, jax.vmap(run_one)(x), strict=True))
+
+
+def assemble(
+    structure: Structure,
+    constants: Mapping[str, np.ndarray],
+    image: str,
+    *,
+    channels_first: bool,
+    has_head: bool,
+) -> tuple[Graph, dict[str, np.ndarray]]:
+    """Names the input, the taps and the ends of a graph. Returns it with its weights."""
+    own, output = _own_name, structure.output
+    nodes = [
+        _transpose("image", own(image), _TO_FIRST if channels_first else {"perm": [0, 1, 2, 3]})
+    ]
+    places = {place.value: (f"stage{n}", place) for n, place in enumerate(structure.taps(), 1)}
+    features, taps = [], dict[str, int | None]()
+    for node in structure.nodes:
+        outputs = [own(name) + "'" * (name in places) for name in node.outputs]
+        nodes.append(node._replace(inputs=list(map(own, node.inputs)), outputs=outputs))
+        for name, place in (places[value] for value in node.outputs if value in places):
+            rank = len(structure.shapes[place.value])
+            plain = {"perm": list(range(rank))}
+            there, back = (_TO_LAST, _TO_FIRST) if place.channel_axis == 1 else (plain, plain)
+            if before := structure.before_relu(place.value):
+                nodes.append(_transpose(own(before), f"{name}/before_relu", there))
+                features.append(f"{name}/before_relu")
+            # The rest of the network reads the tap itself, so that it can be replaced.
+            nodes += [
+                _transpose(own(place.value) + "'", name, there),
+                _transpose(name, own(place.value), back),
+            ]
+            features.append(name)
+            taps[name] = place.side if rank == 3 else None
+    ends = {"pooled": structure.head_input(), "logits": output} if has_head else {"pooled": output}
+    for name, value in ends.items():
+        nodes += _pooled(structure, value, name)
+    features += ends
+    kernels, arrays = _kernels_last(nodes, {own(name): x for name, x in constants.items()})
+    nodes = needed(kernels + nodes, features)
+    used = dict.fromkeys(name for node in nodes for name in node.inputs if name in arrays)
+    scales = {name for node in nodes if node.operator == "Resize" for name in node.inputs[1:]}
+    weights = {
+        n: arrays[n]
+        for n in used
+        if arrays[n].dtype.kind == "f" and arrays[n].size > 1 and n not in scales
+    }
+    return Graph(nodes, features, taps, {n: arrays[n] for n in used if n not in weights}), weights
+
+
+def _own_name(name: str) -> str:
+    """It can't be one of ours, and has no slash to be taken for a path."""
+    return name and "_" + urllib.parse.quote(name, safe=":")
+
+
+def _transpose(value: str, result: str, attributes: dict[str, Any]) -> Node:
+    return Node("Transpose", [value], [result], attributes)
+
+
+def _pooled(structure: Structure, value: str, name: str) -> list[Node]:
+    """A vector is flattened, and a map or tokens are averaged first."""
+    source = _own_name(value)
+    if not (axes := structure.spatial_axes(value)):
+        return [Node("Reshape", [source], [name], {"shape": [1, -1]})]
+    return [
+        Node("ReduceMean", [source], [f"{name}'"], {"axes": axes}),
+        Node("Reshape", [f"{name}'"], [name], {"shape": [1, -1]}),
+    ]
+
+
+def _kernels_last(
+    nodes: Sequence[Node], arrays: dict[str, np.ndarray]
+) -> tuple[list[Node], dict[str, np.ndarray]]:
+    """Stores kernels as XLA wants them. It cancels the transposes that restore ONNX's order."""
+    restoring = []
+    for name in dict.fromkeys(node.inputs[1] for node in nodes if node.operator == "Conv"):
+        if name in arrays and arrays[name].ndim == 4:
+            arrays[f"{name}'"] = np.ascontiguousarray(arrays.pop(name).transpose(2, 3, 1, 0))
+            restoring.append(_transpose(f"{name}'", name, {"perm": [3, 2, 0, 1]}))
+    return restoring, arrays

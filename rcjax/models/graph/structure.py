@@ -1,0 +1,153 @@
+"""Reads a network's parts off its graph: where it can be cut, its taps, and its head.
+
+No architecture is known here. A *cut* is a value that every path from the picture to the output
+passes through, so the network can be stopped at it and go on from it alone.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rcjax.models.graph.nodes import Node, needed
+from rcjax.models.graph.operators import windows
+
+_LINEAR = ("Conv", "Gemm", "MatMul", "Einsum")
+_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast")
+_AFFINE = (*_RESHAPES, "Add", "Sub", "Mul", "Div", "BatchNormalization")
+_MEANS = ("GlobalAveragePool", "AveragePool", "ReduceMean")
+_FEWEST_TAPS, _MOST_TAPS, _MOST_LEADING_TOKENS = 4, 6, 8
+
+
+class Place(NamedTuple):
+    """A cut that holds a square map, or tokens that end with a square grid of `side` rows."""
+
+    value: str
+    side: int
+    channel_axis: int
+
+
+class Structure:
+    """Of a graph that takes a batch of one. `shapes` are those of all but its constants."""
+
+    def __init__(
+        self, nodes: Sequence[Node], shapes: Mapping[str, tuple[int, ...]], output: str
+    ) -> None:
+        self.nodes, self.shapes, self.output = needed(nodes, [output]), shapes, output
+        self.makers = {name: node for node in self.nodes for name in node.outputs}
+
+    def varying(self, node: Node) -> list[str]:
+        """Its inputs that depend on the picture."""
+        return [name for name in dict.fromkeys(node.inputs) if name in self.shapes]
+
+    @functools.cached_property
+    def cuts(self) -> list[str]:
+        """In order: each value that is the only one still needed, once it has been made."""
+        cuts, live = [], {self.output}
+        for node in reversed(self.nodes):
+            if len(live) == 1 and (name := min(live)) in node.outputs:
+                cuts.append(name)
+            live = live.difference(node.outputs).union(self.varying(node))
+        return cuts[::-1]
+
+    def activation(self) -> Node | None:
+        """The softmax or sigmoid that the graph ends with, if it does."""
+        node = self.makers.get(self.output)
+        while node and node.operator in _RESHAPES:
+            node = self.makers.get(node.inputs[0])
+        return node if node and node.operator in ("Softmax", "LogSoftmax", "Sigmoid") else None
+
+    def ends_linearly(self) -> bool:
+        """Whether the output is a linear layer's, as scores are, or a mean of such outputs."""
+        name = self.output
+        while node := self.makers.get(name):
+            inputs = self.varying(node)
+            if node.operator in _LINEAR:
+                return len(inputs) == 1
+            is_affine = node.operator in (*_AFFINE, *_MEANS) and (
+                len(inputs) == 1 or node.operator == "Add"
+            )
+            if not is_affine or (node.operator in _MEANS and self._follows_join(inputs[0])):
+                return False
+            name = inputs[0]
+        return False
+
+    def head_input(self) -> str:
+        """The last cut before the last linear layer."""
+        heads = [i for i, node in enumerate(self.nodes) if node.operator in _LINEAR]
+        earlier = {name for node in self.nodes[: max(heads, default=0)] for name in node.outputs}
+        return next((cut for cut in reversed(self.cuts) if cut in earlier), self.output)
+
+    def taps(self) -> list[Place]:
+        """The end of each stage: at each size of map, the end of the last block.
+
+        A network with few sizes, such as a ViT, is cut into equal parts too.
+        """
+        first = next((i for i, node in enumerate(self.nodes) if node.operator in _LINEAR), 0)
+        learned = {name for node in self.nodes[first:] for name in node.outputs}
+        places = [p for cut in self.cuts if cut in learned and (p := self._place(cut))]
+        places = [
+            p
+            for p, later in itertools.zip_longest(places, places[1:])
+            if not (later and self.before_relu(later.value) == p.value)
+        ]
+        blocks = [place for place in places if self._follows_join(place.value)]
+        ends = []
+        for _, group in itertools.groupby(places, lambda place: place.side):
+            stage = list(group)
+            ends.append([place for place in stage if place in blocks] or stage)
+        chosen = {stage[-1] for stage in ends}
+        if len(chosen) < _FEWEST_TAPS:
+            pool = blocks if len(blocks) > 1 else places
+            shares = np.arange(1, _FEWEST_TAPS + 1) * len(pool) // _FEWEST_TAPS
+            chosen |= {pool[share - 1] for share in shares if share}
+        return [place for place in places if place in chosen][-_MOST_TAPS:]
+
+    def before_relu(self, value: str) -> str | None:
+        node = self.makers[value]
+        return node.inputs[0] if node.operator == "Relu" else None
+
+    def channel_axis(self, value: str) -> int:
+        """Where the layer that last mixed the channels left them, as far as can be told."""
+        shape, turns = self.shapes[value], list[Sequence[int]]()
+        if len(shape) == 4 and len(set(shape[1:])) == 2 and shape[1] != shape[3]:
+            return 1 if shape[2] == shape[3] else 3
+        while (node := self.makers.get(value)) and len(self.shapes[value]) == len(shape):
+            if node.operator in (*windows.OPERATORS, "MatMul", "LayerNormalization"):
+                axis = 1 if node.operator in windows.OPERATORS else len(shape) - 1
+                return functools.reduce(lambda axis, perm: perm.index(axis), turns[::-1], axis)
+            if node.operator == "Transpose":
+                turns.append(node.attributes.get("perm") or range(len(shape))[::-1])
+            value = self.varying(node)[0]
+        return len(shape) - 1
+
+    def spatial_axes(self, value: str) -> list[int]:
+        """Those to average over, to make a vector of a map or of tokens. A vector has none."""
+        shape = self.shapes[value]
+        if max(shape, default=1) == math.prod(shape):
+            return []
+        return [axis for axis in range(len(shape)) if axis != self.channel_axis(value)]
+
+    def _place(self, value: str) -> Place | None:
+        shape = self.shapes[value]
+        if len(shape) not in (3, 4) or shape[0] != 1 or self.makers[value].operator in (*_RESHAPES, "Pad"):
+            return None
+        if len(shape) == 3:
+            side = math.isqrt(shape[1])
+            is_grid = shape[1] - side**2 <= _MOST_LEADING_TOKENS and self._follows_join(value)
+            return Place(value, side, 2) if is_grid and side > 1 else None
+        axis = self.channel_axis(value)
+        sides = {side for i, side in enumerate(shape) if i not in (0, axis)}
+        is_square = axis in (1, 3) and len(sides) == 1 and shape[2] > 1
+        return Place(value, shape[2], axis) if is_square else None
+
+    def _follows_join(self, value: str) -> bool:
+        """Whether branches meet in it, or just before its ReLU, as they do at a block's end."""
+        node = self.makers.get(value)
+        node = node and self.makers.get(self.before_relu(value) or value)
+        return bool(
+            node and node.operator in ("Add", "Sum", "Concat") and len(self.varying(node)) > 1
+        )

@@ -1,0 +1,28 @@
+"""Layers that runtimes fuse. An export knows the two jitted ones by their names."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+@jax.jit
+def normalise_rows(
+    x: Float[Array, "*rows width"],
+    scale: Float[Array, "width"],
+    bias: Float[Array, "width"],
+    epsilon: float,
+) -> Float[Array, "*rows width"]:
+    """Layer normalisation."""
+    x = x - x.mean(axis=-1, keepdims=True)
+    x = x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + epsilon)
+    return x * jnp.broadcast_to(scale, x.shape) + jnp.broadcast_to(bias, x.shape)
+
+
+@jax.jit
+def softmax_of_rows(x: Array) -> Array:
+    return jax.nn.softmax(x)
+
+
+def gelu(x: Array) -> Array:
+    """The exact one. JAX's goes by `erfc`, which is slower and which ONNX lacks."""
+    return x * (jax.lax.erf(x / 2**0.5) + 1) * 0.5
