@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rcjax
-from tests.helpers import ROOT, tiny_config, write_pictures
+from tests.helpers import ROOT, scenes, tiny_config, write_pictures
 
 pytestmark = pytest.mark.every_jax
 STORED = ROOT / "tests/stored"
@@ -40,6 +40,17 @@ def test_a_stored_model_predicts_as_it_did(photos):
     model = rcjax.load(STORED / "workdir-1")
     probabilities = model.predict([photos / colour / "00.png" for colour in model.classes])
     np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["import-graph-1", "import-resnet-1", "import-vit-1"])
+def test_a_stored_import_answers_as_it_did_and_keeps_its_fingerprint(name):
+    expected, model = (
+        json.loads((STORED / "imports-1.json").read_text())[name],
+        rcjax.load(STORED / name),
+    )
+    np.testing.assert_allclose(model.embed(scenes(1)), expected["embedding"], rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(model.predict(scenes(1)), expected["probabilities"], atol=1e-4)
+    assert model.fingerprint == expected["fingerprint"]
 
 
 def test_a_stored_run_resumes_with_its_optimizer(photos, tmp_path, monkeypatch):

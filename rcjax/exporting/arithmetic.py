@@ -11,10 +11,10 @@ from rcjax.exporting.builder import Builder, View, stored_type, tensor_type
 
 Rule = Callable[..., Any]  # From the builder, the result's shape and type, the views and params.
 
-_SAME = "abs add and atan ceil cos erf exp floor log mul neg not or pow sign sin sqrt sub tanh xor"
+_SAME = "abs add and atan ceil cos erf exp floor log mul neg not or pow sign sin sqrt tanh xor"
 _RENAMED = {
     **{name: name.capitalize() for name in _SAME.split()},
-    **{"add_any": "Add", "div": "Div", "logistic": "Sigmoid", "min": "Min", "eq": "Equal"},
+    **{"add_any": "Add", "div": "Div", "logistic": "Sigmoid", "eq": "Equal"},
     **{"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
 }
 
@@ -55,12 +55,25 @@ def _operator(name: str) -> Rule:
     return _formula(lambda add, *tensors: add(name, *tensors))
 
 
+# Runtimes fuse a Relu, a Clip or an Add into a convolution, but not a Max, a Min or a Sub.
 def _maximum(add: Any, x: Any, y: Any) -> str:
-    """Runtimes fuse a Relu into the convolution before it."""
-    for one, other in ((x, y), (y, x)):
-        if not isinstance(one, str) and one.dtype == np.float32 and one.shape == () and one == 0:
-            return add("Relu", other)
-    return add("Max", x, y)
+    x, y = (y, x) if _is_number(x) else (x, y)
+    if not _is_number(y):
+        return add("Max", x, y)
+    return add("Relu", x) if y == 0 else add("Clip", x, y)
+
+
+def _minimum(add: Any, x: Any, y: Any) -> str:
+    x, y = (y, x) if _is_number(x) else (x, y)
+    return add("Clip", x, "", y) if _is_number(y) else add("Min", x, y)
+
+
+def _difference(add: Any, x: Any, y: Any) -> str:
+    return add("Sub", x, y) if isinstance(y, str) else add("Add", x, -y)
+
+
+def _is_number(x: Any) -> bool:
+    return not isinstance(x, str) and x.dtype == np.float32 and x.shape == ()
 
 
 def _select(b: Builder, result: Any, which: Any, *cases: Any) -> str:
@@ -119,6 +132,19 @@ def _reduce(name: str, b: Builder, result: Any, x: View, *, axes: Sequence[int],
     return _reduced(x, tensor, order, axes, result)
 
 
+def _sum(b: Builder, result: Any, x: View, *, axes: Sequence[int], **_: Any) -> View:
+    """Over a whole map it is a pooling, which keeps a runtime's own layout of channels."""
+    if (
+        len(x.order) != 4
+        or None in x.order
+        or set(axes) != set(x.order[2:])
+        or x.dtype != np.float32
+    ):
+        return _reduce("ReduceSum", b, result, x, axes=axes)
+    total = b.add("Mul", b.add("GlobalAveragePool", x.tensor), np.float32(math.prod(x.lengths[2:])))
+    return _reduced(x, total, x.order, axes, result)
+
+
 def _position(
     name: str, b: Builder, result: Any, x: View, *, axes: Sequence[int], **_: Any
 ) -> View:
@@ -152,16 +178,18 @@ RULES: dict[str, Rule] = {
     "is_finite": _formula(lambda add, x: add("Not", add("Or", add("IsNaN", x), add("IsInf", x)))),
     "log1p": _formula(lambda add, x: add("Log", add("Add", x, _ONE))),
     "max": _formula(_maximum),
+    "min": _formula(_minimum),
     "ne": _formula(lambda add, x, y: add("Not", add("Equal", x, y))),
     "reduce_and": functools.partial(_reduce, "ReduceMin"),
     "reduce_max": functools.partial(_reduce, "ReduceMax"),
     "reduce_min": functools.partial(_reduce, "ReduceMin"),
     "reduce_or": functools.partial(_reduce, "ReduceMax"),
     "reduce_prod": functools.partial(_reduce, "ReduceProd"),
-    "reduce_sum": functools.partial(_reduce, "ReduceSum"),
+    "reduce_sum": _sum,
     "rem": _formula(lambda add, x, y: add("Mod", x, y, fmod=1)),
     "round": _operator("Round"),
     "rsqrt": _formula(lambda add, x: add("Reciprocal", add("Sqrt", x))),
     "select_n": elementwise(_select),
+    "sub": _formula(_difference),
     "square": _formula(lambda add, x: add("Mul", x, x)),
 }

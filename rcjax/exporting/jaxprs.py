@@ -67,7 +67,7 @@ def _equation(b: Builder, equation: Any, inputs: list[View], wanted: list[bool])
     name, params = equation.primitive.name, equation.params
     results = [variable.aval for variable in equation.outvars]
     if name in _CALLS:
-        if rule := layers.FUNCTIONS.get(params.get("name")):
+        if (rule := layers.FUNCTIONS.get(params.get("name"))) and _is_by_rows(results[0], *inputs):
             return [rule(b, *results, *inputs)]
         return write(b, params.get("jaxpr") or params["call_jaxpr"], inputs, wanted)
     if name == "platform_index":  # The default branch has XLA's plain forms, which ONNX has too.
@@ -85,6 +85,12 @@ def _equation(b: Builder, equation: Any, inputs: list[View], wanted: list[bool])
     if equation.primitive.multiple_results:
         return RULES[name](b, results, *inputs, **params)
     return [RULES[name](b, *results, *inputs, **params)]
+
+
+def _is_by_rows(result: Any, x: View, *settings: View) -> bool:
+    """Under `vmap`, a jitted function may also move the batch's axis, or find that one last."""
+    lengths = (x.shape[-1], *(math.prod(each.shape) for each in settings))
+    return result.shape == x.shape and all(n % BATCH for n in lengths)
 
 
 def _computed(b: Builder, equation: Any, inputs: list[View]) -> list[View] | None:

@@ -115,6 +115,12 @@ def _layer_norm(b: Builder, result: Any, x: View, scale: View, bias: View, epsil
     )
 
 
+def _hard_sigmoid(b: Builder, result: Any, x: View, slope: View, offset: View) -> View:
+    return x._replace(
+        tensor=b.add("HardSigmoid", x.tensor, alpha=slope.scalar(), beta=offset.scalar())
+    )
+
+
 RULES: dict[str, Rule] = {
     "conv_general_dilated": _convolution,
     "dot_general": _product,
@@ -122,4 +128,8 @@ RULES: dict[str, Rule] = {
     "reduce_window_sum": functools.partial(_pooling, False),
 }
 # By the names of the jitted functions in `rcjax.models.layers`.
-FUNCTIONS: dict[str, Rule] = {"normalise_rows": _layer_norm, "softmax_of_rows": _softmax}
+FUNCTIONS: dict[str, Rule] = {
+    "clipped_line": _hard_sigmoid,
+    "normalise_rows": _layer_norm,
+    "softmax_of_rows": _softmax,
+}

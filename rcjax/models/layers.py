@@ -1,4 +1,4 @@
-"""Layers that runtimes fuse. An export knows the two jitted ones by their names."""
+"""Layers that runtimes fuse. An export knows the jitted ones by their names."""
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,12 @@ def normalise_rows(
 @jax.jit
 def softmax_of_rows(x: Array) -> Array:
     return jax.nn.softmax(x)
+
+
+@jax.jit
+def clipped_line(x: Array, slope: float, offset: float) -> Array:
+    """A hard sigmoid."""
+    return jnp.clip(slope * x + offset, 0, 1)
 
 
 def gelu(x: Array) -> Array:

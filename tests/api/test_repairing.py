@@ -12,6 +12,7 @@ from rcjax.cli.tables import format_repair
 from rcjax.hosts.predictor import predictor_of
 from rcjax.repairing import files
 from tests.helpers import scenes, sketch_model, write_pictures
+from tests.onnx_graphs import save_classifier
 
 NEW = scenes(50, seed=1)
 
@@ -166,3 +167,19 @@ def test_an_edited_record_is_named(folder, host, tmp_path, edit, message):
     file.write_text(json.dumps(json.loads(file.read_text()) | edit))
     with pytest.raises(rcjax.RcjaxError, match=f"repair.json is not as rcjax wrote it.*{message}"):
         rcjax.load(file.parent, host=host)
+
+
+@pytest.mark.slow
+def test_an_imported_graph_without_a_head_is_repaired_stored_and_audited(tmp_path):
+    host = rcjax.import_model(
+        save_classifier(tmp_path / "model.onnx", classes=0), tmp_path / "mine"
+    )
+    row = rcjax.repair(tmp_path / "mine", scenes(200), "dark:0.5", out=tmp_path / "fixed").report[
+        "changes"
+    ]["dark:0.5"]
+    assert row["kept"] and row["after"] > row["before"] + 0.3
+    fixed, new = rcjax.load(tmp_path / "fixed"), scenes(30, seed=1)
+    before, after = (abs(model.embed(new // 2) - host.embed(new)).mean() for model in (host, fixed))
+    assert after < before / 2 and fixed.fingerprint == host.fingerprint
+    first, second = rcjax.audit([host, fixed], new, quick=True)["models"]
+    assert second["agreement"]["dark:0.5"] > first["agreement"]["dark:0.5"] + 0.3

@@ -12,6 +12,7 @@ from onnx import helper
 import rcjax
 from rcjax.exporting.builder import BATCH, Builder, View, tensor_type
 from rcjax.exporting.jaxprs import write
+from rcjax.models.layers import normalise_rows, softmax_of_rows
 from tests.onnx_graphs import session
 
 pytestmark = pytest.mark.every_jax
@@ -123,6 +124,11 @@ FUNCTIONS = {
     "loops": lambda x: lax.scan(
         lambda y, w: (jnp.tanh(y @ w), y.sum(1)), x, normal(3, 4, 4), reverse=True
     )[1].swapaxes(0, 1),
+    "fused layers": lambda x: [
+        jax.vmap(layer, axis)(jnp.moveaxis(x, 0, axis))
+        for axis in (0, 2, 3)
+        for layer in (softmax_of_rows, lambda y: normalise_rows(y, normal(4), 1 + normal(4), 0.1))
+    ],
     "calls": lambda x: jax.checkpoint(lambda x: lax.cond(True, jnp.exp, jnp.sin, x))(x),
 }
 

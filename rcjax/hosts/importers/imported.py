@@ -15,7 +15,7 @@ class Imported(NamedTuple):
     """A host, and how far to trust its setup.
 
     Attributes:
-      origins: who chose each of "size", "crop", "mean", "std", "classes" and "output".
+      origins: who chose each setting, by its row in `table`.
       notes: a sentence on each other choice that the user should know of.
       check: a sentence on how it was compared with its source, or why it wasn't.
     """
@@ -43,7 +43,8 @@ class Imported(NamedTuple):
                 "Training folders are usually sorted as text (0, 1, 10, 11, 2), so give yours as "
                 "--classes."
             )
-        named = {"crop": "--resize", "output": "--embedding" if self.host.classes else "--classes"}
+        named = {"crop": "--resize", "filter": "--interpolation"}
+        named["output"] = "--embedding" if self.host.classes else "--classes"
         if flags := ", ".join(named.get(key, f"--{key}") for key in guesses):
             sentences.append(
                 "A wrong guess lowers accuracy and raises no error. Compare each with your "
@@ -60,6 +61,7 @@ class Imported(NamedTuple):
         return {
             "size": f"{fit.size} px, {'grey' if fit.channels == 1 else 'RGB'}",
             "crop": f"{sides} scaled to {resize} px ({fit.interpolation}){kept}",
+            "filter": fit.interpolation,
             "mean": ",".join(f"{value / 255:.4g}" for value in fit.mean),
             "std": ",".join(f"{value / 255:.4g}" for value in fit.std),
             "classes": f"{len(classes):,}: {names}" if classes else "none, so it only embeds",

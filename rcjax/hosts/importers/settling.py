@@ -63,6 +63,10 @@ class Parties(NamedTuple):
             raise RcjaxError("it has no classifier, so it takes no --classes")
         origins = {"size": self._lookup("size")[1]}
         resize, origins["crop"] = self._resize()
+        interpolation, origin = self._lookup("interpolation")
+        # Bilinear is what --resize means, as in torchvision. Another filter may be a guess.
+        if origin == "guessed" != origins["crop"] and interpolation != "bilinear":
+            origins["filter"] = origin
         scale = []
         for key in ("mean", "std"):
             values, origins[key] = self._per_channel(key, channels)
@@ -71,7 +75,7 @@ class Parties(NamedTuple):
         preprocessing = Preprocessing(
             *(self.size, self.size, scale[0], scale[1]),
             short_side=resize,
-            interpolation=self._lookup("interpolation")[0],
+            interpolation=interpolation,
             round_margin=self._lookup("round_margin")[0],
             squash=bool(self._lookup("squash")[0]),
         )

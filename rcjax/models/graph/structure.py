@@ -76,10 +76,13 @@ class Structure:
         return False
 
     def head_input(self) -> str:
-        """The last cut before the last linear layer."""
+        """The last cut before the last linear layer or, if there is none, that layer's input."""
         heads = [i for i, node in enumerate(self.nodes) if node.operator in _LINEAR]
-        earlier = {name for node in self.nodes[: max(heads, default=0)] for name in node.outputs}
-        return next((cut for cut in reversed(self.cuts) if cut in earlier), self.output)
+        if not heads:
+            return self.output
+        earlier = {name for node in self.nodes[: heads[-1]] for name in node.outputs}
+        cuts = (cut for cut in reversed(self.cuts) if cut in earlier)
+        return next(cuts, self.varying(self.nodes[heads[-1]])[0])
 
     def taps(self) -> list[Place]:
         """The end of each stage: at each size of map, the end of the last block.
@@ -133,7 +136,11 @@ class Structure:
 
     def _place(self, value: str) -> Place | None:
         shape = self.shapes[value]
-        if len(shape) not in (3, 4) or shape[0] != 1 or self.makers[value].operator in (*_RESHAPES, "Pad"):
+        if (
+            len(shape) not in (3, 4)
+            or shape[0] != 1
+            or self.makers[value].operator in (*_RESHAPES, "Pad")
+        ):
             return None
         if len(shape) == 3:
             side = math.isqrt(shape[1])

@@ -97,6 +97,9 @@ CASES = [
         pads=[1, 0, 1, 1],
         output_padding=[1, 0],
     ),
+    case(
+        "Col2Im", [8, 6], [2, 2], strides=[2, 2], pads=[0, 1, 0, 0], before=("Reshape", [1, 16, 12])
+    ),
     case("MaxPool", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
     case("MaxPool", kernel_shape=[2, 2], strides=[3, 3], pads=[1] * 4, ceil_mode=1),
     case("MaxPool", kernel_shape=[2, 2], dilations=[2, 3]),

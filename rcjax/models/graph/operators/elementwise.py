@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.models.layers import gelu
+from rcjax.models.layers import clipped_line, gelu
 
 _BOOL, _FLOATS = 9, (1, 10, 11, 16)  # ONNX's numbers for its types.
 
@@ -29,7 +29,7 @@ def _power(x: Array, exponent: Array) -> Array:
 
 
 def _hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
-    return jnp.clip(alpha * x + beta, 0, 1)
+    return clipped_line(x, alpha, beta)
 
 
 def _selu(x: Array, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Array:

@@ -1,6 +1,7 @@
 """Convolutions and poolings. ONNX puts channels first, and XLA is quickest with them last."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rcjax.models.cpu_kernels.windows import Window, convolve, pool
+from rcjax.models.graph.operators.shapes import integers
 
 
 def _window(
@@ -75,6 +77,18 @@ def _conv_transpose(
     return _biased(convolve(x, jnp.flip(kernel, range(len(size))), plain, group), bias)
 
 
+def _fold(x: Array, image_shape: Any, block_shape: Any, **attributes: Any) -> Array:
+    """Adds overlapping blocks up into a map, as a transposed convolution with one-hot kernels."""
+    sides, size = integers(image_shape), integers(block_shape)
+    window, places = _window(sides, size, **attributes), math.prod(size)
+    room = np.add(sides, np.sum(window.margins, axis=1)) - window.spans
+    counts, spare = np.divmod(room, window.strides)
+    kernel = np.eye(places, dtype=np.float32).reshape(places, 1, *size)
+    blocks = x.reshape(-1, places, *(counts + 1))
+    maps = _conv_transpose(blocks, jnp.asarray(kernel), output_padding=spare.tolist(), **attributes)
+    return maps.reshape(len(x), -1, *sides)
+
+
 def _rounded_up(window: Window, sides: Sequence[int]) -> Window:
     """With room for one more window at each end, if that would start inside the input."""
     margins = []
@@ -116,6 +130,7 @@ def _global_pool(reduce: Callable[..., Array], x: Array) -> Array:
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "AveragePool": _average_pool,
+    "Col2Im": _fold,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "GlobalAveragePool": functools.partial(_global_pool, jnp.mean),
