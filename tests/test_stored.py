@@ -8,6 +8,8 @@ import pytest
 
 import rcjax
 from tests.helpers import ROOT, scenes, tiny_config, write_pictures
+from tests.onnx_graphs import save_transformer
+from tests.torch_in_numpy import TorchViT, save
 
 pytestmark = pytest.mark.every_jax
 STORED = ROOT / "tests/stored"
@@ -51,6 +53,22 @@ def test_a_stored_import_answers_as_it_did_and_keeps_its_fingerprint(name):
     np.testing.assert_allclose(model.embed(scenes(1)), expected["embedding"], rtol=1e-3, atol=1e-4)
     np.testing.assert_allclose(model.predict(scenes(1)), expected["probabilities"], atol=1e-4)
     assert model.fingerprint == expected["fingerprint"]
+
+
+@pytest.mark.usefixtures("without_pytorch")
+def test_a_source_gives_the_host_that_it_did(tmp_path):
+    """A repair may name an ONNX file or a hub model, and holds its fingerprint and taps."""
+    vit = TorchViT(dino=True).state | {
+        "head.weight": np.float32(np.random.default_rng(0).normal(size=(3, 8)))
+    }
+    config = {"architecture": "vit_tiny_patch16_224", "model_args": {"num_heads": 2}}
+    sources = {
+        "graph": save_transformer(tmp_path / "m.onnx"),
+        "vit": save(tmp_path, vit, config | {"pretrained_cfg": {"input_size": [3, 16, 16]}}),
+    }
+    for kind, source in sources.items():
+        now, then = rcjax.load(source), rcjax.load(STORED / f"import-{kind}-1")
+        assert (now.fingerprint, now.host.taps) == (then.fingerprint, then.host.taps)
 
 
 def test_a_stored_run_resumes_with_its_optimizer(photos, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import logging
 
 from rcjax.api.models import load
 from rcjax.core import outputs
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, explained
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.files import has_image_suffix
 from rcjax.exporting.model import checked_difference, is_export, to_onnx
@@ -33,11 +33,9 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
         raise RcjaxError(f"--out names the ONNX file to write, and {file} is an image's.")
     outputs.check_output(file, {"the model": [] if isinstance(model, Predictor) else [model]})
     predictor = model if isinstance(model, Predictor) else load(model, host=host)
-    try:
+    with explained("Can't export this model"):
         exported = to_onnx(predictor)
         difference = checked_difference(exported, predictor)
-    except RcjaxError as error:
-        raise RcjaxError(f"Can't export this model: {str(error).removesuffix('.')}.") from error
     with outputs.writing(file, is_export) as stream:
         stream.write(exported.SerializeToString())
     size, channels = predictor.preprocessing.size, predictor.preprocessing.channels

@@ -115,7 +115,8 @@ def from_function(
     size = as_count(size, "The size in pixels", high=MAX_SIDE)
     resize = as_count(resize or size, "The resize in pixels", low=size, high=MAX_SIDE)
     fit = Preprocessing(size, size, *_scales(mean, std)[0], short_side=resize, round_margin=True)
-    return predictor_of(function_host(function, fit, classes, probabilities))
+    host = function_host(function, fit, classes, probabilities)
+    return dataclasses.replace(predictor_of(host), _compiles=False)
 
 
 def _scales(mean: Any, std: Any) -> list[tuple[tuple[float, ...], tuple[float, ...]]]:

@@ -1,7 +1,9 @@
 """Mistakes that a user can fix."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -9,6 +11,17 @@ T = TypeVar("T")
 
 class RcjaxError(ValueError):
     """Bad input. The message names the cause and the fix; the command line prints only that."""
+
+
+@contextlib.contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Makes a sentence of an error that is only a clause, such as "it has no tensor fc.weight"."""
+    try:
+        yield
+    except RcjaxError as error:
+        cause = re.sub("^The ", "the ", str(error))
+        stop = "" if cause.endswith((".", "?", '"')) else "."
+        raise RcjaxError(f"{failure}: {cause}{stop}") from error
 
 
 def choose(choices: Mapping[str, T], name: str, what: str) -> T:

@@ -46,7 +46,7 @@ def in_batches(
     """Streams the result for each example, in order, with the example's key.
 
     Args:
-      function: jitted, from (*constants, batch, mask) to a pytree with a row for each example.
+      function: from (*constants, batch, mask) to a pytree with a row for each example.
         The last batch is padded to the one shape, and `mask` is false for the padding.
       constants: pytrees that every batch shares.
       examples: pairs of a key and a pytree of arrays.
@@ -59,8 +59,9 @@ def in_batches(
         keys, arrays = zip(*group, strict=True)
         inputs = stacked(arrays + arrays[:1] * (size - len(keys))), np.arange(size) < len(keys)
         # On this thread, because it alone has the caller's JAX settings.
-        compiled = compiled or function.lower(*constants, *inputs).compile()
-        return keys, functools.partial(compiled, *constants, *inputs)
+        if not compiled and hasattr(function, "lower"):
+            compiled = function.lower(*constants, *inputs).compile()
+        return keys, functools.partial(compiled or function, *constants, *inputs)
 
     def run(job: tuple[Sequence[T], Any]) -> list[tuple[T, Any]]:
         results = jax.device_get(job[1]())

@@ -76,8 +76,6 @@ def _equation(b: Builder, equation: Any, inputs: list[View], wanted: list[bool])
         return write(b, params["branches"][int(index)], inputs[1:], wanted)
     if name == "scan":
         return _unrolled(b, results, inputs, **params)
-    if "callback" in name:
-        raise RcjaxError("it is a black box, which calls back into Python")
     if name not in _FREE and (computed := _computed(b, equation, inputs)):
         return computed
     if name not in RULES:

@@ -56,9 +56,9 @@ def _from_lines(path: Path) -> list[str]:
 def _from_table(path: Path) -> list[str]:
     """One row or one column of names, with or without a heading and a column of indices."""
     rows = [row.cells for row in read_rows(path)]
-    if len(rows) < 2:
-        return [cell for row in rows for cell in row if cell]
     header = next((i for i, row in enumerate(rows[:10]) if any(map(_HEADING.fullmatch, row))), None)
+    if len(rows) < 2:
+        return [cell for row in rows for cell in row if cell and header is None]
     if header is None and any(
         _count_up([row[i] for row in rows[1:] if row[i:]]) and not rows[0][i].isdecimal()
         for i in range(len(rows[0]))
@@ -67,7 +67,8 @@ def _from_table(path: Path) -> list[str]:
     body = rows if header is None else rows[header + 1 :]
     width = max(map(len, body), default=0)
     columns = {i: [row[i] if i < len(row) else "" for row in body] for i in range(width)}
-    columns = {i: cells for i, cells in columns.items() if any(cells)}
+    headings = dict(enumerate(() if header is None else rows[header]))
+    columns = {i: cells for i, cells in columns.items() if any(cells) or headings.get(i)}
     index = next((i for i, cells in columns.items() if _count_up(cells) and len(columns) > 1), None)
     others = [i for i in columns if i != index]
     if header is not None and len(others) > 1:

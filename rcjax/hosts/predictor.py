@@ -47,7 +47,8 @@ class Predictor:
       classes: the name of each column of `predict`.
       fingerprint: equal for models whose embeddings can be compared, such as a host and its repair.
       changes: what a repaired model can find, starting with "none". Other models have none.
-      report: a repaired model's results on the photos that it held out.
+      report: a repaired model's results on the photos that it held out. What `import_model`
+        returns has the settings that were "guessed", and the "summary" that the command prints.
     """
 
     classes: tuple[str, ...]
@@ -59,6 +60,7 @@ class Predictor:
     report: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     host: Any = dataclasses.field(default=None, repr=False)  # The `Host`, if it is only that.
     _side: int = dataclasses.field(default=0, repr=False)  # From `at_size`.
+    _compiles: bool = dataclasses.field(default=True, repr=False)  # A black box doesn't.
 
     def predict(self, images: Images) -> Float[np.ndarray, "images classes"]:
         """The probability of each class, one row per image."""
@@ -109,11 +111,14 @@ class Predictor:
 
         @functools.cache
         def program(to_pixels: ToPixels, keep: Keep) -> Any:
+            prepare: Any = functools.partial(to_pixels, self.preprocessing)
+            prepare = prepare if self._compiles else jax.jit(prepare)
+
             def run(variables: Any, batch: Any, mask: Array) -> Any:
-                pixels = to_pixels(self.preprocessing, batch)
+                pixels = prepare(batch)
                 return keep(self.apply(variables, pixels, *[mask] if self.changes else []))
 
-            return jax.jit(run)
+            return jax.jit(run) if self._compiles else run
 
         return program
 

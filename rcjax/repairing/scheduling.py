@@ -18,7 +18,7 @@ def where_wanted(function: Callable[[Array], Tree], x: Array, wanted: Bool[Array
     chunks = jax.tree.map(lambda x: x.reshape(-1, chunk, *x.shape[1:]), (x, wanted))
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, chunks[0][0]))
     parts = jax.lax.map(lambda c: jax.lax.cond(c[1].any(), function, lambda _: blank, c[0]), chunks)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), parts)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), parts)
 
 
 def while_unfinished(

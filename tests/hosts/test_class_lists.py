@@ -44,6 +44,8 @@ def test_a_training_folder_is_sorted_as_text_and_found_among_splits(tmp_path):
     [
         ("a.txt", b"\n\n", "names no classes"),
         ("a.txt", "cat\ndog".encode("utf-16"), "not UTF-8"),
+        ("a.csv", b"index,name\n", "names no classes"),
+        ("a.csv", b"index,name\n0,\n1,\n", "a name in each row"),
         ("a.json", b"[", "not valid JSON"),
         ("a.json", b'{"0": "cat", "2": "dog"}', "no gap"),
         ("a.json", b"3", "list of names"),

@@ -21,7 +21,9 @@ _PROBES, _TINY = 3, 1e-30
 
 @dataclasses.dataclass(eq=False)
 class FunctionHost:
-    """Calls the function from inside compiled code, on the CPU, with one batch at a time.
+    """Calls the function with one batch at a time.
+
+    It can't be compiled. A callback from compiled code would hang if the function used JAX itself.
 
     Attributes:
       width: the number of values that it gives for a picture.
@@ -46,11 +48,10 @@ class FunctionHost:
         if x.shape[1] != self.preprocessing.crop:
             raise RcjaxError(f"This model takes only {self.preprocessing.crop} px input.")
 
-        def call(images: Array) -> np.ndarray:
-            with self.lock:
-                return _values(self.function, np.array(images))
-
-        values = jax.pure_callback(call, jax.ShapeDtypeStruct((len(x), self.width), jnp.float32), x)
+        if isinstance(x, jax.core.Tracer):
+            raise RcjaxError("The model is a black box, so JAX can't look inside it.")
+        with self.lock:
+            values = jnp.asarray(_values(self.function, np.array(x)))
         if not self.classes:
             return {"output": values}
         if not self.gives_probabilities:

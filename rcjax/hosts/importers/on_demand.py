@@ -5,14 +5,14 @@ from pathlib import Path
 
 import platformdirs
 
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, explained
 from rcjax.core.model_files import CONFIG, is_import
 from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers import stored
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.saved import SavedModel
-from rcjax.hosts.importers.table import explained, run_importer
+from rcjax.hosts.importers.table import run_importer
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def import_host(name: str) -> Host:
 
 def _from_hub(model: SavedModel) -> Imported:
     """A conversion takes PyTorch and some seconds, so it is kept, for each revision of a model."""
-    with explained(model.name):
+    with explained(f"Can't load {model.name}"):
         revision = model.fetch(CONFIG).parent.name
     folder = Path(platformdirs.user_cache_dir("rcjax"), "imported", model.name, revision)
     try:

@@ -54,6 +54,7 @@ class SavedModel:
 
     def __init__(self, name: str, choices: Choices | None = None) -> None:
         self.name, self.path, self.choices = name, Path(name), choices or Choices()
+        self._download = functools.cache(functools.partial(_from_hub, name))
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
@@ -81,7 +82,7 @@ class SavedModel:
 
     def fetch(self, file: str) -> Path:
         if not self.path.exists():
-            return _from_hub(self.name, file)
+            return self._download(file)
         if not (self.path / file).is_file():
             raise _MissingError(f"it has no {file}")
         return self.path / file

@@ -72,6 +72,8 @@ class Parties(NamedTuple):
             values, origins[key] = self._per_channel(key, channels)
             scale.append(tuple(255.0 * value for value in values))
         names, origins["classes"] = self._lookup("classes") if logits else (None, "stated")
+        if origins["classes"] == "guessed" and len(names or ()) != logits:
+            names = None
         preprocessing = Preprocessing(
             *(self.size, self.size, scale[0], scale[1]),
             short_side=resize,

@@ -127,6 +127,7 @@ def _is_alone(layer: str, beside: State) -> bool:
 
 
 def digest(state: State) -> str:
+    """It becomes part of a fingerprint, so it must come out the same in every release."""
     hashed = hashlib.sha256()
     for name, array in sorted(state.items()):
         hashed.update(name.encode(errors="replace"))

@@ -1,11 +1,9 @@
 """Finds the importer for a model that was made elsewhere."""
 
-import contextlib
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, explained
 from rcjax.core.model_files import CONFIG
 from rcjax.hosts.importers.checkpoint import open_checkpoint
 from rcjax.hosts.importers.imported import Imported
@@ -26,24 +24,13 @@ IMPORTERS: list[Callable[[SavedModel], Imported | None]] = [
 def run_importer(model: SavedModel) -> Imported:
     """Opens a hub name, a folder or a file."""
     arch = model.choices.arch
-    with explained(model.name):
+    with explained(f"Can't load {model.name}"):
         if arch and (is_hub_name(arch) or Path(arch, CONFIG).is_file()):
             model = Borrowing(arch, model)
         for importer in IMPORTERS:
             if imported := importer(model):
                 return imported
         raise RcjaxError(_why_not(model))
-
-
-@contextlib.contextmanager
-def explained(name: str) -> Iterator[None]:
-    """Importers' errors are clauses about "it". This makes a sentence of one."""
-    try:
-        yield
-    except RcjaxError as error:
-        cause = re.sub("^The ", "the ", str(error))
-        stop = "" if cause.endswith((".", "?", '"')) else "."
-        raise RcjaxError(f"Can't load {name}: {cause}{stop}") from error
 
 
 def _why_not(model: SavedModel) -> str:

@@ -34,22 +34,19 @@ def open_transformers(model: saved.SavedModel) -> Imported | None:
 
         return build_transformers(model, parties)
 
-    size = model.config.get("image_size")
-    guessed = Setup(size=size) if isinstance(size, int) else Setup()
-    parties = model.parties(transformers_setup(model), guessed)
-    return from_weights(model.choices, parties, lambda: _natively(model), build)
+    return from_weights(model.choices, transformers_parties(model), lambda: _natively(model), build)
 
 
-def transformers_setup(model: saved.SavedModel) -> Setup:
+def transformers_parties(model: saved.SavedModel) -> Parties:
     saved.check_schema(config := model.config, _Config, CONFIG)
-    setup = processor_setup(
-        model.read_json(PROCESSOR), _PROCESSORS.get(config.get("model_type", ""), "")
-    )
-    names = config.get("id2label") or {}
-    # Transformers calls the classes LABEL_0 and so on when it isn't told their names.
-    if any(name != f"LABEL_{index}" for index, name in names.items()):
-        setup["classes"] = [names[index] for index in sorted(names, key=int)]
-    return setup
+    usual = _PROCESSORS.get(config.get("model_type", ""), "")
+    stated = processor_setup(model.read_json(PROCESSOR), usual)
+    guessed = Setup(size=size) if isinstance(size := config.get("image_size"), int) else Setup()
+    if names := config.get("id2label"):
+        # Transformers calls the classes LABEL_0 and so on when it isn't told their names.
+        are_made_up = all(name == f"LABEL_{index}" for index, name in names.items())
+        (guessed if are_made_up else stated)["classes"] = [names[i] for i in sorted(names, key=int)]
+    return model.parties(stated, guessed)
 
 
 def _natively(model: saved.SavedModel) -> Native:

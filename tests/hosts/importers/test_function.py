@@ -51,6 +51,18 @@ def test_it_is_never_called_twice_at_once():
     assert overlaps == [0] * 4
 
 
+def test_it_is_called_outside_compiled_code_so_it_may_use_jax_and_raise():
+    """From inside, a function that used JAX would wait for ever for the threads that call it."""
+
+    def picky(x):
+        if len(x) > 3:
+            raise KeyError("too many")
+        return halves(x)
+
+    with pytest.raises(KeyError, match="too many"):
+        rcjax.from_function(picky, size=16).predict(PICTURES)
+
+
 def test_vectors_are_searched_and_audited(tmp_path):
     def thumbnail(x):
         return x[:, ::4, ::4].reshape(len(x), -1)

@@ -127,6 +127,16 @@ def opened(folder, state):
     return rcjax.load(folder / "weights.safetensors")
 
 
+def test_names_that_transformers_made_up_are_kept_and_called_a_guess(tmp_path):
+    config = TRANSFORMERS | {"id2label": {str(i): f"LABEL_{i}" for i in range(3)}}
+    model = rcjax.import_model(
+        save(tmp_path, TorchResNet(False).transformers_state, config), tmp_path / "out"
+    )
+    assert model.classes == ("LABEL_0", "LABEL_1", "LABEL_2") and model.report["guessed"] == [
+        "classes"
+    ]
+
+
 def test_timms_model_args_are_followed(tmp_path, resnet):
     arguments = {"num_classes": 3, "in_chans": 3, "global_pool": "avg", "drop_rate": 0.1}
     config = {

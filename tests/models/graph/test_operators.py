@@ -169,5 +169,24 @@ def test_an_operator_computes_what_onnx_runtime_does(
         np.testing.assert_allclose(np.float32(found), np.float32(wanted), rtol=1e-4, atol=2e-5)
 
 
+@pytest.mark.every_jax
+def test_the_layers_that_are_written_out_for_a_cpu_have_gradients():
+    pad = Sketchpad()
+    x = pad("Conv", "x", normal(4, 1, 3, 3), group=4, pads=[1] * 4)
+    x = pad(
+        "MaxPool", pad("Conv", x, normal(4, 2, 2, 2), group=2), kernel_shape=[2, 2], pads=[1] * 4
+    )
+    model = pad.model(
+        X.shape, {"y": pad("ReduceMean", pad("Tanh", pad("Div", x, 9.0)), keepdims=0)}
+    )
+    graph = freeze(model, "x", X.shape, "y")
+    gradient = jax.jit(
+        jax.grad(lambda x: evaluate(graph.nodes, graph.constants | {"x": x}, [graph.output])[0])
+    )(X)
+    step = 1e-3 * np.sign(gradient)
+    slope = (run(model, X + step)[0] - run(model, X - step)[0]) / 2
+    assert np.vdot(gradient, step) == pytest.approx(slope, rel=0.02)
+
+
 def test_every_operator_is_tested():
     assert set(OPERATORS) <= {each.id for each in CASES}

@@ -3,20 +3,20 @@
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.saved import SavedModel
 from rcjax.hosts.importers.settling import Setup
-from rcjax.hosts.importers.transformers import transformers_setup
+from rcjax.hosts.importers.transformers import transformers_parties
 
 
 def open_onnx(model: SavedModel) -> Imported | None:
     """A file, or a folder that has one and no other weights, as Optimum writes it."""
     if model.path.is_file():
-        file, stated = model.path, Setup()
+        file, parties = model.path, model.parties(Setup(), Setup())
     else:
         file = model.path / "model.onnx"
         if not file.is_file() or model.find("model.safetensors"):
             return None
-        stated = transformers_setup(model)
+        parties = transformers_parties(model)
     if file.suffix.lower() != ".onnx":
         return None
     from rcjax.hosts.importers.onnx.importer import import_onnx
 
-    return import_onnx(file, model.choices, stated)
+    return import_onnx(file, model.choices, parties)

@@ -1,5 +1,6 @@
 """Reads an ONNX file, and weights that lie beside it, but nothing outside its folder."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,6 +40,14 @@ def read_onnx(path: Path) -> onnx.ModelProto:
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
     return model
+
+
+def weights_digest(model: onnx.ModelProto) -> str:
+    """It becomes part of a fingerprint, so it must come out the same in every release."""
+    hashed = hashlib.sha256()
+    for tensor in _tensors(model):
+        hashed.update(tensor.raw_data or tensor.SerializeToString(deterministic=True))
+    return hashed.hexdigest()
 
 
 def _tensors(message: Any) -> Iterator[onnx.TensorProto]:

@@ -18,11 +18,10 @@ from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.importers.checking import TOLERANCE, check_against
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.onnx import ends
-from rcjax.hosts.importers.onnx.files import MAX_BYTES, read_onnx
+from rcjax.hosts.importers.onnx.files import MAX_BYTES, read_onnx, weights_digest
 from rcjax.hosts.importers.onnx.freezing import Frozen, freeze
 from rcjax.hosts.importers.saved import Choices
 from rcjax.hosts.importers.settling import Origin, Parties, Setup
-from rcjax.hosts.importers.state_dicts import digest
 from rcjax.models.graph.graph import assemble
 from rcjax.models.graph.nodes import Node
 from rcjax.models.graph.structure import Structure
@@ -37,12 +36,12 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def import_onnx(path: Path, choices: Choices, stated: Setup) -> Imported:
+def import_onnx(path: Path, choices: Choices, parties: Parties) -> Imported:
     model = read_onnx(path)
     image = ends.input_of(model.graph)
     output = ends.output_of(model.graph, embedding=choices.embedding)
-    stated = stated | _from_metadata(model) | _scale_of(image, choices)
-    layout, parties, frozen = _frozen(model, image, output, Parties(choices.setup, stated, Setup()))
+    stated = parties.stated | _from_metadata(model) | _scale_of(image, choices)
+    layout, parties, frozen = _frozen(model, image, output, parties._replace(stated=stated))
     whole = Structure(frozen.nodes, frozen.shapes, frozen.output)
     # Past 2 GB a model can't be passed as bytes. Its external data has been vetted by now.
     is_large = sum(x.nbytes for x in frozen.constants.values()) > 0.9 * MAX_BYTES
@@ -66,7 +65,7 @@ def import_onnx(path: Path, choices: Choices, stated: Setup) -> Imported:
         channels_first=layout.channels_first,
         has_head=has_head,
     )
-    host = GraphHost(graph, {"params": weights}, preprocessing, classes, digest(frozen.constants))
+    host = GraphHost(graph, {"params": weights}, preprocessing, classes, weights_digest(model))
 
     is_half = any(tensor.data_type in (10, 16) for tensor in model.graph.initializer)
     check = check_against(
