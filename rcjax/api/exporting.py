@@ -5,9 +5,11 @@ import logging
 from rcjax.api.models import load
 from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError, explained
+from rcjax.core.model_files import is_import
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.files import has_image_suffix
 from rcjax.exporting.model import checked_difference, is_export, to_onnx
+from rcjax.hosts.importers import stored
 from rcjax.hosts.predictor import Model, Predictor
 
 logger = logging.getLogger(__name__)
@@ -45,3 +47,9 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
         *(file, size, size, channels, " and ".join(f"`{x.name}`" for x in exported.graph.output)),
         difference,
     )
+    if not isinstance(model, Predictor) and is_import(folder := as_path(model)):
+        record = stored.FOLDER.read_record(folder)
+        guesses = [key for key, origin in record["origins"].items() if origin == "guessed"]
+        reminder = f"The file has what `import` guessed: the {', '.join(guesses)}."
+        for note in [*record["notes"], *[reminder] * bool(guesses)]:
+            logger.warning("%s", note)

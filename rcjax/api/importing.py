@@ -95,6 +95,11 @@ def import_model(
 
 
 def _source_name(source: PathLike) -> str:
+    if callable(source):
+        raise RcjaxError(
+            "Save the model first, with torch.onnx.export or torch.save, and give the "
+            "file. Or wrap it with rcjax.from_function or rcjax.from_flax."
+        )
     path = as_path(source)
     if is_remote(path):
         raise RcjaxError(f"Copy {source} to a local folder first.")

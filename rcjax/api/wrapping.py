@@ -115,6 +115,8 @@ def from_function(
     size = as_count(size, "The size in pixels", high=MAX_SIDE)
     resize = as_count(resize or size, "The resize in pixels", low=size, high=MAX_SIDE)
     fit = Preprocessing(size, size, *_scales(mean, std)[0], short_side=resize, round_margin=True)
+    if isinstance(classes, str):
+        raise RcjaxError('Give the classes as a list of names, such as ["cat", "dog"].')
     host = function_host(function, fit, classes, probabilities)
     return dataclasses.replace(predictor_of(host), _compiles=False)
 

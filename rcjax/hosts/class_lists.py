@@ -1,7 +1,9 @@
 """Reads the names of a model's classes from its training folder, or from a list in a file."""
 
+import collections
 import csv
 import json
+import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -11,13 +13,16 @@ from typing import Any
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import kind_of
 from rcjax.data import layout
-from rcjax.data.files import Folder
+from rcjax.data.files import Folder, has_image_suffix
 from rcjax.data.tables.rows import read_rows, read_text
+
+logger = logging.getLogger(__name__)
 
 _MAX_BYTES = 2**26
 _HEADING = re.compile(
     r"(?i)((class|label|category|display)[ _]?)?(name|label)s?|class(es)?|category"
 )
+_INDEX = re.compile(r"(?i).*(id|idx|index|number|no\.?|label|class|target|#)|\W*")
 _NUMBERED = re.compile(r"(\d+)(?:\s*[:,;]\s*|\.?\s+)(.+)")
 
 
@@ -27,12 +32,16 @@ def read_classes(path: Path) -> list[str]:
         raise RcjaxError(f"{path} does not exist. Give the training folder, or a file of names.")
     if kind == "file" and path.stat().st_size > _MAX_BYTES:
         raise RcjaxError(f"{path} is over 64 MB, so it is not a list of classes.")
+    if path.suffix.lower() in (".yaml", ".yml"):
+        raise RcjaxError(f"{path} is YAML. Give the names as JSON, or one on each line.")
     readers = {".json": _from_json, ".csv": _from_table, ".tsv": _from_table}
     names = (_from_folder if kind == "folder" else readers.get(path.suffix.lower(), _from_lines))(
         path
     )
     if not names:
         raise RcjaxError(f"{path} names no classes. Give a subfolder, or a line, for each.")
+    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
+        logger.warning("%s names %r more than once. Is it the list of classes?", path, repeated[0])
     return [unicodedata.normalize("NFC", name) for name in names]
 
 
@@ -69,7 +78,8 @@ def _from_table(path: Path) -> list[str]:
     columns = {i: [row[i] if i < len(row) else "" for row in body] for i in range(width)}
     headings = dict(enumerate(() if header is None else rows[header]))
     columns = {i: cells for i, cells in columns.items() if any(cells) or headings.get(i)}
-    index = next((i for i, cells in columns.items() if _count_up(cells) and len(columns) > 1), None)
+    counting = [i for i, cells in columns.items() if _count_up(cells) and len(columns) > 1]
+    index = next((i for i in counting if _INDEX.fullmatch(headings.get(i, ""))), None)
     others = [i for i in columns if i != index]
     if header is not None and len(others) > 1:
         others = [
@@ -80,7 +90,7 @@ def _from_table(path: Path) -> list[str]:
             f"Can't tell which column of {path} names the classes. Give one column, with a name in "
             "each row, and if you like another that counts them from 0."
         )
-    if len(names) > 2 * len(set(names)):
+    if any(has_image_suffix(cell) for row in body for cell in row):
         raise RcjaxError(
             f"{path} labels pictures. Give a list with each class once, in the order of the logits."
         )

@@ -174,12 +174,14 @@ def test_an_imported_graph_without_a_head_is_repaired_stored_and_audited(tmp_pat
     host = rcjax.import_model(
         save_classifier(tmp_path / "model.onnx", classes=0), tmp_path / "mine"
     )
-    row = rcjax.repair(tmp_path / "mine", scenes(200), "dark:0.5", out=tmp_path / "fixed").report[
+    row = rcjax.repair(tmp_path / "mine", scenes(200), "dark:0.7", out=tmp_path / "fixed").report[
         "changes"
-    ]["dark:0.5"]
+    ]["dark:0.7"]
     assert row["kept"] and row["after"] > row["before"] + 0.3
     fixed, new = rcjax.load(tmp_path / "fixed"), scenes(30, seed=1)
-    before, after = (abs(model.embed(new // 2) - host.embed(new)).mean() for model in (host, fixed))
+    before, after = (
+        abs(model.embed(np.uint8(0.7 * new)) - host.embed(new)).mean() for model in (host, fixed)
+    )
     assert after < before / 2 and fixed.fingerprint == host.fingerprint
     first, second = rcjax.audit([host, fixed], new, quick=True)["models"]
-    assert second["agreement"]["dark:0.5"] > first["agreement"]["dark:0.5"] + 0.3
+    assert second["agreement"]["dark:0.7"] > first["agreement"]["dark:0.7"] + 0.3

@@ -64,6 +64,7 @@ def test_what_a_config_states_is_no_guess_until_the_size_changes(tmp_path, capsy
         ("model.onnx --resize=8", "less than its size"),
         ("model.onnx --interpolation=sharp", "Choose from: nearest"),
         ("model.onnx --classes=nowhere", "nowhere does not exist"),
+        ("model.onnx --arch=resnet18", "takes no --arch"),
         ("some/model.onnx", "does not exist"),
         ("pointer.safetensors", "git lfs pull"),
         ("resnet.safetensors --arch=resnet50", "a resnet14's, not a resnet50's"),

@@ -101,6 +101,7 @@ def test_the_manuals_lines_serve_a_file_as_predict_would(options, tmp_path, monk
     monkeypatch.chdir(tmp_path)
     model = rcjax.import_model(save_classifier("in.onnx"), "mine", classes=list("abcde"), **options)
     assert main(["export", "mine", "--out", "mine.onnx"]) == 0
+    assert "what `import` guessed: the mean, std" in capsys.readouterr().err
     Image.fromarray(scenes(1)[0]).resize((47, 30)).save("photo.jpg")
     lines = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/export.md").read_text())[1]
     exec(lines, names := {})

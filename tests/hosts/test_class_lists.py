@@ -22,6 +22,7 @@ NAMES = ["zebra", "tench, Tinca tinca", "3 wheeler"]
             "Ours;;\nid;class_name;count\n2;3 wheeler;9\n0;zebra;9\n1;tench, Tinca tinca;7\n",
         ),
         ("a.csv", ',0\n0,zebra\n1,"tench, Tinca tinca"\n2,3 wheeler\n'),
+        ("a.csv", 'name,n\nzebra,3\n"tench, Tinca tinca",1\n3 wheeler,2\n'),
         ("a.tsv", "animal\tnumber\nzebra\t0\ntench, Tinca tinca\t1\n3 wheeler\t2\n"),
         ("a.json", '["zebra", "tench, Tinca tinca", "3 wheeler"]'),
         ("a.json", '{"3 wheeler": 2, "zebra": 0, "tench, Tinca tinca": 1}'),
@@ -46,11 +47,12 @@ def test_a_training_folder_is_sorted_as_text_and_found_among_splits(tmp_path):
         ("a.txt", "cat\ndog".encode("utf-16"), "not UTF-8"),
         ("a.csv", b"index,name\n", "names no classes"),
         ("a.csv", b"index,name\n0,\n1,\n", "a name in each row"),
+        ("a.yaml", b"names:\n- cat\n", "is YAML"),
         ("a.json", b"[", "not valid JSON"),
         ("a.json", b'{"0": "cat", "2": "dog"}', "no gap"),
         ("a.json", b"3", "list of names"),
         ("a.csv", b"cat,chat\ndog,chien\n", "which column"),
-        ("a.csv", b"file,label\n" + b"a.jpg,cat\n" * 5, "labels pictures"),
+        ("a.csv", b"file,label\na.jpg,cat\nb.jpg,dog\n", "labels pictures"),
     ],
 )
 def test_an_unclear_list_is_explained(tmp_path, name, content, message):

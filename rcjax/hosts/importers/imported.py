@@ -43,7 +43,7 @@ class Imported(NamedTuple):
                 "Training folders are usually sorted as text (0, 1, 10, 11, 2), so give yours as "
                 "--classes."
             )
-        named = {"crop": "--resize", "filter": "--interpolation"}
+        named = {"crop": "--resize or --squash", "filter": "--interpolation"}
         named["output"] = "--embedding" if self.host.classes else "--classes"
         if flags := ", ".join(named.get(key, f"--{key}") for key in guesses):
             sentences.append(
@@ -58,12 +58,15 @@ class Imported(NamedTuple):
         kept = "" if fit.squash and resize == fit.size else f", then the central {fit.size} px"
         names = textwrap.shorten(", ".join(classes[:20]), 60, placeholder=" ...")
         names = "ImageNet's" if classes == default_names(1000) else names
+        raw = " (it takes the pixels from 0 to 255 as they are)" * (
+            set(fit.std) == {1} and not any(fit.mean)
+        )
         return {
             "size": f"{fit.size} px, {'grey' if fit.channels == 1 else 'RGB'}",
             "crop": f"{sides} scaled to {resize} px ({fit.interpolation}){kept}",
             "filter": fit.interpolation,
             "mean": ",".join(f"{value / 255:.4g}" for value in fit.mean),
-            "std": ",".join(f"{value / 255:.4g}" for value in fit.std),
+            "std": ",".join(f"{value / 255:.4g}" for value in fit.std) + raw,
             "classes": f"{len(classes):,}: {names}" if classes else "none, so it only embeds",
             "output": "a score for each class" if classes else "an embedding",
         }

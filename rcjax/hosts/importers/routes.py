@@ -48,7 +48,7 @@ def from_weights(
         try:
             built = build(parties, native) if has_pytorch() else None
         except RcjaxError as error:
-            check = f"Not checked against PyTorch, where {error}."
+            check = f"Not checked against PyTorch, where {str(error).partition('. ')[0]}."
     parties = parties._replace(guessed=parties.guessed | built.guessed) if built else parties
     if side := native.network.trained_size:
         usual = parties.guessed.get("size", 224)

@@ -15,6 +15,15 @@ State = Mapping[str, np.ndarray]  # Nested dicts are flattened, with dots betwee
 # What DataParallel, torch.compile, FSDP and checkpointing put round a module, at any depth.
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_(fsdp|checkpoint)_wrapped_module)\.")
 _AVERAGED = re.compile(r"ema|swa|averag|teacher|momentum", re.IGNORECASE)
+_FOR_TRAINING = re.compile(
+    r"optim|sched|loss|criteri|metric|scaler|callback|loops|rng|param(eter)?s|epoch|step|best"
+    r"|acc(uracy)?(?![a-z])|(class|pos)_weight|tracked",
+    re.IGNORECASE,
+)
+_UNKNOWN_LAYERS = (
+    "and a checkpoint doesn't say how layers are joined. Export the whole model with "
+    "torch.onnx.export and import that, or name just the network with --key"
+)
 
 
 class Part(NamedTuple):
@@ -22,7 +31,7 @@ class Part(NamedTuple):
 
     Attributes:
       tensors: its own, without their prefix.
-      beside: the weights and biases of other modules that share its parent, by their whole names.
+      beside: others that share its parent and may be part of the model, by their whole names.
       notes: a sentence on each choice that was made.
     """
 
@@ -75,7 +84,7 @@ def find_part(state: State, names: Collection[str], key: str | None) -> Part:
         if name.startswith(wanted)
         and not name.startswith((prefix, *others))
         and unwrapped(name).startswith(parent and f"{parent}.")
-        and name.endswith((".weight", ".bias"))
+        and not _FOR_TRAINING.search(unwrapped(name).removeprefix(parent))
     }
     return Part(tensors, beside, tuple(notes))
 
@@ -85,45 +94,54 @@ def with_head(part: Part, head: str, width: int) -> Part:
 
     `width` is the size of its input.
     """
-    tensors, beside, notes = dict(part.tensors), part.beside, part.notes
+    tensors, beside, notes = dict(part.tensors), dict(part.beside), part.notes
+
+    def take(layer: str, source: dict[str, np.ndarray]) -> None:
+        for leaf in ("weight", "bias"):
+            if f"{layer}.{leaf}" in source:
+                tensors[f"{head}.{leaf}"] = source.pop(f"{layer}.{leaf}")
+
     inner = [
         m[1] for name in tensors if (m := re.fullmatch(rf"({re.escape(head)}\.\w+)\.weight", name))
     ]
-    matrices = {n.removesuffix(".weight"): x for n, x in beside.items() if x.ndim > 1}
     if len(inner) > 1:
         raise RcjaxError(f"its {head} has several layers, {_UNKNOWN_LAYERS}")
     if inner:
-        for leaf in {"weight", "bias"} & {n.removeprefix(f"{inner[0]}.") for n in tensors}:
-            tensors[f"{head}.{leaf}"] = tensors.pop(f"{inner[0]}.{leaf}")
+        take(inner[0], tensors)
+    inputs = {
+        name.removesuffix(".weight"): x.shape[1:]
+        for name, x in beside.items()
+        if x.ndim > 1 and name.endswith(".weight")
+    }
     if f"{head}.weight" in tensors:
-        logits = len(tensors[f"{head}.weight"])
-        for name in (name for name, x in matrices.items() if x.shape[1] == logits):
-            raise RcjaxError(f"its {name} seems to follow the network's {head}, {_UNKNOWN_LAYERS}")
-    elif [x.shape[1:] for x in matrices.values()] == [(width,)] and _is_alone(
-        min(matrices), beside
-    ):
-        ((name, matrix),) = matrices.items()
-        tensors[f"{head}.weight"], matrices = matrix, {}
-        tensors |= {f"{head}.bias": beside[bias] for bias in beside if bias == f"{name}.bias"}
-        if not re.search(r"(^|\.)classifier(\.1)?$", name):  # Where Transformers always has it.
-            notes += (f"Using {name}, which lies beside the network, as its head is a guess.",)
+        for layer in (
+            layer for layer in inputs if inputs[layer] == tensors[f"{head}.weight"].shape[:1]
+        ):
+            raise RcjaxError(f"its {layer} seems to follow the network's {head}, {_UNKNOWN_LAYERS}")
+    elif inputs:
+        if list(inputs.values()) != [(width,)] or _modules(beside) != list(inputs):
+            raise RcjaxError(
+                f"beside the network it has {', '.join(_modules(beside))}, {_UNKNOWN_LAYERS}"
+            )
+        take(layer := min(inputs), beside)
+        if not re.search(r"(^|\.)classifier(\.1)?$", layer):  # Where Transformers always has it.
+            notes += (
+                f"The layer {layer} lies beside the network. As a guess, it is the classifier.",
+            )
     if f"{head}.weight" in tensors:
         tensors.setdefault(f"{head}.bias", np.zeros(len(tensors[f"{head}.weight"]), np.float32))
-    if matrices:
-        named = ", ".join(list(matrices)[:5])
-        notes += (f"These layers lie outside the network, and are left out: {named}.",)
+    if beside:
+        notes += (
+            f"These lie beside the network, and are left out: {', '.join(_modules(beside))}.",
+        )
     return Part(tensors, {}, notes)
 
 
-_UNKNOWN_LAYERS = (
-    "and a checkpoint doesn't say what lies between layers. Export the whole model with "
-    "torch.onnx.export and import that, or name just the network with --key"
-)
-
-
-def _is_alone(layer: str, beside: State) -> bool:
-    """Whether no normalisation lies beside it. A loss's class weights have no bias."""
-    return all(name == f"{layer}.bias" for name in beside if name.endswith(".bias"))
+def _modules(state: State) -> list[str]:
+    """The first few."""
+    return list(dict.fromkeys(re.sub(r"\.(weight|bias|running_\w+)$", "", name) for name in state))[
+        :5
+    ]
 
 
 def digest(state: State) -> str:

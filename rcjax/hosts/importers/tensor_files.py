@@ -11,10 +11,14 @@ from rcjax.hosts.importers.pytorch import require_pytorch
 from rcjax.hosts.importers.state_dicts import State
 
 
-def read_tensors(path: Path) -> State:
+def check_is_fetched(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(40).startswith(b"version https://git-lfs"):
             raise RcjaxError(f"{path.name} is only a pointer to its content. Run `git lfs pull`")
+
+
+def read_tensors(path: Path) -> State:
+    check_is_fetched(path)
     if path.suffix.lower() != ".safetensors":
         require_pytorch(f"{path.name} is not in .safetensors format")
         from rcjax.hosts.importers.pytorch.pickles import read_pickle

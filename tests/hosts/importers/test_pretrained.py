@@ -186,8 +186,18 @@ def test_layers_that_cannot_be_placed_are_never_dropped_silently(tmp_path, resne
         opened(tmp_path, without_head(resnet) | two_layers)
     with pytest.raises(rcjax.RcjaxError, match="last seems to follow"):
         opened(tmp_path, under("body.", resnet) | {"last.weight": np.ones((2, 3))})
-    model = opened(tmp_path, under("body.", without_head(resnet)) | two_layers)
-    assert not model.classes and "left out: fc.0, fc.2" in caplog.text
+    body = under("body.", without_head(resnet))
+    pooled = {"pool.p": np.ones(1), "head.weight": np.ones((3, 16))}
+    for beside, named in [(two_layers, r"fc\.0, fc\.2"), (pooled, r"head, pool\.p")]:
+        with pytest.raises(rcjax.RcjaxError, match=f"beside the network it has {named},"):
+            opened(tmp_path, body | beside)
+    assert not rcjax.import_model(
+        tmp_path / "weights.safetensors", tmp_path / "out", key="body"
+    ).classes
+    opened(
+        tmp_path, under("body.", resnet) | {"temperature": np.ones(1), "val_acc.total": np.ones(1)}
+    )
+    assert "left out: temperature." in caplog.text
 
 
 def test_a_headless_model_embeds_and_searches_and_says_why_it_cannot_predict(

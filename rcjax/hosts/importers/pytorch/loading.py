@@ -50,7 +50,9 @@ class MisfitError(RcjaxError):
 
     def __init__(self, what: str, faults: Sequence[str]) -> None:
         more = f", and {len(faults) - 1} more like that" if len(faults) > 1 else ""
-        super().__init__(f"its weights don't fit {what}: {faults[0]}{more}")
+        super().__init__(
+            f"its weights don't fit {what}: {faults[0]}{more}. Is that the architecture?"
+        )
         self.count = len(faults)
 
 

@@ -48,7 +48,7 @@ def read_pickle(path: Path) -> State:
     except Exception as error:  # A damaged pickle can fail in any way.
         raise RcjaxError(
             f"{path.name} is damaged, or can't be read without running code from it, which rcjax "
-            "never does. Save just the weights, with "
+            "never does. Fetch it again, or save just the weights, with "
             "safetensors.torch.save_file(model.state_dict(), 'model.safetensors')"
         ) from error
     if not state:
