@@ -57,7 +57,7 @@ def compare(folder: str, scratch: Path) -> dict[str, float]:
     ours = jax.jit(lambda *given: model.apply(*given)[:2])(model.variables, np.float32(squares))
     answers = {"embedding": model.embed(photos[:7])}
     answers |= {"probabilities": model.predict(photos[:7])} if model.classes else {}
-    export = onnxruntime.InferenceSession(scratch / "ours.onnx")
+    export = _session(scratch / "ours.onnx")
     gaps = [
         np.abs(export.run([name], {"image": squares[:batch]})[0] - answer[:batch]).max()
         for name, answer in answers.items()
@@ -74,7 +74,7 @@ def compare(folder: str, scratch: Path) -> dict[str, float]:
         "predict": lambda: (model.predict if model.classes else model.embed)(squares)
     }
     for batch in _BATCHES:
-        theirs = onnxruntime.InferenceSession(scratch / f"theirs-{batch}.onnx")
+        theirs = _session(scratch / f"theirs-{batch}.onnx")
         jobs["theirs", batch], jobs["export", batch] = (
             _job(theirs, inputs, batch),
             _job(export, squares, batch),
@@ -88,6 +88,13 @@ def compare(folder: str, scratch: Path) -> dict[str, float]:
         "predict_ratio": seconds["predict"] / runtime,
         "export_ratio": exported / runtime,
     }
+
+
+def _session(file: Path) -> Any:
+    """XLA takes denormal numbers for zero. Without that, a trained DenseNet is ten times slower."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    return onnxruntime.InferenceSession(file, options)
 
 
 def _job(session: Any, inputs: np.ndarray, batch: int) -> Callable[[], Any]:
