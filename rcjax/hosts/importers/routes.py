@@ -39,16 +39,7 @@ def from_weights(
 
         return import_module(build(parties, None), parties, embedding=choices.embedding)
 
-    built, check = (
-        None,
-        "Not checked against PyTorch, as that needs the architecture's name: --arch.",
-    )
-    if build and choices.thorough:
-        check = "Not checked against PyTorch, which isn't installed."
-        try:
-            built = build(parties, native) if has_pytorch() else None
-        except RcjaxError as error:
-            check = f"Not checked against PyTorch, where {str(error).partition('. ')[0]}."
+    built, check = _for_checking(build if choices.thorough else None, parties, native)
     parties = parties._replace(guessed=parties.guessed | built.guessed) if built else parties
     if side := native.network.trained_size:
         usual = parties.guessed.get("size", 224)
@@ -59,3 +50,17 @@ def from_weights(
     if built:
         check = check_against(host, built.run, built.library)
     return Imported(host, origins, native.notes, check)
+
+
+def _for_checking(
+    build: Build | None, parties: Parties, native: Native
+) -> tuple["Built | None", str]:
+    """The same model in PyTorch, or else a sentence on why there is none."""
+    if not build:
+        return None, "Not checked against PyTorch, as that needs the architecture's name: --arch."
+    if not has_pytorch():
+        return None, "Not checked against PyTorch, which isn't installed."
+    try:
+        return build(parties, native), ""
+    except RcjaxError as error:
+        return None, f"Not checked against PyTorch, where {str(error).partition('. ')[0]}."

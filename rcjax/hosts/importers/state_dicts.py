@@ -130,18 +130,19 @@ def with_head(part: Part, head: str, width: int) -> Part:
             )
     if f"{head}.weight" in tensors:
         tensors.setdefault(f"{head}.bias", np.zeros(len(tensors[f"{head}.weight"]), np.float32))
-    if beside:
-        notes += (
-            f"These lie beside the network, and are left out: {', '.join(_modules(beside))}.",
-        )
-    return Part(tensors, {}, notes)
+    return Part(tensors, {}, (*notes, *left_out(beside)))
 
 
-def _modules(state: State) -> list[str]:
-    """The first few."""
-    return list(dict.fromkeys(re.sub(r"\.(weight|bias|running_\w+)$", "", name) for name in state))[
-        :5
-    ]
+def left_out(names: Collection[str]) -> list[str]:
+    """A note on the tensors that aren't used, if there are any."""
+    modules = ", ".join(_modules(names))
+    return [f"These are not part of the network, and are left out: {modules}."] if names else []
+
+
+def _modules(names: Collection[str]) -> list[str]:
+    """The first few that these tensors belong to."""
+    modules = (re.sub(r"\.(weight|bias|running_\w+)$", "", name) for name in names)
+    return list(dict.fromkeys(modules))[:5]
 
 
 def digest(state: State) -> str:

@@ -18,6 +18,7 @@ from rcjax.hosts.importers.vit_weights import import_vit
 
 _RESNET = r"resnet(18|26|34|50|101|152|200)"
 _HEADS = {"tiny": 3, "small": 6, "medium": 8, "base": 12, "large": 16, "huge": 16}
+_WIDTHS = {"tiny": 192, "small": 384, "medium": 512, "base": 768, "large": 1024, "huge": 1280}
 _VIT = rf"(?:vit|deit3?)_({'|'.join(_HEADS)})_patch\d+_(?:\d+|(?:reg4_)?dinov2)"
 # Arguments that the weights show, or that matter only in training.
 _HARMLESS = re.compile(
@@ -91,7 +92,12 @@ def natively(architecture: str, arguments: dict[str, Any], model: saved.SavedMod
     require(arguments, global_pool=["token", "avg"])
     pooling = "mean" if arguments.get("global_pool") == "avg" else "token"
     heads = arguments.get("num_heads", _HEADS[vit[1]])
-    return import_vit(model.state, model.choices.key, heads=heads, pooling=pooling)
+    native = import_vit(model.state, model.choices.key, heads=heads, pooling=pooling)
+    # The weights don't show the number of heads, so a wrong name would go unnoticed.
+    width = native.network.width
+    if "num_heads" not in arguments and width != arguments.get("embed_dim", _WIDTHS[vit[1]]):
+        raise NotNativeError(f"its width of {width} is not a {architecture}'s")
+    return native
 
 
 def timm_setup(settings: dict[str, Any]) -> Setup:

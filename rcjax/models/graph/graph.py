@@ -35,9 +35,8 @@ class Graph(NamedTuple):
         self, weights: Mapping[str, Array], x: Array, after: str | None, until: str | None
     ) -> Features:
         layers = layer_names(self.features)
-        span = layers[
-            layers.index(after) + 1 if after else 0 : layers.index(until or layers[-1]) + 1
-        ]
+        start = layers.index(after) + 1 if after else 0
+        span = layers[start : layers.index(until or layers[-1]) + 1]
         wanted = [name for name in self.features if name.partition("/")[0] in span]
 
         def run_one(x: Array) -> list[Array]:

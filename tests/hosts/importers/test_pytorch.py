@@ -294,6 +294,16 @@ def test_a_checkpoint_borrows_the_config_of_its_base_model(tmp_path):
     assert_same(model, lambda x: module(x).logits, steps(24))
 
 
+def test_a_head_that_transformers_has_no_place_for_is_named(tmp_path, caplog):
+    config = transformers.DeiTConfig(**SMALL, intermediate_size=8)
+    config.save_pretrained(tmp_path / "base")
+    module = torch.nn.ModuleDict(
+        {"body": transformers.DeiTModel(config), "head": torch.nn.Linear(12, 2)}
+    )
+    assert not imported(tmp_path, module.state_dict(), arch=str(tmp_path / "base"), size=24).classes
+    assert "left out: head." in caplog.text
+
+
 def test_a_model_that_is_not_for_pictures_or_brings_its_own_code_is_refused(tmp_path):
     transformers.BertModel(
         transformers.BertConfig(hidden_size=12, num_hidden_layers=1)

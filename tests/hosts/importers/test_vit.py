@@ -79,6 +79,7 @@ def test_any_size_resizes_the_positions_as_timm_does(tmp_path, size):
         (TIMM | {"model_args": {"act_layer": "quick_gelu"}}, "act_layer"),
         (TIMM | {"global_pool": "avg"}, "before it averages"),
         (TIMM | {"model_args": {}}, "3 heads"),
+        (TIMM | {"architecture": "vit_medium_patch16_224", "model_args": {}}, "width of 8 is not"),
         (TRANSFORMERS | {"model_type": "vit", "hidden_act": "relu"}, "hidden_act"),
     ],
 )

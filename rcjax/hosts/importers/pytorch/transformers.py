@@ -17,7 +17,7 @@ from rcjax.hosts.importers.processors import PROCESSOR, processor_setup
 from rcjax.hosts.importers.pytorch.loading import Built, MisfitError, as_tensors, one_line
 from rcjax.hosts.importers.saved import Borrowing, SavedModel
 from rcjax.hosts.importers.settling import Parties, Setup
-from rcjax.hosts.importers.state_dicts import find_part, unwrapped
+from rcjax.hosts.importers.state_dicts import State, find_part, left_out, unwrapped
 
 
 class _OnPixels(torch.nn.Module):
@@ -30,12 +30,9 @@ class _OnPixels(torch.nn.Module):
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         call = getattr(self.model, "get_image_features", self.model.forward)
         size = getattr(self.model.config, "image_size", None)
-        resizes = "interpolate_pos_encoding" in inspect.signature(call).parameters
-        options = (
-            {"interpolate_pos_encoding": True}
-            if resizes and size and size != pixels.shape[-1]
-            else {}
-        )
+        options = {}
+        if "interpolate_pos_encoding" in inspect.signature(call).parameters:
+            options["interpolate_pos_encoding"] = bool(size) and size != pixels.shape[-1]
         output = call(pixel_values=pixels.flip(1) if self.flips else pixels, **options)
         if isinstance(output, torch.Tensor):
             return output
@@ -70,7 +67,8 @@ def build_transformers(model: SavedModel, parties: Parties) -> Built:
     return Built(module, "Transformers", state, channels, has_head, stated, guessed, notes)
 
 
-def _network(model: SavedModel) -> tuple[Any, Any, Any]:
+def _architecture(model: SavedModel) -> tuple[Any, Any]:
+    """Its class, with a head if its weights have one, and its config."""
     kind = model.config["model_type"]
     if kind not in transformers.CONFIG_MAPPING:
         raise RcjaxError(
@@ -87,23 +85,23 @@ def _network(model: SavedModel) -> tuple[Any, Any, Any]:
         build = getattr(transformers, named)
     else:
         build = transformers.MODEL_MAPPING[type(config)]
-    if (
-        "pixel_values" not in inspect.signature(build.forward).parameters
-        or "ForObjectDetection" in named
-        or "Segmentation" in named
-    ):
+    takes_pictures = "pixel_values" in inspect.signature(build.forward).parameters
+    if not takes_pictures or "ForObjectDetection" in named or "Segmentation" in named:
         raise RcjaxError(f"its architecture, {named or kind}, doesn't classify or embed pictures")
+    return build, config
+
+
+def _network(model: SavedModel) -> tuple[Any, State, list[str]]:
+    """With its weights, which are returned too, and notes on them."""
+    build, config = _architecture(model)
     with torch.device("meta"):
         names = {unwrapped(name): name for name in build(config).state_dict()}
     part = find_part(model.state, names, model.choices.key)
     heads = [x for name, x in part.tensors.items() if "classifier" in name and x.ndim == 2]
     if heads and len(heads[-1]) != config.num_labels:
         config.num_labels = len(heads[-1])
-    has_pooler = any("pooler" in name for name in part.tensors)
-    is_optional = "add_pooling_layer" in inspect.signature(build).parameters and kind in (
-        "vit",
-        "deit",
-    )
+    # A ViT's embedding is its class token. Its pooler is often missing, and otherwise untrained.
+    options = {"add_pooling_layer": False} if build.__name__ in ("ViTModel", "DeiTModel") else {}
     network, report = build.from_pretrained(
         None,
         config=config,
@@ -112,13 +110,14 @@ def _network(model: SavedModel) -> tuple[Any, Any, Any]:
         attn_implementation="eager",
         output_loading_info=True,
         ignore_mismatched_sizes=True,
-        **{"add_pooling_layer": has_pooler and kind != "vit"} if is_optional else {},
+        **options,
     )
     faults = [f"it has no tensor {name}" for name in sorted(report["missing_keys"])]
     faults += [f"its {name} has another shape" for name, *_ in sorted(report["mismatched_keys"])]
     if faults:
         raise MisfitError(f"Transformers' {build.__name__}", faults)
-    return network, part.tensors, part.notes
+    unused = [name for name in sorted(report["unexpected_keys"]) if "pooler" not in name]
+    return network, part.tensors, [*part.notes, *left_out([*part.beside, *unused])]
 
 
 def _processor(model: SavedModel) -> Any:
