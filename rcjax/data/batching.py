@@ -2,11 +2,12 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
 from rcjax.core.threads import map_ahead
 from rcjax.core.trees import count, rows, stacked
@@ -14,6 +15,7 @@ from rcjax.core.trees import count, rows, stacked
 T = TypeVar("T")
 
 _MAX_BATCH_PIXELS = 2**24
+_PIECE_PIXELS = 2**17  # Two photos of 224 px.
 _IN_FLIGHT = 2  # One batch at a time leaves a quarter of two CPU cores idle.
 
 
@@ -38,6 +40,20 @@ def batch_size(side: int, times: int = 1) -> int:
     """`times` the usual batch, or fewer pictures if their feature maps would not fit in memory."""
     (usual, chunk), most = sizes(), max(1, _MAX_BATCH_PIXELS // side**2)
     return min(times * usual, most // chunk * chunk or most)
+
+
+def in_pieces(function: Callable[[Array], T], pixels: Array) -> T:
+    """`function(pixels)`, for one that gives a row for each picture, and is being compiled.
+
+    A CPU takes a few pictures at a time, so that their feature maps stay in its cache.
+    """
+    batch, height, width, _ = pixels.shape
+    most = max(1, _PIECE_PIXELS // (height * width))
+    if batch <= most or jax.default_backend() != "cpu":
+        return function(pixels)
+    piece = max(n for n in range(1, most + 1) if batch % n == 0)
+    results = jax.lax.map(function, pixels.reshape(-1, piece, *pixels.shape[1:]))
+    return jax.tree.map(lambda x: x.reshape(batch, *x.shape[2:]), results)
 
 
 def in_batches(

@@ -14,7 +14,7 @@ from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.geometry import resize
 from rcjax.core.paths import PathLike
-from rcjax.data.batching import batch_size, in_batches
+from rcjax.data.batching import batch_size, in_batches, in_pieces
 from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images, Item, dataset_of, list_images
 from rcjax.data.preprocessing import Preprocessing
@@ -32,6 +32,7 @@ ToPixels = Callable[[Preprocessing, Any], Array]  # Makes a batch the model's in
 Keep = Callable[[Output], Any]  # Picks what is needed, before it leaves the accelerator.
 
 _REPAIRED_BATCHES = 8  # A repaired model packs its tries better in several batches at once.
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA fills only half of AVX-512's unasked.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -116,9 +117,11 @@ class Predictor:
 
             def run(variables: Any, batch: Any, mask: Array) -> Any:
                 pixels = prepare(batch)
-                return keep(self.apply(variables, pixels, *[mask] if self.changes else []))
+                if self.changes or not self._compiles:
+                    return keep(self.apply(variables, pixels, *[mask] if self.changes else []))
+                return in_pieces(lambda piece: keep(self.apply(variables, piece)), pixels)
 
-            return jax.jit(run) if self._compiles else run
+            return jax.jit(run, compiler_options=_WIDE_VECTORS) if self._compiles else run
 
         return program
 

@@ -26,6 +26,35 @@ def test_each_example_comes_back_in_order_and_only_padding_is_masked(count, size
     assert traces == [(size, 2)] * bool(count)
 
 
+@pytest.mark.parametrize(
+    ("backend", "batch", "side", "piece"),
+    [
+        ("cpu", 16, 28, 16),
+        ("cpu", 16, 224, 2),
+        ("cpu", 6, 160, 3),
+        ("cpu", 3, 400, 1),
+        ("gpu", 4, 224, 4),
+    ],
+)
+def test_pieces_give_the_rows_of_the_whole_batch(backend, batch, side, piece, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    pixels = np.random.default_rng(0).random((batch, side, side, 1), np.float32)
+    traces = []
+
+    def function(x):
+        traces.append(len(x))
+        return {
+            "corner": x[:, 0, :2],
+            "largest": x.max((1, 2, 3)),
+            "empty": x[:, 0, :0, 0],
+            "no": None,
+        }
+
+    found = jax.jit(lambda x: batching.in_pieces(function, x))(pixels)
+    assert traces == [piece]
+    np.testing.assert_equal(jax.device_get(found), function(pixels))
+
+
 def test_it_reads_only_a_few_batches_ahead():
     numbers = iter(range(1000))
     examples = ((number, np.float32(number)) for number in numbers)

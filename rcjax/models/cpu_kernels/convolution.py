@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from rcjax.models.cpu_kernels import windows
+
 _POSITIONS_PER_CHUNK = 4096
 
 
@@ -29,7 +31,7 @@ def conv(
     """A square convolution, padded as PyTorch's ResNets are: "SAME" is lopsided when strided."""
     padding = size // 2 if padded else 0
     # Only in training, because a custom gradient rules out forward-mode differentiation.
-    function: Callable[..., Array] = convolve if train else _plain
+    function: Callable[..., Array] = convolve if train else _pointwise if size == 1 else _plain
 
     def in_groups(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
         """XLA's own grouped convolution is over five times slower on a CPU."""
@@ -47,6 +49,11 @@ def _plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     margins = [(padding, max(padding, int(size > 1)))] * 2
     y = jax.lax.conv_general_dilated(x, kernel, (stride, stride), margins, None, None, layout)
     return y[:, :height, :width]
+
+
+def _pointwise(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    window = windows.Window((1, 1), (stride, stride), (1, 1), [(padding, padding)] * 2)
+    return windows.convolve(x, kernel, window)
 
 
 convolve = jax.custom_vjp(_plain, nondiff_argnums=(2, 3))
