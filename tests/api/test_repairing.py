@@ -9,6 +9,7 @@ import pytest
 import rcjax
 from rcjax.api.models import open_repair
 from rcjax.cli.tables import format_repair
+from rcjax.core import outputs
 from rcjax.hosts.predictor import predictor_of
 from rcjax.repairing import files
 from tests.helpers import scenes, sketch_model, write_pictures
@@ -106,11 +107,11 @@ def test_an_interrupted_save_leaves_the_earlier_model(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(files.outputs, "write_record", interrupt)
+        patch.setattr(outputs, "write_record", interrupt)
         files.save(copy, other)
     assert rcjax.load(copy, host=host).changes == repaired.changes
 
-    files.check_destination(copy)
+    files.FOLDER.check_destination(copy)
     files.save(copy, other)
     assert len(list(copy.iterdir())) == 2
     np.testing.assert_allclose(
@@ -145,7 +146,7 @@ def test_saving_keeps_the_users_own_lenses_and_record(folder, host, tmp_path):
     mine = ["lenses-2025.safetensors", "lenses-0123456789ab.safetensors", "repair.json"]
     for name in mine:
         (tmp_path / name).write_text(name)
-    files.check_destination(tmp_path)
+    files.FOLDER.check_destination(tmp_path)
     files.save(tmp_path, open_repair(folder, host))
     kept = [(tmp_path / name).read_text() for name in [*mine[:2], "repair.json.backup-1"]]
     assert kept == mine and len(rcjax.load(tmp_path, host=host).changes) == 4

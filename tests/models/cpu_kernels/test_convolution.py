@@ -35,9 +35,10 @@ def test_values_and_gradients_are_flaxs(shape, size, stride, padded, groups):
     assert_trees_close(outcome(quick), outcome(plain), 1e-5)
 
 
-def test_group_by_group_is_xlas_grouped_convolution():
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (1, 1), (1, 2)])
+def test_group_by_group_is_xlas_grouped_convolution(size, stride):
     x = np.random.default_rng(0).normal(size=(2, 6, 5, 4)).astype(np.float32)
-    plain = nn.Conv(6, (3, 3), feature_group_count=2)
+    plain = nn.Conv(6, (size, size), stride, feature_group_count=2)
     variables = plain.init(jax.random.key(0), x)
-    quick = conv(6, 3, train=False, groups=2)
+    quick = conv(6, size, stride, train=False, groups=2)
     assert_trees_close(quick.apply(variables, x), plain.apply(variables, x), 1e-6)
