@@ -36,9 +36,10 @@ def compiled():
     ("config", "functions"),
     [
         (tiny_config, ["init", "step", "score"]),
-        (
+        pytest.param(
             lambda source: tiny_lenses(source, host__steps=4, train__steps=12, train__eval_every=4),
             ["host's init", "step", "score", "lenses' init", "fill", "step", "model", "host"],
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["rccnn", "lenses"],
