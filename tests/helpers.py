@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import flax.linen as nn
@@ -118,3 +119,7 @@ def sketch_model(seed=0, layers=("block0", "block1")):
     variables["params"]["head"]["bias"] = -Sketch().apply(variables, pictures).mean(axis=0)
     scale = {"mean": (128,) * 3, "std": (64,) * 3}
     return rcjax.from_flax(Sketch(), variables, layers=layers, size=16, **scale)
+
+
+def python_examples():
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)

@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import numpy as np
-from flax import nnx
 from flax.errors import ScopeParamShapeError
 
 from rcjax.core.counts import MAX_SIDE, as_count
@@ -14,14 +13,23 @@ from rcjax.core.errors import RcjaxError
 from rcjax.data.preprocessing import Preprocessing, check_scale
 from rcjax.hosts.classes import name_logits
 from rcjax.hosts.host import layer_shapes, map_taps
-from rcjax.hosts.importers.flax import FlaxHost, check_nothing_bypasses, linen_forward, nnx_forward
+from rcjax.hosts.importers.flax import (
+    FlaxHost,
+    check_nothing_bypasses,
+    is_nnx,
+    linen_forward,
+    nnx_forward,
+)
 from rcjax.hosts.importers.function import function_host
 from rcjax.hosts.predictor import Predictor, predictor_of
 from rcjax.models.finite import check_weights
 
+if TYPE_CHECKING:
+    from flax import nnx
+
 
 def from_flax(
-    module: nn.Module | nnx.Module,
+    module: "nn.Module | nnx.Module",
     variables: Any = None,
     *,
     layers: Sequence[str] = (),
@@ -50,9 +58,9 @@ def from_flax(
     size = as_count(size, "The size in pixels", high=MAX_SIDE)
     if isinstance(layers, str):
         raise RcjaxError('Give the layers as a list of names, such as ["block2", "block3"].')
-    if isinstance(module, nnx.Module) and variables is None:
+    if is_nnx(module) and variables is None:
         forward, variables = nnx_forward(module, call_arguments)
-    elif hasattr(module, "apply") and variables is not None and not isinstance(module, nnx.Module):
+    elif hasattr(module, "apply") and variables is not None and not is_nnx(module):
         forward = linen_forward(module, call_arguments)
     else:
         raise RcjaxError(
@@ -62,7 +70,7 @@ def from_flax(
     check_weights(variables)
     last = "logits" if classes is None or len(classes) else "embedding"
     # NNX has no error of its own for weights of the wrong shape.
-    misfits = (TypeError, ValueError) if isinstance(module, nnx.Module) else ScopeParamShapeError
+    misfits = (TypeError, ValueError) if is_nnx(module) else ScopeParamShapeError
     errors = []
     for scale in _scales(mean, std):
         host = FlaxHost(forward, variables, Preprocessing(size, size, *scale), tuple(layers), last)

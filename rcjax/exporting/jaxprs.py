@@ -113,12 +113,14 @@ def _unrolled(
     jaxpr: Any,
     length: int,
     reverse: bool,
-    num_consts: int,
-    num_carry: int,
-    **_: Any,
+    **layout: Any,
 ) -> list[View]:
     if length > _MOST_STEPS:
         raise RcjaxError(f"it loops over the batch, or over more than {_MOST_STEPS} steps")
+    if "ft_in" in layout:  # A newer JAX gives the three groups of inputs, and not their sizes.
+        num_consts, num_carry, _ = map(len, layout["ft_in"].unpack())
+    else:
+        num_consts, num_carry = layout["num_consts"], layout["num_carry"]
     shared, carry = inputs[:num_consts], inputs[num_consts : num_consts + num_carry]
 
     def rows(x: View) -> list[View]:

@@ -1,6 +1,7 @@
 """Any Flax model, Linen or NNX, as a host, without a change to its code."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Array
 
 from rcjax.core.errors import RcjaxError, suggestion
@@ -16,9 +16,8 @@ from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.host import Tap, pooled
 from rcjax.models.network import Features
 
-Visit = Callable[
-    [str, Any], Any
-]  # From a submodule's path and output, to the output to go on with.
+# From a submodule's path and output, to the output to go on with.
+Visit = Callable[[str, Any], Any]
 Forward = Callable[[Any, Array, Visit], Any]  # Takes the variables and the images too.
 
 
@@ -74,7 +73,7 @@ class FlaxHost:
         )
 
 
-def linen_forward(module: nn.Module, arguments: Mapping[str, Any]) -> Forward:
+def linen_forward(module: Any, arguments: Mapping[str, Any]) -> Forward:
     def forward(variables: Any, images: Array, visit: Visit) -> Any:
         def intercept(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
             output, name = call(*args, **kwargs), "/".join(context.module.path)
@@ -86,8 +85,16 @@ def linen_forward(module: nn.Module, arguments: Mapping[str, Any]) -> Forward:
     return forward
 
 
-def nnx_forward(module: nnx.Module, arguments: Mapping[str, Any]) -> tuple[Forward, Any]:
+def is_nnx(module: Any) -> bool:
+    """NNX is left for its users to import, as some releases fail to on the newest JAX."""
+    nnx = sys.modules.get("flax.nnx")
+    return nnx is not None and isinstance(module, nnx.Module)
+
+
+def nnx_forward(module: Any, arguments: Mapping[str, Any]) -> tuple[Forward, Any]:
     """Also returns the variables. It works on a copy, with dropout off and statistics frozen."""
+    from flax import nnx
+
     module = nnx.clone(module)
     module.eval()
     definition, *states = nnx.split(module, nnx.RngState, ...)
