@@ -121,7 +121,8 @@ class Predictor:
                     return keep(self.apply(variables, pixels, *[mask] if self.changes else []))
                 return in_pieces(lambda piece: keep(self.apply(variables, piece)), pixels)
 
-            return jax.jit(run, compiler_options=_WIDE_VECTORS) if self._compiles else run
+            options = _WIDE_VECTORS if jax.default_backend() == "cpu" else None
+            return jax.jit(run, compiler_options=options) if self._compiles else run
 
         return program
 
