@@ -1,5 +1,6 @@
 import os
 import tempfile
+from pathlib import Path
 
 # Before JAX is imported. Tests compile far more than they compute, so they compile lightly.
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -14,7 +15,9 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 import pytest
 
 import rcjax
+from rcjax.repairing.turning import dinov2, efforts
 from tests.helpers import tiny_config, write_classes
+from tests.torch_in_numpy import MEAN, STD, TorchViT, save
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -27,6 +30,19 @@ def own_cache(tmp_path_factory):
 def without_pytorch(monkeypatch):
     """As after a plain install, even where the extra is installed."""
     monkeypatch.setattr("rcjax.hosts.importers.pytorch._PACKAGES", ["no_such_package"])
+
+
+@pytest.fixture
+def small_dinov2(tmp_path_factory, monkeypatch):
+    """A stand-in with two blocks and random weights, on 16 px, so that nothing is downloaded."""
+    config = {"model_type": "dinov2", "num_attention_heads": 2, "layer_norm_eps": 1e-6}
+    processor = {"size": 16, "crop_size": 16, "image_mean": MEAN, "image_std": STD}
+    state = TorchViT(dino=True).transformers_state
+    folder = save(tmp_path_factory.mktemp("dinov2"), state, config, processor)
+    monkeypatch.setattr(dinov2, "NAME", str(folder))
+    for name in ("normal", "best"):
+        monkeypatch.setitem(efforts.EFFORTS, name, efforts.EFFORTS[name]._replace(side=16))
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,13 @@
 """Tiny ONNX graphs, built node by node, and ONNX Runtime as the reference for them."""
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+
+import rcjax
 
 
 class Sketchpad:
@@ -104,3 +108,26 @@ def run(model, x):
     """Every output, for the one input."""
     opened = session(model)
     return opened.run(None, {opened.get_inputs()[0].name: x})
+
+
+def assert_served_alike(model, pictures, folder):
+    """A repair's exported file, against its Python methods, in one batch and picture by picture."""
+    rcjax.export(model, folder / "served.onnx")
+    onnx.checker.check_model(folder / "served.onnx", full_check=True)
+    served = session(onnx.load(folder / "served.onnx"))
+    names = [output.name for output in served.get_outputs()]
+    changes = json.loads(served.get_modelmeta().custom_metadata_map["changes"])
+    methods = {
+        "embedding": model.embed,
+        "probabilities": model.predict,
+        "change": lambda x: [changes.index(name) for name in model.detect(x)],
+        "angle": model.angles,
+    }
+    assert ("probabilities" in names) == bool(model.classes) and "change" in names
+    assert ("angle" in names) == any(name.startswith("rot") for name in model.report["changes"])
+    squares = np.stack([model.preprocessing.fit(picture) for picture in pictures])
+    whole = served.run(names, {"image": squares})
+    alone = zip(*(served.run(names, {"image": x[None]}) for x in squares), strict=True)
+    for name, together, parts in zip(names, whole, alone, strict=True):
+        for found in (together, np.concatenate(parts)):
+            np.testing.assert_allclose(found, methods[name](pictures), atol=1e-4, rtol=1e-4)

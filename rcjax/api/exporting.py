@@ -19,8 +19,8 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
     """Writes a model as an ONNX file, if ONNX Runtime gives the same answers with it.
 
     The graph takes `image`, uint8 [batch, size, size, channels], and normalises it. It gives
-    `embedding` and, if the model classifies, `probabilities`. Its metadata has the classes, and
-    says how to resize a picture.
+    `embedding` and, if the model classifies, `probabilities`. A repair also gives `change` and,
+    against turns, `angle`. The metadata has the classes, and says how to resize a picture.
 
     Args:
       model: what `load` takes, or a predictor.
@@ -28,7 +28,7 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
       host: as for `load`.
 
     Raises:
-      RcjaxError: the model is a repair or a black box, is over 2 GB, or its export doesn't match.
+      RcjaxError: the model is a black box, is over 2 GB, or its export doesn't match.
     """
     file = as_path(out)
     if has_image_suffix(file.name):
@@ -41,10 +41,11 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
     with outputs.writing(file, is_export) as stream:
         stream.write(exported.SerializeToString())
     size, channels = predictor.preprocessing.size, predictor.preprocessing.channels
+    *others, last = (f"`{x.name}`" for x in exported.graph.output)
     logger.info(
         "Wrote %s. It takes `image`, uint8 [batch, %d, %d, %d], and gives %s.\nIn ONNX Runtime it "
         "is within %.1e of `predict`.",
-        *(file, size, size, channels, " and ".join(f"`{x.name}`" for x in exported.graph.output)),
+        *(file, size, size, channels, " and ".join(filter(None, [", ".join(others), last]))),
         difference,
     )
     if not isinstance(model, Predictor) and is_import(folder := as_path(model)):

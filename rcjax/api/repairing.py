@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images, as_dataset
@@ -16,6 +16,7 @@ from rcjax.repairing import files
 from rcjax.repairing.against import Against, as_changes
 from rcjax.repairing.fitting import fit_repair
 from rcjax.repairing.photos import PAIRED, check_enough, match_pairs, shuffled_photos
+from rcjax.repairing.turning.efforts import EFFORTS
 
 logger = logging.getLogger(__name__)
 
@@ -28,21 +29,24 @@ def repair(
     pairs: tuple[PathLike, PathLike] | None = None,
     out: PathLike | None = None,
     seed: int = 0,
+    effort: str = "normal",
 ) -> Predictor:
     """Makes a trained model answer on changed photos as it does on clean ones. Needs no labels.
 
     The result finds out by itself which change it faces, and its embeddings are interchangeable
-    with `model`'s. Its `report` says how much each lens helps on held-out photos.
+    with `model`'s. Its `report` says how much it helps on held-out photos.
 
     Args:
       model: what `load` takes, or a predictor without lenses, such as `from_flax` gives.
       photos: at least 40 clean, upright pictures, given as to `Predictor.predict` or as a data
         source. Of more than 1,000, a random 1,000 are used.
-      against: names such as "quarter-turns,blur:2"; functions from a uint8 RGB array to a
-        picture; a list of both; or a dict of functions by name.
+      against: names such as "quarter-turns,blur:2" or "rotation"; functions from a uint8 RGB
+        array to a picture; a list of both; or a dict of functions by name.
       pairs: two folders with the same pictures under the same names, before and after a change.
       out: a folder to store the repaired model in, for `load`.
-      seed: chooses the photos that are held out, and the router's start.
+      seed: chooses the photos that are held out, and the guide's start.
+      effort: what is spent on turns. "fast" downloads nothing. "normal" may find the turn with
+        DINOv2, and "best" takes more passes of it and of the model.
 
     Raises:
       RcjaxError: there are too few photos, a change is unknown, or the pairs don't match.
@@ -58,6 +62,7 @@ def repair(
         raise RcjaxError(f"The name {PAIRED!r} stands for the pairs. Give the change another.")
     if not isinstance(seed, int | np.integer) or not 0 <= (seed := int(seed)) < 2**32:
         raise RcjaxError(f"The seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    choose(EFFORTS, effort, "effort")
     folder = None if out is None else as_path(out)
     if folder:
         files.FOLDER.check_destination(folder)
@@ -72,7 +77,7 @@ def repair(
     logger.info(
         "Repairing against %s, from %d photos.", ", ".join(chosen.changes_of(0)), len(chosen)
     )
-    result = fit_repair(host, chosen)
+    result = fit_repair(host, chosen, effort)
     if folder:
         files.save(folder, result)
     return result.predictor()

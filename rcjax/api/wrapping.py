@@ -105,7 +105,8 @@ def from_function(
 ) -> Predictor:
     """Wraps any function from pictures to scores or vectors, to predict with, search or audit.
 
-    It is a black box: its output is also its embedding, and it can't be repaired or exported.
+    It is a black box: its output is also its embedding. It can be repaired against turns, and
+    can't be exported.
 
     Args:
       function: takes a float32 NumPy array, [batch, size, size, channels], of (pixel - mean) / std.
@@ -126,7 +127,7 @@ def from_function(
     if isinstance(classes, str):
         raise RcjaxError('Give the classes as a list of names, such as ["cat", "dog"].')
     host = function_host(function, fit, classes, probabilities)
-    return dataclasses.replace(predictor_of(host), _compiles=False)
+    return predictor_of(host)
 
 
 def _scales(mean: Any, std: Any) -> list[tuple[tuple[float, ...], tuple[float, ...]]]:

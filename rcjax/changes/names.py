@@ -6,10 +6,11 @@ import re
 
 from rcjax.changes import degradations, shrinking
 from rcjax.changes.change import Change, Family
-from rcjax.changes.turns import TURNS, quarter_turn
+from rcjax.changes.turns import ROTATION, TURNS, quarter_turn
 from rcjax.core.errors import RcjaxError, suggestion
 
 FAMILIES: dict[str, Family] = {
+    "rotation": ROTATION,
     "half": shrinking.HALF,
     "third": shrinking.THIRD,
     "blur": degradations.BLUR,
@@ -50,7 +51,7 @@ def _parse_word(word: str) -> list[Change]:
         value = float(strength[0]) if strength else usual.strength
     except ValueError:
         value = math.nan
-    if not 0 < value < limit:
+    if not (0 < value < limit or value == usual.strength):
         raise RcjaxError(
             f"The strength in {word!r} is {meaning}. Give a number between 0 and {limit}, as in "
             f"{name}:{usual.strength:.3g}."

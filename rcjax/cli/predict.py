@@ -19,6 +19,7 @@ from rcjax.cli.output import (
 
 _COLUMNS = {"path": TEXT, "class_index": WHOLE, "class_name": TEXT, "score": DECIMAL}
 _REPAIRED_COLUMNS = _COLUMNS | {"change": TEXT}
+_TURNED_COLUMNS = _REPAIRED_COLUMNS | {"angle": WHOLE}
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     from rcjax.core.progress import progress_bar
     from rcjax.data.files import find_images
     from rcjax.data.streaming import SkippedImages
-    from rcjax.hosts.predictor import check_classifies, predict_files
+    from rcjax.hosts.predictor import check_classifies, finds_angles, predict_files
 
     paths = find_images(arguments.paths)
     check_out(arguments.out, "CSV", {"the image": paths})
@@ -51,15 +52,18 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.size is not None:
         predictor = predictor.at_size(arguments.size)
     skipped, changes = SkippedImages(), predictor.changes
-    with csv_writer(arguments.out, csv_kind(_COLUMNS, _REPAIRED_COLUMNS)) as writer:
+    layouts = _COLUMNS, _REPAIRED_COLUMNS, _TURNED_COLUMNS
+    columns = layouts[bool(changes) + finds_angles(predictor)]
+    with csv_writer(arguments.out, csv_kind(*layouts)) as writer:
         rows = predict_files(predictor, paths, skipped)
         rows = itertools.chain([next(rows)], rows)  # A refusal must come before the header.
-        writer.writerow(_REPAIRED_COLUMNS if changes else _COLUMNS)
+        writer.writerow(columns)
         hidden = not arguments.out and sys.stdout.isatty()  # The rows themselves show the progress.
         for file, row in progress_bar(rows, "Predicting", len(paths), unit="image", disable=hidden):
             best = int(row["probabilities"].argmax())
             name, score = predictor.classes[best], row["probabilities"][best]
             found = [text_cell(changes[row["change"]])] if changes else []
+            found += [str(row["angle"])] if "angle" in columns else []
             writer.writerow([path_cell(file), best, text_cell(name), f"{score:.6f}", *found])
     fail_if_broken(skipped.names(), len(paths))
     return 0

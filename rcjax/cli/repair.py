@@ -4,14 +4,15 @@ import argparse
 
 import rcjax
 from rcjax.cli.arguments import path
-from rcjax.cli.tables import format_repair
+from rcjax.cli.repair_table import format_repair
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser(
         "repair",
         help="make a trained model cope with turned, small, blurred, noisy or dark photos",
-        description="Fit lenses to a trained model, from unlabelled photos.",
+        description="Make a trained model answer on changed photos as it does on clean ones. It "
+        "learns from unlabelled photos.",
         epilog="example: rcjax repair timm/resnet18.a1_in1k photos/ --against quarter-turns,blur:2 "
         "--out fixed/",
     )
@@ -32,7 +33,15 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         metavar="CHANGE[:STRENGTH],...",
         action="append",
         default=[],
-        help="quarter-turns, half, third, blur (3 px), noise (40 levels) or dark (0.25)",
+        help="quarter-turns, rotation (any angle; rotation:30 for tilts), half, third, "
+        "blur (3 px), noise (40 levels) or dark (0.25)",
+    )
+    parser.add_argument(
+        "--effort",
+        choices=("fast", "normal", "best"),
+        default="normal",
+        help="what is spent on turns: fast downloads nothing; normal, the default, may find the "
+        "turn with DINOv2; best takes more passes",
     )
     parser.add_argument(
         "--pairs",
@@ -46,7 +55,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = {name: getattr(arguments, name) for name in ("pairs", "out", "seed")}
+    from rcjax.hosts.predictor import times_of
+
+    options = {name: getattr(arguments, name) for name in ("pairs", "out", "seed", "effort")}
     repaired = rcjax.repair(arguments.model, arguments.photos, arguments.against, **options)
-    print(format_repair(repaired.report))
+    print(format_repair(repaired.report, times_of(repaired)))
     return 0

@@ -31,38 +31,7 @@ def format_results(results: dict[str, Any]) -> str:
         lines.append("lensed: the model chooses its lens; if known: it is told the change")
     if "turn_accuracy" in results:
         lines.append(f"Quarter turns told correctly: {100 * results['turn_accuracy']:.1f}%")
-    return "\n".join(lines + _skipped(results, "results.json"))
-
-
-def format_repair(report: dict[str, Any]) -> str:
-    """A row per change, and what became of its lens."""
-    width = 2 + max(map(len, ["change", *report["changes"]]))
-    lines = [
-        f"Agreement (%) with the host's answer on the clean photo, on {report['held_out']} "
-        "held-out photos",
-        f"{'change':<{width}}{'before':>8}{'after':>8}{'found':>8}  lens",
-    ]
-    for name, row in report["changes"].items():
-        cells = [
-            f"{100 * row[key]:.1f}" if key in row else "-" for key in ("before", "after", "found")
-        ]
-        if name == "none":
-            lens = ""
-        elif row["kept"]:
-            lens = f"after {report['layer']}, ridge {row['penalty']:g}"
-            lens += ", refined with TAC" * row["refined"]
-        else:
-            lens = "left out: it doesn't help"
-        lines.append(f"{name:<{width}}{''.join(f'{cell:>8}' for cell in cells)}  {lens}".rstrip())
-    lines.append("found: how often the model names the change correctly")
-    if report["held_out"] < 100:
-        lines.append(
-            f"One photo is worth {100 / report['held_out']:.1f} points here, so these figures are "
-            "rough. A repair works best with 1,000 photos."
-        )
-    if not any(row.get("kept") for row in report["changes"].values()):
-        lines.append("No lens helps, so the stored model answers exactly as its host does.")
-    return "\n".join(lines + _skipped(report, "repair.json"))
+    return "\n".join(lines + skipped_line(results, "results.json"))
 
 
 def format_audit(report: dict[str, Any]) -> str:
@@ -72,7 +41,7 @@ def format_audit(report: dict[str, Any]) -> str:
     rows += [[name, *(f"{100 * m[key][name]:.1f}" for m in models)] for name in models[0][key]]
     title = "Top-1 accuracy (%)" if report["labelled"] else "Agreement (%) with the clean answer"
     lines = [*report["summary"], "", title, _aligned(rows)]
-    return "\n".join(lines + _skipped(report, "report.json"))
+    return "\n".join(lines + skipped_line(report, "report.json"))
 
 
 def format_retrieval(scores: dict[str, dict[str, Any]]) -> str:
@@ -83,7 +52,7 @@ def format_retrieval(scores: dict[str, dict[str, Any]]) -> str:
     return f"N-S score, of which 4 is perfect, and its standard error\n{_aligned(rows)}"
 
 
-def _skipped(content: dict[str, Any], file: str) -> list[str]:
+def skipped_line(content: dict[str, Any], file: str) -> list[str]:
     count = len(content["skipped_images"])
     return [f"Broken images skipped: {count}, listed in {file}"] if count else []
 

@@ -109,17 +109,22 @@ def warp(
 
 
 def _warp_one(image: Array, to_input: Array, shape: tuple[int, ...]) -> Array:
-    height, width, channels = image.shape
+    height, width, _ = image.shape
     centre_y, centre_x = (height - 1) / 2, (width - 1) / 2
     y = jnp.arange(shape[0])[:, None] + ((height - shape[0]) // 2 - centre_y)
     x = jnp.arange(shape[1])[None, :] + ((width - shape[1]) // 2 - centre_x)
     # Written out, because a matmul would lose precision on an accelerator.
     source_x = to_input[0, 0] * x + to_input[0, 1] * y + to_input[0, 2] + centre_x
     source_y = to_input[1, 0] * x + to_input[1, 1] * y + to_input[1, 2] + centre_y
+    return sample(image, source_x, source_y)
 
+
+def sample(image: Array, source_x: Array, source_y: Array) -> Float[Array, "*places channels"]:
+    """Reads one image bilinearly, at places that are counted from its top left pixel."""
+    height, width, channels = image.shape
     # Whole pixels are gathered: an index per channel would take several times the memory.
     pixels = image.reshape(-1, channels)
-    warped = jnp.zeros((*shape, channels), jnp.float32)
+    warped = jnp.zeros((*source_x.shape, channels), jnp.float32)
     for row, row_weight in _neighbours(source_y, height):
         for column, column_weight in _neighbours(source_x, width):
             found = jnp.take(pixels, row * width + column, axis=0, mode="clip").astype(jnp.float32)

@@ -1,9 +1,10 @@
 """Pytrees whose arrays all have a row for each example."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 Tree = TypeVar("Tree")
@@ -15,6 +16,22 @@ def count(tree: Any) -> int:
 
 def rows(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda x: x[index], tree)
+
+
+def update_rows(
+    function: Callable[[Tree, Any], Tree], state: Tree, inputs: Any, wanted: jax.Array
+) -> Tree:
+    """`function(state, inputs)` in the wanted rows, and `state` in the others.
+
+    JAX computes every row. An export knows the inner function by its name, and computes only those.
+    """
+
+    @jax.jit
+    def in_wanted_rows(inputs: Any, state: Tree, wanted: jax.Array) -> Tree:
+        pick = jax.vmap(jnp.where)
+        return jax.tree.map(lambda new, old: pick(wanted, new, old), function(state, inputs), state)
+
+    return in_wanted_rows(inputs, state, wanted)
 
 
 def stacked(examples: Iterable[Tree]) -> Tree:

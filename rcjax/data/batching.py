@@ -42,13 +42,22 @@ def batch_size(side: int, times: int = 1) -> int:
     return min(times * usual, most // chunk * chunk or most)
 
 
+def chunk_size(side: int) -> int:
+    """The chunk for whole passes on pictures of this side."""
+    chunk = sizes().chunk
+    return min(chunk, _piece(side**2)) if jax.default_backend() == "cpu" else chunk
+
+
+def _piece(pixels: int) -> int:
+    return max(1, _PIECE_PIXELS // pixels)
+
+
 def in_pieces(function: Callable[[Array], T], pixels: Array) -> T:
     """`function(pixels)`, for one that gives a row for each picture, and is being compiled.
 
     A CPU takes a few pictures at a time, so that their feature maps stay in its cache.
     """
-    batch, height, width, _ = pixels.shape
-    most = max(1, _PIECE_PIXELS // (height * width))
+    batch, most = len(pixels), _piece(pixels.shape[1] * pixels.shape[2])
     if batch <= most or jax.default_backend() != "cpu":
         return function(pixels)
     piece = max(n for n in range(1, most + 1) if batch % n == 0)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rcjax.changes.turns import TURNS
+from rcjax.changes.turns import TURNS, is_tilt
 from rcjax.core.geometry import turn
 from rcjax.core.trees import joined
 from rcjax.evaluation.correlations import channel_correlation, correlation
@@ -56,7 +56,8 @@ def outcomes(model: Predictor, examples: Examples, names: Iterable[str]) -> dict
         top5 = (best == seen.truth[:, None, None]).any(axis=-1)
         for i, (name, distortion) in enumerate(distortions.items()):
             related = {}
-            if seen.kept is not None and (distortion.of_photo or name == "none"):
+            has_dual = name == "none" or (distortion.of_photo and not is_tilt(distortion))
+            if seen.kept is not None and has_dual:
                 quarters = TURNS.index(name) if name in TURNS else 0
                 turned_back = np.rot90(seen.kept[:, i], -quarters, axes=(1, 2))
                 related = jax.device_get(_correlations(turned_back, seen.kept[:, 0]))

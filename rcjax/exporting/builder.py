@@ -4,9 +4,13 @@ The function is traced at a batch of `BATCH`. That is a large prime, so a length
 it only if it grows with the batch.
 """
 
+import collections
+import contextlib
+import copy
 import hashlib
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +56,11 @@ class View(NamedTuple):
         array = np.asarray(values)
         return cls.of(array.astype(stored_type(array.dtype), copy=False), array.shape, array.dtype)
 
+    @classmethod
+    def empty(cls, shape: tuple[int, ...], dtype: Any) -> "View":
+        """Of a value with no elements, such as the logits of a model without a head."""
+        return cls.constant(np.zeros((), dtype))._replace(axes=(None,) * len(shape), shape=shape)
+
     @property
     def is_constant(self) -> bool:
         return not isinstance(self.tensor, str)
@@ -87,19 +96,46 @@ def tensor_type(dtype: Any) -> int:
 
 
 class Builder:
+    """`image` is a tensor whose first axis is the batch."""
+
     def __init__(self, image: str) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
-        self._made: dict[str, str] = {}
-        self._image = image
+        self._made: collections.ChainMap[str, str] = collections.ChainMap()
+        self._image, self._numbers, self._is_inner = image, itertools.count(), False
+
+    def inner(self) -> "Builder":
+        """For the body of a loop, which may use this one's tensors."""
+        inner = copy.copy(self)
+        inner.nodes, inner._made, inner._is_inner = [], self._made.new_child(), True
+        return inner
+
+    @contextlib.contextmanager
+    def batch_of(self, tensor: str) -> Iterator[None]:
+        """Meanwhile, `BATCH` stands for the length of this tensor."""
+        earlier, self._image = self._image, tensor
+        yield
+        self._image = earlier
+
+    def name(self, kind: str) -> str:
+        return f"{kind.lower()}_{next(self._numbers)}"
 
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Returns the output's name. An input is a name or a constant. A repeat is not added."""
-        names = [x if isinstance(x, str) else self._constant(np.asarray(x)) for x in inputs]
+        names = self._names(inputs)
         if (key := repr((operator, names, attributes))) not in self._made:
-            self._made[key] = name = f"{operator.lower()}_{len(self.nodes)}"
-            self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+            (self._made[key],) = self.add_several(operator, 1, *names, **attributes)
         return self._made[key]
+
+    def add_several(self, operator: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:
+        """For a node with `count` outputs."""
+        names = [self.name(operator) for _ in range(count)]
+        node = helper.make_node(operator, self._names(inputs), names, names[0], **attributes)
+        self.nodes.append(node)
+        return names
+
+    def _names(self, tensors: Iterable[Any]) -> list[str]:
+        return [x if isinstance(x, str) else self._constant(np.asarray(x)) for x in tensors]
 
     def _constant(self, array: np.ndarray) -> str:
         array = np.asarray(array, order="C")
@@ -154,21 +190,30 @@ class Builder:
             return self.add("Expand", tensor, wanted)
         return np.broadcast_to(tensor, full)
 
+    def needs(self, tensors: Iterable[Any]) -> set[str]:
+        """The names of these, and of all that they are computed from."""
+        used = set(self._names(tensors))
+        for node in reversed(self.nodes):
+            if not used.isdisjoint(node.output):
+                used.update(_read_by(node))
+        return used
+
     def graph(self, inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]]) -> onnx.GraphProto:
         """`outputs` pairs each one's description with its tensor. Unused nodes are dropped."""
-        sources = [x if isinstance(x, str) else self._constant(x) for _, x in outputs]
-        ends = [
-            helper.make_node("Identity", [x], [end.name])
-            for (end, _), x in zip(outputs, sources, strict=True)
-        ]
-        used, kept = set(sources), []
-        for node in reversed(self.nodes):
-            if node.output[0] in used:
-                kept.append(node)
-                used.update(node.input)
-        graph = helper.make_graph(
-            [*kept[::-1], *ends], "rcjax", inputs, [end for end, _ in outputs]
-        )
-        for name in (name for name in self.constants if name in used):
+        sources = self._names(x for _, x in outputs)
+        used = self.needs(sources)
+        nodes = [node for node in self.nodes if not used.isdisjoint(node.output)]
+        for (end, _), x in zip(outputs, sources, strict=True):
+            nodes.append(helper.make_node("Identity", [x], [end.name]))
+        graph = helper.make_graph(nodes, "rcjax", inputs, [end for end, _ in outputs])
+        for name in (name for name in self.constants if name in used and not self._is_inner):
             graph.initializer.append(numpy_helper.from_array(self.constants[name], name))
         return graph
+
+
+def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _read_by(node: onnx.NodeProto) -> list[str]:
+    return [*node.input, *(x for body in _bodies(node) for n in body.node for x in _read_by(n))]

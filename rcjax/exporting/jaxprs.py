@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from rcjax.core.errors import RcjaxError
-from rcjax.exporting import arithmetic, layers, movement
+from rcjax.exporting import arithmetic, layers, loops, movement
 from rcjax.exporting.builder import BATCH, Builder, View
 
 RULES = {**arithmetic.RULES, **movement.RULES, **layers.RULES}
@@ -66,7 +66,11 @@ def write(
 def _equation(b: Builder, equation: Any, inputs: list[View], wanted: list[bool]) -> list[Any]:
     name, params = equation.primitive.name, equation.params
     results = [variable.aval for variable in equation.outvars]
+    if not any(result.size for result in results):
+        return [View.empty(result.shape, result.dtype) for result in results]
     if name in _CALLS:
+        if params.get("name") == "in_wanted_rows":
+            return loops.in_wanted_rows(write, b, params["jaxpr"], inputs, wanted)
         if (rule := layers.FUNCTIONS.get(params.get("name"))) and _is_by_rows(results[0], *inputs):
             return [rule(b, *results, *inputs)]
         return write(b, params.get("jaxpr") or params["call_jaxpr"], inputs, wanted)
@@ -74,6 +78,8 @@ def _equation(b: Builder, equation: Any, inputs: list[View], wanted: list[bool])
         return [View.constant(len(params["platforms"]) - 1)]
     if name == "cond" and (index := inputs[0].scalar()) is not None:
         return write(b, params["branches"][int(index)], inputs[1:], wanted)
+    if name == "while":
+        return loops.while_loop(write, b, inputs, wanted, **params)
     if name == "scan":
         return _unrolled(b, results, inputs, **params)
     if name not in _FREE and (computed := _computed(b, equation, inputs)):

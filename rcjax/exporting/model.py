@@ -13,21 +13,20 @@ from onnx import helper
 from rcjax.core.errors import RcjaxError
 from rcjax.core.onnx_runtime import session_of
 from rcjax.data.probes import probe_pictures
-from rcjax.exporting.builder import BATCH, Builder, View
+from rcjax.exporting.builder import BATCH, Builder, View, tensor_type
 from rcjax.exporting.jaxprs import write
-from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.predictor import Predictor, finds_angles
 from rcjax.models.finite import check_outputs
 from rcjax.models.layers import softmax_of_rows
 
 _OPSET, _IR_VERSION, _FORMAT_VERSION = 17, 8, 1
 _MAX_BYTES = 2_100_000_000  # A protocol buffer ends at 2**31.
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2
-_PICTURES = 3
+_OUTPUTS = ("embedding", "probabilities", "change", "angle")
+_PICTURES, _REPAIRED_PICTURES = 3, 8
 
 
 def to_onnx(model: Predictor) -> onnx.ModelProto:
-    if model.changes:
-        raise RcjaxError("rcjax can't export a repair yet, only its host")
     weights = jax.tree.leaves(model.variables)
     if sum(4 * np.size(x) for x in weights) > _MAX_BYTES:
         raise RcjaxError("its weights are over 2 GB, which is the limit of one ONNX file")
@@ -37,13 +36,17 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
         model.variables, jax.ShapeDtypeStruct(shape, np.float32)
     )
     image = View.of(builder.add("Cast", "image", to=onnx.TensorProto.FLOAT), shape, np.float32)
-    views = write(builder, jaxpr, [*map(View.constant, weights), image])
+    written = write(builder, jaxpr, [*map(View.constant, weights), image])
+    views = dict(zip(sorted(outputs), written, strict=True))
     ends = [
         (
-            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", view.shape[1]]),
+            helper.make_tensor_value_info(
+                name, tensor_type(view.dtype), ["batch", *view.shape[1:]]
+            ),
             builder.laid(view),
         )
-        for name, view in zip(sorted(outputs), views, strict=True)
+        for name in _OUTPUTS
+        if (view := views.get(name))
     ]
     start = helper.make_tensor_value_info("image", onnx.TensorProto.UINT8, ["batch", *shape[1:]])
     exported = helper.make_model(
@@ -64,30 +67,39 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
         "round_margin": fit.round_margin,
         "exif": fit.exif,
         "fingerprint": model.fingerprint,
+        **({"changes": model.changes} if model.changes else {}),
     }
     helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items()})
     return exported
 
 
-def _answers(model: Predictor, variables: Any, squares: Array) -> dict[str, Array]:
+def _answers(model: Predictor, variables: Any, squares: Array) -> dict[str, Any]:
     output = model.apply(variables, model.preprocessing.centre_crop(squares))
     scores = {"probabilities": softmax_of_rows(output.logits)} if model.classes else {}
-    return {"embedding": output.embedding, **scores}
+    answers: dict[str, Any] = {"embedding": output.embedding, **scores}
+    answers |= {"change": output.findings.change} if model.changes else {}
+    return answers | ({"angle": output.findings.angle} if finds_angles(model) else {})
 
 
 def checked_difference(exported: onnx.ModelProto, model: Predictor) -> float:
-    """The largest difference, alone and in a batch, as a share of an output's largest value."""
-    pictures = probe_pictures(_PICTURES, model.preprocessing.size, model.preprocessing.channels)
+    """The largest difference, alone and in a batch, as a share of an output's largest value.
+
+    Rounding can tip a repair's decision where it is close, so one of its pictures may differ.
+    """
+    fit, size = model.preprocessing, _REPAIRED_PICTURES if model.changes else _PICTURES
+    pictures = probe_pictures(size, fit.size, fit.channels)
     with jax.default_matmul_precision("highest"):  # An accelerator's default is too coarse.
         traced = jax.jit(lambda *inputs: _answers(model, *inputs)).trace(model.variables, pictures)
         wanted = jax.device_get(traced.lower().compile()(model.variables, pictures))
     check_outputs(wanted, model.variables)
-    run, worst = session_of(exported), 0.0
-    for count in (1, _PICTURES):
+    run, gaps = session_of(exported), np.zeros(size)
+    for count in (1, size):
         for name, found in zip(wanted, run(list(wanted), {"image": pictures[:count]}), strict=True):
             ours = np.float32(wanted[name][:count])
-            gap = np.abs(found - ours).max() if found.shape == ours.shape else np.inf
-            worst = np.maximum(worst, gap / max(np.abs(ours).max(), 1e-6))
+            gap = np.abs(found - ours) if found.shape == ours.shape else np.full(count, np.inf)
+            gap = gap.reshape(count, -1).max(axis=1) / max(np.abs(ours).max(), 1e-6)
+            gaps[:count] = np.maximum(gaps[:count], gap)
+    worst = np.sort(gaps)[-2 if model.changes else -1]
     # The file computes in float32 even what the model does in half precision.
     is_half = "f16[" in str(traced.jaxpr)
     if not worst <= (_HALF_TOLERANCE if is_half else _TOLERANCE):

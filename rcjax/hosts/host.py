@@ -1,6 +1,7 @@
 """A trained network, as the rest of rcjax knows it."""
 
 import collections
+import functools
 import hashlib
 import math
 from collections.abc import Hashable
@@ -87,14 +88,15 @@ class Host(Hashable, Protocol):
 
 
 class Findings(NamedTuple):
-    """What a model with lenses made of each picture. What it doesn't know is None.
+    """What a repaired or lensed model made of each picture. What it doesn't know is None.
 
     Attributes:
       change: its place among the model's changes.
-      tries: the number of lenses that were tried.
+      tries: the number of tries after the first.
       turn: the counter-clockwise quarters that were undone.
       logits_by_turn: the logits that undoing each turn would have led to.
       repaired: the last map, after the paper's lens.
+      angle: the degrees, counter-clockwise and from 0 to 359, by which it was found to be turned.
     """
 
     change: Array | None = None
@@ -102,6 +104,7 @@ class Findings(NamedTuple):
     turn: Array | None = None
     logits_by_turn: Array | None = None
     repaired: Array | None = None
+    angle: Array | None = None
 
 
 class Output(NamedTuple):
@@ -124,6 +127,18 @@ def output_of(host: Host, features: Features) -> Output:
     if logits.shape[1] == 1:  # The softmax of this pair is the sigmoid of the one.
         logits = jnp.concatenate([jnp.zeros_like(logits), logits], axis=1)
     return Output(logits, embedding, features)
+
+
+def blank_output(host: Host, batch: int) -> Output:
+    """Zeros, in the shapes that `answer` gives. A black box has to be called to learn them."""
+    run, pixels = functools.partial(answer, host, host.variables), host.preprocessing.blank_input()
+    one = jax.eval_shape(run, pixels) if can_trace(host) else run(pixels)
+    return jax.tree.map(lambda x: jnp.zeros((batch, *x.shape[1:]), x.dtype), one)
+
+
+def can_trace(host: Host) -> bool:
+    """Whether JAX can compile it. A black box says that it can't, with `opaque`."""
+    return not getattr(host, "opaque", False)
 
 
 def pooled(feature: Array) -> Float[Array, "batch channels"]:

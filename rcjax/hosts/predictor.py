@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from flax.errors import ScopeParamShapeError
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, choose
@@ -19,7 +19,7 @@ from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images, Item, dataset_of, list_images
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages, readable
-from rcjax.hosts.host import Host, Output, answer, fingerprint_of
+from rcjax.hosts.host import Host, Output, answer, can_trace, fingerprint_of
 from rcjax.models.finite import check_outputs
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ Apply = Callable[..., Output]
 ToPixels = Callable[[Preprocessing, Any], Array]  # Makes a batch the model's input.
 Keep = Callable[[Output], Any]  # Picks what is needed, before it leaves the accelerator.
 
-_REPAIRED_BATCHES = 8  # A repaired model packs its tries better in several batches at once.
+_REPAIRED_BATCHES = 8  # Tries of lenses pack better in several batches at once.
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA fills only half of AVX-512's unasked.
 
 
@@ -62,6 +62,9 @@ class Predictor:
     host: Any = dataclasses.field(default=None, repr=False)  # The `Host`, if it is only that.
     _side: int = dataclasses.field(default=0, repr=False)  # From `at_size`.
     _compiles: bool = dataclasses.field(default=True, repr=False)  # A black box doesn't.
+    _packs: bool = dataclasses.field(default=False, repr=False)  # It wants several batches.
+    _finds_angles: bool = dataclasses.field(default=False, repr=False)
+    _times: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
     def predict(self, images: Images) -> Float[np.ndarray, "images classes"]:
         """The probability of each class, one row per image."""
@@ -75,7 +78,8 @@ class Predictor:
     def features(self, images: Images, layer: str) -> np.ndarray:
         """A layer's output, such as a ResNet's "stage4", one row per image.
 
-        From its lens's layer on, a repaired model's maps are those of the clean, upright picture.
+        A repaired model's maps are those of the clean, upright picture: all of them if it turns the
+        pixels back, and otherwise those from its lens's layer on.
         """
         return self._collect(images, "features", layer)
 
@@ -84,6 +88,17 @@ class Predictor:
         if not self.changes:
             raise RcjaxError("Only a repaired model detects changes. Get one from rcjax.repair.")
         return [self.changes[index] for index in self._collect(images, "change")]
+
+    def angles(self, images: Images) -> Int[np.ndarray, "images"]:
+        """The degrees by which each image is found to be turned: counter-clockwise, from 0 to 359.
+
+        The model must have been repaired against quarter-turns or rotation.
+        """
+        if not finds_angles(self):
+            raise RcjaxError(
+                "Only a model that is repaired against quarter-turns or rotation finds angles."
+            )
+        return self._collect(images, "angle")
 
     def at_size(self, side: int) -> "Predictor":
         """The same model, fed pictures of `side` pixels instead of its usual size.
@@ -136,7 +151,16 @@ Model = PathLike | Predictor  # As the public functions take one.
 
 def predictor_of(host: Host) -> Predictor:
     parts = host.classes, host.preprocessing, functools.partial(answer, host), host.variables
-    return Predictor(*parts, fingerprint_of(host), host=host)
+    return Predictor(*parts, fingerprint_of(host), host=host, _compiles=can_trace(host))
+
+
+def finds_angles(model: Predictor) -> bool:
+    return model._finds_angles
+
+
+def times_of(model: Predictor) -> Mapping[str, float]:
+    """For a repair that has just been fitted: under each change, as a multiple of the host's."""
+    return model._times
 
 
 def check_classifies(model: Predictor) -> None:
@@ -150,9 +174,10 @@ def check_classifies(model: Predictor) -> None:
 def predict_files(
     predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages
 ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-    """Streams each readable file's "probabilities", "embedding" and, after a repair, "change".
+    """Streams each readable file's "probabilities", "embedding", "change" and "angle".
 
-    The other files go to `skipped`. A picture without a path is named by its place: "image 0".
+    The last two are None unless the model is repaired. The other files go to `skipped`. A picture
+    without a path is named by its place: "image 0".
     """
     index = None
     for index, row in stream(predictor, dataset_of(paths, predictor.preprocessing.exif), skipped):
@@ -176,12 +201,17 @@ def stream(
         raise RcjaxError("No images were given.")
     fit = model.preprocessing.fit
     squares = readable(range(dataset.size), lambda index: fit(dataset.read(index)[0]), skipped)
+    return answers_for(model, squares, layer)
+
+
+def answers_for(
+    model: Predictor, squares: Iterable[tuple[T, np.ndarray]], layer: str | None = None
+) -> Iterator[tuple[T, dict[str, np.ndarray]]]:
+    """The outputs for pictures that are already fitted to the model, each with its key."""
     keep = _answers if layer is None else _layer(layer)
-    for index, row in outputs_for(
-        model, squares, Preprocessing.centre_crop, keep, _REPAIRED_BATCHES
-    ):
+    for key, row in outputs_for(model, squares, Preprocessing.centre_crop, keep, _REPAIRED_BATCHES):
         check_outputs(row, model.variables)
-        yield index, row
+        yield key, row
 
 
 def outputs_for(
@@ -191,9 +221,9 @@ def outputs_for(
     keep: Keep,
     repaired_batches: int,
 ) -> Iterator[tuple[T, Any]]:
-    """Runs a model by `in_batches`. A repaired one takes `repaired_batches` batches at once."""
+    """Runs a model by `in_batches`. One that tries lenses takes `repaired_batches` at once."""
     side = max(model.preprocessing.size, model._side)
-    size = batch_size(side, repaired_batches if model.changes else 1)
+    size = batch_size(side, repaired_batches if model._packs else 1)
     return in_batches(model._program(to_pixels, keep), [model._on_device], examples, size)
 
 
@@ -202,6 +232,7 @@ def _answers(output: Output) -> dict[str, Any]:
         "probabilities": jax.nn.softmax(output.logits),
         "embedding": output.embedding,
         "change": output.findings.change,
+        "angle": output.findings.angle,
     }
 
 

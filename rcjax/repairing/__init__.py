@@ -1,1 +1,1 @@
-"""Repairing a trained network from unlabelled photos: closed-form lenses, and a cascade."""
+"""Repairing a trained network from unlabelled photos: by turning pictures back, and by lenses."""

@@ -1,7 +1,7 @@
-"""Tries candidates on each picture, as the router proposes and until the judge is content."""
+"""Tries candidates on each picture, as a guide proposes and until the judge is content."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,66 +11,52 @@ from rcjax.hosts.host import Findings, Output
 from rcjax.models.network import Features
 from rcjax.repairing import decision
 from rcjax.repairing.decision import Tries, Try
-from rcjax.repairing.judge import Judge, signs
-from rcjax.repairing.readings import Reading, Site
-from rcjax.repairing.router import Router, grid_of
-from rcjax.repairing.scheduling import while_unfinished
-
-# From some rows of the batch, and a candidate for each, to the output for those rows.
-Attempt = Callable[[Int[Array, "chunk"], Int[Array, "chunk"]], Output]
+from rcjax.repairing.judge import Judge
+from rcjax.repairing.scheduling import Wanted, while_unfinished
 
 
-class Routing(NamedTuple):
-    """All that it takes to choose among lenses.
+class Candidates(NamedTuple):
+    """The ways in which a batch of pictures might be put right.
 
     Attributes:
-      router: the guide, which proposes candidates.
-      direction: from changed embeddings to clean ones.
-      judge: weighs the candidates.
-      thresholds: see `next_try`. The first is the higher, so that clean pictures stay quick.
+      attempt: from some rows of `inputs`, and a candidate for each, to what the judge learns and
+        the host's features.
+      inputs: any pytree with a row for each picture.
+      eligible: the pictures that may be tried.
+      chunk: how many it is best to try at once.
     """
 
-    router: Router
-    direction: Float[Array, "dimensions"]
-    judge: Judge
-    thresholds: Float[Array, "2"]
-
-
-def observe(
-    site: Site, router: Router, direction: Array, reading: Reading, hosts_embedding: Array
-) -> tuple[Array, Try]:
-    """The router's log-probabilities for a reading, and what the judge learns from it."""
-    routed = router(grid_of(site, reading))
-    seen = signs(reading.logits, routed, reading.embedding - hosts_embedding, direction)
-    return routed, Try(seen, reading.logits, reading.embedding)
+    attempt: Callable[[Any, Int[Array, "chunk"]], tuple[Try, Features]]
+    inputs: Any
+    eligible: Bool[Array, "batch"]
+    chunk: int
 
 
 def cascade(
-    site: Site,
-    routing: Routing,
-    first: Reading,
-    features: Features,
-    attempt: Attempt,
-    mask: Bool[Array, "batch"],
+    judge: Judge,
+    thresholds: Float[Array, "2"],
+    candidates: Candidates,
+    start: tuple[Tries, Features],
+    wanted: Wanted,
 ) -> Output:
-    """Repairs the rows in `mask`, given the host's own reading. `features` become the winner's."""
-    router, direction, judge, thresholds = routing
+    """Goes on from the tries made so far. The features of their leader become the winner's."""
 
-    def unfinished(state: tuple[Tries, Features]) -> Array:
-        return mask & decision.next_try(judge, thresholds, state[0])[1]
+    def unfinished(state: tuple[Tries, Features], inputs: tuple[Any, Array]) -> Array:
+        return inputs[1] & decision.next_try(judge, thresholds, state[0])[1]
 
-    def try_next(state: tuple[Tries, Features], chosen: Array) -> tuple[Tries, Features]:
+    def try_next(
+        state: tuple[Tries, Features], inputs: tuple[Any, Array]
+    ) -> tuple[Tries, Features]:
         tries, best = state
         candidate, _ = decision.next_try(judge, thresholds, tries)
-        output = attempt(chosen, candidate)
-        _, outcome = observe(site, router, direction, site.reading(output), first.embedding[chosen])
+        outcome, features = candidates.attempt(inputs[0], candidate)
         tries = decision.with_try(tries, candidate, outcome)
         leads, pick = decision.leader(judge, tries) == candidate, jax.vmap(jnp.where)
-        return tries, {
-            n: pick(leads, output.features[n].astype(x.dtype), x) for n, x in best.items()
-        }
+        return tries, {n: pick(leads, features[n].astype(x.dtype), x) for n, x in best.items()}
 
-    tries = decision.begin(*observe(site, router, direction, first, first.embedding))
-    tries, features = while_unfinished(unfinished, try_next, (tries, features))
-    change, logits, embedding = decision.verdict(judge, tries)
-    return Output(logits, embedding, features, Findings(change, tries.evidence.tried.sum(1) - 1))
+    inputs = candidates.inputs, candidates.eligible
+    tries, features = while_unfinished(
+        unfinished, try_next, start, inputs, wanted, candidates.chunk
+    )
+    winner, logits, embedding = decision.verdict(judge, tries)
+    return Output(logits, embedding, features, Findings(winner, tries.evidence.tried.sum(1) - 1))

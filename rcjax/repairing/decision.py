@@ -26,53 +26,59 @@ class Tries(NamedTuple):
 class Try(NamedTuple):
     """What one try gave for each picture."""
 
-    signs: Float[Array, "batch 3"]
+    signs: Float[Array, "batch signs"]
     logits: Float[Array, "batch classes"]
     embedding: Float[Array, "batch dimensions"]
 
 
-def begin(proposed: Float[Array, "batch candidates"], hosts: Try) -> Tries:
-    """From the guide's log-probabilities, and the outcome of the host's own pass."""
-    signs, logits, embeddings = (jnp.zeros((*proposed.shape, x.shape[1]), x.dtype) for x in hosts)
-    nothing = Tries(Evidence(proposed, jnp.zeros(proposed.shape, bool), signs), logits, embeddings)
-    return with_try(nothing, jnp.zeros(len(proposed), int), hosts)
+def untried(proposed: Float[Array, "batch candidates"], like: Try) -> Tries:
+    """From the guide's log-probabilities, and the shapes that a try will give."""
+    signs, logits, embeddings = (jnp.zeros((*proposed.shape, x.shape[1]), x.dtype) for x in like)
+    return Tries(Evidence(proposed, jnp.zeros(proposed.shape, bool), signs), logits, embeddings)
 
 
+@jax.jit
 def with_try(tries: Tries, candidate: Int[Array, "batch"], outcome: Try) -> Tries:
     proposed, tried, signs = tries.evidence
-    cell = jnp.arange(len(candidate)), candidate
-    return Tries(
-        Evidence(proposed, tried.at[cell].set(True), signs.at[cell].set(outcome.signs)),
-        tries.logits.at[cell].set(outcome.logits),
-        tries.embeddings.at[cell].set(outcome.embedding),
+    cell = candidate[:, None] == jnp.arange(tried.shape[1])[None]
+    signs, logits, embeddings = (
+        jnp.where(cell[..., None], new[:, None], old)
+        for new, old in zip(outcome, (signs, tries.logits, tries.embeddings), strict=True)
     )
+    return Tries(Evidence(proposed, tried | cell, signs), logits, embeddings)
 
 
+@jax.jit
 def leader(judge: Judge, tries: Tries) -> Int[Array, "batch"]:
     """The best candidate so far."""
     return _scores(judge, tries.evidence).argmax(axis=1)
 
 
+@jax.jit
 def next_try(
     judge: Judge, thresholds: Float[Array, "2"], tries: Tries
 ) -> tuple[Int[Array, "batch"], Bool[Array, "batch"]]:
     """The likeliest untried candidate, and whether it is worth trying.
 
     Its worth is its probability, discounted where the host is already sure of its answer. That must
-    pass the first threshold while no lens leads, and the second once one does.
+    pass the first threshold while the first candidate leads, and the second once another does.
+    Every picture gets one try.
     """
     untried = jnp.where(tries.evidence.tried, -1, jax.nn.softmax(judge(tries.evidence)))
     best = leader(judge, tries)
-    confidence = jax.nn.softmax(tries.logits[jnp.arange(len(best)), best]).max(axis=1, initial=0)
+    logits = tries.logits[jnp.arange(len(best)), best]
+    confidence = jax.nn.softmax(logits).max(axis=1) if logits.size else 0
     worth = untried.max(axis=1) * jnp.sqrt(_LEAST_DOUBT + 1 - confidence)
-    return untried.argmax(axis=1), worth > thresholds[jnp.minimum(best, 1)]
+    is_first = ~tries.evidence.tried.any(axis=1)
+    return untried.argmax(axis=1), is_first | (worth > thresholds[jnp.minimum(best, 1)])
 
 
+@jax.jit
 def verdict(judge: Judge, tries: Tries) -> tuple[Int[Array, "batch"], Array, Array]:
     """The winner, the logits and the embedding.
 
-    If no lens wins, they are exactly the host's. Otherwise they are the mean of those tried,
-    weighted by the judge.
+    If the first wins, they are exactly the host's. Otherwise they are the mean of those
+    tried, weighted by the judge.
     """
     weights = jax.nn.softmax(_scores(judge, tries.evidence))
     winner = weights.argmax(axis=1)

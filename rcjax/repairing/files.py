@@ -2,10 +2,8 @@
 
 import itertools
 from pathlib import Path
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
-import jax
-import jax.numpy as jnp
 import msgspec
 
 from rcjax.core.formats import Format
@@ -14,9 +12,11 @@ from rcjax.core.model_folders import ModelFolder
 from rcjax.core.schemas import Count, edited_error
 from rcjax.hosts.host import Host
 from rcjax.hosts.record import HostRecord, describe_host
-from rcjax.repairing.keys import ARRAY_KEYS
-from rcjax.repairing.readings import Site
+from rcjax.repairing import keys
+from rcjax.repairing.lenses.lensing import Lensing
+from rcjax.repairing.lenses.readings import Site
 from rcjax.repairing.repair import Repair
+from rcjax.repairing.turning import storing
 
 
 class _Site(TypedDict):
@@ -36,55 +36,68 @@ class _Report(TypedDict):
     photos: Count
     held_out: Count
     skipped_images: list[str]
-    layer: str
+    layer: str | None
     changes: dict[str, _Row]
 
 
 class _Record(TypedDict):
     host: HostRecord
-    site: _Site
+    site: _Site | None
+    averages: Literal[0, 4, 8]
     changes: list[str]
     arrays: Annotated[str, msgspec.Meta(pattern=f"^{REPAIR_ARRAYS}$")]
     report: _Report
 
 
-FOLDER = ModelFolder("repair", "lenses", Format(version=1, schema=_Record))
+# Version 1 had only lenses.
+_FORMAT = Format(version=2, schema=_Record, upgrades={1: lambda record: record | {"averages": 0}})
+FOLDER = ModelFolder("repair", "lenses", _FORMAT)
 
 
 def save(folder: Path, repair: Repair) -> None:
-    leaves = zip(jax.tree.leaves(ARRAY_KEYS), jax.tree.leaves(repair.parameters), strict=False)
-    site = repair.site
+    arrays, site = storing.as_arrays(repair.turning) if repair.turning else {}, None
+    if repair.lensing:
+        arrays |= keys.named(keys.LENSING, repair.lensing)
+        where = repair.lensing.site
+        site = {
+            "first": where.first.name,
+            "second": where.second.name,
+            "rectified": where.rectified,
+        }
 
-    def record(arrays: str) -> dict[str, Any]:
+    def record(file: str) -> dict[str, Any]:
         return {
-            "host": describe_host(folder, site.host),
-            "site": {
-                "first": site.first.name,
-                "second": site.second.name,
-                "rectified": site.rectified,
-            },
+            "host": describe_host(folder, repair.host),
+            "site": site,
+            "averages": repair.averages,
             "changes": repair.changes,
-            "arrays": arrays,
+            "arrays": file,
             "report": repair.report,
         }
 
-    FOLDER.save(folder, dict(leaves), record)
+    FOLDER.save(folder, arrays, record)
 
 
 def restore(folder: Path, record: dict[str, Any], host: Host) -> Repair:
     arrays = FOLDER.read_arrays(folder / record["arrays"])
-    site, changes = record["site"], record["changes"]
-    parameters = jax.tree.map(lambda key: jnp.asarray(arrays[key]), ARRAY_KEYS) if arrays else None
-    if len(changes) != 1 + (len(parameters.lenses.pose) if parameters else 0):
+    turning = storing.from_arrays(arrays, host) if keys.PLAN in arrays else None
+    repair = Repair(host, turning, record["averages"], report=record["report"])
+    parts, changes = keys.read(keys.LENSING, arrays), tuple(record["changes"])
+    poses, turned = parts["lenses"].pose, repair.changes
+    lensed = changes[len(turned) :]
+    if changes[: len(turned)] != turned or len(lensed) != (0 if poses is None else len(poses)):
         raise edited_error(folder / REPAIR, "its changes are not those of its lenses")
+    if not lensed:
+        return repair
+    return repair._replace(
+        lensing=Lensing(_site(folder, record["site"], host), **parts), lensed=lensed
+    )
+
+
+def _site(folder: Path, site: Any, host: Host) -> Site:
     taps = {tap.name: tap for tap in host.taps}
-    if (site["first"], site["second"]) not in itertools.combinations(taps, 2):
+    if not site or (site["first"], site["second"]) not in itertools.combinations(taps, 2):
         raise edited_error(folder / REPAIR, "its site is not two of the host's layers, in order")
     if not set(site["rectified"]) <= set(taps):
         raise edited_error(folder / REPAIR, "its site's rectified layers are not the host's")
-    return Repair(
-        Site(host, taps[site["first"]], taps[site["second"]], tuple(site["rectified"])),
-        tuple(changes),
-        parameters,
-        record["report"],
-    )
+    return Site(host, taps[site["first"]], taps[site["second"]], tuple(site["rectified"]))

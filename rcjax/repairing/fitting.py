@@ -1,225 +1,57 @@
-"""From a host and photos to a repair: every choice is made on the photos held out."""
+"""From a host and photos to a repair. Turns are undone in the pixels, and the rest by lenses."""
 
-import functools
-import itertools
 import logging
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-import optax
-from jaxtyping import Array
-
-from rcjax.changes.turns import TURNS
-from rcjax.core.progress import progress_bar
-from rcjax.core.trees import count, joined, rows
-from rcjax.data.batching import over_rows
 from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.host import Host
-from rcjax.hosts.likeness import likeness
-from rcjax.repairing.cascade import Routing, observe
-from rcjax.repairing.judge import Evidence, clean_direction, fit_judge
-from rcjax.repairing.lens import Lens, look_through
-from rcjax.repairing.lens_fitting import Pairs, Solution, lensed_reading, refine, solve_lens
+from rcjax.repairing.checking import check
+from rcjax.repairing.lenses.fitting import fit_lenses
+from rcjax.repairing.lenses.readings import late_taps
 from rcjax.repairing.photos import Photos
-from rcjax.repairing.readings import Reading, Site, to_bfloat16, to_float32
-from rcjax.repairing.repair import Parameters, Repair, repaired_output
-from rcjax.repairing.router import Router, grid_of, train_router
-from rcjax.repairing.survey import Survey, survey
+from rcjax.repairing.repair import Repair
+from rcjax.repairing.turning import upright
+from rcjax.repairing.turning.dinov2 import open_dinov2
+from rcjax.repairing.turning.efforts import EFFORTS
+from rcjax.repairing.turning.fitting import fit_turning
+from rcjax.repairing.turning.proposals import Turns
 
 logger = logging.getLogger(__name__)
 
-_JUDGED_PICTURES, _JUDGED_TRIES = 192, 3
-_CLEAN_ODDS = 0.75  # In logits, over equal shares: spoiling a clean photo is the worse mistake.
-_THRESHOLDS = (0.24, 0.05)  # For about 0.3 tries on an upright photo, and 1.4 on a turned one.
+_TO_SEE_UPRIGHT = 48  # Photos.
 
 
-class _Candidate(NamedTuple):
-    """A lens, with its scores on the held-out photos when it is told the change."""
+def fit_repair(host: Host, photos: Photos, effort: str) -> Repair:
+    skipped, turns = SkippedImages(), Turns.among(photos.changes)
+    for_lenses = photos.without(turns.names)
+    if for_lenses.changes_of(0):
+        late_taps(host)  # A host that can't take lenses is refused before any work.
+    dinov2 = open_dinov2(side) if turns.names and (side := EFFORTS[effort].side) else None
+    effort = "fast" if turns.names and not dinov2 else effort
 
-    solution: Solution
-    refined: bool
-    agreement: float
-    divergence: float
+    repair = Repair(host)
+    report: dict[str, Any] = {"effort": effort, "layer": None}
+    if effort == "fast" and _lenses_can_turn(host, photos, turns, skipped):
+        for_lenses = photos
+    elif turns.names:
+        turning, report["guide"] = fit_turning(host, dinov2, photos, EFFORTS[effort], skipped)
+        report["averages"] = 0 if turning else 8 if turns.tilts else 4
+        repair = repair._replace(turning=turning, averages=report["averages"])
 
+    choices: dict[str, dict[str, Any]] = {}
+    if for_lenses.changes_of(0):
+        lensing, kept, report["layer"], choices = fit_lenses(host, for_lenses, skipped)
+        repair = repair._replace(lensing=lensing, lensed=kept)
 
-def fit_repair(host: Host, photos: Photos) -> Repair:
-    variables, skipped = jax.device_put(host.variables), SkippedImages()
-    seen = survey(host, variables, photos, skipped)
-    site, candidates = _best_lenses(seen, variables)
-    clean = seen.held_out["none"]
-    before = {name: _agreement(clean, reading) for name, reading in seen.held_out.items()}
-
-    # A lens must help when it is told the change, and then when the model has to find that out.
-    kept = [name for name, candidate in candidates.items() if candidate.agreement > before[name]]
-    while True:
-        lenses = {name: candidates[name].solution.lens for name in kept}
-        parameters = _with_routing(site, variables, lenses, seen, photos.seed) if kept else None
-        after, found = _outcomes(site, variables, parameters, seen.held_out)
-        helpful = [name for name in kept if after[name] > before[name]]
-        if helpful == kept:
-            break
-        kept = helpful
-
-    changes, table = ("none", *kept), {}
-    for name in seen.held_out:
-        table[name] = {"before": before[name], "after": after[name]}
-        if name in changes:
-            table[name]["found"] = float(np.mean(found[name] == changes.index(name)))
-        if lens := candidates.get(name):
-            choices = {"penalty": lens.solution.penalty, "refined": lens.refined}
-            table[name] |= {"if_known": lens.agreement, "kept": name in kept, **choices}
-    report = {
-        "photos": count(seen.for_router["none"]),
-        "held_out": count(clean),
-        "skipped_images": skipped.names(),
-        "layer": site.first.name,
-        "changes": table,
-    }
-    return Repair(site, changes, parameters, report)
+    measured, times = check(repair, photos, skipped)
+    for name, chosen in choices.items():
+        measured["changes"][name] |= chosen
+    return repair._replace(report=measured | report, times=times)
 
 
-def _best_lenses(seen: Survey, variables: Any) -> tuple[Site, dict[str, _Candidate]]:
-    """Chooses by divergence from the clean answers, which is far less noisy than agreement."""
-    names = list(seen.held_out)[1:]
-    # The turns are alike, so to save time the first makes the choices for the others.
-    turns = [name for name in names if name in TURNS]
-    leaders = [name for name in names if name not in turns[1:]]
-
-    def pairs(name: str) -> list[Pairs]:
-        return [Pairs(group["none"], group[name]) for group in (seen.for_lenses, seen.held_out)]
-
-    def scored(site: Site, name: str, solution: Solution, *, refined: bool = False) -> _Candidate:
-        clean, changed = pairs(name)[1]
-        lensed = lensed_reading(site, variables, solution.lens, changed)
-        return _Candidate(solution, refined, _agreement(clean, lensed), _divergence(clean, lensed))
-
-    def solved(site: Site, name: str) -> _Candidate:
-        return scored(site, name, solve_lens(site, variables, *pairs(name)))
-
-    trials = list(itertools.product(seen.sites, leaders))
-    with progress_bar(None, "Solving", len(trials) + len(names), unit="step") as bar:
-        by_site: dict[Site, dict[str, _Candidate]] = {site: {} for site in seen.sites}
-        for site, name in trials:
-            by_site[site][name] = solved(site, name)
-            bar.update()
-        site = min(by_site, key=lambda site: sum(c.divergence for c in by_site[site].values()))
-        best: dict[str, _Candidate] = {}
-        for name in names:
-            best[name] = plain = by_site[site].get(name) or solved(site, name)
-            if name in leaders or best[turns[0]].refined:
-                lens = refine(site, variables, plain.solution.lens, pairs(name)[0])
-                refined = scored(site, name, plain.solution._replace(lens=lens), refined=True)
-                best[name] = min(plain, refined, key=lambda candidate: candidate.divergence)
-            bar.update()
-    return site, best
-
-
-def _with_routing(
-    site: Site, variables: Any, lenses: dict[str, Lens], seen: Survey, seed: int
-) -> Parameters:
-    logger.info("Learning to tell the changes apart.")
-    names = ["none", *lenses]
-    grids = [over_rows(_grid, [site], seen.for_router[n]) for n in names]
-    router = train_router(np.concatenate(grids), _labels(grids), seed)
-    clean = seen.for_router["none"].embedding
-    shifts = [clean[seen.clean_rows[name]] - seen.for_router[name].embedding for name in lenses]
-    direction = clean_direction(np.concatenate(shifts))
-    stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *lenses.values())
-
-    # Different photos for each change, as far as they go round.
-    size, share = count(seen.held_out["none"]), _JUDGED_PICTURES // len(names)
-    parts = [
-        rows(seen.held_out[name], (number * share + np.arange(min(share, size))) % size)
-        for number, name in enumerate(names)
-    ]
-    stages = _rehearse(site, variables, stacked, router, direction, joined(parts))
-    labels = _labels(parts)
-    judge = fit_judge(joined(stages), np.tile(labels, len(stages)), len(labels))
-    judge = judge._replace(bias=judge.bias.at[0].add(_CLEAN_ODDS))
-    return Parameters(stacked, Routing(router, direction, judge, jnp.array(_THRESHOLDS)))
-
-
-def _rehearse(
-    site: Site, variables: Any, lenses: Lens, router: Router, direction: Array, reading: Reading
-) -> list[Evidence]:
-    """The evidence before and after each try, in a cascade that never stops early."""
-    look = functools.partial(over_rows, _observe, (site, variables, lenses, router, direction))
-    proposed, seen = look((reading, None))
-    row, tried = np.arange(len(proposed)), np.zeros(proposed.shape, bool)
-    signs, stages = np.zeros((*proposed.shape, seen.shape[1]), np.float32), []
-    order = 1 + np.argsort(-proposed[:, 1:], axis=1)[:, :_JUDGED_TRIES]
-    for candidate in [None, *order.T]:
-        column = 0 if candidate is None else candidate
-        tried[row, column] = True
-        signs[row, column] = seen if candidate is None else look((reading, candidate))[1]
-        stages.append(Evidence(proposed, tried.copy(), signs.copy()))  # type: ignore[arg-type]
-    return stages
-
-
-def _outcomes(
-    site: Site, variables: Any, parameters: Parameters | None, held_out: dict[str, Reading]
-) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-    """The finished model's agreement under each change, and the changes that it found."""
-    after, found = {}, {}
-    for name, reading in progress_bar(held_out.items(), "Checking", len(held_out), unit="change"):
-        repaired, found[name] = over_rows(_repaired, (site, variables, parameters), reading)
-        after[name] = _agreement(held_out["none"], repaired)
-    return after, found
-
-
-def _labels(groups: Iterable[Any]) -> np.ndarray:
-    return np.concatenate([np.full(count(group), i) for i, group in enumerate(groups)])
-
-
-def _scores(clean: Reading, other: Reading) -> list[Array]:
-    """The logits of each, or what stands in for them."""
-    return [
-        x.logits if x.logits.size else likeness(x.embedding, clean.embedding)
-        for x in (clean, other)
-    ]
-
-
-def _agreement(clean: Reading, other: Reading) -> float:
-    wanted, found = _scores(clean, other)
-    return float(np.mean(np.equal(found.argmax(axis=1), wanted.argmax(axis=1))))
-
-
-def _divergence(clean: Reading, other: Reading) -> float:
-    wanted, found = _scores(clean, other)
-    return float(
-        optax.losses.kl_divergence(jax.nn.log_softmax(found), jax.nn.softmax(wanted)).mean()
-    )
-
-
-@jax.jit
-def _grid(site: Site, reading: Reading, _: Array) -> Array:
-    return to_bfloat16(grid_of(site, reading))
-
-
-@jax.jit
-def _observe(
-    site: Site,
-    variables: Any,
-    lenses: Lens,
-    router: Router,
-    direction: Array,
-    batch: tuple[Reading, Array | None],
-    _: Array,
-) -> tuple[Array, Array]:
-    reading = first = to_float32(batch[0])
-    if (candidate := batch[1]) is not None:
-        output = look_through(site, variables, rows(lenses, candidate - 1), first)
-        reading = site.reading(output)
-    routed, outcome = observe(site, router, direction, reading, first.embedding)
-    return routed, outcome.signs
-
-
-@jax.jit
-def _repaired(
-    site: Site, variables: Any, parameters: Parameters | None, reading: Reading, mask: Array
-) -> tuple[Reading, Array | None]:
-    output = repaired_output(site, variables, parameters, to_float32(reading), {}, mask)
-    return Reading.of(output, ()), output.findings.change
+def _lenses_can_turn(host: Host, photos: Photos, turns: Turns, skipped: SkippedImages) -> bool:
+    """A try through a lens costs less than a whole pass, but it undoes only quarter turns."""
+    if not turns.exact or turns.tilts or len(host.taps) < 2:
+        return False
+    embeddings = upright.embeddings_by_turn(host, photos, _TO_SEE_UPRIGHT, skipped)
+    return upright.host_sees_upright(embeddings)

@@ -1,4 +1,4 @@
-"""Weighs the evidence on which lens, if any, a picture needs."""
+"""Weighs the evidence on which candidate, if any, puts a picture right."""
 
 from typing import Any, NamedTuple
 
@@ -12,17 +12,17 @@ _WEIGHT_SPREAD = 2.0  # Of the Gaussian prior on the weights, which a small held
 
 
 class Evidence(NamedTuple):
-    """What is known of each picture's candidates. The first candidate is no lens.
+    """What is known of each picture's candidates. The first is to leave it as it is.
 
     Attributes:
-      proposed: the router's log-probabilities, from the pass without a lens.
+      proposed: the guide's log-probabilities.
       tried: the candidates that have been run.
       signs: how clean the picture looked through each of those; see `signs`.
     """
 
     proposed: Float[Array, "batch candidates"]
     tried: Bool[Array, "batch candidates"]
-    signs: Float[Array, "batch candidates 3"]
+    signs: Float[Array, "batch candidates signs"]
 
 
 class Judge(NamedTuple):
@@ -30,14 +30,14 @@ class Judge(NamedTuple):
 
     Attributes:
       signs: the weight of each sign.
-      usual: the weight of its mean over the candidates tried. A photo that looks clean through
-        every lens says little for any of them.
-      proposed: the weight of the router's proposal, for a tried and an untried candidate.
+      usual: the weight of its mean over the candidates tried. A photo that looks clean in
+        every try says little for any of them.
+      proposed: the weight of the guide's proposal, for a tried and an untried candidate.
       bias: of each candidate, once tried.
     """
 
-    signs: Float[Array, "3"]
-    usual: Float[Array, "3"]
+    signs: Float[Array, "signs"]
+    usual: Float[Array, "signs"]
     proposed: Float[Array, "2"]
     bias: Float[Array, "candidates"]
 
@@ -49,17 +49,16 @@ class Judge(NamedTuple):
         return jnp.where(tried, seen, self.proposed[1] * proposed)
 
 
-def signs(logits: Array, routed: Array, shift: Array, direction: Array) -> Float[Array, "batch 3"]:
-    """Three signs that a pass is that of a clean picture.
+def signs(logits: Array, embedding: Array, direction: Array) -> Float[Array, "batch 2"]:
+    """Two signs that a pass is that of a clean picture.
 
-    They are the router's belief that it is, the host's confidence, and how far the lens's `shift`
-    of the embedding goes in the `direction` from changed pictures to clean ones. A host
-    without a head has no confidence.
+    They are the host's confidence, and how far the embedding lies in the `direction` from changed
+    pictures to clean ones. A host without a head has no confidence.
     """
     confidence = (
         logits.max(axis=-1) - logits.mean(axis=-1) if logits.size else jnp.zeros(len(logits))
     )
-    return jnp.stack([routed[:, 0], confidence, shift @ direction], axis=-1)
+    return jnp.stack([confidence, embedding @ direction], axis=-1)
 
 
 def clean_direction(differences: Float[np.ndarray, "pairs dimensions"]) -> Array:
@@ -74,12 +73,19 @@ def clean_direction(differences: Float[np.ndarray, "pairs dimensions"]) -> Array
     return jnp.float32(np.linalg.solve(x.T @ x / len(x) + np.eye(x.shape[1]), x.mean(0)) / scale)
 
 
-def fit_judge(stages: Evidence, labels: Int[np.ndarray, "batch"], pictures: int) -> Judge:
-    """Fits by maximum likelihood, on the evidence at each stage of some pictures' cascades."""
+def fit_judge(
+    stages: Evidence, labels: Int[np.ndarray, "batch"], pictures: int, trust: float = 0
+) -> Judge:
+    """Fits by maximum likelihood, on the evidence at each stage of some pictures' cascades.
+
+    `trust` is the weight that each sign is expected to have, per standard deviation. It counts
+    where the pictures are few.
+    """
     seen = np.asarray(stages.signs)[np.asarray(stages.tried)]
     mean, spread = seen.mean(axis=0), seen.std(axis=0) + 1e-6
     standard = stages._replace(signs=(np.asarray(stages.signs) - mean) / spread)
-    prior = Judge(jnp.zeros(3), jnp.zeros(3), jnp.ones(2), jnp.zeros(stages.tried.shape[1]))
+    expected = jnp.full(len(mean), trust, jnp.float32)
+    prior = Judge(expected, -expected, jnp.ones(2), jnp.zeros(stages.tried.shape[1]))
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 500))
 
     def loss(params: tuple[Judge, Array]) -> Array:

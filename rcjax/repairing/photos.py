@@ -1,10 +1,11 @@
 """The photos that a repair learns from, before and after each change."""
 
 import dataclasses
+import functools
 import io
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,21 +13,31 @@ import numpy as np
 from PIL import Image
 
 from rcjax.changes.change import Change
+from rcjax.changes.turns import is_quarter_turn, is_tilt, tilted
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path
 from rcjax.data.dataset import Dataset
 from rcjax.data.files import find_images
 from rcjax.data.images import Picture, read_image
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.data.streaming import SkippedImages
 
 PAIRED = "paired"  # The name of the change that two folders show.
 MIN_PHOTOS, MAX_PHOTOS = 40, 1000
+_HELD_OUT = 128  # At most.
 _QUALITIES = (None, 75, 90, 95)  # A changed photo is saved again: losslessly, or as a JPEG.
 
 
 class FilePair(NamedTuple):
     before: str
     after: str
+
+
+class View(NamedTuple):
+    """A way to show a photo: after a named change or "none", and then perhaps a further step."""
+
+    name: str
+    then: Callable[[Picture], Picture] = lambda picture: picture
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,31 +56,60 @@ class Photos:
     def __len__(self) -> int:
         return len(self.pairs) + self.others.size
 
+    @property
+    def held_out(self) -> int:
+        """Nothing is trained on the first so many."""
+        return min(_HELD_OUT, (len(self.pairs) or len(self)) // 4)
+
+    def check_readable(self, skipped: SkippedImages, *, any_read: bool) -> int:
+        """The number that aren't known to be broken. Refuses too few."""
+        count = len(self) - len(skipped.names())
+        check_enough(count if any_read or count < MIN_PHOTOS else 0, "photos can be read")
+        return count
+
+    def without(self, names: Sequence[str]) -> "Photos":
+        others = {name: change for name, change in self.changes.items() if name not in names}
+        return dataclasses.replace(self, changes=others)
+
+    def turned(self, index: int, name: str) -> tuple[View, View, float]:
+        """The photo upright and changed, framed alike, and the degrees between the two."""
+        change = self.changes.get(name)
+        if not change or not is_tilt(change):
+            degrees = change.strength if change and is_quarter_turn(change) else 0
+            return View("none"), View(name), degrees
+        widest = change.strength
+        degrees = np.random.default_rng([self.seed, index, 1]).uniform(-widest, widest)
+        upright, changed = (
+            View("none", functools.partial(tilted, degrees=x, widest=widest)) for x in (0, degrees)
+        )
+        return upright, changed, degrees % 360
+
     def changes_of(self, index: int) -> list[str]:
         return [*self.changes, *([PAIRED] if index < len(self.pairs) else [])]
 
-    def read(self, index: int, names: Sequence[str]) -> list[Picture]:
-        """One photo after each named change or "none", fitted to the host's size."""
+    def read(self, index: int, views: Sequence[View]) -> list[Picture]:
+        """One photo in each view, fitted to the host's size."""
         exif, rng = self.preprocessing.exif, np.random.default_rng([self.seed, index])
         if index < len(self.pairs):
             photo = read_image(self.pairs[index].before, exif=exif)
         else:
             photo, _ = self.others.read(index - len(self.pairs))
-        photo = photo.repeat(3, axis=-1) if photo.shape[-1] == 1 else photo
+        photo = _in_colour(photo)
         # The clean photo is saved as the changed ones are, or the router would learn to spot that.
         quality = _QUALITIES[index % len(_QUALITIES)]
         factor = min(photo.shape[:2]) // (3 * self.preprocessing.size)
         small = np.asarray(Image.fromarray(photo).reduce(factor)) if factor > 1 else photo
 
-        def show(name: str) -> Picture:
+        def show(name: str, then: Callable[[Picture], Picture]) -> Picture:
             if name == PAIRED and name not in self.changes:
-                return read_image(self.pairs[index].after, exif=exif)
+                return then(_in_colour(read_image(self.pairs[index].after, exif=exif)))
             if name == "none":
-                return self._saved(small, quality)
+                return self._saved(then(small), quality)
             change = self.changes[name]
-            return self._saved(change.on_photo(small if change.any_size else photo, rng), quality)
+            changed = change.on_photo(small if change.any_size else photo, rng)
+            return self._saved(then(_in_colour(changed)), quality)
 
-        return [self.preprocessing.fit(show(name)) for name in names]
+        return [self.preprocessing.fit(show(*view)) for view in views]
 
     def _saved(self, picture: Picture, quality: int | None) -> Picture:
         # Shrinking to the host's size hides the artefacts of a large picture.
@@ -79,6 +119,10 @@ class Photos:
         image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
         image.save(file, "JPEG", quality=quality)
         return read_image(file)
+
+
+def _in_colour(picture: Picture) -> Picture:
+    return picture.repeat(3, axis=-1) if picture.shape[-1] == 1 else picture
 
 
 def shuffled_photos(

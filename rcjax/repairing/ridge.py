@@ -20,6 +20,12 @@ class Linear(NamedTuple):
         return x @ self.kernel + jnp.expand_dims(self.bias, range(x.ndim - 1))
 
 
+def random_linear(rng: np.random.Generator, inputs: int, outputs: int) -> Linear:
+    """A start for training."""
+    kernel = rng.normal(0, (3 * inputs) ** -0.5, (inputs, outputs))
+    return Linear(jnp.float32(kernel), jnp.zeros(outputs))
+
+
 class Moments(NamedTuple):
     """The means of x, y, x x^T, x y^T and y^2."""
 

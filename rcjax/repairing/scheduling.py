@@ -1,19 +1,26 @@
-"""Spends work only on the rows of a batch that need it, a chunk at a time. It changes no result."""
+"""Spends work only on the rows of a batch that need it, a chunk at a time. It changes no result.
+
+`wanted` is false for a batch's padding. Without it, each function takes its plain form, which
+suits a batch of any size, and which an export can write.
+"""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool
 
-from rcjax.core.trees import Tree, count, rows
+from rcjax.core.trees import Tree, count, rows, update_rows
 from rcjax.data.batching import sizes
 
+Wanted = Bool[Array, "batch"] | None
 
-def where_wanted(function: Callable[[Array], Tree], x: Array, wanted: Bool[Array, "batch"]) -> Tree:
+
+def where_wanted(function: Callable[[Array], Tree], x: Array, wanted: Wanted) -> Tree:
     """Applies a function of rows. A chunk without a wanted row isn't run, and gets zeros."""
     chunk = sizes().chunk
-    if len(x) % chunk:
+    if wanted is None or len(x) % chunk:
         return function(x)
     chunks = jax.tree.map(lambda x: x.reshape(-1, chunk, *x.shape[1:]), (x, wanted))
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, chunks[0][0]))
@@ -22,25 +29,49 @@ def where_wanted(function: Callable[[Array], Tree], x: Array, wanted: Bool[Array
 
 
 def while_unfinished(
-    unfinished: Callable[[Tree], Bool[Array, "batch"]],
-    advance: Callable[[Tree, Int[Array, "chunk"]], Tree],
+    unfinished: Callable[[Tree, Any], Bool[Array, "batch"]],
+    advance: Callable[[Tree, Any], Tree],
     state: Tree,
+    inputs: Any,
+    wanted: Wanted,
+    chunk: int,
 ) -> Tree:
-    """A while loop for each row. `advance` gets some rows of the state, and their numbers.
+    """A while loop for each row. Both functions get some rows of the state and of the inputs.
 
     Unfinished rows are gathered into chunks, so a batch costs the sum of its rows' steps, and not
     its size times the most.
     """
-    size = count(state)
+    size, waiting = count(state), unfinished(state, inputs)
 
-    def advance_some(carry: tuple[Tree, Array]) -> tuple[Tree, Array]:
-        state, steps = carry
-        waiting = unfinished(state)
+    def advance_all(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
+        state = update_rows(advance, carry[1], inputs, carry[0])
+        return unfinished(state, inputs), state
+
+    def advance_some(carry: tuple[Array, Tree, Array]) -> tuple[Array, Tree, Array]:
+        waiting, state, steps = carry
         # Those with the fewest steps go first, or their later steps would each need a chunk.
-        chosen = jnp.argsort(jnp.where(waiting, steps, steps.max() + 1))[: sizes().chunk]
+        chosen = jnp.argsort(jnp.where(waiting, steps, steps.max() + 1))[:chunk]
         place = jnp.where(waiting[chosen], chosen, size)  # A finished row falls off the end.
-        advanced = advance(rows(state, chosen), chosen), steps[chosen] + 1
+        some = advance(*rows((state, inputs), chosen))
+        advanced = unfinished(some, rows(inputs, chosen)), some, steps[chosen] + 1
         return jax.tree.map(lambda x, new: x.at[place].set(new, mode="drop"), carry, advanced)
 
-    start = state, jnp.zeros(size, int)
-    return jax.lax.while_loop(lambda carry: unfinished(carry[0]).any(), advance_some, start)[0]
+    if _is_traced(waiting):
+        if wanted is None:
+            return jax.lax.while_loop(_any_waiting, advance_all, (waiting, state))[1]
+        start = waiting & wanted, state, jnp.zeros(size, int)
+        return jax.lax.while_loop(_any_waiting, advance_some, start)[1]
+
+    # Outside `jit` the loop is Python's, as a black box can't be traced.
+    carry = waiting if wanted is None else waiting & wanted, state, jnp.zeros(size, int)
+    while _any_waiting(carry):
+        carry = advance_some(carry)
+    return carry[1]
+
+
+def _is_traced(x: Array) -> bool:
+    return isinstance(x, jax.core.Tracer)
+
+
+def _any_waiting(carry: tuple[Any, ...]) -> Array:
+    return carry[0].any()

@@ -8,12 +8,12 @@ import pytest
 
 import rcjax
 from rcjax.api.models import open_repair
-from rcjax.cli.tables import format_repair
+from rcjax.cli.repair_table import format_repair
 from rcjax.core import outputs
 from rcjax.hosts.predictor import predictor_of
 from rcjax.repairing import files
 from tests.helpers import scenes, sketch_model, write_pictures
-from tests.onnx_graphs import save_classifier
+from tests.onnx_graphs import assert_served_alike, save_classifier
 
 NEW = scenes(50, seed=1)
 
@@ -36,7 +36,7 @@ def folder(host, tmp_path_factory):
     )
     (root / "after/007.png").write_text("broken")
     against = ["quarter-turns:90", negative, lambda picture: picture]
-    rcjax.repair(host, pictures[120:], against, pairs=pairs, out=root / "fixed")
+    rcjax.repair(host, pictures[120:], against, pairs=pairs, out=root / "fixed", effort="fast")
     return root / "fixed"
 
 
@@ -75,6 +75,12 @@ def test_clean_pictures_get_the_hosts_own_output(host, repaired):
     np.testing.assert_allclose(repaired.embed(NEW)[clean], host.embed(NEW)[clean], atol=1e-6)
 
 
+def test_its_export_gives_the_same_answers_changes_and_angles(repaired, tmp_path):
+    pictures = [*NEW[:5], *np.rot90(NEW[5:10], axes=(1, 2)), *negative(NEW[10:15])]
+    assert repaired.angles(pictures).tolist() == [0] * 5 + [90] * 5 + [0] * 5
+    assert_served_alike(repaired, pictures, tmp_path)
+
+
 def test_a_result_does_not_depend_on_the_rest_of_the_batch(repaired):
     pictures = negative(NEW)
     alone = repaired.predict(pictures[17])
@@ -83,7 +89,8 @@ def test_a_result_does_not_depend_on_the_rest_of_the_batch(repaired):
 
 def test_the_table_names_a_useless_lens_and_a_broken_image(repaired):
     assert repaired.changes == ("none", "rot90", "negative", "paired")
-    lines = {line.split()[0]: line for line in format_repair(repaired.report).splitlines()}
+    table = format_repair(repaired.report, dict.fromkeys(repaired.report["changes"], 1.0))
+    lines = {line.partition(" ")[0]: line for line in table.splitlines()}
     assert "left out" in lines["lambda"] and "after block0" in lines["rot90"]
     assert [name[-7:] for name in repaired.report["skipped_images"]] == ["007.png"]
 
@@ -101,7 +108,7 @@ def test_an_interrupted_save_leaves_the_earlier_model(
     folder, host, repaired, tmp_path, monkeypatch
 ):
     copy = shutil.copytree(folder, tmp_path / "fixed")
-    other = open_repair(copy, host)._replace(changes=("none",), parameters=None)
+    other = open_repair(copy, host)._replace(lensing=None, lensed=())
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -121,7 +128,12 @@ def test_an_interrupted_save_leaves_the_earlier_model(
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({"against": None}, "Say what"), ({"pairs": "ab"}, "two folders"), ({"out": [1]}, "a list")],
+    [
+        ({"against": None}, "Say what"),
+        ({"pairs": "ab"}, "two folders"),
+        ({"out": [1]}, "a list"),
+        ({"effort": "most"}, "fast, normal, best"),
+    ],
 )
 def test_an_argument_of_the_wrong_kind_is_explained(host, arguments, message):
     with pytest.raises(rcjax.RcjaxError, match=message):
@@ -184,5 +196,6 @@ def test_an_imported_graph_without_a_head_is_repaired_stored_and_audited(tmp_pat
         abs(model.embed(np.uint8(0.7 * new)) - host.embed(new)).mean() for model in (host, fixed)
     )
     assert after < before / 2 and fixed.fingerprint == host.fingerprint
+    assert_served_alike(fixed, [*new[:4], *np.uint8(0.7 * new[4:9])], tmp_path)
     first, second = rcjax.audit([host, fixed], new, quick=True)["models"]
     assert second["agreement"]["dark:0.7"] > first["agreement"]["dark:0.7"] + 0.3

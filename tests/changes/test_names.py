@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, rotate
 
 from rcjax import RcjaxError
+from rcjax.changes.turns import tilted
 from rcjax.repairing.against import as_changes
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (60, 90, 3), np.uint8)
@@ -63,3 +64,22 @@ def test_a_function_may_return_any_picture_and_may_work_in_place():
 def test_a_bad_change_is_explained(against, message):
     with pytest.raises(RcjaxError, match=message):
         changed(against)
+
+
+@pytest.mark.parametrize("widest", [10, 30, 180])
+def test_a_tilt_leaves_no_empty_corner_and_its_size_does_not_give_it_away(widest):
+    bright = PICTURE | 128
+    results = [tilted(bright, degrees, widest) for degrees in np.linspace(-widest, widest, 9)]
+    assert {x.shape for x in results} == {changed(f"rotation:{widest}", bright).shape}
+    for result in results:  # A filled corner would be flat.
+        corners = [np.rot90(result, quarters)[:2, :2] for quarters in range(4)]
+        assert all(len(np.unique(x.reshape(4, 3), axis=0)) > 1 for x in corners)
+
+
+def test_a_tilt_is_scipys_and_a_picture_on_a_plain_background_is_not_cut():
+    smooth = np.uint8(gaussian_filter(PICTURE[:, :60].astype(float), (2, 2, 0)))
+    wanted = rotate(smooth.astype(float), 25, reshape=False)[9:51, 9:51]
+    np.testing.assert_allclose(tilted(smooth, 25, 180), wanted, atol=3)
+    stamp = np.pad(smooth[:20, :20], [(20, 20), (20, 20), (0, 0)], constant_values=255)
+    result = tilted(stamp, 25, 180)
+    assert result.shape == stamp.shape and result[:10].min() == 255

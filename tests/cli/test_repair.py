@@ -1,12 +1,15 @@
 import csv
 import re
 
+import huggingface_hub
 import numpy as np
 import pytest
 
 import rcjax
 from rcjax.cli import main
 from tests.helpers import scenes, write_classes, write_pictures
+
+SKY = np.uint8(np.linspace(120, 0, 16))[:, None, None]
 
 
 def test_repair_then_predict_and_embed(trained, tmp_path, monkeypatch, capsys):
@@ -16,7 +19,9 @@ def test_repair_then_predict_and_embed(trained, tmp_path, monkeypatch, capsys):
     write_pictures(tmp_path / "before", pictures)
     write_pictures(tmp_path / "after", [255 - picture for picture in pictures])
     assert main(["repair", str(trained), "--pairs", "before", "after", "--out=fixed"]) == 0
-    assert re.search(r"paired +0\.0 +100\.0 +100\.0  after conv", capsys.readouterr().out)
+    table = capsys.readouterr().out
+    assert re.search(r"paired +0\.0 +100\.0 +76 to 100 +100\.0 +\d+\.\dx  lens after conv", table)
+    assert table.splitlines()[-1].startswith("It is worth using: it gains 100 points")
 
     assert main(["predict", "fixed", "before/040.png", "after/040.png"]) == 0
     rows = csv.DictReader(capsys.readouterr().out.splitlines())
@@ -26,6 +31,30 @@ def test_repair_then_predict_and_embed(trained, tmp_path, monkeypatch, capsys):
     host, stored = rcjax.load(trained), np.load("vectors.npz")
     assert stored["fingerprint"] == host.fingerprint
     np.testing.assert_allclose(stored["embeddings"], host.embed(list(stored["paths"])), atol=1e-4)
+
+
+def test_offline_it_says_so_and_goes_on_and_predict_gives_angles(
+    trained, tmp_path, monkeypatch, capsys
+):
+    def refuse(*_):
+        raise huggingface_hub.errors.LocalEntryNotFoundError("no network")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    monkeypatch.chdir(tmp_path)
+    write_pictures(tmp_path / "photos", scenes(60) // 2 + SKY)
+    write_pictures(tmp_path / "new", [np.rot90(scenes(1, 1)[0] // 2 + SKY, n) for n in range(2)])
+    assert (
+        main(["repair", str(trained), "photos", "--against=quarter-turns:90", "--out=fixed"]) == 0
+    )
+    printed = capsys.readouterr()
+    assert "Going on with --effort fast" in printed.err and "lens after" in printed.out
+
+    for _ in range(2):  # The second replaces the first, and so must know it for its own.
+        assert main(["predict", "fixed", "new", "--out=labels.csv"]) == 0
+    assert not list(tmp_path.glob("*backup*"))
+    rows = list(csv.DictReader((tmp_path / "labels.csv").read_text().splitlines()))
+    assert [row["change"] for row in rows] == ["none", "rot90"]
+    assert [row["angle"] for row in rows] == ["0", "90"]
 
 
 def test_a_folder_named_sample_is_used_and_named(trained, tmp_path, monkeypatch, capsys):
@@ -40,6 +69,7 @@ def test_a_folder_named_sample_is_used_and_named(trained, tmp_path, monkeypatch,
     [
         ("few --against=blur --out=new", "needs at least 40, and has 3"),
         ("few --against=blurr --out=new", "Did you mean blur"),
+        ("few --against=rotation:200 --out=new", "between 0 and 180"),
         ("few --out=new", "Say what to repair against"),
         ("--against=blur --out=new", "Give a folder of photos"),
         ("few --against=blur --out=few", "holds other files"),

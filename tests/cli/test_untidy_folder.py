@@ -57,6 +57,7 @@ def test_train(untidy, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("small_dinov2")
 def test_repair_and_audit(untidy, trained, tmp_path, capsys):
     model, folder = str(trained), str(untidy)
     changes = "--against=quarter-turns,third,blur"

@@ -130,8 +130,8 @@ def test_the_users_own_onnx_file_is_never_lost(tmp_path):
     assert [x.read_bytes() for x in tmp_path.glob("*backup*")] == [original]
 
 
-def test_a_repair_is_refused_and_a_moved_host_is_found(tmp_path, capsys):
-    assert main(["export", str(STORED / "repair-1"), f"--out={tmp_path}/model.onnx"]) == 1
-    assert "can't export a repair yet" in capsys.readouterr().err
+def test_a_stored_repair_exports_and_a_moved_host_is_found(tmp_path, capsys):
+    assert main(["export", str(STORED / "repair-1"), f"--out={tmp_path}/model.onnx"]) == 0
+    assert "`embedding`, `probabilities` and `change`" in capsys.readouterr().err
     run = shutil.copytree(STORED / "lenses-1", tmp_path / "run")
     assert main(["export", str(run), f"--host={STORED}/host", f"--out={tmp_path}/model.onnx"]) == 0

@@ -94,7 +94,7 @@ def test_a_grid_of_tokens_is_a_map_and_its_class_token_is_left_alone():
 
 @pytest.mark.slow
 def test_a_token_network_is_repaired_stored_and_opened_again(tokens, tmp_path):
-    rcjax.repair(tokens, scenes(200), "quarter-turns:90", out=tmp_path)
+    rcjax.repair(tokens, scenes(200), "quarter-turns:90", out=tmp_path, effort="fast")
     repaired, turned = rcjax.load(tmp_path, host=tokens), np.rot90(NEW, axes=(1, 2))
     wanted = tokens.predict(NEW).argmax(axis=1)
     before, after = (

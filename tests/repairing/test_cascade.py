@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,9 +8,11 @@ from scipy.special import softmax
 
 from rcjax.core.trees import rows
 from rcjax.hosts.host import Output, Tap
-from rcjax.repairing.cascade import Routing, cascade, observe
+from rcjax.repairing import decision
+from rcjax.repairing.cascade import Candidates, cascade
 from rcjax.repairing.judge import Evidence, Judge, fit_judge
-from rcjax.repairing.readings import Site
+from rcjax.repairing.lenses.lensing import Routing, observe
+from rcjax.repairing.lenses.readings import Site
 
 pytestmark = pytest.mark.every_jax
 SITE, PICTURES, CANDIDATES = Site(None, Tap("a"), Tap("b"), ()), 21, 4
@@ -53,9 +57,17 @@ def test_a_batch_gives_what_a_loop_over_its_pictures_does(seed):
     first, active = jax.device_put(rows(outputs, np.s_[:, 0])), np.arange(PICTURES) != 3
 
     def attempt(chosen, candidate):
-        return rows(jax.device_put(outputs), (chosen, candidate))
+        output = rows(jax.device_put(outputs), (chosen, candidate))
+        own = first.embedding[chosen]
+        return observe(SITE, router, routing.direction, SITE.reading(output), own)[
+            1
+        ], output.features
 
-    result = cascade(SITE, routing, SITE.reading(first), first.features, attempt, active)
+    proposed, own = observe(SITE, router, routing.direction, SITE.reading(first), first.embedding)
+    tries = decision.with_try(decision.untried(proposed, own), jnp.zeros(PICTURES, int), own)
+    candidates = Candidates(attempt, jnp.arange(PICTURES), jnp.ones(PICTURES, bool), 8)
+    run = jax.jit(functools.partial(cascade, judge, routing.thresholds, candidates))
+    result = run((tries, first.features), active)
     assert (result.findings.tries[3], result.findings.change[3]) == (0, 0)
     assert set(result.findings.tries.tolist()) == {0, 1, 2, 3}
     for picture in np.flatnonzero(active):
@@ -64,6 +76,16 @@ def test_a_batch_gives_what_a_loop_over_its_pictures_does(seed):
         assert (found.findings.change, found.findings.tries) == (change, tries)
         np.testing.assert_allclose(found.logits, logits, atol=1e-5 if change else 0)
         np.testing.assert_array_equal(found.features["b"], outputs.features["b"][picture, change])
+
+
+def test_with_nothing_tried_the_likeliest_goes_first_however_dear_a_try_is():
+    judge = Judge(jnp.ones(2), jnp.zeros(2), jnp.ones(2), jnp.zeros(3))
+    like = decision.Try(*(jnp.zeros((2, n)) for n in (2, 5, 3)))
+    tries = decision.untried(jnp.log(jnp.array([[0.2, 0.7, 0.1], [0.4, 0.3, 0.3]])), like)
+    candidate, is_worth = decision.next_try(judge, jnp.array([9.0, 9.0]), tries)
+    assert candidate.tolist() == [1, 0] and is_worth.all()
+    tries = decision.with_try(tries, candidate, like)
+    assert not decision.next_try(judge, jnp.array([9.0, 9.0]), tries)[1].any()
 
 
 def test_the_judge_learns_which_sign_matters():

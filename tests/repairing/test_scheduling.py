@@ -1,8 +1,8 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rcjax.data.batching import Sizes
 from rcjax.repairing import scheduling
 
 pytestmark = pytest.mark.every_jax
@@ -13,15 +13,28 @@ def test_only_chunks_without_a_wanted_row_are_skipped():
     assert result.tolist() == [4] * 16 + [0] * 8
 
 
-@pytest.mark.parametrize("chunk", [1, 8, 32])
-def test_the_size_of_a_chunk_changes_no_result(chunk, monkeypatch):
-    """Each row counts its own steps in the Collatz sequence."""
-    monkeypatch.setattr(scheduling, "sizes", lambda: Sizes(16, chunk))
+@pytest.mark.parametrize(
+    ("chunk", "is_plain", "compile_it"),
+    [
+        (1, False, jax.jit),
+        (8, False, jax.jit),
+        (32, False, jax.jit),
+        (8, True, jax.jit),
+        (8, False, lambda f: f),
+    ],
+)
+def test_the_schedule_changes_no_result(chunk, is_plain, compile_it):
+    """Each row counts its own steps in the Collatz sequence, down to its own goal."""
 
     def advance(state, _):
         n, steps = state
         return jnp.where(n % 2, 3 * n + 1, n // 2), steps + 1
 
-    start = jnp.arange(1, 13), jnp.zeros(12, int)
-    _, steps = scheduling.while_unfinished(lambda state: state[0] != 1, advance, start)
-    assert steps.tolist() == [0, 1, 7, 2, 5, 8, 16, 3, 19, 6, 14, 9]
+    def run(start, goals):
+        wanted = None if is_plain else jnp.ones(12, bool)
+        return scheduling.while_unfinished(
+            lambda x, goal: x[0] != goal, advance, start, goals, wanted, chunk
+        )
+
+    _, steps = compile_it(run)((jnp.arange(1, 13), jnp.zeros(12, int)), jnp.array([1] * 11 + [4]))
+    assert steps.tolist() == [0, 1, 7, 2, 5, 8, 16, 3, 19, 6, 14, 7]

@@ -41,6 +41,7 @@ class FunctionHost:
     name: str | None = None
     lock: Any = dataclasses.field(default_factory=threading.Lock)
     taps = ()
+    opaque = True
 
     def run(
         self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None

@@ -54,7 +54,7 @@ FOLDER = ModelFolder("import", "weights", Format(version=1, schema=_Record))
 # The network is JSON too. It lies among the arrays, as bytes, where it can't be edited by mistake.
 _NETWORK = "network.json"
 _VIT = ("depth", "heads", "hidden", "patch", "positions", "antialias", "leading", "layer_scale")
-_NATIVE: dict[str, tuple[Any, tuple[str, ...]]] = {
+NATIVE: dict[str, tuple[Any, tuple[str, ...]]] = {
     "resnet": (ResNet, ("num_classes", "width", "depths", "bottleneck")),
     "vit": (ViT, ("num_classes", "width", *_VIT, "epsilon", "pooling")),
 }
@@ -80,7 +80,7 @@ def save(folder: Path, imported: Imported, source: str) -> None:
         }
     elif isinstance(host, NetworkHost):
         kind, names = next(
-            (k, n) for k, (build, n) in _NATIVE.items() if isinstance(host.network, build)
+            (k, n) for k, (build, n) in NATIVE.items() if isinstance(host.network, build)
         )
         network |= {"kind": kind, "fields": {name: getattr(host.network, name) for name in names}}
     else:
@@ -119,9 +119,9 @@ def restore(folder: Path) -> Imported:
         graph = Graph(nodes, network["features"], network["taps"], variables.pop("settings", {}))
         host = GraphHost(graph, {"params": {}} | variables, fit, classes, network["identity"])
     else:
-        _check_known({network["kind"]} - set(_NATIVE), folder)
+        _check_known({network["kind"]} - set(NATIVE), folder)
         fields = _with_tuples(network["fields"])
-        host = NetworkHost(_NATIVE[network["kind"]][0](**fields), variables, fit, classes)
+        host = NetworkHost(NATIVE[network["kind"]][0](**fields), variables, fit, classes)
     return Imported(host, record["origins"], record["notes"], record["check"])
 
 

@@ -57,9 +57,9 @@ def late_taps(host: Host) -> tuple[Tap, ...]:
     """The host's last three. A lens before them would cost most of a second pass."""
     if len(host.taps) < 2:
         raise RcjaxError(
-            "rcjax can't repair this model yet. A repair needs two layers or more that give "
-            f"feature maps, and it shows {len(host.taps)}. If it comes from rcjax.from_flax, name "
-            "more in `layers`."
+            "This model can be repaired only against quarter-turns and rotation. Other changes "
+            f"need two layers or more that give feature maps, and it shows {len(host.taps)}. If it "
+            "comes from rcjax.from_flax, name more in `layers`."
         )
     return host.taps[-3:]
 
@@ -67,15 +67,3 @@ def late_taps(host: Host) -> tuple[Tap, ...]:
 # Maps wait in bfloat16, which halves the memory of a fit.
 to_bfloat16 = functools.partial(jax.tree.map, lambda x: x.astype(jnp.bfloat16))
 to_float32 = functools.partial(jax.tree.map, lambda x: x.astype(jnp.float32))
-
-
-def with_neighbours(centre: Array, around: Array) -> Array:
-    """Joins each position of `centre` to the eight positions round it in `around`.
-
-    A matmul with the result is a 3x3 convolution whose kernel may differ from image to image.
-    """
-    height, width = centre.shape[-3:-1]
-    padded = jnp.pad(around, [(0, 0)] * (around.ndim - 3) + [(1, 1), (1, 1), (0, 0)])
-    offsets = [(i, j) for i in range(3) for j in range(3) if (i, j) != (1, 1)]
-    shifted = [padded[..., i : i + height, j : j + width, :] for i, j in offsets]
-    return jnp.concatenate([centre, *shifted], axis=-1)

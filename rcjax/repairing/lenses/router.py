@@ -1,5 +1,6 @@
 """A small network that tells from a host's maps which change a picture has been through."""
 
+import functools
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -9,10 +10,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from rcjax.repairing.readings import Reading, Site, with_neighbours
-from rcjax.repairing.ridge import Linear
+from rcjax.repairing.grids import coarse, with_neighbours
+from rcjax.repairing.lenses.readings import Reading, Site
+from rcjax.repairing.ridge import Linear, random_linear
 
-_GRID, _WIDTH, _DROPOUT = 7, 96, 0.25
+GRID = 7
+_WIDTH, _DROPOUT = 96, 0.25
 _EPOCHS, _BATCH_SIZE, _RATE, _DECAY = 12, 64, 3e-3, 0.05
 _MIN_STEPS = 100
 
@@ -46,16 +49,7 @@ class Router(NamedTuple):
 def grid_of(site: Site, reading: Reading) -> Float[Array, "batch grid grid channels"]:
     """The router's input: the site's two maps, averaged down to one coarse grid."""
     maps = [site.activate(tap, reading.map_at(tap)) for tap in (site.first, site.second)]
-    return jnp.concatenate([coarse(coarse(x), maps[-1].shape[1]) for x in maps], axis=-1)
-
-
-def coarse(x: Array, side: int = _GRID) -> Array:
-    """Averages maps down to `side`, if they are larger."""
-    if x.shape[1] <= side:
-        return x.astype(jnp.float32)
-    cell = np.arange(x.shape[1]) * side // x.shape[1] == np.arange(side)[:, None]
-    weights = np.float32(cell / cell.sum(axis=1, keepdims=True))
-    return jnp.einsum("ih,jw,bhwc->bijc", weights, weights, x.astype(jnp.float32))
+    return jnp.concatenate([coarse(coarse(x, GRID), maps[-1].shape[1]) for x in maps], axis=-1)
 
 
 def train_router(grids: np.ndarray, labels: np.ndarray, seed: int) -> Router:
@@ -65,10 +59,7 @@ def train_router(grids: np.ndarray, labels: np.ndarray, seed: int) -> Router:
     mean, spread = (f(sample, axis=(0, 1, 2), keepdims=True) for f in (np.mean, np.std))
     spread += 0.01 * spread.mean() + 1e-12  # A channel may be dead.
 
-    def layer(inputs: int, outputs: int) -> Linear:
-        kernel = rng.normal(0, (3 * inputs) ** -0.5, (inputs, outputs))
-        return Linear(jnp.float32(kernel), jnp.zeros(outputs))
-
+    layer = functools.partial(random_linear, rng)
     params = (
         jnp.zeros((1, *grids.shape[1:3], _WIDTH)),
         *(layer(grids.shape[-1], _WIDTH), layer(9 * _WIDTH, _WIDTH), layer(_WIDTH, changes)),

@@ -14,7 +14,7 @@ from rcjax.core.losses import tac_loss
 from rcjax.core.trees import count, rows
 from rcjax.data.batching import over_rows
 from rcjax.repairing import ridge
-from rcjax.repairing.lens import (
+from rcjax.repairing.lenses.lens import (
     POSES,
     Lens,
     corrected,
@@ -23,7 +23,7 @@ from rcjax.repairing.lens import (
     posed,
     touched_up,
 )
-from rcjax.repairing.readings import Reading, Site, to_float32
+from rcjax.repairing.lenses.readings import Reading, Site, to_float32
 from rcjax.repairing.ridge import Linear, Moments
 
 _COMPONENTS = 128  # Without the limit, a lens on ResNet-50 would cost as much as the layers after.

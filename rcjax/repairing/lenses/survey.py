@@ -16,11 +16,12 @@ from rcjax.data.streaming import SkippedImages, readable
 from rcjax.hosts.host import Host, answer
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features
-from rcjax.repairing.photos import Photos, check_enough
-from rcjax.repairing.readings import Reading, Site, late_taps, to_bfloat16
-from rcjax.repairing.router import coarse
+from rcjax.repairing.grids import coarse
+from rcjax.repairing.lenses.readings import Reading, Site, late_taps, to_bfloat16
+from rcjax.repairing.lenses.router import GRID
+from rcjax.repairing.photos import Photos, View, check_enough
 
-_HELD_OUT, _FOR_LENSES = 128, 160  # At most. A lens has an example at every position of its map.
+_FOR_LENSES = 160  # At most. A lens has an example at every position of its map.
 
 
 class Survey(NamedTuple):
@@ -43,9 +44,8 @@ class Survey(NamedTuple):
 
 def survey(host: Host, variables: Any, photos: Photos, skipped: SkippedImages) -> Survey:
     """The first photos are seen under every change, and the rest under one each, to save time."""
-    complete = len(photos.pairs) or len(photos)
-    held_out = min(_HELD_OUT, complete // 4)
-    complete = min(complete, held_out + _FOR_LENSES)
+    held_out = photos.held_out
+    complete = min(len(photos.pairs) or len(photos), held_out + _FOR_LENSES)
 
     def plan(index: int) -> list[str]:
         changes = photos.changes_of(index)
@@ -59,7 +59,7 @@ def survey(host: Host, variables: Any, photos: Photos, skipped: SkippedImages) -
     rectified = {tap.name for tap in taps}
 
     def read(index: int) -> list[tuple[tuple[int, str], Picture]]:
-        pictures = photos.read(index, plans[index])
+        pictures = photos.read(index, [View(name) for name in plans[index]])
         return [((index, name), x) for name, x in zip(plans[index], pictures, strict=True)]
 
     pictures = (x for _, some in readable(range(len(plans)), read, skipped) for x in some)
@@ -87,7 +87,7 @@ def _looker(host: Host) -> Any:
         reading = Reading.of(output, late_taps(host))
         values = {tap: output.features[tap.name] for tap in late_taps(host)}
         # Tokens keep their layout, which their tap needs to find the grid.
-        grids = {tap.name: x if tap.grid else coarse(x) for tap, x in values.items()}
+        grids = {tap.name: x if tap.grid else coarse(x, GRID) for tap, x in values.items()}
         lowest = {tap.name: x.min(axis=range(1, x.ndim)) for tap, x in values.items()}
         return reading._replace(values=to_bfloat16(reading.values)), to_bfloat16(grids), lowest
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 
-from rcjax.repairing.lens import POSES, correction_input, posed
-from rcjax.repairing.lens_fitting import _pose_and_basis
+from rcjax.repairing.lenses.lens import POSES, correction_input, posed
+from rcjax.repairing.lenses.solving import _pose_and_basis
 
 
 @pytest.mark.parametrize("pose", range(POSES))

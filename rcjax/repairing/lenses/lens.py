@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int
 
 from rcjax.hosts.host import Output, Tap, output_of
 from rcjax.models.network import Features
-from rcjax.repairing.readings import Reading, Site, with_neighbours
+from rcjax.repairing.grids import with_neighbours
+from rcjax.repairing.lenses.readings import Reading, Site
 from rcjax.repairing.ridge import Linear
 
 POSES = 8  # Four quarter turns, each with or without a mirroring.

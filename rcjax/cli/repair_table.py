@@ -1,0 +1,96 @@
+"""The table that ends a repair, and what to make of it."""
+
+import math
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+from rcjax.cli.tables import skipped_line
+
+_GUIDES = {"DINOv2": "DINOv2", "host": "the host's own features", "pixels": "the pixels"}
+
+
+def format_repair(report: dict[str, Any], times: Mapping[str, float]) -> str:
+    """A row per change. `times` are multiples of the host's."""
+    rows, held_out = report["changes"], report["held_out"]
+    width = 2 + max(map(len, ["change", *rows]))
+    lines = [
+        f"Agreement (%) with the host's answer on the clean photo, on {held_out} held-out photos",
+        f"{'change':<{width}}{'before':>8}{'after':>8}{'interval':>12}{'found':>8}{'time':>7}"
+        "  repair",
+    ]
+    for name, row in rows.items():
+        before, after, found = (
+            f"{100 * row[key]:.1f}" if key in row else "-" for key in ("before", "after", "found")
+        )
+        interval = " to ".join(f"{100 * bound:.0f}" for bound in row["interval"])
+        cells = f"{before:>8}{after:>8}{interval:>12}{found:>8}{times[name]:>6.1f}x"
+        lines.append(f"{name:<{width}}{cells}  {_method(report, name)}".rstrip())
+    notes = [
+        "interval: of `after`, at 95%; found: how often the model names the change correctly; "
+        "time: against the host's, on this machine",
+        *_guide(report),
+    ]
+    if held_out < 100:
+        notes.append(
+            f"One photo is worth {100 / held_out:.1f} points here, so these figures are rough. A "
+            "repair works best with 1,000 photos."
+        )
+    notes += skipped_line(report, "repair.json")
+    return "\n".join([*lines, *notes, "", _verdict(report, times)])
+
+
+def _method(report: dict[str, Any], name: str) -> str:
+    row = report["changes"][name]
+    if name == "none":
+        return ""
+    if not row["kept"]:
+        return "left out: its lens doesn't help"
+    if "penalty" in row:
+        lens = f"lens after {report['layer']}, ridge {row['penalty']:g}"
+        return lens + ", refined with TAC" * row["refined"]
+    if report["averages"]:
+        return f"averaged over {report['averages']} turns"
+    error = row.get("median_error")
+    return "turned back" + ("" if error is None else f", median error {error:.1f} degrees")
+
+
+def _guide(report: dict[str, Any]) -> list[str]:
+    if "guide" not in report:
+        return []
+    guide = report["guide"]
+    if report["averages"]:
+        return [
+            "These photos have no upright: no guide finds their turn more often than chance. The "
+            f"host is averaged over {report['averages']} turns instead, and under a turn `after` "
+            "compares the model with its own answer on the clean photo."
+        ]
+    text = f"The guide reads {_GUIDES[guide['name']]}. Its first guess is within 45 degrees for "
+    text += f"{100 * guide['accuracy']:.0f}% of the photos."
+    if guide["trial"]:
+        scores = (f"{100 * x:.0f}% with {_GUIDES[name]}" for name, x in guide["trial"].items())
+        text += f" Fitted on the same photos, it was {' and '.join(scores)}."
+    return [text]
+
+
+def _verdict(report: dict[str, Any], times: Mapping[str, float]) -> str:
+    """Agreement overstates both the gain and the loss, as some of the host's answers are wrong."""
+    rows = {name: row for name, row in report["changes"].items() if row.get("kept")}
+    if not rows:
+        return "It is not worth using: nothing helps, so it answers exactly as its host does."
+    if not any(row["gain"][0] > 0 for row in rows.values()):
+        return (
+            "It may not be worth using: its gain is within chance on so few photos, so audit it on "
+            "others first."
+        )
+    gain = statistics.fmean(row["after"] - row["before"] for row in rows.values())
+    loss, spent = 1 - report["changes"]["none"]["after"], [times[name] for name in ("none", *rows)]
+    if gain <= 0:
+        return "It is not worth using as it is: what it gains on some changes it loses on others."
+    share = math.ceil(100 * loss / (gain + loss))
+    when = f" if more than {share}% of your photos are changed" if loss else ""
+    time = " to ".join(dict.fromkeys(f"{x:.1f}" for x in (min(spent), max(spent))))
+    return (
+        f"It is worth using{when}: it gains {100 * gain:.0f} points on changed photos, alters "
+        f"{100 * loss:.1f}% of the answers on clean ones, and takes {time} times as long."
+    )

@@ -1,0 +1,81 @@
+"""Runs a finished repair on the held-out photos, as `predict` would, for its report."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rcjax.core.progress import progress_bar
+from rcjax.core.trees import stacked
+from rcjax.data.images import Picture
+from rcjax.data.streaming import SkippedImages, readable
+from rcjax.evaluation.intervals import difference, interval
+from rcjax.hosts.likeness import likeness
+from rcjax.hosts.predictor import Predictor, answers_for, predictor_of
+from rcjax.repairing.photos import Photos
+from rcjax.repairing.repair import Repair
+from rcjax.repairing.turning.proposals import Turns, apart
+
+Answers = dict[str, Any]
+
+
+def check(
+    repair: Repair, photos: Photos, skipped: SkippedImages
+) -> tuple[dict[str, Any], dict[str, float]]:
+    """The measured part of a report, and the time under each change as a multiple of the host's."""
+    host, model = predictor_of(repair.host), repair.predictor()
+    rows: dict[str, dict[str, Any]] = {name: {} for name in ("none", *photos.changes_of(0))}
+    turns, times = Turns.among(photos.changes), {}
+    clean: dict[str, Answers] = {}
+
+    def read(index: int) -> dict[str, tuple[Picture, Picture, float]]:
+        cases = [photos.turned(index, name) for name in rows]
+        views = list(dict.fromkeys(view for case in cases for view in case[:2]))
+        pictures = dict(zip(views, photos.read(index, views), strict=True))
+        shown = ((pictures[a], pictures[b], degrees) for a, b, degrees in cases)
+        return dict(zip(rows, shown, strict=True))
+
+    cases = [case for _, case in readable(range(photos.held_out), read, skipped)]
+    usable = photos.check_readable(skipped, any_read=bool(cases))
+    for each in (host, model):
+        _timed(each, cases[0]["none"][:1])  # Compiles.
+
+    for name, row in progress_bar(rows.items(), "Checking", len(rows), unit="change"):
+        upright, changed, degrees = zip(*(case[name] for case in cases), strict=True)
+        (before, hosts_time), (after, own_time) = (_timed(x, changed) for x in (host, model))
+        clean = clean or {"host": before, "model": after}
+        wanted = _timed(host, upright)[0] if name in dict(turns.tilts) else clean["host"]
+        was_right = _agrees(wanted, before)
+        if repair.averages and name in turns.names:  # The host's answer is then an arbitrary one.
+            wanted = _timed(model, upright)[0] if name in dict(turns.tilts) else clean["model"]
+        is_right = _agrees(wanted, after)
+        row |= {"before": was_right.mean().item(), "after": is_right.mean().item()}
+        row |= {"interval": interval(is_right), "gain": difference(was_right, is_right)["interval"]}
+        if name in model.changes:
+            row["found"] = np.mean(after["change"] == model.changes.index(name)).item()
+        if name in dict(turns.tilts) and repair.turning:
+            row["median_error"] = np.median(apart(after["angle"], np.array(degrees))).item()
+        if name != "none":
+            row["kept"] = name in model.changes or (bool(repair.averages) and name in turns.names)
+        times[name] = own_time / hosts_time
+
+    counts = {"photos": usable - len(cases), "held_out": len(cases)}
+    return counts | {"skipped_images": skipped.names(), "changes": rows}, times
+
+
+def _timed(model: Predictor, squares: Sequence[Any]) -> tuple[Answers, float]:
+    start = time.perf_counter()
+    answers = stacked(row for _, row in answers_for(model, enumerate(squares)))
+    return answers, time.perf_counter() - start
+
+
+def _agrees(clean: Answers, other: Answers) -> np.ndarray:
+    """Without a head, the answer is the clean photo with the nearest embedding."""
+    wanted, found = (
+        x["probabilities"]
+        if x["probabilities"].size
+        else np.asarray(likeness(x["embedding"], clean["embedding"]))
+        for x in (clean, other)
+    )
+    return wanted.argmax(axis=1) == found.argmax(axis=1)

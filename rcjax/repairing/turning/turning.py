@@ -1,0 +1,128 @@
+"""The part of a repair that turns pictures back, and what it makes of a batch."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from rcjax.changes.turns import nearest_turn
+from rcjax.data.batching import chunk_size
+from rcjax.hosts.host import Findings, Host, Output, answer, blank_output
+from rcjax.models.network import Features
+from rcjax.repairing import decision
+from rcjax.repairing.cascade import Candidates, cascade
+from rcjax.repairing.decision import Try
+from rcjax.repairing.judge import Judge, signs
+from rcjax.repairing.scheduling import Wanted, where_wanted
+from rcjax.repairing.turning.edges import edge_counts
+from rcjax.repairing.turning.guide import Guide
+from rcjax.repairing.turning.pixels import Pictures, angles_undone, quarters_undone
+from rcjax.repairing.turning.proposals import Proposal, Turns
+from rcjax.repairing.turning.sight import Sight
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What holds no arrays.
+
+    Attributes:
+      turns: those that are expected.
+      sight: what the guide sees.
+      fills: 1, or 2 to run the host with each filling of the corners, as their errors differ.
+    """
+
+    turns: Turns
+    sight: Sight
+    fills: int
+
+
+class Turning(NamedTuple):
+    """All that it takes to find a picture's turn, and to undo it.
+
+    Attributes:
+      plan: what is expected, and what is done about it.
+      network: the variables of the sight's network, unless that is the host.
+      guide: ranks the angles.
+      odds: added to the belief in no turn, as spoiling an upright photo is the worse mistake.
+      direction: from the embeddings of turned pictures to those of upright ones.
+      judge: weighs the host's answers.
+      thresholds: see `next_try`.
+    """
+
+    plan: Plan
+    network: Any
+    guide: Guide
+    odds: Float[Array, ""]
+    direction: Float[Array, "dimensions"]
+    judge: Judge
+    thresholds: Float[Array, "2"]
+
+
+def turned_back(
+    host: Host, variables: Any, turning: Turning, pixels: Pictures, wanted: Wanted
+) -> Output:
+    """The guide goes first, so a picture that is clearly turned is never run as it is."""
+    degrees, belief = propose(turning, variables, pixels, wanted)
+
+    def attempt(inputs: tuple[Pictures, Array], candidate: Array) -> tuple[Try, Features]:
+        angle = inputs[1][jnp.arange(len(candidate)), candidate]
+        output = tried_at(host, variables, turning.plan, inputs[0], angle)
+        return try_of(output, turning.direction), output.features
+
+    blank = blank_output(host, len(pixels))
+    start = decision.untried(belief, try_of(blank, turning.direction)), blank.features
+    everyone, chunk = jnp.ones(len(pixels), bool), chunk_size(pixels.shape[1])
+    candidates = Candidates(attempt, (pixels, degrees), everyone, chunk)
+    output = cascade(turning.judge, turning.thresholds, candidates, start, wanted)
+    winner: Any = output.findings.change
+    angle = degrees[jnp.arange(len(pixels)), winner]
+    change = jnp.where(angle > 0, turning.plan.turns.change_of(winner, angle), 0)
+    found = Findings(change, output.findings.tries, nearest_turn(angle), angle=angle)
+    return output._replace(findings=found)
+
+
+@jax.jit
+def propose(turning: Turning, variables: Any, pixels: Pictures, wanted: Wanted) -> Proposal:
+    turns, sight, network = turning.plan.turns, turning.plan.sight, turning.network or variables
+
+    def ask(some: Pictures) -> Array:
+        return turning.guide(sight(network, some), edge_counts(some) if turns.tilts else None)
+
+    degrees, belief = turns.propose(where_wanted(ask, pixels, wanted))
+    return Proposal(degrees, belief + turning.odds * (jnp.arange(belief.shape[1]) == 0)[None])
+
+
+def tried_at(
+    host: Host, variables: Any, plan: Plan, pixels: Pictures, degrees: Int[Array, "batch"]
+) -> Output:
+    """The host's output, once each picture is turned back by its degrees."""
+    if not plan.turns.tilts:
+        return answer(host, variables, quarters_undone(pixels, degrees))
+    undo = functools.partial(angles_undone, pixels, degrees)
+    return mean_answer(host, variables, [undo(reflect=bool(i)) for i in range(plan.fills)])
+
+
+def try_of(output: Output, direction: Array) -> Try:
+    return Try(signs(output.logits, output.embedding, direction), output.logits, output.embedding)
+
+
+def averaged(host: Host, variables: Any, count: int, pixels: Pictures) -> Output:
+    """For photos with no upright: the mean over 4 quarter turns, or over 8 eighths."""
+    views = [pixels]
+    if count == 8:
+        views.append(angles_undone(pixels, jnp.full(len(pixels), 45), reflect=True))
+    turned = [jnp.rot90(x, quarters, axes=(1, 2)) for x in views for quarters in range(4)]
+    return mean_answer(host, variables, turned)
+
+
+def mean_answer(host: Host, variables: Any, views: list[Pictures]) -> Output:
+    """The mean logits and embedding over views of the same pictures, and the first's features."""
+    size, together = len(views[0]), jnp.stack(views, axis=1)
+    output = answer(host, variables, together.reshape(-1, *together.shape[2:]))
+    output = jax.tree.map(lambda x: x.reshape(size, len(views), *x.shape[1:]), output)
+    features = {name: x[:, 0] for name, x in output.features.items()}
+    return Output(output.logits.mean(axis=1), output.embedding.mean(axis=1), features)
