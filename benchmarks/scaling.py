@@ -32,7 +32,14 @@ def commands(photos: Path, count: int, model: Path, out: Path) -> dict[str, list
         "train": ["--config=rccnn:cifar10,small", *train, f"--workdir={out / 'run'}"],
         "predict": [model, photos, "--out", out / "labels.csv"],
         "embed": [model, photos, "--out", out / "vectors.npz"],
-        "repair": [model, photos, "--against=quarter-turns", "--out", out / "fixed"],
+        "repair": [
+            model,
+            photos,
+            "--against=quarter-turns",
+            "--effort=fast",
+            "--out",
+            out / "fixed",
+        ],
         "audit": [model, "--data", photos, "--out", out / "report"],
     }
 

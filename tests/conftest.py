@@ -41,7 +41,8 @@ def small_dinov2(tmp_path_factory, monkeypatch):
     folder = save(tmp_path_factory.mktemp("dinov2"), state, config, processor)
     monkeypatch.setattr(dinov2, "NAME", str(folder))
     for name in ("normal", "best"):
-        monkeypatch.setitem(efforts.EFFORTS, name, efforts.EFFORTS[name]._replace(side=16))
+        small = tuple(effort._replace(side=16) for effort in efforts.EFFORTS[name])
+        monkeypatch.setitem(efforts.EFFORTS, name, small)
     return Path(folder)
 
 

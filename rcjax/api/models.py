@@ -21,7 +21,7 @@ def load(model: PathLike, *, host: Model | None = None) -> Predictor:
       model: a workdir, at its newest checkpoint; the folder of an imported or a repaired model; or
         whatever `import_model` takes with no options, such as a hub name or an .onnx file.
       host: for lenses or a repair, where the host is now if it has moved, or the host itself if it
-        came from `from_flax`.
+        came from `from_flax` or `from_function`.
 
     Raises:
       RcjaxError: there is no such model, its architecture can't be imported, or the lenses were

@@ -37,7 +37,8 @@ def repair(
     with `model`'s. Its `report` says how much it helps on held-out photos.
 
     Args:
-      model: what `load` takes, or a predictor without lenses, such as `from_flax` gives.
+      model: what `load` takes, or a predictor without lenses, such as `from_flax` or
+        `from_function` gives.
       photos: at least 40 clean, upright pictures, given as to `Predictor.predict` or as a data
         source. Of more than 1,000, a random 1,000 are used.
       against: names such as "quarter-turns,blur:2" or "rotation"; functions from a uint8 RGB

@@ -87,9 +87,14 @@ def _verdict(report: dict[str, Any], times: Mapping[str, float]) -> str:
     loss, spent = 1 - report["changes"]["none"]["after"], [times[name] for name in ("none", *rows)]
     if gain <= 0:
         return "It is not worth using as it is: what it gains on some changes it loses on others."
+    time = " to ".join(dict.fromkeys(f"{x:.1f}" for x in (min(spent), max(spent))))
+    if report.get("averages"):  # No photo is then cleaner than its turned copy.
+        return (
+            f"It is worth using if a turn shouldn't change the answer: it gains {100 * gain:.0f} "
+            f"points of agreement, and takes {time} times as long."
+        )
     share = math.ceil(100 * loss / (gain + loss))
     when = f" if more than {share}% of your photos are changed" if loss else ""
-    time = " to ".join(dict.fromkeys(f"{x:.1f}" for x in (min(spent), max(spent))))
     return (
         f"It is worth using{when}: it gains {100 * gain:.0f} points on changed photos, alters "
         f"{100 * loss:.1f}% of the answers on clean ones, and takes {time} times as long."

@@ -81,8 +81,8 @@ def find_host(folder: Path, record: dict[str, str], moved_to: Model | None) -> H
             f"The host of {folder} is no longer at {paths[-1]}. Say where it is with --host, or "
             "host= in Python."
             if paths
-            else f"The host of {folder} is a Flax model of your own. Open it in Python, with "
-            "rcjax.load(folder, host=rcjax.from_flax(...))."
+            else f"The host of {folder} is a model of your own. Open it in Python, with "
+            "rcjax.load(folder, host=rcjax.from_flax(...)), or from_function."
         )
     host = open_host(model)
     wanted, found = record["fingerprint"], fingerprint_of(host)

@@ -12,7 +12,7 @@ from rcjax.repairing.photos import Photos
 from rcjax.repairing.repair import Repair
 from rcjax.repairing.turning import upright
 from rcjax.repairing.turning.dinov2 import open_dinov2
-from rcjax.repairing.turning.efforts import EFFORTS
+from rcjax.repairing.turning.efforts import effort_for
 from rcjax.repairing.turning.fitting import fit_turning
 from rcjax.repairing.turning.proposals import Turns
 
@@ -26,7 +26,7 @@ def fit_repair(host: Host, photos: Photos, effort: str) -> Repair:
     for_lenses = photos.without(turns.names)
     if for_lenses.changes_of(0):
         late_taps(host)  # A host that can't take lenses is refused before any work.
-    dinov2 = open_dinov2(side) if turns.names and (side := EFFORTS[effort].side) else None
+    dinov2 = open_dinov2(side) if turns.names and (side := effort_for(effort, turns).side) else None
     effort = "fast" if turns.names and not dinov2 else effort
 
     repair = Repair(host)
@@ -34,7 +34,9 @@ def fit_repair(host: Host, photos: Photos, effort: str) -> Repair:
     if effort == "fast" and _lenses_can_turn(host, photos, turns, skipped):
         for_lenses = photos
     elif turns.names:
-        turning, report["guide"] = fit_turning(host, dinov2, photos, EFFORTS[effort], skipped)
+        turning, report["guide"] = fit_turning(
+            host, dinov2, photos, effort_for(effort, turns), skipped
+        )
         report["averages"] = 0 if turning else 8 if turns.tilts else 4
         repair = repair._replace(turning=turning, averages=report["averages"])
 

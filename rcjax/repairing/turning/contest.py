@@ -49,9 +49,9 @@ def choose_guide(
     pictures DINOv2 would be most of the cost. There it must win beyond doubt, and isn't run at all
     if the host's guide leaves it no room to.
     """
-    views, is_round = (4, True) if turns.tilts else (effort.views, False)
+    views, is_round = effort.views, bool(turns.tilts)
     everything, crop = range(photos.held_out, len(photos)), host.preprocessing.crop
-    each = _each(effort.draws * (2 if turns.tilts else 1), everything)
+    each = _each(effort.draws, everything)
     few, is_small = (
         everything[: max(_TRIAL_PHOTOS, _TRIAL_PIXELS // crop**2 // each)],
         crop < effort.side,

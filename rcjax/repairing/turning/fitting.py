@@ -49,6 +49,4 @@ def fit_turning(
         thresholds=jnp.full(2, effort.threshold),
     )
     judge = fit_turn_judge(host, turning, photos, skipped)
-    # Against tilts, no turn already has as large a share as all of them together.
-    odds = jnp.float32(effort.odds if turns.exact else 0)
-    return Fitted(turning._replace(judge=judge, odds=odds), report)
+    return Fitted(turning._replace(judge=judge, odds=jnp.float32(effort.odds)), report)
