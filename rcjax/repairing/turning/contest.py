@@ -52,10 +52,8 @@ def choose_guide(
     views, is_round = effort.views, bool(turns.tilts)
     everything, crop = range(photos.held_out, len(photos)), host.preprocessing.crop
     each = _each(effort.draws, everything)
-    few, is_small = (
-        everything[: max(_TRIAL_PHOTOS, _TRIAL_PIXELS // crop**2 // each)],
-        crop < effort.side,
-    )
+    few = everything[: max(_TRIAL_PHOTOS, _TRIAL_PIXELS // crop**2 // each)]
+    is_small = crop < effort.side
 
     def entrant(name: str, sight: Sight, variables: Any) -> Callable[[range], Chosen]:
         draw = Drawer(photos, turns, sight, variables, name == "DINOv2", skipped)
@@ -63,9 +61,8 @@ def choose_guide(
 
         @functools.cache
         def fitted_on(some: range) -> Chosen:
-            return Chosen(
-                name, sight, fit_guide(draw(some, each), held_out, views, photos.seed), {}
-            )
+            scored = fit_guide(draw(some, each), held_out, views, photos.seed)
+            return Chosen(name, sight, scored, {})
 
         return fitted_on
 

@@ -28,8 +28,8 @@ class Effort(NamedTuple):
 # For quarter turns alone, and for any angle, which one view tells poorly.
 EFFORTS = {
     "fast": (Effort(0, 1, 900, 1, 0.08, 0.75), Effort(0, 4, 1800, 1, 0.08, 0)),
-    "normal": (Effort(112, 1, 900, 1, 0.08, 0.75), Effort(140, 4, 1800, 1, 0.08, 0)),
-    "best": (Effort(140, 4, 1800, 1, 0.03, 0.4), Effort(168, 4, 1800, 2, 0.05, 0)),
+    "normal": (Effort(112, 1, 900, 1, 0.08, 0.75), Effort(140, 4, 1800, 2, 0.08, 0)),
+    "best": (Effort(140, 4, 1800, 1, 0.03, 0.4), Effort(168, 4, 1800, 2, 0.05, -0.3)),
 }
 
 
