@@ -60,6 +60,11 @@ def cells(
     if "passes" in runs[0]["none"]:
         for title, names in {"clean": ["none"], "changed": changed}.items():
             row[f"time, {title}"] = f"{np.mean([runs[0][n]['passes'] for n in names]):.1f} passes"
+    if "leaves" in runs[0]["none"]:
+        for title, names in {"clean": ["none"], "changed": changed}.items():
+            row[f"leave early, {title}"] = (
+                f"{100 * np.mean([runs[0][n]['leaves'] for n in names]):.0f}"
+            )
     return row
 
 
