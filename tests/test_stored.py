@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import rcjax
 from tests.helpers import ROOT, scenes, tiny_config, write_pictures
@@ -35,6 +36,21 @@ def test_a_stored_repair_finds_its_change_and_searches_its_hosts_stored_gallery(
     query = write_pictures(tmp_path / "queries", [negative])
     (match,) = rcjax.search(model, STORED / "embeddings-1.npz", query, top=1)
     assert match["path"] == "photos/blue/00.png"
+
+
+def test_a_stored_repair_with_a_guide_of_its_own_and_a_lens_answers_as_it_did():
+    expected, model = (
+        json.loads((STORED / "repair-2.json").read_text()),
+        rcjax.load(STORED / "repair-2"),
+    )
+    pictures = [
+        *(np.rot90(x, n) for n, x in enumerate(scenes(4, seed=1))),
+        *(np.asarray(Image.fromarray(x).rotate(120))[3:13, 5:15] for x in scenes(3, seed=2)),
+        *(scenes(3, seed=3) // 4),
+    ]
+    assert model.detect(pictures) == expected["changes"]
+    assert model.angles(pictures).tolist() == expected["angles"]
+    np.testing.assert_allclose(model.embed(pictures), expected["embedding"], rtol=1e-3, atol=1e-3)
 
 
 def test_a_stored_model_predicts_as_it_did(photos):
