@@ -65,11 +65,11 @@ def _guide(report: dict[str, Any]) -> list[str]:
             f"host is averaged over {report['averages']} turns instead, and under a turn `after` "
             "compares the model with its own answer on the clean photo."
         ]
-    text = f"The guide reads {_GUIDES[guide['name']]}. Its first guess is within 45 degrees for "
-    text += f"{100 * guide['accuracy']:.0f}% of the photos."
+    text = f"The guide reads {_GUIDES[guide['name']]}. Its first guess is right, to the nearest "
+    text += f"quarter turn, for {100 * guide['accuracy']:.0f}% of the photos."
     if guide["trial"]:
         scores = (f"{100 * x:.0f}% with {_GUIDES[name]}" for name, x in guide["trial"].items())
-        text += f" Fitted on the same photos, it was {' and '.join(scores)}."
+        text += f" It was chosen in an earlier trial, which gave {' and '.join(scores)}."
     return [text]
 
 
@@ -80,8 +80,8 @@ def _verdict(report: dict[str, Any], times: Mapping[str, float]) -> str:
         return "It is not worth using: nothing helps, so it answers exactly as its host does."
     if not any(row["gain"][0] > 0 for row in rows.values()):
         return (
-            "It may not be worth using: its gain is within chance on so few photos, so audit it on "
-            "others first."
+            "It may not be worth using: its gain is within chance on so few photos, so check it on "
+            "others first with `rcjax audit`."
         )
     gain = statistics.fmean(row["after"] - row["before"] for row in rows.values())
     loss, spent = 1 - report["changes"]["none"]["after"], [times[name] for name in ("none", *rows)]

@@ -57,12 +57,13 @@ def choose_guide(
 
     def entrant(name: str, sight: Sight, variables: Any) -> Callable[[range], Chosen]:
         draw = Drawer(photos, turns, sight, variables, name == "DINOv2", skipped)
-        held_out = draw(range(photos.held_out), _each(_HELD_OUT_DRAWS, range(photos.held_out)))
+        first = range(photos.held_out)
+        held_out = draw(first, _each(_HELD_OUT_DRAWS, first), f"{name}, held-out photos")
 
         @functools.cache
         def fitted_on(some: range) -> Chosen:
-            scored = fit_guide(draw(some, each), held_out, views, photos.seed)
-            return Chosen(name, sight, scored, {})
+            draws = draw(some, each, f"{name}, {'all' if some == everything else 'trial'} photos")
+            return Chosen(name, sight, fit_guide(draws, held_out, views, photos.seed), {})
 
         return fitted_on
 

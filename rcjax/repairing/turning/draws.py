@@ -40,8 +40,8 @@ class Drawer:
     mirrors: bool
     skipped: SkippedImages
 
-    def __call__(self, indices: range, each: int) -> Draws:
-        """`each` draws of every one of these photos that can be read."""
+    def __call__(self, indices: range, each: int, title: str) -> Draws:
+        """`each` draws of every one of these photos that can be read, under a progress bar."""
 
         def read(index: int) -> list[tuple[tuple[float, int], Picture]]:
             degrees, views = zip(*(self._draw(index, n) for n in range(each)), strict=True)
@@ -52,7 +52,7 @@ class Drawer:
         look = _looker(dataclasses.replace(self.sight, views=4), self.photos.preprocessing)
         seen = in_batches(look, [self.variables], pictures, sizes().batch // 4)
         total, filled, draws = each * len(indices), 0, None
-        for key, row in progress_bar(seen, "Looking", total, unit="image"):
+        for key, row in progress_bar(seen, title, total, unit="view"):
             draw = Draws(*row, *map(np.asarray, key))
             # Filled in place, as stacking would need the memory twice.
             draws = draws or jax.tree.map(lambda x: np.empty((total, *x.shape), x.dtype), draw)
