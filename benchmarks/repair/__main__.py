@@ -75,6 +75,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("fit_photos", type=Path)
     parser.add_argument("test_photos", type=Path)
     parser.add_argument("--against", default="quarter-turns")
+    parser.add_argument("--score", help="other changes to score on, which may include motion")
     parser.add_argument("--efforts", nargs="*", default=["normal"])
     parser.add_argument("--photos", type=int, help="fit on a random so many, which the seed picks")
     parser.add_argument("--seeds", type=int, default=1)
@@ -104,11 +105,13 @@ def main() -> None:
         effort: [remembered(x / "fit.json", fit, effort, seed, x) for seed, x in enumerate(seeds)]
         for effort, seeds in folders.items()
     }
-    sets = changed_copies(given.test_photos, given.against, given.out / "photos")
-    host = rcjax.load(given.model)
+    host, scored = rcjax.load(given.model), given.score or given.against
+    side = host.preprocessing.scaled_side
+    sets = changed_copies(given.test_photos, scored, side, given.out / "photos")
+    hosts = (out if "uncut" in sets else out.parent) / "host"  # Tilts have their own "none".
     names = [Path(file).parent.name for file in sets["none"].files]
     labels = np.array(match_classes(names, host.classes))
-    own = run_of(host, sets, out / "host")
+    own = run_of(host, sets, hosts)
     table = {"host": cells([own], own, sets, labels)}
     for effort, seeds in folders.items():
         runs = [run_of(rcjax.load(folder / "model"), sets, folder) for folder in seeds]
@@ -123,7 +126,7 @@ def main() -> None:
             table[f"{effort}, leaving at {enough}"] = cells(early, own, sets, labels)
     if given.baselines:
         sets.pop("uncut", None)
-        for name, run in baselines(tries_of(host, own, sets, out / "host")):
+        for name, run in baselines(tries_of(host, own, sets, hosts)):
             table[name] = cells([run], own, sets, labels)
     print_table(table)
 

@@ -9,13 +9,26 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 import rcjax
-from rcjax.changes.names import parse_changes
+from rcjax.changes.change import Change
+from rcjax.changes.names import AT_INPUT, parse_changes
 from rcjax.changes.turns import is_quarter_turn, is_tilt
 from rcjax.data.files import find_images
 
 _TILTS_PER_PHOTO = 2
+
+
+def _smear(photo: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+    """Along a straight line in a random direction, as when the camera moves."""
+    line = np.zeros((length, length))
+    line[length // 2] = 1
+    kernel = ndimage.rotate(line, rng.uniform(0, 180), reshape=False, order=1)
+    return np.rint(ndimage.convolve(1.0 * photo, kernel[..., None] / kernel.sum())).astype(np.uint8)
+
+
+MOTION = Change("motion", 11, _smear)
 
 
 class Copies(NamedTuple):
@@ -25,8 +38,11 @@ class Copies(NamedTuple):
     degrees: np.ndarray
 
 
-def changed_copies(photos: Path, against: str, out: Path) -> dict[str, Copies]:
-    """The first is "none". Against tilts it is framed as they are, and "uncut" is not."""
+def changed_copies(photos: Path, against: str, side: int, out: Path) -> dict[str, Copies]:
+    """The first is "none". Against tilts it is framed as they are, and "uncut" is not.
+
+    `against` may also name "motion". `side` is that of the model's input.
+    """
     files = find_images([photos])
     upright = np.zeros(len(files))
 
@@ -39,10 +55,16 @@ def changed_copies(photos: Path, against: str, out: Path) -> dict[str, Copies]:
         return list(map(str, copies))
 
     sets = {"none": Copies(files, upright)}
-    for name, change in parse_changes(against).items():
+    words = against.split(",")
+    changes = parse_changes(",".join(word for word in words if word != "motion"))
+    changes |= {"motion": MOTION} if "motion" in words else {}
+    for name, change in changes.items():
         if not is_tilt(change):
-            copies = saved(name, lambda x, i, c=change: c.on_photo(x, np.random.default_rng(i)))  # type: ignore[misc]
-            sets[name] = Copies(copies, upright + change.strength * is_quarter_turn(change))
+            copies = saved(
+                f"{name}-{side}" if AT_INPUT in name else name, partial(_apply, change, side)
+            )
+            turn = (*change.parts, change)[0]
+            sets[name] = Copies(copies, upright + (turn.strength if is_quarter_turn(turn) else 0))
             continue
         cut = partial(_cut, widest=change.strength)
         sets["uncut"] = Copies(files, upright)
@@ -51,6 +73,10 @@ def changed_copies(photos: Path, against: str, out: Path) -> dict[str, Copies]:
             degrees = np.random.default_rng(draw).uniform(-1, 1, len(files)) * change.strength
             sets[f"{name}-{draw}"] = Copies(saved(f"{name}-{draw}", partial(cut, degrees)), degrees)
     return sets
+
+
+def _apply(change: Change, side: int, photo: np.ndarray, index: int) -> np.ndarray:
+    return change.on_photo(photo, np.random.default_rng(index), side)
 
 
 def _cut(degrees: np.ndarray, photo: np.ndarray, index: int, widest: float) -> np.ndarray:

@@ -53,19 +53,22 @@ def cells(
     row["won back"] = _spread(100 * gained.mean(axis=1) / lost.mean())
     row["its standard error"] = f"{100 * error:.1f}"
     row["finds its original"] = _spread([100 * finds_original(run) for run in runs])
-    if "angle" in runs[0]["none"]:
+    if "change" in runs[0]["none"]:
+        row["clean, taken for changed"] = _spread(
+            [100 * np.mean(x["none"]["change"] > 0) for x in runs]
+        )
+    groups = {"clean": ["none"], "changed": changed}
+    if "angle" in runs[0]["none"] and any(each.degrees.any() for each in sets.values()):
         row["median error"] = _spread([np.median(errors(run, changed)) for run in runs])
         for title, names in {"changed": changed, "upright": ["none"]}.items():
             within = [100 * np.mean(errors(run, names) <= 10) for run in runs]
             row[f"within 10 degrees, {title}"] = _spread(within)
-    if "passes" in runs[0]["none"]:
-        for title, names in {"clean": ["none"], "changed": changed}.items():
-            row[f"time, {title}"] = f"{np.mean([runs[0][n]['passes'] for n in names]):.1f} passes"
-    if "leaves" in runs[0]["none"]:
-        for title, names in {"clean": ["none"], "changed": changed}.items():
-            row[f"leave early, {title}"] = (
-                f"{100 * np.mean([runs[0][n]['leaves'] for n in names]):.0f}"
-            )
+    for key, measure, form in [
+        ("passes", "time", "{:.1f} passes"),
+        ("leaves", "leave early", "{:.0%}"),
+    ]:
+        for title, names in groups.items() if key in runs[0]["none"] else ():
+            row[f"{measure}, {title}"] = form.format(np.mean([runs[0][n][key] for n in names]))
     return row
 
 

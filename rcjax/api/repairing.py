@@ -13,7 +13,7 @@ from rcjax.data.sources import has_namesake, is_packed, open_source
 from rcjax.hosts.predictor import Model, Predictor
 from rcjax.papers.opening import open_host
 from rcjax.repairing import files
-from rcjax.repairing.against import Against, as_changes
+from rcjax.repairing.against import Against, as_changes, with_parts
 from rcjax.repairing.fitting import fit_repair
 from rcjax.repairing.photos import PAIRED, check_enough, match_pairs, shuffled_photos
 from rcjax.repairing.turning.efforts import EFFORTS
@@ -41,8 +41,9 @@ def repair(
         `from_function` gives.
       photos: at least 40 clean, upright pictures, given as to `Predictor.predict` or as a data
         source. Of more than 1,000, a random 1,000 are used.
-      against: names such as "quarter-turns,blur:2" or "rotation"; functions from a uint8 RGB
-        array to a picture; a list of both; or a dict of functions by name.
+      against: names such as "jpeg,blur:1-4" or "quarter-turns+noise"; functions from a uint8 RGB
+        array to a picture; a list of both; or a dict of functions by name. A function in the list
+        can be named in a sum: ["quarter-turns+fade", fade].
       pairs: two folders with the same pictures under the same names, before and after a change.
       out: a folder to store the repaired model in, for `load`.
       seed: chooses the photos that are held out, and the guide's start.
@@ -52,7 +53,7 @@ def repair(
     Raises:
       RcjaxError: there are too few photos, a change is unknown, or the pairs don't match.
     """
-    changes = as_changes(() if against is None else against)
+    changes = with_parts(as_changes(() if against is None else against), has_pairs=bool(pairs))
     if pairs and (isinstance(pairs, str | os.PathLike) or len(pairs) != 2):
         raise RcjaxError("Give the pairs as two folders: pairs=(before, after).")
     if not changes and not pairs:
@@ -75,9 +76,7 @@ def repair(
         others = _open_photos(photos, exif=False)
 
     chosen = shuffled_photos(matched, others, changes, host.preprocessing, seed)
-    logger.info(
-        "Repairing against %s, from %d photos.", ", ".join(chosen.changes_of(0)), len(chosen)
-    )
+    logger.info("Repairing against %s, from %d photos.", ", ".join(chosen.names), len(chosen))
     result = fit_repair(host, chosen, effort)
     if folder:
         files.save(folder, result)

@@ -12,12 +12,40 @@ paper's lenses it is a smaller input.
 """
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Int
+from PIL import Image, ImageOps
+
+_BAND_RATIO, _MAX_BANDS = 1.5, 6
+_MAX_ASPECT = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Span:
+    """A range of strengths. Each photo gets its own, and equal ratios are equally likely."""
+
+    low: float
+    high: float
+
+    def draw(self, rng: np.random.Generator) -> float:
+        return self.low * (self.high / self.low) ** rng.random()
+
+    def bands(self) -> list["Span"]:
+        """Parts that are narrow enough for one correction to suit all of each.
+
+        >>> [round(band.high, 1) for band in Span(1, 4).bands()]
+        [1.4, 2.0, 2.8, 4.0]
+        """
+        ratio = min(self.high / self.low, _BAND_RATIO**_MAX_BANDS)
+        count = max(1, math.ceil(math.log(ratio, _BAND_RATIO) - 1e-9))
+        ends = np.geomspace(self.low, self.high, count + 1).tolist()
+        return [Span(*pair) for pair in itertools.pairwise(ends)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,11 +54,13 @@ class Change:
 
     Attributes:
       name: what results call it.
-      strength: how much it does, or the parameters from which `draw` draws that.
+      strength: how much it does, a `Span`, or the parameters from which `draw` draws that.
       of_photo: (uint8 RGB photo, strength, NumPy generator) -> photo, if it can act there.
       of_input: (NHWC pixels, strengths) -> pixels, in JAX, if it can act there.
       draw: (strength, key, side) -> the strength for one input of that side, if it is random.
       any_size: whether it does the same to a reduced copy of a photo, which is much quicker.
+      at_input_size: whether the photo is first scaled as the model would scale it.
+      parts: the changes that it consists of, in order, if it is several together.
     """
 
     name: str = dataclasses.field(compare=False)
@@ -39,10 +69,32 @@ class Change:
     of_input: Callable[[Array, Any], Array] | None = None
     draw: Callable[[Any, Array, int], Any] | None = None
     any_size: bool = False
+    at_input_size: bool = False
+    parts: tuple["Change", ...] = ()
 
-    def on_photo(self, photo: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    @property
+    def acts_on_photo(self) -> bool:
+        return bool(self.of_photo or self.parts)
+
+    def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
+        """`side` is what the model scales a photo's short side to."""
+        if self.parts:
+            for part in self.parts:
+                photo = part.on_photo(photo, rng, side)
+            return photo
         assert self.of_photo, f"{self.name} acts only on a model's input."
-        return self.of_photo(photo, self.strength, rng)
+        strength = self.strength.draw(rng) if isinstance(self.strength, Span) else self.strength
+        return self.of_photo(_scaled(photo, side) if self.at_input_size else photo, strength, rng)
+
+    def bands(self) -> list["Change"]:
+        """Itself, for each band of its range. Of several ranges together, the first is divided."""
+        if isinstance(self.strength, Span):
+            return [dataclasses.replace(self, strength=band) for band in self.strength.bands()]
+        for place, part in enumerate(self.parts):
+            if len(bands := part.bands()) > 1:
+                before, after = self.parts[:place], self.parts[place + 1 :]
+                return [together(*before, band, *after) for band in bands]
+        return [self]
 
     def on_input(self, pixels: Array, strengths: Any) -> Array:
         assert self.of_input, f"{self.name} acts only on a photo."
@@ -51,6 +103,21 @@ class Change:
     def sample(self, key: Array, side: int) -> Any:
         """The strength for one input."""
         return self.draw(self.strength, key, side) if self.draw else self.strength
+
+
+def together(*parts: Change) -> Change:
+    """One after another."""
+    if len(parts) == 1:
+        return parts[0]
+    name, any_size = "+".join(x.name for x in parts), all(x.any_size for x in parts)
+    return Change(name, None, any_size=any_size, parts=parts)
+
+
+def _scaled(photo: np.ndarray, side: int) -> np.ndarray:
+    # Enlarging a thin strip could take any amount of memory, and no model sees its ends.
+    top, left = (max(0, n - _MAX_ASPECT * min(photo.shape[:2])) // 2 for n in photo.shape[:2])
+    image = Image.fromarray(photo[top : -top or None, left : -left or None])
+    return np.asarray(ImageOps.cover(image, (side, side)))
 
 
 class Family(NamedTuple):

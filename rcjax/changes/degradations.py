@@ -1,5 +1,6 @@
 """Changes that spoil a photo, and leave everything in it where it is."""
 
+import io
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,15 @@ def _darken(photo: np.ndarray, fraction: float, _: Any) -> np.ndarray:
     return np.rint(np.arange(256) * fraction).astype(np.uint8)[photo]
 
 
+def _compress(photo: np.ndarray, quality: float, _: Any) -> np.ndarray:
+    file = io.BytesIO()
+    Image.fromarray(photo).save(file, "JPEG", quality=max(1, round(quality)))
+    return np.asarray(Image.open(file))
+
+
 BLUR = Family(Change("blur", 3, _blur), 1000, "the Gaussian's standard deviation in pixels")
 NOISE = Family(Change("noise", 40, _add_noise), 256, "the standard deviation in levels")
+JPEG = Family(Change("jpeg", 10, _compress), 100, "the quality that the photo is saved with")
 DARK = Family(
     Change("dark", 1 / 4, _darken, any_size=True), 1, "the fraction of the brightness that is left"
 )

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 from PIL import Image
 
-from rcjax.changes.change import Change, Family
+from rcjax.changes.change import Change, Family, together
 from rcjax.core.geometry import Affine, turn, warp
 
 TURNS = ("none", "rot90", "rot180", "rot270")  # By their number of quarters.
@@ -60,6 +60,17 @@ def is_quarter_turn(change: Change) -> bool:
 
 def is_tilt(change: Change) -> bool:
     return change.of_photo is _tilt_photo
+
+
+def is_turn(change: Change) -> bool:
+    return is_quarter_turn(change) or is_tilt(change)
+
+
+def turn_and_rest(change: Change) -> tuple[Change | None, Change]:
+    """The two sides of a sum that has a turn. Any other change is all rest."""
+    if change.parts and is_turn(change.parts[0]):
+        return change.parts[0], together(*change.parts[1:])
+    return None, change
 
 
 def _tilt_photo(photo: np.ndarray, widest: float, rng: np.random.Generator) -> np.ndarray:

@@ -10,10 +10,10 @@ from rcjax.cli.repair_table import format_repair
 def add_parser(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser(
         "repair",
-        help="make a trained model cope with turned, small, blurred, noisy or dark photos",
+        help="make a trained model cope with turned, blurred, noisy or otherwise spoiled photos",
         description="Make a trained model answer on changed photos as it does on clean ones. It "
         "learns from unlabelled photos.",
-        epilog="example: rcjax repair timm/resnet18.a1_in1k photos/ --against quarter-turns,blur:2 "
+        epilog="example: rcjax repair timm/resnet18.a1_in1k photos/ --against jpeg,blur:1-4 "
         "--out fixed/",
     )
     parser.add_argument(
@@ -34,7 +34,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         action="append",
         default=[],
         help="quarter-turns, rotation (any angle; rotation:30 for tilts), half, third, "
-        "blur (3 px), noise (40 levels) or dark (0.25)",
+        "blur (3 px), noise (40 levels), jpeg (quality 10) or dark (0.25). Give a range as "
+        "blur:1-4, a strength in the pixels of the model's input as blur:2@input, and changes "
+        "together as quarter-turns+blur",
     )
     parser.add_argument(
         "--effort",

@@ -30,6 +30,7 @@ def format_repair(report: dict[str, Any], times: Mapping[str, float]) -> str:
         "interval: of `after`, at 95%; found: how often the model names the change correctly; "
         "time: against the host's, on this machine",
         *_guide(report),
+        *(f"Warning: {row['warning']}" for row in rows.values() if "warning" in row),
     ]
     if held_out < 100:
         notes.append(
@@ -46,6 +47,10 @@ def _method(report: dict[str, Any], name: str) -> str:
         return ""
     if not row["kept"]:
         return "left out: its lens doesn't help"
+    if "parts" in row:
+        return "both, as above"
+    if "stacks" in row:
+        return _stacks(row["stacks"])
     if "penalty" in row:
         lens = f"lens after {report['layer']}, ridge {row['penalty']:g}"
         return lens + ", refined with TAC" * row["refined"]
@@ -53,6 +58,12 @@ def _method(report: dict[str, Any], name: str) -> str:
         return f"averaged over {report['averages']} turns"
     error = row.get("median_error")
     return "turned back" + ("" if error is None else f", median error {error:.1f} degrees")
+
+
+def _stacks(stacks: list[list[str]]) -> str:
+    counts = " to ".join(dict.fromkeys(str(f(map(len, stacks))) for f in (min, max)))
+    lenses = "lens on the pixels" + (f", then on {counts} of the layers" if any(stacks) else "")
+    return lenses + (f", for each of {len(stacks)} strengths" if len(stacks) > 1 else "")
 
 
 def _guide(report: dict[str, Any]) -> list[str]:

@@ -96,10 +96,17 @@ def in_batches(
     return itertools.chain.from_iterable(map_ahead(run, jobs, _IN_FLIGHT))
 
 
-def over_rows(function: Any, constants: Sequence[Any], tree: Any) -> Any:
+def over_rows(function: Any, constants: Sequence[Any], tree: Any, size: int = 0) -> Any:
     """`in_batches`, for examples that are already in memory as the rows of a pytree."""
     examples = ((row, rows(tree, row)) for row in range(count(tree)))
-    return stacked(result for _, result in in_batches(function, constants, examples, sizes().batch))
+    results = in_batches(function, constants, examples, size or sizes().batch)
+    return stacked(result for _, result in results)
+
+
+def minibatches(tree: T, size: int, total: int = 0) -> Iterator[T]:
+    """Of `total` rows, or of all of them. They wrap round, so that each is full."""
+    for start in range(0, total or count(tree), size):
+        yield rows(tree, np.arange(start, start + size) % count(tree))
 
 
 def in_lists(items: Iterable[T], size: int) -> Iterator[list[T]]:

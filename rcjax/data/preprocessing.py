@@ -63,9 +63,14 @@ class Preprocessing:
     def channels(self) -> int:
         return len(self.mean)
 
+    @property
+    def scaled_side(self) -> int:
+        """What `fit` scales a picture's short side to."""
+        return self.short_side or self.size
+
     def fit(self, picture: Picture) -> Picture:
         """Scales the short side, and keeps the central square."""
-        short_side = self.short_side or self.size
+        short_side = self.scaled_side
         if picture.shape == (short_side, short_side, self.channels) and short_side == self.size:
             return picture
         image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)

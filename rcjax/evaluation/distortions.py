@@ -56,8 +56,9 @@ def unwarped(
     unchanged, drawn = preprocessing.fit(photo), collections.Counter[Change]()
     for change in changes:
         square, of_square = unchanged, change
-        if change.of_photo:
-            square = preprocessing.fit(change.on_photo(photo, np.random.default_rng(index)))
+        if change.acts_on_photo:
+            rng = np.random.default_rng(index)
+            square = preprocessing.fit(change.on_photo(photo, rng, preprocessing.scaled_side))
             of_square = DISTORTIONS["none"]
         yield Unwarped(square, np.array(of_square.strength, np.float32), drawn[change], index)
         drawn[change] += 1

@@ -56,9 +56,10 @@ def outcomes(model: Predictor, examples: Examples, names: Iterable[str]) -> dict
         top5 = (best == seen.truth[:, None, None]).any(axis=-1)
         for i, (name, distortion) in enumerate(distortions.items()):
             related = {}
-            has_dual = name == "none" or (distortion.of_photo and not is_tilt(distortion))
+            lead = (*distortion.parts, distortion)[0]  # A sum has its turn first.
+            has_dual = name == "none" or (lead.acts_on_photo and not is_tilt(lead))
             if seen.kept is not None and has_dual:
-                quarters = TURNS.index(name) if name in TURNS else 0
+                quarters = TURNS.index(lead.name) if lead.name in TURNS else 0
                 turned_back = np.rot90(seen.kept[:, i], -quarters, axes=(1, 2))
                 related = jax.device_get(_correlations(turned_back, seen.kept[:, 0]))
             columns = answers[:, 0], answers[:, i], top5[:, i], related

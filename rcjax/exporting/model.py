@@ -61,7 +61,7 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
         "classes": model.classes,
         "mode": "L" if fit.channels == 1 else "RGB",
         "size": fit.size,
-        "resize": fit.short_side or fit.size,
+        "resize": fit.scaled_side,
         "squash": fit.squash,
         "interpolation": fit.interpolation,
         "round_margin": fit.round_margin,

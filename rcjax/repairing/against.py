@@ -8,9 +8,11 @@ from PIL import Image
 
 from rcjax.changes.change import Change
 from rcjax.changes.names import parse_changes
+from rcjax.changes.turns import turn_and_rest
 from rcjax.core.errors import RcjaxError
 from rcjax.data.images import Picture
 from rcjax.data.inputs import list_images
+from rcjax.repairing.photos import PAIRED
 
 ImageFunction = Callable[[np.ndarray], Any]
 Against = str | ImageFunction | Iterable[str | ImageFunction] | Mapping[str, ImageFunction]
@@ -22,16 +24,38 @@ def as_changes(against: Against) -> dict[str, Change]:
         changes = {str(name): _from_function(str(name), f) for name, f in against.items()}
     else:
         changes = {}
-        for item in [against] if isinstance(against, str) or callable(against) else against:
+        items = [against] if isinstance(against, str) or callable(against) else list(against)
+        own = {_name_of(x): _from_function(_name_of(x), x) for x in items if callable(x)}
+        for item in items:
             if isinstance(item, str):
-                changes |= parse_changes(item)
+                changes |= parse_changes(item, own | {PAIRED: Change(PAIRED, None)})
             else:
-                name = getattr(item, "__name__", "change").strip("<>")
+                name = _name_of(item)
                 name += f"-{len(changes) + 1}" if name in changes else ""
                 changes[name] = _from_function(name, item)
     if "none" in changes:
         raise RcjaxError('The name "none" stands for no change. Give the change another.')
     return changes
+
+
+def with_parts(changes: dict[str, Change], *, has_pairs: bool) -> dict[str, Change]:
+    """Adds the turn of each sum, and the rest of it, as those are what is fitted."""
+    result = {}
+    for name, change in changes.items():
+        turn, rest = turn_and_rest(change)
+        if Change(PAIRED, None) in change.parts and (rest.parts or not has_pairs):
+            raise RcjaxError(
+                f"In {name}, {PAIRED!r} stands for the pairs. It needs two folders of them, and "
+                f"can be joined only to a turn, as in quarter-turns+{PAIRED}."
+            )
+        if turn:
+            result |= {x.name: changes.get(x.name, x) for x in (turn, rest) if x.acts_on_photo}
+        result[name] = change
+    return result
+
+
+def _name_of(function: Any) -> str:
+    return getattr(function, "__name__", "change").strip("<>")
 
 
 def _from_function(name: str, function: ImageFunction) -> Change:

@@ -25,7 +25,7 @@ def check(
 ) -> tuple[dict[str, Any], dict[str, float]]:
     """The measured part of a report, and the time under each change as a multiple of the host's."""
     host, model = predictor_of(repair.host), repair.predictor()
-    rows: dict[str, dict[str, Any]] = {name: {} for name in ("none", *photos.changes_of(0))}
+    rows: dict[str, dict[str, Any]] = {name: {} for name in ("none", *photos.names)}
     turns, times = Turns.among(photos.changes), {}
     clean: dict[str, Answers] = {}
 
@@ -42,22 +42,26 @@ def check(
         _timed(each, cases[0]["none"][:1])  # Compiles.
 
     for name, row in progress_bar(rows.items(), "Checking", len(rows), unit="change"):
+        turn, rest = photos.sums.get(name, (name, name))
         upright, changed, degrees = zip(*(case[name] for case in cases), strict=True)
         (before, hosts_time), (after, own_time) = (_timed(x, changed) for x in (host, model))
         clean = clean or {"host": before, "model": after}
-        wanted = _timed(host, upright)[0] if name in dict(turns.tilts) else clean["host"]
+        wanted = _timed(host, upright)[0] if turn in dict(turns.tilts) else clean["host"]
         was_right = _agrees(wanted, before)
-        if repair.averages and name in turns.names:  # The host's answer is then an arbitrary one.
-            wanted = _timed(model, upright)[0] if name in dict(turns.tilts) else clean["model"]
+        if repair.averages and turn in turns.names:  # The host's answer is then an arbitrary one.
+            wanted = _timed(model, upright)[0] if turn in dict(turns.tilts) else clean["model"]
         is_right = _agrees(wanted, after)
         row |= {"before": was_right.mean().item(), "after": is_right.mean().item()}
         row |= {"interval": interval(is_right), "gain": difference(was_right, is_right)["interval"]}
         if name in model.changes:
             row["found"] = np.mean(after["change"] == model.changes.index(name)).item()
-        if name in dict(turns.tilts) and repair.turning:
+        if turn in dict(turns.tilts) and repair.turning:
             row["median_error"] = np.median(apart(after["angle"], np.array(degrees))).item()
         if name != "none":
-            row["kept"] = name in model.changes or (bool(repair.averages) and name in turns.names)
+            is_averaged = bool(repair.averages) and turn in turns.names
+            row["kept"] = is_averaged or turn in model.changes or rest in model.changes
+        if name in photos.sums:
+            row["parts"] = [turn, rest]
         times[name] = own_time / hosts_time
 
     counts = {"photos": usable - len(cases), "held_out": len(cases)}

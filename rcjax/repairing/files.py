@@ -16,6 +16,7 @@ from rcjax.repairing import keys
 from rcjax.repairing.lenses.lensing import Lensing
 from rcjax.repairing.lenses.readings import Site
 from rcjax.repairing.repair import Repair
+from rcjax.repairing.stacks import storing as stacks
 from rcjax.repairing.turning import storing
 
 
@@ -45,17 +46,24 @@ class _Record(TypedDict):
     site: _Site | None
     averages: Literal[0, 4, 8]
     changes: list[str]
+    restored: list[str]
+    sums: list[tuple[str, str]]
     arrays: Annotated[str, msgspec.Meta(pattern=f"^{REPAIR_ARRAYS}$")]
     report: _Report
 
 
-# Version 1 had only lenses.
-_FORMAT = Format(version=2, schema=_Record, upgrades={1: lambda record: record | {"averages": 0}})
+_UPGRADES = {
+    1: lambda record: record | {"averages": 0},  # It had only the lenses that are tried.
+    2: lambda record: record | {"restored": [], "sums": []},  # It had no stacks.
+}
+_FORMAT = Format(version=3, schema=_Record, upgrades=_UPGRADES)
 FOLDER = ModelFolder("repair", "lenses", _FORMAT)
 
 
 def save(folder: Path, repair: Repair) -> None:
     arrays, site = storing.as_arrays(repair.turning) if repair.turning else {}, None
+    if repair.restoring:
+        arrays |= stacks.as_arrays(repair.restoring)
     if repair.lensing:
         arrays |= keys.named(keys.LENSING, repair.lensing)
         where = repair.lensing.site
@@ -71,6 +79,8 @@ def save(folder: Path, repair: Repair) -> None:
             "site": site,
             "averages": repair.averages,
             "changes": repair.changes,
+            "restored": repair.restored,
+            "sums": repair.sums,
             "arrays": file,
             "report": repair.report,
         }
@@ -81,17 +91,21 @@ def save(folder: Path, repair: Repair) -> None:
 def restore(folder: Path, record: dict[str, Any], host: Host) -> Repair:
     arrays = FOLDER.read_arrays(folder / record["arrays"])
     turning = storing.from_arrays(arrays, host) if keys.PLAN in arrays else None
-    repair = Repair(host, turning, record["averages"], report=record["report"])
+    restoring = stacks.from_arrays(arrays, host) if keys.STACKS in arrays else None
+    repair = Repair(host, turning, record["averages"], restoring=restoring, report=record["report"])
     parts, changes = keys.read(keys.LENSING, arrays), tuple(record["changes"])
-    poses, turned = parts["lenses"].pose, repair.changes
-    lensed = changes[len(turned) :]
-    if changes[: len(turned)] != turned or len(lensed) != (0 if poses is None else len(poses)):
-        raise edited_error(folder / REPAIR, "its changes are not those of its lenses")
-    if not lensed:
-        return repair
-    return repair._replace(
-        lensing=Lensing(_site(folder, record["site"], host), **parts), lensed=lensed
+    tried = 0 if (poses := parts["lenses"].pose) is None else len(poses)
+    repair = repair._replace(
+        lensed=changes[len(repair.changes) :][:tried],
+        restored=tuple(record["restored"]),
+        sums=tuple(map(tuple, record["sums"])),
     )
+    counts = tried, len(restoring.stacks) if restoring else 0
+    if repair.changes != changes or counts != (len(repair.lensed), len(repair.restored)):
+        raise edited_error(folder / REPAIR, "its changes are not those of its lenses")
+    if not tried:
+        return repair
+    return repair._replace(lensing=Lensing(_site(folder, record["site"], host), **parts))
 
 
 def _site(folder: Path, site: Any, host: Host) -> Site:

@@ -1,16 +1,26 @@
 """The key under which each array of a repair is stored."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from rcjax.core.errors import RcjaxError
+from rcjax.core.trees import Tree
+from rcjax.hosts.host import Tap
 from rcjax.repairing.judge import Judge
 from rcjax.repairing.lenses.lens import Lens
 from rcjax.repairing.lenses.lensing import Routing
 from rcjax.repairing.lenses.router import Router
 from rcjax.repairing.ridge import Linear
+from rcjax.repairing.stacks import pixel_lens, sorter
+from rcjax.repairing.stacks.map_lens import MapLens, Sight
+from rcjax.repairing.stacks.pixel_lens import PixelLens
+from rcjax.repairing.stacks.sorter import Sorter
+from rcjax.repairing.stacks.token_lens import TokenLens
 from rcjax.repairing.turning.guide import Guide, Head
 
 # mypy: disable-error-code="arg-type"
@@ -65,6 +75,51 @@ TURNING = {
 
 NETWORK = "turning/network/"  # DINOv2's variables follow this, under their own names.
 PLAN = "turning/plan.json"
+STACKS = "stacks/plan.json"
+
+SORTER = Sorter(
+    mean="sorter/mean",
+    spread="sorter/spread",
+    layers=sorter.Layers(
+        position="sorter/position",
+        first=_linear("sorter/first"),
+        second=_linear("sorter/second"),
+        joint=_linear("sorter/joint"),
+        last=_linear("sorter/last"),
+    ),
+    thresholds="sorter/thresholds",
+)
+
+
+def pixel_lens_at(key: str, depth: int) -> PixelLens:
+    layers = pixel_lens.Layers(
+        skip=_linear(f"{key}/skip"),
+        first=_linear(f"{key}/first"),
+        residual=[(_linear(f"{key}/spread{n}"), _linear(f"{key}/mix{n}")) for n in range(depth)],
+        last=_linear(f"{key}/last"),
+    )
+    return PixelLens(whitening=_linear(f"{key}/whitening"), layers=layers)
+
+
+def map_lens_at(key: str) -> MapLens:
+    sight = Sight(floor=f"{key}/floor", knee=f"{key}/knee", basis=f"{key}/basis")
+    return MapLens(sight=sight, centre=f"{key}/centre", around=_linear(f"{key}/around"))
+
+
+def token_lens_at(key: str) -> TokenLens:
+    return TokenLens(down=_linear(f"{key}/down"), up=_linear(f"{key}/up"))
+
+
+def as_json(plan: Any) -> np.ndarray:
+    return np.frombuffer(json.dumps(plan).encode(), np.uint8)
+
+
+def check_taps(names: Iterable[str], taps: Iterable[Tap]) -> None:
+    if missing := set(names) - {tap.name for tap in taps}:
+        raise RcjaxError(
+            f"The repair reads the host's layer {min(missing)}, which this one doesn't show. Give "
+            "rcjax.from_flax the same `layers` as when it was repaired."
+        )
 
 
 def named(keys: dict[str, Any], part: Any) -> dict[str, Any]:
@@ -73,5 +128,5 @@ def named(keys: dict[str, Any], part: Any) -> dict[str, Any]:
     return {key: x for key, x in zip(jax.tree.leaves(keys), arrays, strict=True) if x is not None}
 
 
-def read(keys: dict[str, Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
+def read(keys: Tree, arrays: Mapping[str, Any]) -> Tree:
     return jax.tree.map(lambda key: jnp.asarray(arrays[key]) if key in arrays else None, keys)

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from rcjax.changes.change import Change
-from rcjax.changes.turns import is_quarter_turn, is_tilt, tilted
+from rcjax.changes.turns import is_tilt, is_turn, tilted, turn_and_rest
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path
 from rcjax.data.dataset import Dataset
@@ -34,17 +34,22 @@ class FilePair(NamedTuple):
 
 
 class View(NamedTuple):
-    """A way to show a photo: after a named change or "none", and then perhaps a further step."""
+    """A way to show a photo: after a named change or "none", and then perhaps a further step.
+
+    With a `band`, the change's strength is from that part of its range.
+    """
 
     name: str
     then: Callable[[Picture], Picture] = lambda picture: picture
+    band: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Photos:
     """The pairs and then the other photos, each in a random order.
 
-    A pair can show every change; another photo only those that can be simulated.
+    A pair can show every change; another photo only those that can be simulated. `sums` has
+    the names of the turn and of the other change, for each that is both. They aren't in `changes`.
     """
 
     pairs: Sequence[FilePair]
@@ -52,6 +57,8 @@ class Photos:
     changes: dict[str, Change]
     preprocessing: Preprocessing
     seed: int
+    sums: dict[str, tuple[str, str]]
+    shows_pairs: bool = True
 
     def __len__(self) -> int:
         return len(self.pairs) + self.others.size
@@ -61,22 +68,42 @@ class Photos:
         """Nothing is trained on the first so many."""
         return min(_HELD_OUT, (len(self.pairs) or len(self)) // 4)
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.changes_of(0), *self.sums]
+
     def check_readable(self, skipped: SkippedImages, *, any_read: bool) -> int:
         """The number that aren't known to be broken. Refuses too few."""
         count = len(self) - len(skipped.names())
         check_enough(count if any_read or count < MIN_PHOTOS else 0, "photos can be read")
         return count
 
+    def check_split(self, read: Sequence[int], skipped: SkippedImages) -> None:
+        """Also refuses if those that were `read` are all held out, or none of them is."""
+        self.check_readable(skipped, any_read=len({i < self.held_out for i in read}) == 2)
+
     def without(self, names: Sequence[str]) -> "Photos":
         others = {name: change for name, change in self.changes.items() if name not in names}
-        return dataclasses.replace(self, changes=others)
+        return dataclasses.replace(
+            self, changes=others, shows_pairs=self.shows_pairs and PAIRED not in names
+        )
+
+    def bands(self, name: str) -> list[View]:
+        """A view for each part of the change's range, or one if it has none."""
+        count = len(self.changes[name].bands()) if name in self.changes else 1
+        return [View(name, band=band if count > 1 else None) for band in range(count)]
 
     def turned(self, index: int, name: str) -> tuple[View, View, float]:
         """The photo upright and changed, framed alike, and the degrees between the two."""
+        if name in self.sums:
+            upright, changed, degrees = self.turned(index, self.sums[name][0])
+            return upright, changed._replace(name=self.sums[name][1]), degrees
         change = self.changes.get(name)
-        if not change or not is_tilt(change):
-            degrees = change.strength if change and is_quarter_turn(change) else 0
-            return View("none"), View(name), degrees
+        if not change or not is_turn(change):
+            return View("none"), View(name), 0
+        if not is_tilt(change):
+            turn = functools.partial(np.rot90, k=change.strength // 90)
+            return View("none"), View("none", turn), change.strength
         widest = change.strength
         degrees = np.random.default_rng([self.seed, index, 1]).uniform(-widest, widest)
         upright, changed = (
@@ -85,35 +112,48 @@ class Photos:
         return upright, changed, degrees % 360
 
     def changes_of(self, index: int) -> list[str]:
-        return [*self.changes, *([PAIRED] if index < len(self.pairs) else [])]
+        return [*self.changes, *[PAIRED] * (self.shows_pairs and index < len(self.pairs))]
 
     def read(self, index: int, views: Sequence[View]) -> list[Picture]:
         """One photo in each view, fitted to the host's size."""
         exif, rng = self.preprocessing.exif, np.random.default_rng([self.seed, index])
-        if index < len(self.pairs):
-            photo = read_image(self.pairs[index].before, exif=exif)
-        else:
-            photo, _ = self.others.read(index - len(self.pairs))
-        photo = _in_colour(photo)
+        photo = self._photo(index)
         # The clean photo is saved as the changed ones are, or the router would learn to spot that.
         quality = _QUALITIES[index % len(_QUALITIES)]
         factor = min(photo.shape[:2]) // (3 * self.preprocessing.size)
         small = np.asarray(Image.fromarray(photo).reduce(factor)) if factor > 1 else photo
 
-        def show(name: str, then: Callable[[Picture], Picture]) -> Picture:
+        def show(name: str, then: Callable[[Picture], Picture], band: int | None) -> Picture:
             if name == PAIRED and name not in self.changes:
                 return then(_in_colour(read_image(self.pairs[index].after, exif=exif)))
             if name == "none":
                 return self._saved(then(small), quality)
-            change = self.changes[name]
-            changed = change.on_photo(small if change.any_size else photo, rng)
-            return self._saved(then(_in_colour(changed)), quality)
+            change = self.changes[name] if band is None else self.changes[name].bands()[band]
+            source = small if change.any_size else photo
+            changed = then(_in_colour(change.on_photo(source, rng, self.preprocessing.scaled_side)))
+            # Its artefacts would be far coarser than those of a large photo that is really spoiled.
+            is_shrunk = any(x.at_input_size for x in (change, *change.parts)) and self._is_large(
+                photo
+            )
+            return changed if is_shrunk else self._saved(changed, quality)
 
         return [self.preprocessing.fit(show(*view)) for view in views]
 
+    def shrinks(self, index: int) -> bool:
+        """Whether the photo loses much of its size on its way into the host."""
+        return min(self._photo(index).shape[:2]) > 1.5 * self.preprocessing.scaled_side
+
+    def _photo(self, index: int) -> Picture:
+        if index < len(self.pairs):
+            return _in_colour(read_image(self.pairs[index].before, exif=self.preprocessing.exif))
+        return _in_colour(self.others.read(index - len(self.pairs))[0])
+
+    def _is_large(self, picture: Picture) -> bool:
+        """Shrinking such a picture to the host's size hides its artefacts."""
+        return max(picture.shape) > 4 * self.preprocessing.size
+
     def _saved(self, picture: Picture, quality: int | None) -> Picture:
-        # Shrinking to the host's size hides the artefacts of a large picture.
-        if quality is None or max(picture.shape) > 4 * self.preprocessing.size:
+        if quality is None or self._is_large(picture):
             return picture
         file = io.BytesIO()
         image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
@@ -136,7 +176,10 @@ def shuffled_photos(
     rng = np.random.RandomState(seed)
     pairs = [pairs[i] for i in rng.permutation(len(pairs))[:MAX_PHOTOS]]
     others = others.take(rng.permutation(others.size)[: MAX_PHOTOS - len(pairs)])
-    return Photos(pairs, others, changes, preprocessing, seed)
+    sides = {name: turn_and_rest(change) for name, change in changes.items()}
+    sums = {name: (turn.name, rest.name) for name, (turn, rest) in sides.items() if turn}
+    single = {name: change for name, change in changes.items() if name not in sums}
+    return Photos(pairs, others, single, preprocessing, seed, sums)
 
 
 def check_enough(count: int, what: str) -> None:

@@ -11,22 +11,29 @@ from jaxtyping import Array
 
 from rcjax.changes.turns import TURNS
 from rcjax.core.errors import RcjaxError
-from rcjax.hosts.host import Findings, Host, Output, answer, can_trace, layer_shapes, output_of
+from rcjax.data.batching import chunk_size
+from rcjax.hosts.host import Findings, Host, Output, can_trace, layer_shapes, output_of
 from rcjax.hosts.predictor import Predictor, predictor_of
 from rcjax.repairing.lenses.lensing import Lensing, lensed
 from rcjax.repairing.scheduling import Wanted, where_wanted
+from rcjax.repairing.stacks.restoring import Restorer, Restoring
 from rcjax.repairing.turning.turning import Turning, averaged, turned_back
 
 
 class Repair(NamedTuple):
-    """First the pixels may be turned back. A picture that wasn't turned may then get a lens.
+    """The pixels may be turned back, and the host may see them through a stack of lenses.
+
+    A picture that needed neither may then be tried through the lenses that the router proposes.
 
     Attributes:
       host: the model that is repaired.
       turning: how turns are found and undone, if that is done in the pixels.
       averages: or else the number of turns that the host is averaged over, or 0.
-      lensing: the lenses, if there are any.
-      lensed: the change that each lens undoes.
+      lensing: the lenses that are tried, if there are any.
+      lensed: the change that each of those undoes.
+      restoring: the stacks, if there are any.
+      restored: the change that each stack undoes. A range has several.
+      sums: the pairs of a turn and one of those changes that have a name of their own.
       report: how it did on the photos that were held out.
       times: its time on those as a multiple of the host's, by change. They hold only for the
         machine that fitted it, and aren't stored.
@@ -37,20 +44,29 @@ class Repair(NamedTuple):
     averages: int = 0
     lensing: Lensing | None = None
     lensed: tuple[str, ...] = ()
+    restoring: Restoring | None = None
+    restored: tuple[str, ...] = ()
+    sums: tuple[tuple[str, str], ...] = ()
     report: Mapping[str, Any] = {}
     times: Mapping[str, float] = {}
 
     @property
     def changes(self) -> tuple[str, ...]:
-        return "none", *(self.turning.plan.turns.names if self.turning else ()), *self.lensed
+        stacked = dict.fromkeys(self.restored)
+        return *self._turns, *self.lensed, *stacked, *map("+".join, self.sums)
+
+    @property
+    def _turns(self) -> tuple[str, ...]:
+        return "none", *(self.turning.plan.turns.names if self.turning else ())
 
     def predictor(self) -> Predictor:
         plain = predictor_of(self.host)
+        parts = {name: getattr(self, name) for name in ("turning", "lensing", "restoring")}
         has_turns = bool(set(TURNS[1:]) & {*self.lensed, *self.report.get("changes", ())})
         return dataclasses.replace(
             plain,
             apply=self._apply,
-            variables={"host": plain.variables, "turning": self.turning, "lensing": self.lensing},
+            variables={"host": plain.variables, **parts},
             changes=self.changes,
             report=dict(self.report),
             host=None,
@@ -69,15 +85,32 @@ class Repair(NamedTuple):
         return output._replace(features={name: output.features[name] for name in names})
 
     def _upright(self, variables: Any, pixels: Array, wanted: Wanted) -> Output:
-        host, own = self.host, variables["host"]
+        restorer = Restorer(
+            self.host, variables["host"], variables["restoring"], wanted is not None
+        )
+        pictures = restorer.sort(pixels)  # Before a tilt is undone, which blurs a little.
         if variables["turning"]:
-            return turned_back(host, own, variables["turning"], pixels, wanted)
-        run = functools.partial(answer, host, own)
-        if self.averages:
-            run = functools.partial(averaged, host, own, self.averages)
-        nothing = jnp.zeros(len(pixels), int)
-        output = where_wanted(run, pixels, wanted if can_trace(host) else None)
-        return output._replace(findings=Findings(nothing, nothing, nothing, angle=nothing))
+            output = turned_back(restorer, variables["turning"], pictures, wanted)
+        else:
+            run = (
+                functools.partial(averaged, restorer, self.averages)
+                if self.averages
+                else restorer.answer
+            )
+            wanted = wanted if can_trace(self.host) else None
+            output = where_wanted(run, pictures, wanted, chunk_size(pixels.shape[1]))
+            nothing = jnp.zeros(len(pixels), int)
+            output = output._replace(findings=Findings(nothing, nothing, nothing, angle=nothing))
+        places = [[self._place(x, y) for y in ("none", *self.restored)] for x in self._turns]
+        change = jnp.array(places)[output.findings.change, pictures.choice]
+        return output._replace(findings=output.findings._replace(change=change))
+
+    def _place(self, turn: str, other: str) -> int:
+        """Among `changes`. With both, it is that of the turn, unless the sum has a name."""
+        name = (
+            f"{turn}+{other}" if (turn, other) in self.sums else other if turn == "none" else turn
+        )
+        return self.changes.index(name)
 
     def _through_lenses(self, variables: Any, before: Output, wanted: Wanted) -> Output:
         lensing, layers = variables["lensing"], list(layer_shapes(self.host))
@@ -90,7 +123,7 @@ class Repair(NamedTuple):
         tries = earlier.tries + after.findings.tries
         turns = jnp.concatenate([jnp.zeros(1, int), (4 - lensing.lenses.pose % 4) % 4])
         angles = jnp.array([90 * TURNS.index(n) if n in TURNS else 0 for n in ("", *self.lensed)])
-        first = len(self.changes) - len(self.lensed) - 1
+        first = len(self._turns) - 1
         found = Findings(first + lens, tries, turns[lens], angle=angles[lens])
         logits, embedding, found = jax.tree.map(
             functools.partial(jax.vmap(jnp.where), lens > 0),

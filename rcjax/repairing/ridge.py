@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from rcjax.models.cpu_kernels.convolution import convolve
+
 PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # As fractions of the inputs' mean variance.
 _MAX_GAIN = 2.0
 
@@ -18,6 +20,11 @@ class Linear(NamedTuple):
 
     def __call__(self, x: Array) -> Array:
         return x @ self.kernel + jnp.expand_dims(self.bias, range(x.ndim - 1))
+
+    def convolve(self, maps: Array) -> Array:
+        """As a 3x3 convolution, whose inputs are a position's nine neighbours, row by row."""
+        kernel = self.kernel.reshape(3, 3, -1, len(self.bias))
+        return convolve(maps, kernel, 1, 1) + self.bias[None, None, None]
 
 
 def random_linear(rng: np.random.Generator, inputs: int, outputs: int) -> Linear:

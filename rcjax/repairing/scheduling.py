@@ -12,20 +12,34 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from rcjax.core.trees import Tree, count, rows, update_rows
-from rcjax.data.batching import sizes
 
 Wanted = Bool[Array, "batch"] | None
 
 
-def where_wanted(function: Callable[[Array], Tree], x: Array, wanted: Wanted) -> Tree:
+def where_wanted(function: Callable[[Any], Tree], x: Any, wanted: Wanted, chunk: int) -> Tree:
     """Applies a function of rows. A chunk without a wanted row isn't run, and gets zeros."""
-    chunk = sizes().chunk
-    if wanted is None or len(x) % chunk:
+    if wanted is None or count(x) % chunk:
         return function(x)
     chunks = jax.tree.map(lambda x: x.reshape(-1, chunk, *x.shape[1:]), (x, wanted))
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, chunks[0][0]))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows(chunks[0], 0)))
     parts = jax.lax.map(lambda c: jax.lax.cond(c[1].any(), function, lambda _: blank, c[0]), chunks)
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), parts)
+
+
+def where_chosen(
+    function: Callable[[Array], Array],
+    seen: Array,
+    x: Array,
+    chosen: Bool[Array, "batch"],
+    chunk: int | None,
+) -> Array:
+    """`function(seen)` in the chosen rows, and `x` in the others. No `chunk` is the plain form."""
+
+    def advance(state: tuple[Array, Array], some: Array) -> tuple[Array, Array]:
+        return function(some).astype(x.dtype), jnp.zeros_like(state[1])
+
+    wanted = chosen if chunk else None
+    return while_unfinished(lambda s, _: s[1], advance, (x, chosen), seen, wanted, chunk or 1)[0]
 
 
 def while_unfinished(

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array
 
 from rcjax.changes.turns import TURNS
@@ -18,7 +17,6 @@ from rcjax.core.trees import count, joined, rows
 from rcjax.data.batching import over_rows
 from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.host import Host
-from rcjax.hosts.likeness import likeness
 from rcjax.repairing.judge import Evidence, clean_direction, fit_judge
 from rcjax.repairing.lenses.lens import Lens, look_through
 from rcjax.repairing.lenses.lensing import Lensing, Routing, lensed, observe
@@ -27,6 +25,7 @@ from rcjax.repairing.lenses.router import Router, grid_of, train_router
 from rcjax.repairing.lenses.solving import Pairs, Solution, lensed_reading, refine, solve_lens
 from rcjax.repairing.lenses.survey import Survey, survey
 from rcjax.repairing.photos import Photos
+from rcjax.repairing.scores import score
 
 logger = logging.getLogger(__name__)
 
@@ -58,11 +57,11 @@ def fit_lenses(host: Host, photos: Photos, skipped: SkippedImages) -> Fitted:
     seen = survey(host, variables, photos, skipped)
     site, candidates = _best_lenses(seen, variables)
     clean = seen.held_out["none"]
-    before = {name: _agreement(clean, reading) for name, reading in seen.held_out.items()}
+    before = {name: score(clean, reading).agreement for name, reading in seen.held_out.items()}
 
     def helps(lensing: Lensing, name: str) -> bool:
         repaired = over_rows(_repaired, (lensing, variables), seen.held_out[name])
-        return _agreement(clean, repaired) > before[name]
+        return score(clean, repaired).agreement > before[name]
 
     # A lens must help when it is told the change, and then when the model has to find that out.
     kept = [name for name, candidate in candidates.items() if candidate.agreement > before[name]]
@@ -81,7 +80,7 @@ def fit_lenses(host: Host, photos: Photos, skipped: SkippedImages) -> Fitted:
 
 
 def _best_lenses(seen: Survey, variables: Any) -> tuple[Site, dict[str, _Candidate]]:
-    """Chooses by divergence from the clean answers, which is far less noisy than agreement."""
+    """Chooses by divergence from the clean answers."""
     names = list(seen.held_out)[1:]
     # The turns are alike, so to save time the first makes the choices for the others.
     turns = [name for name in names if name in TURNS]
@@ -93,7 +92,7 @@ def _best_lenses(seen: Survey, variables: Any) -> tuple[Site, dict[str, _Candida
     def scored(site: Site, name: str, solution: Solution, *, refined: bool = False) -> _Candidate:
         clean, changed = pairs(name)[1]
         found = lensed_reading(site, variables, solution.lens, changed)
-        return _Candidate(solution, refined, _agreement(clean, found), _divergence(clean, found))
+        return _Candidate(solution, refined, *score(clean, found))
 
     def solved(site: Site, name: str) -> _Candidate:
         return scored(site, name, solve_lens(site, variables, *pairs(name)))
@@ -160,26 +159,6 @@ def _rehearse(
 
 def _labels(groups: Iterable[Any]) -> np.ndarray:
     return np.concatenate([np.full(count(group), i) for i, group in enumerate(groups)])
-
-
-def _scores(clean: Reading, other: Reading) -> list[Array]:
-    """The logits of each, or what stands in for them."""
-    return [
-        x.logits if x.logits.size else likeness(x.embedding, clean.embedding)
-        for x in (clean, other)
-    ]
-
-
-def _agreement(clean: Reading, other: Reading) -> float:
-    wanted, found = _scores(clean, other)
-    return float(np.mean(np.equal(found.argmax(axis=1), wanted.argmax(axis=1))))
-
-
-def _divergence(clean: Reading, other: Reading) -> float:
-    wanted, found = _scores(clean, other)
-    return float(
-        optax.losses.kl_divergence(jax.nn.log_softmax(found), jax.nn.softmax(wanted)).mean()
-    )
 
 
 @jax.jit

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rcjax.core.errors import RcjaxError
 from rcjax.hosts.host import Host, Output, Tap
 from rcjax.models.network import Features
 
@@ -55,12 +54,6 @@ class Site:
 
 def late_taps(host: Host) -> tuple[Tap, ...]:
     """The host's last three. A lens before them would cost most of a second pass."""
-    if len(host.taps) < 2:
-        raise RcjaxError(
-            "This model can be repaired only against quarter-turns and rotation. Other changes "
-            f"need two layers or more that give feature maps, and it shows {len(host.taps)}. If it "
-            "comes from rcjax.from_flax, name more in `layers`."
-        )
     return host.taps[-3:]
 
 

@@ -1,7 +1,6 @@
 """Solves for a lens, and refines it with TAC."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +10,8 @@ import optax
 from jaxtyping import Array
 
 from rcjax.core.losses import tac_loss
-from rcjax.core.trees import count, rows
-from rcjax.data.batching import over_rows
+from rcjax.core.trees import count
+from rcjax.data.batching import minibatches, over_rows
 from rcjax.repairing import ridge
 from rcjax.repairing.lenses.lens import (
     POSES,
@@ -46,14 +45,14 @@ class Solution(NamedTuple):
 
 def solve_lens(site: Site, variables: Any, fit: Pairs, held_out: Pairs) -> Solution:
     """The touch-up is fitted after the correction, so it learns to mend what that leaves."""
-    sample = next(_minibatches(fit))
+    sample = next(minibatches(fit, _MINIBATCH))
     pose, basis = _pose_and_basis(
         sample.clean.map_at(site.first), sample.changed.map_at(site.first)
     )
 
     def solve(moments: Any) -> tuple[Linear, float]:
-        sums = (ridge.average(map(moments, _minibatches(pairs))) for pairs in (fit, held_out))
-        return ridge.solve(*sums)
+        parts = (minibatches(pairs, _MINIBATCH) for pairs in (fit, held_out))
+        return ridge.solve(*(ridge.average(map(moments, each)) for each in parts))
 
     correction, penalty = solve(functools.partial(_correction_moments, site, pose, basis))
     lens = Lens(pose, basis, correction, None)  # type: ignore[arg-type]
@@ -70,7 +69,7 @@ def refine(site: Site, variables: Any, lens: Lens, fit: Pairs) -> Lens:
     spread = fit.clean.map_at(site.second)[:_MINIBATCH].astype(np.float32).std(axis=(0, 1, 2))
     params = jnp.zeros((2, len(spread)))
     state = _tac_optimizer().init(params)
-    for batch in _minibatches(fit, _TAC_STEPS * _MINIBATCH):
+    for batch in minibatches(fit, _MINIBATCH, _TAC_STEPS * _MINIBATCH):
         params, state = _tac_step(site, variables, lens, spread, params, state, batch)
     return lens._replace(touch_up=_adjusted(lens.touch_up, params, spread))
 
@@ -78,12 +77,6 @@ def refine(site: Site, variables: Any, lens: Lens, fit: Pairs) -> Lens:
 def lensed_reading(site: Site, variables: Any, lens: Lens, changed: Reading) -> Reading:
     """Without its maps."""
     return over_rows(_lensed, (site, variables, lens), changed)
-
-
-def _minibatches(pairs: Pairs, total: int = 0) -> Iterator[Pairs]:
-    """Of `total` examples, or of all of them. They wrap round, so that each is full."""
-    for start in range(0, total or count(pairs), _MINIBATCH):
-        yield rows(pairs, np.arange(start, start + _MINIBATCH) % count(pairs))
 
 
 @jax.jit

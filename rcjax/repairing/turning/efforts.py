@@ -27,9 +27,18 @@ class Effort(NamedTuple):
 
 # For quarter turns alone, and for any angle, which one view tells poorly.
 EFFORTS = {
-    "fast": (Effort(0, 1, 900, 1, 0.08, 0.75), Effort(0, 4, 1800, 1, 0.08, 0)),
-    "normal": (Effort(112, 1, 900, 1, 0.08, 0.75), Effort(140, 4, 1800, 2, 0.08, 0)),
-    "best": (Effort(140, 4, 1800, 1, 0.03, 0.4), Effort(168, 4, 1800, 2, 0.05, -0.3)),
+    "fast": (
+        Effort(side=0, views=1, draws=900, fills=1, threshold=0.08, odds=0.75),
+        Effort(side=0, views=4, draws=1800, fills=1, threshold=0.08, odds=0),
+    ),
+    "normal": (
+        Effort(side=112, views=1, draws=900, fills=1, threshold=0.08, odds=0.75),
+        Effort(side=140, views=4, draws=1800, fills=2, threshold=0.08, odds=0),
+    ),
+    "best": (
+        Effort(side=140, views=4, draws=1800, fills=1, threshold=0.03, odds=0.4),
+        Effort(side=168, views=4, draws=1800, fills=2, threshold=0.05, odds=-0.3),
+    ),
 }
 
 

@@ -9,6 +9,7 @@ from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.host import Host
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.repairing.photos import Photos
+from rcjax.repairing.stacks.restoring import Restoring
 from rcjax.repairing.turning import upright
 from rcjax.repairing.turning.contest import choose_guide
 from rcjax.repairing.turning.efforts import Effort
@@ -29,7 +30,12 @@ class Fitted(NamedTuple):
 
 
 def fit_turning(
-    host: Host, dinov2: NetworkHost | None, photos: Photos, effort: Effort, skipped: SkippedImages
+    host: Host,
+    restoring: Restoring | None,
+    dinov2: NetworkHost | None,
+    photos: Photos,
+    effort: Effort,
+    skipped: SkippedImages,
 ) -> Fitted:
     turns = Turns.among(photos.changes)
     embeddings = upright.embeddings_by_turn(host, photos, _FOR_DIRECTION, skipped)
@@ -48,5 +54,5 @@ def fit_turning(
         judge=None,  # type: ignore[arg-type]
         thresholds=jnp.full(2, effort.threshold),
     )
-    judge = fit_turn_judge(host, turning, photos, skipped)
+    judge = fit_turn_judge(host, restoring, turning, photos, skipped)
     return Fitted(turning._replace(judge=judge, odds=jnp.float32(effort.odds)), report)

@@ -14,6 +14,7 @@ from rcjax.data.streaming import SkippedImages, readable
 from rcjax.hosts.host import Host, can_trace
 from rcjax.repairing.judge import Evidence, Judge, fit_judge
 from rcjax.repairing.photos import Photos
+from rcjax.repairing.stacks.restoring import Restorer, Restoring
 from rcjax.repairing.turning.draws import other_change
 from rcjax.repairing.turning.proposals import Turns, apart
 from rcjax.repairing.turning.turning import Turning, propose, tried_at, try_of
@@ -23,7 +24,13 @@ _NEAR = 20  # Degrees within which a candidate counts as right.
 _TRUST = 1.0  # In each sign, before any picture is seen.
 
 
-def fit_turn_judge(host: Host, turning: Turning, photos: Photos, skipped: SkippedImages) -> Judge:
+def fit_turn_judge(
+    host: Host,
+    restoring: Restoring | None,
+    turning: Turning,
+    photos: Photos,
+    skipped: SkippedImages,
+) -> Judge:
     """`turning` has everything but its judge and its odds."""
     fit, turns, size = host.preprocessing, turning.plan.turns, sizes().chunk
     cases = _cases(photos, turns, skipped)
@@ -32,14 +39,16 @@ def fit_turn_judge(host: Host, turning: Turning, photos: Photos, skipped: Skippe
         return propose(turning, variables, fit.centre_crop(images), None)
 
     def attempt(variables: Any, batch: tuple[Array, Array], _: Array) -> Array:
-        output = tried_at(host, variables, turning.plan, fit.centre_crop(batch[0]), batch[1])
+        restorer = Restorer(host, *variables, packs=True)
+        pictures = restorer.sort(fit.centre_crop(batch[0]))
+        output = tried_at(restorer, turning.plan, pictures, batch[1])
         return try_of(output, turning.direction).signs
 
     ranked = in_batches(jax.jit(rank), [turning, host.variables], cases, size)
     degrees, proposed = stacked(proposal for _, proposal in ranked)
     tries = [(0, (x, a)) for (_, x), some in zip(cases, degrees, strict=True) for a in some]
     seen = in_batches(
-        jax.jit(attempt) if can_trace(host) else attempt, [host.variables], tries, size
+        jax.jit(attempt) if can_trace(host) else attempt, [(host.variables, restoring)], tries, size
     )
     signs: Any = np.stack([x for _, x in progress_bar(seen, "Trying", len(tries), unit="image")])
     signs = signs.reshape(*degrees.shape, -1)
@@ -68,10 +77,9 @@ def _cases(photos: Photos, turns: Turns, skipped: SkippedImages) -> list[tuple[f
             name = names[number % len(names)]
             _, view, degrees = photos.turned(index, name)
             if name == "none":  # Half are framed as tilted photos are.
-                framed = photos.turned(index, rng.choice([name, names[-1]]))[0]
-                view = framed._replace(name=other_change(photos, turns, index, rng))
+                view = photos.turned(index, rng.choice([name, names[-1]]))[0]
             angles.append(degrees)
-            views.append(view)
+            views.append(view._replace(name=other_change(photos, turns, index, rng)))
         return list(zip(angles, photos.read(index, views), strict=True))
 
     return [x for _, some in readable(range(photos.held_out), read, skipped) for x in some]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from rcjax.core.errors import RcjaxError
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers.stored import NATIVE
@@ -36,7 +35,7 @@ def as_arrays(turning: Turning) -> dict[str, Any]:
         fields = {name: getattr(own.network, name) for name in _VIT_FIELDS}
         plan["network"] = {"vit": fields, "side": fit.crop, "mean": fit.mean, "std": fit.std}
         arrays |= {keys.NETWORK + k: x for k, x in flatten_dict(turning.network, sep="/").items()}
-    return arrays | {keys.PLAN: np.frombuffer(json.dumps(plan).encode(), np.uint8)}
+    return arrays | {keys.PLAN: keys.as_json(plan)}
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], host: Host) -> Turning:
@@ -48,11 +47,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray], host: Host) -> Turning:
         variables = unflatten_dict(flat, sep="/")
         network = NetworkHost(_build_vit(**own["vit"]), variables, fit)
     taps = {tap.name: tap for tap in network.taps} if network else {}
-    if missing := set(plan["taps"]) - set(taps):
-        raise RcjaxError(
-            f"The repair reads the host's layer {min(missing)}, which this one doesn't show. Give "
-            "rcjax.from_flax the same `layers` as when it was repaired."
-        )
+    keys.check_taps(plan["taps"], taps.values())
     sight = Sight(network, tuple(map(taps.__getitem__, plan["taps"])), plan["views"], plan["round"])
     turns = Turns(tuple(map(tuple, plan["exact"])), tuple(map(tuple, plan["tilts"])))
     return Turning(Plan(turns, sight, plan["fills"]), variables, **keys.read(keys.TURNING, arrays))

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from rcjax.changes.turns import nearest_turn
-from rcjax.data.batching import chunk_size
-from rcjax.hosts.host import Findings, Host, Output, answer, blank_output
+from rcjax.data.batching import chunk_size, sizes
+from rcjax.hosts.host import Findings, Output, blank_output
 from rcjax.models.network import Features
 from rcjax.repairing import decision
 from rcjax.repairing.cascade import Candidates, cascade
 from rcjax.repairing.decision import Try
 from rcjax.repairing.judge import Judge, signs
 from rcjax.repairing.scheduling import Wanted, where_wanted
+from rcjax.repairing.stacks.restoring import Restorer, Sorted
 from rcjax.repairing.turning.edges import edge_counts
 from rcjax.repairing.turning.guide import Guide
 from rcjax.repairing.turning.pixels import Pictures, angles_undone, quarters_undone
@@ -62,21 +63,20 @@ class Turning(NamedTuple):
     thresholds: Float[Array, "2"]
 
 
-def turned_back(
-    host: Host, variables: Any, turning: Turning, pixels: Pictures, wanted: Wanted
-) -> Output:
+def turned_back(restorer: Restorer, turning: Turning, pictures: Sorted, wanted: Wanted) -> Output:
     """The guide goes first, so a picture that is clearly turned is never run as it is."""
-    degrees, belief = propose(turning, variables, pixels, wanted)
+    pixels = pictures.pixels
+    degrees, belief = propose(turning, restorer.variables, pixels, wanted)
 
-    def attempt(inputs: tuple[Pictures, Array], candidate: Array) -> tuple[Try, Features]:
+    def attempt(inputs: tuple[Sorted, Array], candidate: Array) -> tuple[Try, Features]:
         angle = inputs[1][jnp.arange(len(candidate)), candidate]
-        output = tried_at(host, variables, turning.plan, inputs[0], angle)
+        output = tried_at(restorer, turning.plan, inputs[0], angle)
         return try_of(output, turning.direction), output.features
 
-    blank = blank_output(host, len(pixels))
+    blank = blank_output(restorer.host, len(pixels))
     start = decision.untried(belief, try_of(blank, turning.direction)), blank.features
     everyone, chunk = jnp.ones(len(pixels), bool), chunk_size(pixels.shape[1])
-    candidates = Candidates(attempt, (pixels, degrees), everyone, chunk)
+    candidates = Candidates(attempt, (pictures, degrees), everyone, chunk)
     output = cascade(turning.judge, turning.thresholds, candidates, start, wanted)
     winner: Any = output.findings.change
     angle = degrees[jnp.arange(len(pixels)), winner]
@@ -92,37 +92,40 @@ def propose(turning: Turning, variables: Any, pixels: Pictures, wanted: Wanted) 
     def ask(some: Pictures) -> Array:
         return turning.guide(sight(network, some), edge_counts(some) if turns.tilts else None)
 
-    degrees, belief = turns.propose(where_wanted(ask, pixels, wanted))
+    degrees, belief = turns.propose(where_wanted(ask, pixels, wanted, sizes().chunk))
     return Proposal(degrees, belief + turning.odds * (jnp.arange(belief.shape[1]) == 0)[None])
 
 
 def tried_at(
-    host: Host, variables: Any, plan: Plan, pixels: Pictures, degrees: Int[Array, "batch"]
+    restorer: Restorer, plan: Plan, pictures: Sorted, degrees: Int[Array, "batch"]
 ) -> Output:
     """The host's output, once each picture is turned back by its degrees."""
+    pixels, choice = pictures
     if not plan.turns.tilts:
-        return answer(host, variables, quarters_undone(pixels, degrees))
+        return restorer.answer(Sorted(quarters_undone(pixels, degrees), choice))
     undo = functools.partial(angles_undone, pixels, degrees)
-    return mean_answer(host, variables, [undo(reflect=bool(i)) for i in range(plan.fills)])
+    return mean_answer(restorer, [undo(reflect=bool(i)) for i in range(plan.fills)], choice)
 
 
 def try_of(output: Output, direction: Array) -> Try:
     return Try(signs(output.logits, output.embedding, direction), output.logits, output.embedding)
 
 
-def averaged(host: Host, variables: Any, count: int, pixels: Pictures) -> Output:
+def averaged(restorer: Restorer, count: int, pictures: Sorted) -> Output:
     """For photos with no upright: the mean over 4 quarter turns, or over 8 eighths."""
+    pixels, choice = pictures
     views = [pixels]
     if count == 8:
         views.append(angles_undone(pixels, jnp.full(len(pixels), 45), reflect=True))
     turned = [jnp.rot90(x, quarters, axes=(1, 2)) for x in views for quarters in range(4)]
-    return mean_answer(host, variables, turned)
+    return mean_answer(restorer, turned, choice)
 
 
-def mean_answer(host: Host, variables: Any, views: list[Pictures]) -> Output:
+def mean_answer(restorer: Restorer, views: list[Pictures], choice: Int[Array, "batch"]) -> Output:
     """The mean logits and embedding over views of the same pictures, and the first's features."""
     size, together = len(views[0]), jnp.stack(views, axis=1)
-    output = answer(host, variables, together.reshape(-1, *together.shape[2:]))
+    choices = jnp.stack([choice] * len(views), axis=1).ravel()
+    output = restorer.answer(Sorted(together.reshape(-1, *together.shape[2:]), choices))
     output = jax.tree.map(lambda x: x.reshape(size, len(views), *x.shape[1:]), output)
     features = {name: x[:, 0] for name, x in output.features.items()}
     return Output(output.logits.mean(axis=1), output.embedding.mean(axis=1), features)
