@@ -105,7 +105,7 @@ def from_function(
 ) -> Predictor:
     """Wraps any function from pictures to scores or vectors, to predict with, search or audit.
 
-    It is a black box: its output is also its embedding. It can be repaired against turns, and
+    It is a black box: its output is also its embedding. It can be repaired in the pixels, and
     can't be exported.
 
     Args:

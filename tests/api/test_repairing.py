@@ -12,6 +12,7 @@ from rcjax.cli.repair_table import format_repair
 from rcjax.core import outputs
 from rcjax.hosts.predictor import predictor_of
 from rcjax.repairing import files
+from rcjax.repairing.repair import Repair
 from tests.helpers import scenes, sketch_model, write_pictures
 from tests.onnx_graphs import assert_served_alike, save_classifier
 
@@ -108,7 +109,7 @@ def test_an_interrupted_save_leaves_the_earlier_model(
     folder, host, repaired, tmp_path, monkeypatch
 ):
     copy = shutil.copytree(folder, tmp_path / "fixed")
-    other = open_repair(copy, host)._replace(lensing=None, lensed=())
+    other = Repair(host.host, report=repaired.report)
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -171,6 +172,8 @@ def test_saving_keeps_the_users_own_lenses_and_record(folder, host, tmp_path):
         ({"arrays": "../elsewhere"}, "arrays"),
         ({"report": None}, "report"),
         ({"site": {"first": "block0", "second": "block1", "rectified": ["x"]}}, "rectified"),
+        ({"restored": ["negative"]}, "not those of its lenses"),
+        ({"sums": [["rot90", "paired"]]}, "not those of its lenses"),
         ({"changes": ["none"]}, "not those of its lenses"),
         ({"site": {"first": "block1", "second": "block0", "rectified": []}}, "in order"),
     ],

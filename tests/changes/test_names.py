@@ -4,15 +4,16 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter, rotate
 
 from rcjax import RcjaxError
+from rcjax.changes.names import has_family
 from rcjax.changes.turns import tilted
 from rcjax.repairing.against import as_changes
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (60, 90, 3), np.uint8)
 
 
-def changed(against, picture=PICTURE):
+def changed(against, picture=PICTURE, seed=0):
     (change,) = as_changes(against).values()
-    return change.on_photo(picture, np.random.default_rng(0))
+    return change.on_photo(picture, np.random.default_rng(seed), 30)
 
 
 def test_turns_are_counter_clockwise_as_pillows_are():
@@ -36,6 +37,61 @@ def test_strengths_mean_what_the_manual_says():
     assert shapes == [(30, 45), (20, 30), (6, 9), (1, 1)]
 
 
+def test_jpeg_is_what_pillow_saves(tmp_path):
+    for word, quality in {"jpeg": 10, "JPEG:60": 60, "jpeg:0.2": 1}.items():
+        Image.fromarray(PICTURE).save(tmp_path / "x.jpg", quality=quality)
+        np.testing.assert_array_equal(changed(word), Image.open(tmp_path / "x.jpg"))
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("blur:1-4", ["blur:1-4"]),
+        ("jpeg:50 \u2013 10", ["jpeg:10-50"]),
+        ("blur:3-3", ["blur"]),
+        ("blur:1e-1,blur:1e+1,blur:+2", ["blur:0.1", "blur:10", "blur:2"]),
+        ("blur:1e-1-1e+1+noise", ["blur:0.1-10+noise"]),
+        ("Blur@Input,dark@input,noise=5-9@input", ["blur@input", "dark", "noise:5-9@input"]),
+        ("blur + quarter-turns", ["rot90+blur", "rot180+blur", "rot270+blur"]),
+        ("dark+rotation:30+jpeg", ["rotation:30+dark+jpeg"]),
+    ],
+)
+def test_each_spelling_has_one_name_which_spells_the_same_change(text, names):
+    changes = as_changes(text)
+    assert list(changes) == names and all(map(has_family, names))
+    assert as_changes(",".join(names)) == changes
+
+
+def test_a_range_is_drawn_in_equal_ratios_and_its_bands_cover_it():
+    grey = np.full((1, 1, 3), 250, np.uint8)
+    drawn = [changed("dark:0.1-0.9", grey, seed)[0, 0, 0] / 250 for seed in range(400)]
+    np.testing.assert_allclose(np.percentile(drawn, [0, 50, 100]), [0.1, 0.3, 0.9], rtol=0.1)
+    (change,) = as_changes("jpeg+blur:0.01-100+noise:1-9").values()
+    bands = [band.parts[1].strength for band in change.bands()]
+    assert [band.low for band in bands] == [0.01, *(band.high for band in bands[:-1])]
+    assert (len(bands), bands[-1].high) == (6, 100)
+
+
+def test_a_sum_goes_in_order_and_may_name_a_function():
+    def black_top(picture):
+        picture[:5] = 0
+        return picture
+
+    change = as_changes(["quarter-turns:90+dark+black_top", black_top])["rot90+dark+black_top"]
+    expected = black_top(np.rint(np.rot90(PICTURE) / 4))
+    np.testing.assert_array_equal(change.on_photo(PICTURE, None, 30), expected)
+    assert not has_family(change.name)
+
+
+def test_a_strength_at_the_input_is_the_same_for_a_photo_of_any_size():
+    small = Image.fromarray(PICTURE).resize((45, 30))
+    wanted = gaussian_filter(np.float32(small), (2, 2, 0))[6:-6, 6:-6]
+    for size in [(45, 30), (900, 600)]:
+        found = changed("blur:2@input", np.asarray(small.resize(size)))
+        np.testing.assert_allclose(found[6:-6, 6:-6], wanted, atol=3)
+    assert changed("blur@input", np.zeros((1, 50_000, 3), np.uint8)).shape == (30, 480, 3)
+
+
 def test_a_function_may_return_any_picture_and_may_work_in_place():
     def blacken(picture):
         picture[:] = 0
@@ -55,6 +111,13 @@ def test_a_function_may_return_any_picture_and_may_work_in_place():
         ("quarter-turns:45", "90, 180 or 270"),
         ("blur:much", "standard deviation in pixels"),
         ("dark:2", "between 0 and 1"),
+        ("blur:0-4", "between 0 and 1000"),
+        ("blur:1-", "range of two"),
+        ("blur:1-2-3", "range of two"),
+        ("rotation:10-30", "rotation:30 covers"),
+        ("blur+", "a change on each side"),
+        ("blur+nois", "Did you mean noise"),
+        ("rotation+quarter-turns", "two turns"),
         ("noise:nan", "between 0 and 256"),
         ({"none": np.fliplr}, "stands for no change"),
         ([3], "a name or a function"),

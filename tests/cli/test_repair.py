@@ -20,7 +20,9 @@ def test_repair_then_predict_and_embed(trained, tmp_path, monkeypatch, capsys):
     write_pictures(tmp_path / "after", [255 - picture for picture in pictures])
     assert main(["repair", str(trained), "--pairs", "before", "after", "--out=fixed"]) == 0
     table = capsys.readouterr().out
-    assert re.search(r"paired +0\.0 +100\.0 +76 to 100 +100\.0 +\d+\.\dx  lens after conv", table)
+    assert re.search(
+        r"paired +0\.0 +100\.0 +76 to 100 +100\.0 +\d+\.\dx  lens on the pixels", table
+    )
     assert table.splitlines()[-1].startswith("It is worth using: it gains 100 points")
 
     assert main(["predict", "fixed", "before/040.png", "after/040.png"]) == 0

@@ -115,8 +115,7 @@ def test_a_plain_function_predicts_and_is_measured():
     assert model.predict([NEW, NEW[:, ::-1]]).argmax(axis=1).tolist() == [0] * 50 + [1] * 50
     flips = rcjax.measures.flip_rate(model, NEW, ["rot180", "dark"])["flip_rate"]
     assert flips == {"none": 0, "rot180": 1, "dark": 0}
-    with pytest.raises(rcjax.RcjaxError, match="two layers or more"):
-        rcjax.repair(model, NEW, "dark")
+    assert rcjax.repair(model, NEW, "dark").report["changes"]["dark"]["after"] == 1
 
 
 def test_a_host_without_a_head_gives_only_embeddings():

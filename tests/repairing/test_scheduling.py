@@ -9,8 +9,15 @@ pytestmark = pytest.mark.every_jax
 
 
 def test_only_chunks_without_a_wanted_row_are_skipped():
-    result = scheduling.where_wanted(lambda x: x + 5, jnp.full(24, -1.0), np.arange(24) < 9)
+    result = scheduling.where_wanted(lambda x: x + 5, jnp.full(24, -1.0), np.arange(24) < 9, 8)
     assert result.tolist() == [4] * 16 + [0] * 8
+
+
+@pytest.mark.parametrize("chunk", [None, 1, 4])
+def test_a_function_changes_only_the_chosen_rows(chunk):
+    seen, chosen = np.arange(9.0), np.arange(9) % 3 > 0
+    found = jax.jit(lambda *x: scheduling.where_chosen(jnp.square, *x, chunk))(seen, -seen, chosen)
+    np.testing.assert_array_equal(found, np.where(chosen, seen**2, -seen))
 
 
 @pytest.mark.parametrize(

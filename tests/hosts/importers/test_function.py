@@ -82,8 +82,6 @@ def test_vectors_are_searched_and_audited(tmp_path):
 
 def test_what_a_black_box_cannot_do_is_said(tmp_path):
     model = rcjax.from_function(halves, size=16)
-    with pytest.raises(rcjax.RcjaxError, match="only against quarter-turns and rotation"):
-        rcjax.repair(model, PICTURES, "dark")
     with pytest.raises(rcjax.RcjaxError, match="black box"):
         rcjax.export(model, tmp_path / "model.onnx")
     with pytest.raises(rcjax.RcjaxError, match="a probability or a logit"):
