@@ -53,6 +53,15 @@ def test_a_stored_repair_with_a_guide_of_its_own_and_a_lens_answers_as_it_did():
     np.testing.assert_allclose(model.embed(pictures), expected["embedding"], rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["repair-3", "repair-3-vit"])
+def test_a_stored_repair_with_stacks_answers_as_it_did(name):
+    expected, model = json.loads((STORED / f"{name}.json").read_text()), rcjax.load(STORED / name)
+    clean = scenes(3, seed=1)
+    pictures = [clean[0], *(clean // 5), *np.rot90(clean // 3, 2, axes=(1, 2))]
+    assert model.detect(pictures) == expected["changes"]
+    np.testing.assert_allclose(model.embed(pictures), expected["embedding"], rtol=1e-3, atol=1e-3)
+
+
 def test_a_stored_model_predicts_as_it_did(photos):
     expected = json.loads((STORED / "workdir-1.json").read_text())
     model = rcjax.load(STORED / "workdir-1")

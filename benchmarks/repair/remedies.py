@@ -44,7 +44,7 @@ SHARPENERS = {
     f"unsharp {radius} px, {percent}%": _pillow(ImageFilter.UnsharpMask(radius, percent, 0))
     for radius, percent in [(1, 150), (1, 400), (2, 200), (2, 600), (3, 400), (2, 1200)]
 }
-DENOISERS = {
+DENOISERS: dict[str, Filter] = {
     "median 3": _pillow(ImageFilter.MedianFilter(3)),
     "Gaussian 0.7": _pillow(ImageFilter.GaussianBlur(0.7)),
     **{
@@ -81,8 +81,9 @@ class Lab:
         self.labels = np.array(match_classes(names, host.classes))
         self.wanted = self.logits(self.network, self.held_out["none"])
 
-    def tensor(self, squares: np.ndarray) -> Any:
-        x = (self.fit.centre_crop(squares) - np.float32(self.fit.mean)) / np.float32(self.fit.std)
+    def tensor(self, squares: Any) -> Any:
+        mean, std = np.array([self.fit.mean, self.fit.std], np.float32)
+        x = (self.fit.centre_crop(squares) - mean) / std
         return torch.from_numpy(x).permute(0, 3, 1, 2)
 
     def logits(self, network: Any, squares: np.ndarray, batch: int = _BATCH) -> Any:

@@ -40,7 +40,7 @@ def as_changes(against: Against) -> dict[str, Change]:
 
 def with_parts(changes: dict[str, Change], *, has_pairs: bool) -> dict[str, Change]:
     """Adds the turn of each sum, and the rest of it, as those are what is fitted."""
-    result = {}
+    result: dict[str, Change] = {}
     for name, change in changes.items():
         turn, rest = turn_and_rest(change)
         if Change(PAIRED, None) in change.parts and (rest.parts or not has_pairs):

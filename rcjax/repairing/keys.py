@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.trees import Tree
 from rcjax.hosts.host import Tap
 from rcjax.repairing.judge import Judge
 from rcjax.repairing.lenses.lens import Lens
@@ -128,5 +127,5 @@ def named(keys: dict[str, Any], part: Any) -> dict[str, Any]:
     return {key: x for key, x in zip(jax.tree.leaves(keys), arrays, strict=True) if x is not None}
 
 
-def read(keys: Tree, arrays: Mapping[str, Any]) -> Tree:
+def read(keys: Any, arrays: Mapping[str, Any]) -> Any:
     return jax.tree.map(lambda key: jnp.asarray(arrays[key]) if key in arrays else None, keys)

@@ -16,7 +16,7 @@ from rcjax.hosts.host import Findings, Host, Output, can_trace, layer_shapes, ou
 from rcjax.hosts.predictor import Predictor, predictor_of
 from rcjax.repairing.lenses.lensing import Lensing, lensed
 from rcjax.repairing.scheduling import Wanted, where_wanted
-from rcjax.repairing.stacks.restoring import Restorer, Restoring
+from rcjax.repairing.stacks.restoring import Restorer, Restoring, sort
 from rcjax.repairing.turning.turning import Turning, averaged, turned_back
 
 
@@ -88,7 +88,9 @@ class Repair(NamedTuple):
         restorer = Restorer(
             self.host, variables["host"], variables["restoring"], wanted is not None
         )
-        pictures = restorer.sort(pixels)  # Before a tilt is undone, which blurs a little.
+        pictures = sort(
+            restorer.restoring, pixels
+        )  # Before a tilt is undone, which blurs a little.
         if variables["turning"]:
             output = turned_back(restorer, variables["turning"], pictures, wanted)
         else:

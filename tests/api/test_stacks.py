@@ -9,6 +9,7 @@ from PIL import Image
 import rcjax
 from rcjax.cli.repair_table import format_repair
 from rcjax.hosts.predictor import times_of
+from rcjax.repairing.stacks import building, fitting
 from tests.helpers import scenes, sketch_model, write_pictures
 from tests.onnx_graphs import assert_served_alike, save_transformer
 
@@ -60,7 +61,8 @@ def test_one_repair_covers_a_range_and_the_same_with_a_turn(host, ranged, tmp_pa
 
 
 def test_a_black_box_gets_the_lens_on_the_pixels(host, tmp_path):
-    box = rcjax.from_function(lambda x: host.apply(host.variables, 255 * x).logits, size=16)
+    """Its scores are as flat as similarities are, which must not pass for being unmoved."""
+    box = rcjax.from_function(lambda x: host.apply(host.variables, 255 * x).logits / 100, size=16)
     rcjax.repair(box, PHOTOS, "dark", out=tmp_path)
     repaired = rcjax.load(tmp_path, host=box)
     assert repaired.report["changes"]["dark"]["stacks"] == [[]]
@@ -69,10 +71,14 @@ def test_a_black_box_gets_the_lens_on_the_pixels(host, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_transformer_gets_lenses_on_its_tokens(tmp_path):
+def test_a_transformer_gets_lenses_on_its_tokens(tmp_path, monkeypatch):
+    """Its random head hardly reacts to anything, so every lens is kept by force."""
+    monkeypatch.setattr(fitting, "_WORTH_FITTING", 0)
+    monkeypatch.setattr(building, "_WORTHWHILE", np.inf)
     host = rcjax.import_model(save_transformer(tmp_path / "model.onnx"), tmp_path / "mine")
     rcjax.repair(tmp_path / "mine", PHOTOS, "noise:90", out=tmp_path / "fixed")
     repaired = rcjax.load(tmp_path / "fixed")
+    assert repaired.report["changes"]["noise:90"]["stacks"] != [[]]
     noisy = np.uint8(np.clip(NEW + np.random.default_rng(0).normal(0, 90, NEW.shape), 0, 255))
     assert error(repaired, noisy, host) < 0.8 * error(host, noisy, host)
     assert_served_alike(repaired, [*NEW[:3], *noisy[3:8]], tmp_path)

@@ -64,7 +64,7 @@ def test_each_spelling_has_one_name_which_spells_the_same_change(text, names):
 
 def test_a_range_is_drawn_in_equal_ratios_and_its_bands_cover_it():
     grey = np.full((1, 1, 3), 250, np.uint8)
-    drawn = [changed("dark:0.1-0.9", grey, seed)[0, 0, 0] / 250 for seed in range(400)]
+    drawn = [changed("dark:0.1-0.9", grey, seed)[0, 0, 0] / 250 for seed in range(3000)]
     np.testing.assert_allclose(np.percentile(drawn, [0, 50, 100]), [0.1, 0.3, 0.9], rtol=0.1)
     (change,) = as_changes("jpeg+blur:0.01-100+noise:1-9").values()
     bands = [band.parts[1].strength for band in change.bands()]

@@ -10,9 +10,10 @@ import pytest
 
 import rcjax
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import Tap
+from rcjax.hosts.host import Tap, answer
 from rcjax.hosts.predictor import predictor_of
 from rcjax.papers.feature_lenses.variants import make_method
+from rcjax.repairing.stacks.token_lens import train_token_lenses
 from tests.helpers import scenes, sketch_model
 
 PREPROCESSING = Preprocessing(16, 16, (128.0,) * 3, (64.0,) * 3)
@@ -103,6 +104,21 @@ def test_a_token_network_is_repaired_stored_and_opened_again(tokens, tmp_path):
     assert before < 0.5 < 0.8 < after
     assert repaired.detect(turned).count("rot90") >= 45
     assert repaired.features(turned, "block1").shape == (50, 17, WIDTH)
+
+
+def test_lenses_on_tokens_bring_the_last_tokens_nearer_to_the_clean_ones(tokens):
+    host, (first, last) = tokens.host, tokens.host.taps[-2:]
+    clean = np.float32(scenes(200)[:, :, 2:18])
+
+    def error(lens):
+        x = answer(host, host.variables, 255 - clean[:40]).features[first.name]
+        found = host.run(host.variables, lens(x), after=first.name)[last.name]
+        return 1 - np.corrcoef(found.ravel(), wanted[:40].ravel())[0, 1]
+
+    wanted, rng = answer(host, host.variables, clean).features[last.name], np.random.default_rng(0)
+    examples = 255 - clean[40:], np.asarray(wanted[40:])
+    lenses = train_token_lenses(host, host.variables, {first: WIDTH}, last, examples, rng)
+    assert error(lenses[first.name]) < error(lambda x: x) / 2
 
 
 def test_a_token_networks_layers_are_measured(tokens):

@@ -9,11 +9,15 @@ from rcjax.repairing.scores import Score
 
 logger = logging.getLogger(__name__)
 
-_BARELY, _CLEARLY = 0.03, 0.2  # Divergences. A ResNet-18's under 1 px of blur is about 0.3.
+_BARELY, _CLEARLY = 0.03, 0.2  # Divergences.
 
 
 def barely_moves(score: Score) -> bool:
     return score.divergence < _BARELY and score.agreement >= 0.9
+
+
+def _clearly_moves(score: Score) -> bool:
+    return score.divergence > _CLEARLY or score.agreement < 0.7
 
 
 def advise(
@@ -28,7 +32,7 @@ def advise(
         if is_large and not change.any_size:
             text += ", which are shrunk on their way into it"
         rivals = (rival for rival in _rivals(name, change, is_large) if rival != change)
-        if better := next((x for x in rivals if trial(x).divergence > _CLEARLY), None):
+        if better := next((x for x in rivals if _clearly_moves(trial(x))), None):
             text += f". Try {better.name}, which does move them"
     logger.warning("%s.", text)
     return f"{text}."

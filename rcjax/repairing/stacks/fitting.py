@@ -16,6 +16,7 @@ from rcjax.repairing.scores import Score, score
 from rcjax.repairing.stacks import advice, sorting
 from rcjax.repairing.stacks.building import Built, build_stack
 from rcjax.repairing.stacks.passes import Passes
+from rcjax.repairing.stacks.pixel_lens import PixelLens
 from rcjax.repairing.stacks.reference import Reference, cropped, look_at_clean
 from rcjax.repairing.stacks.restoring import Restoring
 from rcjax.repairing.turning.proposals import Turns
@@ -112,12 +113,13 @@ def _advice(bench: _Bench, name: str) -> dict[str, str]:
 
 def _helpful_stacks(bench: _Bench, bands: list[View]) -> dict[int, tuple[Score, Built]]:
     """By the band's place: the host's own score on it, and its stack."""
-    stacks, latest = {}, {}
+    stacks = {}
+    latest: dict[str, PixelLens] = {}
     for kind, band in enumerate(progress_bar(bands, "Fitting lenses", len(bands), unit="stack")):
         clean, changed = bench.show(band)
         held_out = int(np.sum(clean.indices < bench.photos.held_out))
         before = bench.score(clean, changed[:held_out])
-        if before.divergence < _WORTH_FITTING:
+        if before.divergence < _WORTH_FITTING and before.agreement >= 0.97:  # Scores may be flat.
             continue
         rng = np.random.default_rng([bench.photos.seed, kind])
         built = build_stack(bench.passes, clean, changed, held_out, rng, latest.get(band.name))

@@ -22,7 +22,7 @@ Maps = Float[Array, "photos height width channels"]
 class Examples(NamedTuple):
     """The changed photos' maps, and what the clean photos have at some of their positions."""
 
-    maps: Maps
+    maps: Maps | np.ndarray
     positions: Int[Array, "photos positions"]
     targets: Float[Array, "photos positions channels"]
 
@@ -72,7 +72,7 @@ def _components(shape: tuple[int, ...]) -> int:
 
 def solve_map_lens(fit: Examples, held_out: Examples, *, rectified: bool) -> MapLens:
     """Ridge regression to the clean photos' values. `held_out` chooses the penalty."""
-    sight = _sight(np.float32(fit.maps[:_MINIBATCH]), rectified=rectified)
+    sight = _sight(np.asarray(fit.maps[:_MINIBATCH], np.float32), rectified=rectified)
 
     def moments(examples: Examples) -> Iterator[Moments]:
         return (_moments(sight, some) for some in minibatches(examples, _MINIBATCH))

@@ -59,7 +59,7 @@ class PixelLens(NamedTuple):
         for spread, mix in residual:
             x += mix(jax.nn.relu(spread.convolve(x)))
         added = _in_pixels(skip(seen) + _OUTPUT_GAIN * last.convolve(x), block)
-        return pixels + _LEVELS * added[:, :side, :side]
+        return _LEVELS * added[:, :side, :side] + pixels
 
 
 def _in_blocks(pixels: Pictures, block: int) -> Array:

@@ -107,4 +107,5 @@ def look_at_clean(passes: Passes, photos: Photos, skipped: SkippedImages) -> Ref
 
 def cropped(photos: Photos, index: int, view: View) -> np.ndarray:
     """The host's input, as bytes."""
-    return np.uint8(photos.preprocessing.centre_crop(photos.read(index, [view])[0][None])[0])
+    square: Any = photos.read(index, [view])[0]
+    return np.asarray(photos.preprocessing.centre_crop(square[None])[0], np.uint8)

@@ -21,6 +21,7 @@ from rcjax.repairing.stacks.textures import textures
 from rcjax.repairing.turning.proposals import Turns
 
 _VIEWS = 2400  # Of changed photos, in all.
+_BOLDEST = -1.0  # Even a harmless stack costs time, and names a change.
 _MOST_ALTERED = 0.01  # The share of clean photos' answers that one stack may alter.
 
 
@@ -89,6 +90,8 @@ def _threshold(host: Score, built: Built, alarms: np.ndarray) -> float:
 
     `alarms` has the log-odds of each held-out picture that needs no stack.
     """
-    gain, loss = host.divergence - built.changed.divergence, max(built.clean.divergence, 1e-3)
+    gain, loss = host.divergence - built.changed.divergence, max(built.clean.divergence, 1e-12)
     allowed = int(_MOST_ALTERED * len(alarms) / max(1 - built.clean.agreement, _MOST_ALTERED))
-    return max(math.log(loss / gain), *np.sort(alarms)[::-1][allowed : allowed + 1] + 1e-3, -1.0)
+    return max(
+        math.log(loss / gain), *np.sort(alarms)[::-1][allowed : allowed + 1] + 1e-3, _BOLDEST
+    )

@@ -12,6 +12,7 @@ from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.host import Host
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.repairing.photos import Photos
+from rcjax.repairing.stacks.restoring import Restoring
 from rcjax.repairing.turning import dinov2
 from rcjax.repairing.turning.draws import Drawer
 from rcjax.repairing.turning.efforts import Effort
@@ -37,6 +38,7 @@ class Chosen(NamedTuple):
 
 def choose_guide(
     host: Host,
+    restoring: Restoring | None,
     network: NetworkHost | None,
     photos: Photos,
     turns: Turns,
@@ -56,7 +58,7 @@ def choose_guide(
     is_small = crop < effort.side
 
     def entrant(name: str, sight: Sight, variables: Any) -> Callable[[range], Chosen]:
-        draw = Drawer(photos, turns, sight, variables, name == "DINOv2", skipped)
+        draw = Drawer(photos, turns, sight, variables, restoring, name == "DINOv2", skipped)
         first = range(photos.held_out)
         held_out = draw(first, _each(_HELD_OUT_DRAWS, first), f"{name}, held-out photos")
 

@@ -15,6 +15,7 @@ from rcjax.data.images import Picture
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages, readable
 from rcjax.repairing.photos import Photos, View
+from rcjax.repairing.stacks.restoring import Restoring, mended, sort
 from rcjax.repairing.turning.edges import edge_counts
 from rcjax.repairing.turning.proposals import Turns
 from rcjax.repairing.turning.sight import Sight
@@ -37,6 +38,7 @@ class Drawer:
     turns: Turns
     sight: Sight
     variables: Any
+    restoring: Restoring | None
     mirrors: bool
     skipped: SkippedImages
 
@@ -50,7 +52,7 @@ class Drawer:
 
         pictures = (x for _, some in readable(indices, read, self.skipped) for x in some)
         look = _looker(dataclasses.replace(self.sight, views=4), self.photos.preprocessing)
-        seen = in_batches(look, [self.variables], pictures, sizes().batch // 4)
+        seen = in_batches(look, [self.variables, self.restoring], pictures, sizes().batch // 4)
         total, filled, draws = each * len(indices), 0, None
         for key, row in progress_bar(seen, title, total, unit="view"):
             draw = Draws(*row, *map(np.asarray, key))
@@ -83,8 +85,10 @@ def other_change(photos: Photos, turns: Turns, index: int, rng: np.random.Genera
 
 @functools.lru_cache(maxsize=2)
 def _looker(sight: Sight, fit: Preprocessing) -> Any:
-    def look(variables: Any, images: Array, _: Array) -> tuple[Array, Array | None]:
-        pixels = fit.centre_crop(images)
+    def look(
+        variables: Any, restoring: Restoring | None, images: Array, _: Array
+    ) -> tuple[Array, Array | None]:
+        pixels = mended(restoring, sort(restoring, fit.centre_crop(images)))
         cells = sight(variables, pixels).astype(np.float16)
         return cells, edge_counts(pixels) if sight.round else None
 

@@ -39,7 +39,9 @@ def fit_turning(
 ) -> Fitted:
     turns = Turns.among(photos.changes)
     embeddings = upright.embeddings_by_turn(host, photos, _FOR_DIRECTION, skipped)
-    name, sight, scored, trial = choose_guide(host, dinov2, photos, turns, effort, skipped)
+    name, sight, scored, trial = choose_guide(
+        host, restoring, dinov2, photos, turns, effort, skipped
+    )
     report = {"name": name, "accuracy": scored.accuracy, "trial": trial}
     if not upright.beats_chance(scored.upright) and not upright.host_sees_upright(embeddings):
         return Fitted(None, report)

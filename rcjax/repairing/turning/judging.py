@@ -14,7 +14,7 @@ from rcjax.data.streaming import SkippedImages, readable
 from rcjax.hosts.host import Host, can_trace
 from rcjax.repairing.judge import Evidence, Judge, fit_judge
 from rcjax.repairing.photos import Photos
-from rcjax.repairing.stacks.restoring import Restorer, Restoring
+from rcjax.repairing.stacks.restoring import Restorer, Restoring, mended, sort
 from rcjax.repairing.turning.draws import other_change
 from rcjax.repairing.turning.proposals import Turns, apart
 from rcjax.repairing.turning.turning import Turning, propose, tried_at, try_of
@@ -33,23 +33,24 @@ def fit_turn_judge(
 ) -> Judge:
     """`turning` has everything but its judge and its odds."""
     fit, turns, size = host.preprocessing, turning.plan.turns, sizes().chunk
-    cases = _cases(photos, turns, skipped)
+    cases, variables = _cases(photos, turns, skipped), (host.variables, restoring)
 
     def rank(turning: Turning, variables: Any, images: Array, _: Array) -> Any:
-        return propose(turning, variables, fit.centre_crop(images), None)
+        own, restoring = variables
+        pixels = mended(restoring, sort(restoring, fit.centre_crop(images)))
+        return propose(turning, own, pixels, None)
 
     def attempt(variables: Any, batch: tuple[Array, Array], _: Array) -> Array:
-        restorer = Restorer(host, *variables, packs=True)
-        pictures = restorer.sort(fit.centre_crop(batch[0]))
+        own, restoring = variables
+        restorer = Restorer(host, own, restoring, packs=True)
+        pictures = sort(restoring, fit.centre_crop(batch[0]))
         output = tried_at(restorer, turning.plan, pictures, batch[1])
         return try_of(output, turning.direction).signs
 
-    ranked = in_batches(jax.jit(rank), [turning, host.variables], cases, size)
+    ranked = in_batches(jax.jit(rank), [turning, variables], cases, size)
     degrees, proposed = stacked(proposal for _, proposal in ranked)
     tries = [(0, (x, a)) for (_, x), some in zip(cases, degrees, strict=True) for a in some]
-    seen = in_batches(
-        jax.jit(attempt) if can_trace(host) else attempt, [(host.variables, restoring)], tries, size
-    )
+    seen = in_batches(jax.jit(attempt) if can_trace(host) else attempt, [variables], tries, size)
     signs: Any = np.stack([x for _, x in progress_bar(seen, "Trying", len(tries), unit="image")])
     signs = signs.reshape(*degrees.shape, -1)
 

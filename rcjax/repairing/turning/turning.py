@@ -17,7 +17,7 @@ from rcjax.repairing.cascade import Candidates, cascade
 from rcjax.repairing.decision import Try
 from rcjax.repairing.judge import Judge, signs
 from rcjax.repairing.scheduling import Wanted, where_wanted
-from rcjax.repairing.stacks.restoring import Restorer, Sorted
+from rcjax.repairing.stacks.restoring import Restorer, Sorted, mended
 from rcjax.repairing.turning.edges import edge_counts
 from rcjax.repairing.turning.guide import Guide
 from rcjax.repairing.turning.pixels import Pictures, angles_undone, quarters_undone
@@ -64,8 +64,11 @@ class Turning(NamedTuple):
 
 
 def turned_back(restorer: Restorer, turning: Turning, pictures: Sorted, wanted: Wanted) -> Output:
-    """The guide goes first, so a picture that is clearly turned is never run as it is."""
-    pixels = pictures.pixels
+    """The guide goes first, so a picture that is clearly turned is never run as it is.
+
+    It sees mended pixels, as it can be blind in the dark.
+    """
+    pixels = mended(restorer.restoring, pictures, packs=restorer.packs)
     degrees, belief = propose(turning, restorer.variables, pixels, wanted)
 
     def attempt(inputs: tuple[Sorted, Array], candidate: Array) -> tuple[Try, Features]:

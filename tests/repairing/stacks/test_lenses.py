@@ -16,7 +16,7 @@ def smooth(count, side, channels, seed=0):
 
 @pytest.mark.every_jax
 def test_a_pixel_lens_denoises_better_than_any_gaussian_on_a_side_that_no_block_divides():
-    clean = smooth(96, 15, 1) // 64 * 64 + 32  # Flat areas with sharp edges.
+    clean = smooth(1200, 15, 1) // 64 * 64 + 32  # Flat areas with sharp edges.
     noisy = np.clip(clean + np.random.default_rng(1).normal(0, 25, clean.shape), 0, 255)
     fit = np.uint8(noisy[16:]), np.uint8(clean[16:])
     lens = train_pixel_lens(*fit, Size(2, 32, 1), np.random.default_rng(0))
