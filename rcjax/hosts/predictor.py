@@ -78,8 +78,8 @@ class Predictor:
     def features(self, images: Images, layer: str) -> np.ndarray:
         """A layer's output, such as a ResNet's "stage4", one row per image.
 
-        A repaired model's maps are those of the clean, upright picture: all of them if it turns the
-        pixels back, and otherwise those from its lens's layer on.
+        A repaired model's maps stand for those of the clean, upright picture. With a lens that
+        leaves the pixels alone, as for turns at the effort "fast", only those from its layer on do.
         """
         return self._collect(images, "features", layer)
 

@@ -96,6 +96,17 @@ def test_pairs_are_joined_to_a_turn_and_a_mirroring_gets_a_lens_that_is_tried(ho
     assert "penalty" in repaired.report["changes"]["flipud"]
 
 
+@pytest.mark.slow
+def test_a_function_that_the_sorter_misses_gets_a_lens_that_is_tried(host, monkeypatch):
+    monkeypatch.setattr(fitting, "_TOLD_APART", 1.1)
+    repaired = rcjax.repair(host, PHOTOS, ["dark", np.invert])
+    rows = repaired.report["changes"]
+    assert repaired.changes == ("none", "invert", "dark")
+    assert "stacks" in rows["dark"] and "stacks" not in rows["invert"]
+    assert repaired.detect([NEW[0], ~NEW[0], dark(0.25)[0]]) == list(repaired.changes)
+    assert error(repaired, ~NEW, host) < error(host, ~NEW, host) / 3
+
+
 def test_a_change_that_shrinking_hides_is_named_with_one_that_it_does_not(host, caplog):
     large = [np.asarray(Image.fromarray(x).resize((320, 320), Image.BICUBIC)) for x in PHOTOS[:48]]
     with caplog.at_level(logging.WARNING):

@@ -1,1 +1,1 @@
-"""Undoing a change in the feature maps: closed-form lenses, and a router to propose them."""
+"""Lenses that are tried on the late feature maps, for changes that only the host recognises."""

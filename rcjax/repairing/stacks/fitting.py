@@ -99,7 +99,9 @@ def fit_stacks(
     for name in names:
         own = [built for kind, (_, built) in stacks.items() if bands[kind].name == name]
         if own:
-            choices[name]["stacks"] = [list(built.stack.taps) for built in own]
+            choices[name]["stacks"] = [
+                [tap.name for tap in host.taps if tap.name in x.stack.taps] for x in own
+            ]
             choices[name]["if_known"] = np.mean([x.changed.agreement for x in own]).item()
     return Fitted(restoring, tuple(bands[kind].name for kind in stacks), choices, unseen)
 
