@@ -23,6 +23,7 @@ from jaxtyping import Array, Int
 from PIL import Image, ImageOps
 
 _BAND_RATIO, _MAX_BANDS = 1.5, 6
+_FINE_STEP = 1 / 8  # Of a range's upper end.
 _MAX_ASPECT = 16
 
 
@@ -47,6 +48,16 @@ class Span:
         ends = np.geomspace(self.low, self.high, count + 1).tolist()
         return [Span(*pair) for pair in itertools.pairwise(ends)]
 
+    def fine_bands(self) -> list["Span"]:
+        """Parts round evenly spaced strengths, the two ends among them.
+
+        >>> [band.high for band in Span(1, 4).fine_bands()]
+        [1.25, 1.75, 2.25, 2.75, 3.25, 3.75, 4]
+        """
+        steps = math.ceil((1 - self.low / self.high) / _FINE_STEP)
+        between = np.linspace(self.low, self.high, 2 * steps + 1)[1::2].tolist()
+        return [Span(*pair) for pair in itertools.pairwise([self.low, *between, self.high])]
+
 
 @dataclasses.dataclass(frozen=True)
 class Change:
@@ -60,6 +71,7 @@ class Change:
       draw: (strength, key, side) -> the strength for one input of that side, if it is random.
       any_size: whether it does the same to a reduced copy of a photo, which is much quicker.
       at_input_size: whether the photo is first scaled as the model would scale it.
+      is_touchy: whether a correction suits only strengths very near its own, as sharpening does.
       parts: the changes that it consists of, in order, if it is several together.
     """
 
@@ -70,6 +82,7 @@ class Change:
     draw: Callable[[Any, Array, int], Any] | None = None
     any_size: bool = False
     at_input_size: bool = False
+    is_touchy: bool = False
     parts: tuple["Change", ...] = ()
 
     @property
@@ -89,7 +102,8 @@ class Change:
     def bands(self) -> list["Change"]:
         """Itself, for each band of its range. Of several ranges together, the first is divided."""
         if isinstance(self.strength, Span):
-            return [dataclasses.replace(self, strength=band) for band in self.strength.bands()]
+            spans = self.strength.fine_bands() if self.is_touchy else self.strength.bands()
+            return [dataclasses.replace(self, strength=span) for span in spans]
         for place, part in enumerate(self.parts):
             if len(bands := part.bands()) > 1:
                 before, after = self.parts[:place], self.parts[place + 1 :]

@@ -28,7 +28,9 @@ def _compress(photo: np.ndarray, quality: float, _: Any) -> np.ndarray:
     return np.asarray(Image.open(file))
 
 
-BLUR = Family(Change("blur", 3, _blur), 1000, "the Gaussian's standard deviation in pixels")
+BLUR = Family(
+    Change("blur", 3, _blur, is_touchy=True), 1000, "the Gaussian's standard deviation in pixels"
+)
 NOISE = Family(Change("noise", 40, _add_noise), 256, "the standard deviation in levels")
 JPEG = Family(Change("jpeg", 10, _compress), 100, "the quality that the photo is saved with")
 DARK = Family(

@@ -1,5 +1,6 @@
 """Repairs that turn the pixels back, on hosts of each kind."""
 
+import dataclasses
 import shutil
 
 import flax.linen as nn
@@ -11,6 +12,7 @@ from PIL import Image
 import rcjax
 from rcjax.cli.repair_table import format_repair
 from rcjax.hosts.predictor import times_of
+from rcjax.repairing import fitting
 from rcjax.repairing.turning.proposals import apart
 from tests.helpers import scenes, sketch_model
 from tests.onnx_graphs import assert_served_alike, save_classifier
@@ -38,7 +40,11 @@ def assert_turns_back(repaired, host):
 
 
 @pytest.mark.slow
-def test_turns_and_a_lens_are_stored_opened_and_exported(host, small_dinov2, tmp_path):
+def test_turns_and_a_lens_are_stored_opened_and_exported(host, small_dinov2, tmp_path, monkeypatch):
+    # On such plain scenes even a random network ties with the host, so this one sees nothing.
+    network = fitting.open_dinov2(16)
+    blind = dataclasses.replace(network, variables=jax.tree.map(np.zeros_like, network.variables))
+    monkeypatch.setattr(fitting, "open_dinov2", lambda _: blind)
     against = {"negative": lambda x: 255 - x[..., ::-1] // 2}
     rcjax.repair(host, PHOTOS, ["quarter-turns", *against.values()], out=tmp_path / "fixed")
     repaired = rcjax.load(tmp_path / "fixed", host=host)

@@ -66,10 +66,11 @@ def test_a_range_is_drawn_in_equal_ratios_and_its_bands_cover_it():
     grey = np.full((1, 1, 3), 250, np.uint8)
     drawn = [changed("dark:0.1-0.9", grey, seed)[0, 0, 0] / 250 for seed in range(3000)]
     np.testing.assert_allclose(np.percentile(drawn, [0, 50, 100]), [0.1, 0.3, 0.9], rtol=0.1)
-    (change,) = as_changes("jpeg+blur:0.01-100+noise:1-9").values()
-    bands = [band.parts[1].strength for band in change.bands()]
-    assert [band.low for band in bands] == [0.01, *(band.high for band in bands[:-1])]
-    assert (len(bands), bands[-1].high) == (6, 100)
+    for word, count in {"noise": 6, "blur": 9}.items():
+        (change,) = as_changes(f"jpeg+{word}:0.01-100+dark:0.1-0.9").values()
+        bands = [band.parts[1].strength for band in change.bands()]
+        assert [band.low for band in bands] == [0.01, *(band.high for band in bands[:-1])]
+        assert (len(bands), bands[-1].high) == (count, 100)
 
 
 def test_a_sum_goes_in_order_and_may_name_a_function():
