@@ -60,7 +60,7 @@ def _parse_sum(item: str, own: Mapping[str, Change]) -> list[Change]:
 
 
 def _parse_word(word: str) -> list[Change]:
-    plain = word.lower().removesuffix(AT_INPUT)
+    plain = word.lower().replace(AT_INPUT, "", 1)
     name, *strength = re.split("[:=]", plain, maxsplit=1)
     if plain in TURNS[1:]:
         return [quarter_turn(TURNS.index(plain))]
@@ -71,9 +71,8 @@ def _parse_word(word: str) -> list[Change]:
         return [quarter_turn(TURNS.index(turn)) for turn in turns]
     if name not in FAMILIES:
         names = ["quarter-turns", *FAMILIES]
-        raise RcjaxError(
-            f"Unknown change {name!r}. Choose from: {', '.join(names)}.{suggestion(name, names)}"
-        )
+        hint = " Put , or + between changes." if " " in name.strip() else suggestion(name, names)
+        raise RcjaxError(f"Unknown change {name!r}. Choose from: {', '.join(names)}.{hint}")
     usual = FAMILIES[name].usual
     ends = _strengths(word, name, *strength) if strength else [usual.strength]
     label = name if ends == [usual.strength] else f"{name}:{'-'.join(f'{x:g}' for x in ends)}"

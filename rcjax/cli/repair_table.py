@@ -32,6 +32,8 @@ def format_repair(report: dict[str, Any], times: Mapping[str, float]) -> str:
         *_guide(report),
         *(f"Warning: {row['warning']}" for row in rows.values() if "warning" in row),
     ]
+    if left_out := [name for name, row in rows.items() if not row.get("kept", True)]:
+        notes.append(f"Not repaired, and never named by the model: {', '.join(left_out)}.")
     if held_out < 100:
         notes.append(
             f"One photo is worth {100 / held_out:.1f} points here, so these figures are rough. A "
@@ -92,7 +94,7 @@ def _verdict(report: dict[str, Any], times: Mapping[str, float]) -> str:
     if not any(row["gain"][0] > 0 for row in rows.values()):
         return (
             "It may not be worth using: its gain is within chance on so few photos, so check it on "
-            "others first with `rcjax audit`."
+            "others first with `rcjax audit HOST REPAIRED --data PHOTOS --out report/`."
         )
     gain = statistics.fmean(row["after"] - row["before"] for row in rows.values())
     loss, spent = 1 - report["changes"]["none"]["after"], [times[name] for name in ("none", *rows)]

@@ -93,6 +93,7 @@ def test_the_table_names_a_useless_lens_and_a_broken_image(repaired):
     table = format_repair(repaired.report, dict.fromkeys(repaired.report["changes"], 1.0))
     lines = {line.partition(" ")[0]: line for line in table.splitlines()}
     assert "left out" in lines["lambda"] and "after block0" in lines["rot90"]
+    assert "never named by the model: lambda." in table
     assert [name[-7:] for name in repaired.report["skipped_images"]] == ["007.png"]
 
 

@@ -107,6 +107,15 @@ def test_a_function_that_the_sorter_misses_gets_a_lens_that_is_tried(host, monke
     assert error(repaired, ~NEW, host) < error(host, ~NEW, host) / 3
 
 
+@pytest.mark.slow
+def test_a_picture_with_only_a_part_of_a_sum_is_left_alone(host):
+    repaired = rcjax.repair(host, PHOTOS, "dark+noise:30")
+    noise = np.random.default_rng(0).normal(0, 30, NEW.shape)
+    both, noisy = (np.uint8(np.clip(x + noise, 0, 255)) for x in (dark(0.25), NEW))
+    assert repaired.detect(both).count("dark+noise:30") >= 38
+    assert repaired.detect([*noisy, *dark(0.25)]).count("none") >= 76
+
+
 def test_a_change_that_shrinking_hides_is_named_with_one_that_it_does_not(host, caplog):
     large = [np.asarray(Image.fromarray(x).resize((320, 320), Image.BICUBIC)) for x in PHOTOS[:48]]
     with caplog.at_level(logging.WARNING):

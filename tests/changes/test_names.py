@@ -48,6 +48,7 @@ def test_jpeg_is_what_pillow_saves(tmp_path):
     [
         ("blur:1-4", ["blur:1-4"]),
         ("jpeg:50 \u2013 10", ["jpeg:10-50"]),
+        ("blur@input:2", ["blur:2@input"]),
         ("blur:3-3", ["blur"]),
         ("blur:1e-1,blur:1e+1,blur:+2", ["blur:0.1", "blur:10", "blur:2"]),
         ("blur:1e-1-1e+1+noise", ["blur:0.1-10+noise"]),
@@ -116,6 +117,7 @@ def test_a_function_may_return_any_picture_and_may_work_in_place():
         ("blur:1-", "range of two"),
         ("blur:1-2-3", "range of two"),
         ("rotation:10-30", "rotation:30 covers"),
+        ("dark noise", "between changes"),
         ("blur+", "a change on each side"),
         ("blur+nois", "Did you mean noise"),
         ("rotation+quarter-turns", "two turns"),

@@ -34,7 +34,7 @@ def advise(
         rivals = (rival for rival in _rivals(name, change, is_large) if rival != change)
         if better := next((x for x in rivals if _clearly_moves(trial(x))), None):
             text += f". Try {better.name}, which does move them"
-    logger.warning("%s.", text)
+    logger.warning("Warning: %s. The fit goes on unless you stop it.", text)
     return f"{text}."
 
 

@@ -82,8 +82,7 @@ def fit_stacks(
 
     restoring, unseen = None, []
     if stacks:
-        others = set(photos.changes_of(0)) - {*names, *Turns.among(photos.changes).names}
-        samples = sorting.sample(photos, [*bands, *map(View, sorted(others))], skipped)
+        samples = _samples(photos, bands, skipped)
     while stacks and not restoring:
         sorter, found = sorting.fit_sorter(samples, stacks, photos.seed)
         missed = [
@@ -104,6 +103,15 @@ def fit_stacks(
             ]
             choices[name]["if_known"] = np.mean([x.changed.agreement for x in own]).item()
     return Fitted(restoring, tuple(bands[kind].name for kind in stacks), choices, unseen)
+
+
+def _samples(photos: Photos, bands: list[View], skipped: SkippedImages) -> sorting.Samples:
+    """Also of what is to be left alone. The stack for dark+noise would ruin a photo with one."""
+    parts = {part.name: part for change in photos.changes.values() for part in change.parts}
+    photos = dataclasses.replace(photos, changes=photos.changes | parts)
+    known = {*(band.name for band in bands), *Turns.among(photos.changes).names}
+    others = [View(name) for name in photos.changes_of(0) if name not in known]
+    return sorting.sample(photos, [*bands, *others], skipped)
 
 
 def _advice(bench: _Bench, name: str) -> dict[str, str]:

@@ -74,7 +74,7 @@ def fit_sorter(samples: Samples, stacks: dict[int, tuple[Score, Built]], seed: i
     )
     sorter = train_sorter(*fit, len(stacks), seed)
     best, odds = jax.device_get(sorter.weigh(held_out[0]))
-    is_clean = held_out[1] == 0
+    is_clean = samples.kind[samples.is_held_out] < 0
     thresholds = [
         _threshold(*scores, np.where(best == number, odds, -np.inf)[is_clean])
         for number, scores in enumerate(stacks.values())
@@ -88,7 +88,7 @@ def fit_sorter(samples: Samples, stacks: dict[int, tuple[Score, Built]], seed: i
 def _threshold(host: Score, built: Built, alarms: np.ndarray) -> float:
     """A stack is used when more is to be gained than lost, unless that alters too many answers.
 
-    `alarms` has the log-odds of each held-out picture that needs no stack.
+    `alarms` has the log-odds of each clean picture that was held out.
     """
     gain, loss = host.divergence - built.changed.divergence, max(built.clean.divergence, 1e-12)
     allowed = int(_MOST_ALTERED * len(alarms) / max(1 - built.clean.agreement, _MOST_ALTERED))
