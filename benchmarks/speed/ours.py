@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
-from work import Work
+from work import Work, centred_logits, without_noise
 
 import rcjax
 from rcjax.changes.change import example_keys
@@ -22,6 +22,7 @@ from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.models import MODELS
 from rcjax.models.network import Network, dropout
+from rcjax.models.vit import ViT
 from rcjax.papers.feature_lenses.variants import make_method
 from rcjax.papers.rccnn import method as rccnn_method
 from rcjax.papers.rccnn.recipe import consistency_weights, make_network, make_preprocessing
@@ -41,8 +42,12 @@ def rccnn(network: str, batch_size: int, variant: str = "conv+fc", photos: str =
     config = _recipe(network, variant)
     channels, classes = (1, 10) if network == "small" else (3, 1000)
     preprocessing = make_preprocessing(config.data, channels)
-    model = make_network(config.model, classes, preprocessing)
-    weights = consistency_weights(config.method, model, preprocessing)
+    if network == "vit":
+        model: Network = ViT(num_classes=classes)
+        weights = {"pooled": config.method.strength / model.width}
+    else:
+        model = make_network(config.model, classes, preprocessing)
+        weights = consistency_weights(config.method, model, preprocessing)
     views, batch = _views(config, preprocessing), _batch(batch_size, preprocessing, classes)
     work = _training(rccnn_method.rccnn(model, views, weights), config, batch, {}, photos)
 
@@ -108,14 +113,17 @@ def warp(shape: tuple[int, ...]) -> Work:
     )
 
 
-def loader(photos: str, batch_size: int, pillow: bool) -> Work:
+def loader(photos: str, batch_size: int, training: bool) -> Work:
     dataset = as_dataset(photos, exif=True)
+    paths = list(dataset.paths or [])
     preprocessing = Preprocessing(256, 256, (0,) * 3, (1,) * 3, round_margin=True)
-    batches = Loader(dataset, preprocessing, batch_size).in_order
+    dataset = dataset.take(np.arange(dataset.size - dataset.size % batch_size))
+    loader = Loader(dataset, preprocessing, batch_size)
+    batches = loader.in_order_as_trained if training else loader.in_order
     return Work(
         lambda: sum(1 for _ in batches()),
         lambda: {"pixels": next(batches()).image},
-        lambda: {"paths": dataset.paths, "size": preprocessing.size},
+        lambda: {"paths": paths[: dataset.size], "size": preprocessing.size},
     )
 
 
@@ -123,7 +131,7 @@ def predict(photos: str, model: str) -> Work:
     predictor, paths = rcjax.load(model), as_dataset(photos, exif=True).paths
     return Work(
         lambda: predictor.predict(photos),
-        lambda: {"probabilities": predictor.predict(list(paths or [])[:64])},
+        lambda: {"logits": centred_logits(predictor.predict(list(paths or [])[:64]))},
         lambda: {"paths": paths},
     )
 
@@ -135,8 +143,11 @@ def matmul(side: int) -> Work:
 
 def _recipe(network: str, variant: str) -> ConfigDict:
     config = rcjax.get_config(f"rccnn:{'sample' if network == 'small' else 'imagenet'},{variant}")
-    config.model.name = network
-    if network == "resnet18":
+    if network == "vit":
+        config.optimizer.name, config.optimizer.learning_rate = "adam", 1e-4
+    else:
+        config.model.name = network
+    if network in ("resnet18", "vit"):
         config.data.crop = 224
     return config
 
@@ -175,6 +186,7 @@ def _training(
         """The momentum has the gradient, and its norm is the same in any layout."""
         momentum = optax.tree.get(state, "mu" if config.optimizer.name == "adam" else "trace")
         norms = {name: np.linalg.norm(x.astype(float)) for name, x in _flat(momentum).items()}
+        norms = without_noise(norms)
         return {"loss": float(metrics["loss"]), **norms}
 
     def inputs() -> dict[str, Any]:

@@ -4,7 +4,6 @@ import functools
 import math
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils import flop_counter
 from torch.utils.data import DataLoader, Dataset
-from work import Work
+from work import Work, centred_logits, without_noise
 
 Inputs = dict[str, Any]
 Wrap = Callable[[Any], Any]
@@ -108,9 +107,9 @@ def warp(inputs: Inputs, wrap: Wrap, shape: tuple[int, ...]) -> Work:
     return Work(run, lambda: {"pixels": run()[:4].permute(0, 2, 3, 1).cpu().numpy()})
 
 
-def loader(inputs: Inputs, wrap: Wrap, photos: str, batch_size: int, pillow: bool) -> Work:
+def loader(inputs: Inputs, wrap: Wrap, photos: str, batch_size: int, training: bool) -> Work:
     side = inputs["size"]
-    batches = _loader(inputs["paths"], batch_size, _transform(side, side, "bilinear", pillow))
+    batches = _loader(inputs["paths"], batch_size, _transform(side, side, "bilinear"))
     return Work(
         lambda: sum(1 for _ in batches),
         lambda: {"pixels": next(iter(batches)).permute(0, 2, 3, 1).numpy()},
@@ -120,13 +119,12 @@ def loader(inputs: Inputs, wrap: Wrap, photos: str, batch_size: int, pillow: boo
 def predict(inputs: Inputs, wrap: Wrap, photos: str, model: str) -> Work:
     import timm
 
-    source = "local-dir" if Path(model).is_dir() else "hf-hub"
-    network = timm.create_model(f"{source}:{model}", pretrained=True).eval()
+    network = timm.create_model(f"local-dir:{model}", pretrained=True).eval()
     network = network.to(torch.get_default_device(), memory_format=torch.channels_last)
     config, forward = timm.data.resolve_model_data_config(network), wrap(network)
     crop = config["input_size"][-1]
     sizes = int(crop / config["crop_pct"]), crop, config["interpolation"]
-    batches = _loader(inputs["paths"], 64 if GPU else 16, _transform(*sizes, pillow=False))
+    batches = _loader(inputs["paths"], 64 if GPU else 16, _transform(*sizes))
     normalise = _normaliser({key: 255 * np.array(config[key]) for key in ("mean", "std")})
 
     @torch.inference_mode()
@@ -134,7 +132,7 @@ def predict(inputs: Inputs, wrap: Wrap, photos: str, model: str) -> Work:
         moved = (images.to(torch.get_default_device(), non_blocking=True) for images in batches)
         return torch.cat([forward(normalise(x)).softmax(-1) for x in moved]).cpu().numpy()
 
-    return Work(run, lambda: {"probabilities": run()[:64]})
+    return Work(run, lambda: {"logits": centred_logits(run()[:64])})
 
 
 def matmul(inputs: Inputs, wrap: Wrap, side: int) -> Work:
@@ -162,6 +160,8 @@ def _training(loss: Callable[[], Tensor], w: networks.Weights, settings: Inputs)
         "kernel": {"weight_decay": settings["weight_decay"]},
         "bias": {"lr": rate * settings["bias_rate"]},
         "scale": {},
+        "positions": {},
+        "leading": {},
     }
     groups = [
         {"params": [x for name, x in trained.items() if name.endswith(kind)], **options[kind]}
@@ -188,7 +188,10 @@ def _training(loss: Callable[[], Tensor], w: networks.Weights, settings: Inputs)
         group = next(g for g in optimizer.param_groups if any(x is p for p in g["params"]))
         return group["lr"] * float(optimizer.state[x]["momentum_buffer"].double().norm())
 
-    return Work(run, lambda: {"loss": last.item(), **{k: norm(x) for k, x in trained.items()}})
+    def values() -> dict[str, float]:
+        return {"loss": last.item(), **without_noise({k: norm(x) for k, x in trained.items()})}
+
+    return Work(run, values)
 
 
 def _on_host(images: np.ndarray) -> Tensor:
@@ -249,15 +252,14 @@ class _Photos(Dataset):
         return self.transform(self.paths[index])
 
 
-def _transform(side: int, crop: int, interpolation: str, pillow: bool) -> Callable[[str], Tensor]:
-    """Pillow is the usual way. torchvision's own decoding and resizing are quicker."""
-    from torchvision.datasets.folder import pil_loader
+def _transform(side: int, crop: int, interpolation: str) -> Callable[[str], Tensor]:
+    """torchvision's own decoding and resizing, which are quicker than the usual Pillow."""
     from torchvision.io import decode_image
     from torchvision.transforms import v2
 
     decode = functools.partial(decode_image, mode="RGB", apply_exif_orientation=True)
     fit = [v2.Resize(side, v2.InterpolationMode(interpolation)), v2.CenterCrop(crop)]
-    return v2.Compose([pil_loader, *fit, v2.PILToTensor()] if pillow else [decode, *fit])
+    return v2.Compose([decode, *fit])
 
 
 def _loader(paths: list[str], batch_size: int, transform: Callable[[str], Tensor]) -> DataLoader:

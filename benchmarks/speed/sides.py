@@ -1,5 +1,6 @@
 """One side of a comparison, in a process of its own so that its memory and threads are too."""
 
+import contextlib
 import importlib
 import multiprocessing
 import pickle
@@ -9,21 +10,28 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from jobs import Job
 from work import Work
+
+from rcjax.cli import process
 
 _SECONDS_PER_ROUND = 1.0
 _WARM_UP_CALLS = 2
 
 
 class Side:
-    """Does `job(**options)` in "ours", "eager" PyTorch or "compiled" PyTorch.
+    """Does a job in rcjax ("ours") or in PyTorch: "eager", "compiled", or with our allocator.
 
     Our side writes the file `inputs`, if it is given, and PyTorch's reads it.
     """
 
-    def __init__(self, kind: str, job: str, options: dict[str, Any], inputs: Path | None) -> None:
+    def __init__(self, kind: str, job: Job, inputs: Path | None) -> None:
+        self.kind = kind
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        first, last, self.values = self._ask(_start, kind, job, options, inputs)
+        self._ask(_build, kind, job, inputs)
+
+    def warm_up(self) -> None:
+        first, last, self.values = self._ask(_warm_up)
         self.compile_seconds = max(0, first - last)
         self._calls = max(1, round(_SECONDS_PER_ROUND / last))
 
@@ -39,7 +47,8 @@ class Side:
         return self._ask(_operations)
 
     def close(self) -> None:
-        self._ask(_stop)
+        with contextlib.suppress(RuntimeError):  # It may have died.
+            self._ask(_stop)
         self._process.shutdown()
 
     def _ask(self, function: Any, *arguments: Any) -> Any:
@@ -50,20 +59,26 @@ _library: Any
 _work: Work
 
 
-def _start(kind: str, job: str, options: dict[str, Any], inputs: Any) -> tuple[float, float, Any]:
+def _build(kind: str, job: Job, inputs: Any) -> None:
     global _library, _work
+    if kind in ("ours", "tuned"):
+        process.prepare()  # As the command line does.
     _library = importlib.import_module("ours" if kind == "ours" else "pytorch")
+    build = getattr(_library, job.function)
     if kind == "ours":
-        _work = getattr(_library, job)(**options)
+        _work = build(**job.options)
         if inputs:
             with inputs.open("wb") as file:
                 pickle.dump(_work.inputs(), file, pickle.HIGHEST_PROTOCOL)
     else:
         wrap = _library.torch.compile if kind == "compiled" else lambda function: function
         with inputs.open("rb") as file:
-            _work = getattr(_library, job)(pickle.load(file), wrap, **options)
+            _work = build(pickle.load(file), wrap, **job.options)
+
+
+def _warm_up() -> tuple[float, float, Any]:
     first, values = _time(1), _work.values()  # Later steps would enlarge rounding errors.
-    *_, last = (_time(1) for _ in range(_WARM_UP_CALLS))
+    *_, last = (_time(1) for _ in range(_WARM_UP_CALLS if first < 5 else 1))
     return first, last, values
 
 

@@ -18,9 +18,10 @@ def from_flax(arrays: dict[str, Any]) -> Weights:
     def convert(x: Tensor) -> Tensor:
         if x.ndim == 4:
             return x.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
-        return x.T.contiguous() if x.ndim == 2 else x
+        return x.T.contiguous()
 
-    return {name: convert(torch.tensor(arrays.pop(name))) for name in list(arrays)}
+    tensors = {name: torch.tensor(arrays.pop(name)) for name in list(arrays)}
+    return {name: convert(x) if name.endswith("kernel") else x for name, x in tensors.items()}
 
 
 def dense(w: Weights, name: str, x: Tensor) -> Tensor:
@@ -64,6 +65,28 @@ def local_response_norm(x: Tensor) -> Tensor:
     x = x.permute(0, 2, 3, 1)
     inverse_root = functional.linear(x * x, band, torch.ones(channels)).rsqrt()
     return (x * inverse_root * inverse_root.sqrt()).permute(0, 3, 1, 2)
+
+
+def vit(w: Weights, x: Tensor, keep: Sequence[Tensor]) -> Features:
+    """ViT-S/16, with fused attention as timm has it."""
+
+    def norm(name: str, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, x.shape[-1:], w[f"{name}/scale"], w[f"{name}/bias"], 1e-6)
+
+    patches = conv(w, "patches", x, 16, pad=False).permute(0, 2, 3, 1) + w["positions"]
+    x = torch.cat([w["leading"].expand(len(x), -1, -1), patches.flatten(1, 2)], 1)
+    for block in (f"block{number}" for number in range(1, 13)):
+        y = norm(f"{block}/norm1", x)
+        query, key, value = (
+            dense(w, f"{block}/{name}", y).unflatten(-1, (6, -1)).transpose(1, 2)
+            for name in ("query", "key", "value")
+        )
+        y = functional.scaled_dot_product_attention(query, key, value)
+        x = x + dense(w, f"{block}/out", y.transpose(1, 2).flatten(2))
+        y = functional.gelu(dense(w, f"{block}/fc1", norm(f"{block}/norm2", x)))
+        x = x + dense(w, f"{block}/fc2", y)
+    pooled = norm("norm", x[:, 0])
+    return {"pooled": pooled, "logits": dense(w, "logits", pooled)}
 
 
 def resnet18(w: Weights, x: Tensor, keep: Sequence[Tensor]) -> Features:

@@ -3,15 +3,12 @@
 import _thread
 import argparse
 import logging
-import os
 import re
 import sys
 import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any
-
-import platformdirs
 
 import rcjax
 from rcjax.cli import (
@@ -20,6 +17,7 @@ from rcjax.cli import (
     export,
     importing,
     predict,
+    process,
     repair,
     reproduce,
     retrieval,
@@ -27,6 +25,7 @@ from rcjax.cli import (
     streams,
     train,
 )
+from rcjax.cli.arguments import loader_settings
 from rcjax.core.errors import RcjaxError
 
 _OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|Out of memory"  # As XLA reports it.
@@ -56,9 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest and arguments.command not in ("train", "reproduce"):
         commands.choices[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
 
-    # JAX reads these when it is imported. A program that imports rcjax keeps its own settings.
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("rcjax"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    process.prepare()
     warnings.filterwarnings("ignore", "Error .* compilation cache")  # It just compiles again.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Our own message follows.
     # After a failed read, Orbax leaves the other reads to fail noisily. We report the cause.
@@ -70,7 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
     message = ""
     try:
-        status = arguments.run(arguments)
+        with process.environment(loader_settings(arguments)):
+            status = arguments.run(arguments)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # The reader, such as `head`, has had enough.

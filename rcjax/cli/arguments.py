@@ -1,8 +1,10 @@
 """The arguments that several commands share."""
 
 import argparse
+import os
 from pathlib import Path
 
+from rcjax.core.environment import EXACT_PIXELS, WORKERS
 from rcjax.core.errors import RcjaxError
 from rcjax.core.outputs import Inputs, check_output
 from rcjax.core.paths import as_path
@@ -20,6 +22,19 @@ def add_model(parser: argparse.ArgumentParser, nargs: str | None = None) -> None
 
 def add_paths(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", help="an image, or a folder to search")
+
+
+def add_exact(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--exact",
+        action="store_true",
+        help="decode large JPEGs whole and scale with Pillow, for the very pixels that timm makes",
+    )
+
+
+def loader_settings(arguments: argparse.Namespace) -> dict[str, str]:
+    workers = getattr(arguments, "workers", None) or os.getenv(WORKERS) or "auto"
+    return {WORKERS: workers} | ({EXACT_PIXELS: "1"} if getattr(arguments, "exact", False) else {})
 
 
 def check_out(out: Path | None, kind: str, inputs: Inputs) -> None:

@@ -4,7 +4,7 @@ import argparse
 import logging
 
 import rcjax
-from rcjax.cli.arguments import add_model, add_paths, check_out, file_path
+from rcjax.cli.arguments import add_exact, add_model, add_paths, check_out, file_path
 from rcjax.cli.output import fail_if_broken
 from rcjax.core.outputs import writing
 
@@ -26,6 +26,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         required=True,
         help="gets the arrays paths, embeddings and fingerprint",
     )
+    add_exact(parser)
     parser.set_defaults(run=run)
 
 

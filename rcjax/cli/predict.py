@@ -5,7 +5,7 @@ import itertools
 import sys
 
 import rcjax
-from rcjax.cli.arguments import add_model, add_paths, check_out, file_path
+from rcjax.cli.arguments import add_exact, add_model, add_paths, check_out, file_path
 from rcjax.cli.output import (
     DECIMAL,
     TEXT,
@@ -36,6 +36,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--size", type=int, metavar="PIXELS", help="feed a ResNet or a ViT pictures of another size"
     )
+    add_exact(parser)
     parser.set_defaults(run=run)
 
 

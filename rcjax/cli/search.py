@@ -3,7 +3,7 @@
 import argparse
 
 import rcjax
-from rcjax.cli.arguments import add_model, check_out, file_path, path
+from rcjax.cli.arguments import add_exact, add_model, check_out, file_path, path
 from rcjax.cli.output import DECIMAL, TEXT, WHOLE, csv_kind, csv_writer, path_cell
 from rcjax.core.errors import RcjaxError
 
@@ -25,6 +25,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--out", metavar="FILE.csv", type=file_path, help="default: standard output"
     )
+    add_exact(parser)
     parser.set_defaults(run=run)
 
 

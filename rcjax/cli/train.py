@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 import rcjax
-from rcjax.cli.arguments import config_overrides
+from rcjax.cli.arguments import add_exact, config_overrides
 from rcjax.cli.tables import format_results
 from rcjax.core.errors import RcjaxError
 
@@ -34,6 +34,13 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument(
         "--check", action="store_true", help="only check the flags and the config, without the data"
+    )
+    add_exact(parser)
+    parser.add_argument(
+        "--workers",
+        metavar="N",
+        type=_workers,
+        help="processes that load training images; 0 uses threads (default: auto)",
     )
     several = parser.add_argument_group("several machines", "Run the same command on each.")
     several.add_argument(
@@ -87,3 +94,9 @@ def _config(arguments: argparse.Namespace) -> Any:
     config = with_defaults(rcjax.get_config(arguments.config))
     update_from_text(config, config_overrides(arguments.overrides))
     return config
+
+
+def _workers(text: str) -> str:
+    if text != "auto" and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"give auto, 0 or more, not {text!r}")
+    return text

@@ -123,24 +123,26 @@ def sample(image: Array, source_x: Array, source_y: Array) -> Float[Array, "*pla
     """Reads one image bilinearly, at places that are counted from its top left pixel."""
     height, width, channels = image.shape
     # Whole pixels are gathered: an index per channel would take several times the memory.
-    pixels = image.reshape(-1, channels)
+    pixels = jnp.reshape(image, (-1, channels))
     warped = jnp.zeros((*source_x.shape, channels), jnp.float32)
     for row, row_weight in _neighbours(source_y, height):
         for column, column_weight in _neighbours(source_x, width):
-            found = jnp.take(pixels, row * width + column, axis=0, mode="clip").astype(jnp.float32)
-            warped += row_weight * (column_weight * found)
+            at = pixels.at[row * width + column]
+            found = at.get(mode="promise_in_bounds", wrap_negative_indices=False)
+            warped += row_weight * (column_weight * found.astype(jnp.float32))
     return warped
 
 
 def _neighbours(position: Array, length: int) -> list[tuple[Array, Array]]:
     """The two nearest pixels inside an axis, and their weights. That saves padding the image."""
-    below = jnp.floor(position)
-    past, first = position - below, jnp.clip(below, 0, max(0, length - 2))
+    first = jnp.clip(position.astype(int), 0, max(0, length - 2))
 
-    def weight(pixel: Array) -> Array:
-        return jnp.where(pixel == below, 1 - past, jnp.where(pixel == below + 1, past, 0))
+    def weight(past: Array) -> Array:
+        """Not with `abs` and `maximum`, whose gradients at whole pixels would be wrong."""
+        return jnp.where((past >= -1) & (past < 1), jnp.where(past < 0, 1 + past, 1 - past), 0)
 
-    return [(first.astype(int) + i, weight(first + i)[..., None]) for i in range(min(2, length))]
+    past = position - first
+    return [(first + i, weight(past - i)[..., None]) for i in range(min(2, length))]
 
 
 def resize(

@@ -1,4 +1,4 @@
-"""The only module that knows about devices and machines.
+"""The only module that knows how many devices and machines there are.
 
 A run on several machines has a process on each, or on each GPU. Every array stays local to its
 process, and `pmap` joins them.
@@ -44,8 +44,7 @@ def check_batch_size(batch_size: int, key: str) -> None:
 
 def replicate(tree: Tree, devices: Devices = None) -> Tree:
     """Copies arrays to each of this process's devices, without adding an axis."""
-    mesh = jax.sharding.Mesh(np.array(devices or jax.local_devices()), (AXIS,))
-    return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))
+    return jax.device_put(tree, jax.NamedSharding(_mesh(devices), jax.P()))
 
 
 def over_batch(
@@ -54,21 +53,28 @@ def over_batch(
     per_example: bool = False,
     donate: bool = False,
     devices: Devices = None,
+    compiler_options: dict[str, Any] | None = None,
 ) -> Callable[..., Tree]:
     """Compiles `function(state, constants, batch)` to run on a share of the batch per device.
 
     Every device sees all of `state` and `constants`. The function must reduce its result over
     `AXIS`, so that it is the same everywhere, unless the result is `per_example`; then the shares
     are joined in main memory. With `donate`, it reuses the memory of `state`. Each process passes
-    its `own_share` of the batch.
+    its `own_share` of the batch. `pmap` takes no `compiler_options`, so only one device gets them.
     """
-    count = len(devices or jax.local_devices())
+    count, donated = len(devices or jax.local_devices()), (0,) if donate else ()
+    if count == 1 and process_count() == 1:
+        alone = jax.shard_map(
+            function, mesh=_mesh(devices), in_specs=jax.P(), out_specs=jax.P(), check_vma=False
+        )
+        alone = jax.jit(alone, donate_argnums=donated, compiler_options=compiler_options)
+        return (lambda *given: jax.device_get(alone(*given))) if per_example else alone
     mapped = jax.pmap(
         function,
         AXIS,
         in_axes=(None, None, 0),
         out_axes=0 if per_example else None,
-        donate_argnums=(0,) if donate else (),
+        donate_argnums=donated,
         devices=devices,
     )
 
@@ -80,6 +86,10 @@ def over_batch(
         return result
 
     return run
+
+
+def _mesh(devices: Devices) -> jax.sharding.Mesh:
+    return jax.sharding.Mesh(np.array(devices or jax.local_devices()), (AXIS,))
 
 
 @contextlib.contextmanager

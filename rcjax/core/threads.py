@@ -24,7 +24,10 @@ def map_ahead(
         yield from (future.result() for future in pending)
 
 
+def cores() -> int:
+    """This job's, which Slurm or a container may hold to a few."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def readers() -> int:
-    """One for each of this job's cores, which Slurm or a container may hold to a few."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_READERS)
+    return min(cores(), _MAX_READERS)

@@ -3,53 +3,37 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
+from rcjax.core.backends import chunk_length, tuning
 from rcjax.core.threads import map_ahead
 from rcjax.core.trees import count, rows, stacked
 
 T = TypeVar("T")
 
 _MAX_BATCH_PIXELS = 2**24
-_PIECE_PIXELS = 2**17  # Two photos of 224 px.
 _IN_FLIGHT = 2  # One batch at a time leaves a quarter of two CPU cores idle.
-
-
-class Sizes(NamedTuple):
-    """Pictures that are run at once.
-
-    Attributes:
-      batch: when all of them need the work.
-      chunk: when only some do, as in a repair's tries. More would be mostly padding.
-    """
-
-    batch: int
-    chunk: int
-
-
-def sizes() -> Sizes:
-    """A CPU is quickest on what stays in its cache, and an accelerator needs more to be busy."""
-    return Sizes(batch=16, chunk=8) if jax.default_backend() == "cpu" else Sizes(128, 32)
 
 
 def batch_size(side: int, times: int = 1) -> int:
     """`times` the usual batch, or fewer pictures if their feature maps would not fit in memory."""
-    (usual, chunk), most = sizes(), max(1, _MAX_BATCH_PIXELS // side**2)
-    return min(times * usual, most // chunk * chunk or most)
+    chunk, most = tuning().chunk, max(1, _MAX_BATCH_PIXELS // side**2)
+    return min(times * tuning().batch, most // chunk * chunk or most)
 
 
 def chunk_size(side: int) -> int:
     """The chunk for whole passes on pictures of this side."""
-    chunk = sizes().chunk
-    return min(chunk, _piece(side**2)) if jax.default_backend() == "cpu" else chunk
+    return _piece(tuning().chunk, side**2)
 
 
-def _piece(pixels: int) -> int:
-    return max(1, _PIECE_PIXELS // pixels)
+def _piece(pictures: int, pixels: int) -> int:
+    """As many of the pictures as go through a network at once."""
+    most = tuning().piece_pixels
+    return min(pictures, max(1, most // pixels)) if most else pictures
 
 
 def in_pieces(function: Callable[[Array], T], pixels: Array) -> T:
@@ -57,10 +41,10 @@ def in_pieces(function: Callable[[Array], T], pixels: Array) -> T:
 
     A CPU takes a few pictures at a time, so that their feature maps stay in its cache.
     """
-    batch, most = len(pixels), _piece(pixels.shape[1] * pixels.shape[2])
-    if batch <= most or jax.default_backend() != "cpu":
+    batch = len(pixels)
+    piece = chunk_length(batch, _piece(batch, pixels.shape[1] * pixels.shape[2]))
+    if piece == batch:
         return function(pixels)
-    piece = max(n for n in range(1, most + 1) if batch % n == 0)
     results = jax.lax.map(function, pixels.reshape(-1, piece, *pixels.shape[1:]))
     return jax.tree.map(lambda x: x.reshape(batch, *x.shape[2:]), results)
 
@@ -99,7 +83,7 @@ def in_batches(
 def over_rows(function: Any, constants: Sequence[Any], tree: Any, size: int = 0) -> Any:
     """`in_batches`, for examples that are already in memory as the rows of a pytree."""
     examples = ((row, rows(tree, row)) for row in range(count(tree)))
-    results = in_batches(function, constants, examples, size or sizes().batch)
+    results = in_batches(function, constants, examples, size or tuning().batch)
     return stacked(result for _, result in results)
 
 

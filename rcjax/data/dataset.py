@@ -3,11 +3,12 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rcjax.core.errors import RcjaxError
+from rcjax.data.decoding.scale import Scale
 from rcjax.data.images import Picture
 
 logger = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ class Dataset:
       labels: every label, where the source knows them without reading the pictures.
       paths: every picture's file, where each has one.
       record: gives an example's stored bytes, label included, where it is encoded but has no file.
+      decoded_for: where the pictures are encoded, gives what `for_scale` does.
     """
 
     size: int
@@ -32,10 +34,25 @@ class Dataset:
     labels: np.ndarray | None = None
     paths: Sequence[str] | None = None
     record: Callable[[int], bytes] | None = None
+    decoded_for: Callable[[Scale], "Dataset"] | None = None
+
+    @classmethod
+    def of_encoded(
+        cls, size: int, read: Callable[[int, Scale | None], tuple[Picture, int]], **known: Any
+    ) -> "Dataset":
+        def decoded_for(scale: Scale) -> Dataset:
+            return cls(size, lambda index: read(index, scale), **known)
+
+        return cls(size, lambda index: read(index, None), decoded_for=decoded_for, **known)
+
+    def for_scale(self, scale: Scale) -> "Dataset":
+        """The same examples, for a reader that only scales them. Some may come already scaled."""
+        return self.decoded_for(scale) if self.decoded_for else self
 
     def take(self, indices: np.ndarray) -> "Dataset":
         labels = None if self.labels is None else self.labels[indices]
-        return Dataset(len(indices), lambda i: self.read(int(indices[i])), labels)
+        taken = Dataset(len(indices), lambda i: self.read(int(indices[i])), labels)
+        return self._derived(taken, lambda dataset: dataset.take(indices))
 
     def relabelled(self, new_labels: Sequence[int]) -> "Dataset":
         """The same pictures, with label i replaced by `new_labels[i]`."""
@@ -44,7 +61,12 @@ class Dataset:
             picture, label = self.read(index)
             return picture, new_labels[label]
 
-        return Dataset(self.size, read)
+        return self._derived(Dataset(self.size, read), lambda each: each.relabelled(new_labels))
+
+    def _derived(self, result: "Dataset", derive: Callable[["Dataset"], "Dataset"]) -> "Dataset":
+        if not self.decoded_for:
+            return result
+        return dataclasses.replace(result, decoded_for=lambda scale: derive(self.for_scale(scale)))
 
     def at_most(self, count: int | None) -> "Dataset":
         """A fixed random subset. The first `count` would miss classes of a sorted source."""

@@ -13,8 +13,9 @@ from rcjax.core.errors import RcjaxError, suggestion
 from rcjax.core.reaching import UnreachableError
 from rcjax.data import layout
 from rcjax.data.dataset import UNLABELLED, Dataset, Source
+from rcjax.data.decoding.scale import Scale
 from rcjax.data.files import Folder, no_images_error
-from rcjax.data.images import read_image
+from rcjax.data.images import Picture, read_encoded
 from rcjax.data.tables.choosing import FilesByClass, given_labels, shipped_labels
 
 logger = logging.getLogger(__name__)
@@ -157,6 +158,7 @@ def _unlabelled(paths: dict[str, list[str]], exif: bool) -> Source:
 
 
 def _dataset(paths: list[str], labels: np.ndarray, exif: bool) -> Dataset:
-    return Dataset(
-        len(paths), lambda i: (read_image(paths[i], exif=exif), labels[i]), labels, paths
-    )
+    def read(index: int, scale: Scale | None) -> tuple[Picture, int]:
+        return read_encoded(paths[index], exif, scale), labels[index]
+
+    return Dataset.of_encoded(len(paths), read, labels=labels, paths=paths)

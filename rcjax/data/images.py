@@ -17,6 +17,7 @@ from rcjax.core.paths import is_remote, leads_nowhere, read_remote
 from rcjax.core.reaching import patiently
 from rcjax.data.decoding.decoder import decode, from_pil
 from rcjax.data.decoding.orientation import Stored
+from rcjax.data.decoding.scale import Scale
 from rcjax.data.files import has_image_suffix
 from rcjax.data.reading import is_damage, watched
 
@@ -24,6 +25,7 @@ Picture = UInt8[np.ndarray, "height width channels"]
 Encoded = bytes | bytearray | memoryview
 
 _PIPE_PATIENCE_MS = 1000
+_SMALL_FILES = range(1, 2**20)  # Read at once: Pillow would make dozens of calls for the header.
 
 
 class BrokenImageError(RcjaxError):
@@ -31,7 +33,11 @@ class BrokenImageError(RcjaxError):
 
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(f"Can't read {name}: {reason}.")
-        self.name = name
+        self.name, self.reason = name, reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that a worker process can send it."""
+        return type(self), (self.name, self.reason)
 
 
 def read_image(
@@ -51,12 +57,19 @@ def read_image(
     """
     if isinstance(path, Image.Image):
         return read_pil(path).picture(exif)
+    return read_encoded(path, exif, None)
+
+
+def read_encoded(
+    path: str | os.PathLike[str] | Encoded | BinaryIO, exif: bool, scale: Scale | None
+) -> Picture:
+    """Given a `scale`, a large JPEG comes back already scaled, which is much quicker."""
     if isinstance(path, str | os.PathLike):
         name = os.fspath(path)
-        return patiently(lambda: _read_path(name).picture(exif), name)
+        return patiently(lambda: _read_path(name, scale).picture(exif), name)
     file = path if isinstance(path, io.BytesIO) else in_memory(path)
     name = str(getattr(file, "name", "data"))
-    return patiently(lambda: _decode(file, name).picture(exif), name)
+    return patiently(lambda: _decode(file, name, scale).picture(exif), name)
 
 
 def read_pil(image: Any) -> Stored:
@@ -67,7 +80,7 @@ def read_pil(image: Any) -> Stored:
             raise RcjaxError(f"Can't read {name}: it was closed before its pixels were loaded.")
         is_as_opened = image.tell() == 0 and not image.decoderconfig
         if is_as_opened and image.format in ("JPEG", "MPO", "PNG", "TIFF"):
-            return patiently(lambda: _read_file(image.fp, name), name)
+            return patiently(lambda: _read_file(image.fp, name, None), name)
 
     def read() -> Stored:
         with _naming_damage(name):
@@ -111,21 +124,23 @@ def _all_of(file: BinaryIO, name: str) -> bytes:
     return patiently(read, name)
 
 
-def _read_path(name: str) -> Stored:
+def _read_path(name: str, scale: Scale | None) -> Stored:
     if is_remote(name):
-        return _decode(io.BytesIO(read_remote(name)), name)
+        return _decode(io.BytesIO(read_remote(name)), name, scale)
     try:
-        mode = os.stat(name).st_mode  # noqa: PTH116
+        status = os.stat(name)  # noqa: PTH116
     except OSError as error:
         if leads_nowhere(error) and os.path.islink(name):  # noqa: PTH114
             raise BrokenImageError(name, "it is a link that leads to no file") from error
         raise
-    if stat.S_ISFIFO(mode):
-        return _decode(io.BytesIO(_read_pipe(name)), name)
-    if not stat.S_ISREG(mode):
+    if stat.S_ISFIFO(status.st_mode):
+        return _decode(io.BytesIO(_read_pipe(name)), name, scale)
+    if not stat.S_ISREG(status.st_mode):
         raise BrokenImageError(name, "it is not a regular file")
     with open(name, "rb") as file:  # noqa: PTH123
-        return _read_file(file, name)
+        if status.st_size in _SMALL_FILES:
+            return _decode(io.BytesIO(file.read()), name, scale)
+        return _read_file(file, name, scale)
 
 
 def _read_pipe(name: str) -> bytes:
@@ -139,14 +154,14 @@ def _read_pipe(name: str) -> bytes:
         return pipe.read()
 
 
-def _read_file(file: BinaryIO, name: str) -> Stored:
+def _read_file(file: BinaryIO, name: str, scale: Scale | None) -> Stored:
     with watched(file) as view:
-        return _decode(view, name)
+        return _decode(view, name, scale)
 
 
-def _decode(file: BinaryIO, name: str) -> Stored:
+def _decode(file: BinaryIO, name: str, scale: Scale | None) -> Stored:
     with _naming_damage(name):
-        return decode(file)
+        return decode(file, scale)
 
 
 @contextlib.contextmanager

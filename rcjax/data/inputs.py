@@ -12,15 +12,17 @@ from PIL import Image
 from rcjax.core.errors import RcjaxError
 from rcjax.data.arrays import as_images
 from rcjax.data.dataset import UNLABELLED, Dataset
+from rcjax.data.decoding.orientation import Stored
+from rcjax.data.decoding.scale import Scale
 from rcjax.data.files import find_images
-from rcjax.data.images import Encoded, Picture, in_memory, read_image, read_pil
+from rcjax.data.images import Encoded, Picture, in_memory, read_encoded, read_pil
 from rcjax.data.preprocessing import Preprocessing
 
 OneImage = str | os.PathLike[str] | Encoded | BinaryIO | np.ndarray | Array | Image.Image
 Images = OneImage | Iterable[OneImage]
 
-# A file's path, or a function that gives a picture with or without its EXIF orientation.
-Item = str | Callable[[bool], Picture]
+# A file's path, or a function that takes the `exif` and `scale` of `read_encoded`.
+Item = str | Callable[[bool, Scale | None], Picture]
 
 
 def as_dataset(images: Images, *, exif: bool) -> Dataset:
@@ -28,12 +30,13 @@ def as_dataset(images: Images, *, exif: bool) -> Dataset:
 
 
 def dataset_of(items: Sequence[Item], exif: bool) -> Dataset:
-    def read(index: int) -> tuple[Picture, int]:
+    def read(index: int, scale: Scale | None) -> tuple[Picture, int]:
         item = items[index]
-        return read_image(item, exif=exif) if isinstance(item, str) else item(exif), UNLABELLED
+        picture = read_encoded(item, exif, scale) if isinstance(item, str) else item(exif, scale)
+        return picture, UNLABELLED
 
     paths = [item for item in items if isinstance(item, str)]
-    return Dataset(len(items), read, paths=paths if len(paths) == len(items) else None)
+    return Dataset.of_encoded(len(items), read, paths=paths if len(paths) == len(items) else None)
 
 
 def list_images(images: Images, model: Preprocessing | None = None) -> list[Item]:
@@ -44,7 +47,7 @@ def list_images(images: Images, model: Preprocessing | None = None) -> list[Item
         if isinstance(given, str | os.PathLike):
             items.extend(find_images([given]))
         elif isinstance(given, Image.Image):
-            items.append(read_pil(given).picture)
+            items.append(_stored(read_pil(given)))
         elif isinstance(given, Encoded) or hasattr(given, "read"):
             items.append(_encoded(given, f"image {len(items)}"))
         elif hasattr(given, "__array__"):
@@ -53,7 +56,7 @@ def list_images(images: Images, model: Preprocessing | None = None) -> list[Item
                 paths = array.dtype.kind == "S"
                 add(os.fsdecode(x) if paths else x for x in array.ravel().tolist())
             else:
-                items.extend(map(_decoded, _pictures(array, model)))
+                items.extend(_stored(Stored(picture)) for picture in _pictures(array, model))
         elif isinstance(given, Iterable):
             for each in given:
                 add(each)
@@ -70,11 +73,11 @@ def list_images(images: Images, model: Preprocessing | None = None) -> list[Item
 def _encoded(source: Any, name: str) -> Item:
     file = in_memory(source, name)
     # Each read gets a file of its own, as several threads may be at it.
-    return lambda exif: read_image(in_memory(file.getvalue(), file.name), exif=exif)
+    return lambda exif, scale: read_encoded(in_memory(file.getvalue(), file.name), exif, scale)
 
 
-def _decoded(picture: Picture) -> Item:
-    return lambda _: picture
+def _stored(stored: Stored) -> Item:
+    return lambda exif, _: stored.picture(exif)
 
 
 def _pictures(array: np.ndarray, model: Preprocessing | None) -> np.ndarray:

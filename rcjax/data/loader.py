@@ -1,6 +1,7 @@
 """The batches of uint8 images that a run trains and is scored on."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Generator
 from typing import NamedTuple
@@ -11,11 +12,11 @@ from jaxtyping import Array, Bool, Int, UInt8
 
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
-from rcjax.core.threads import readers
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import BrokenImageError, Picture
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages
+from rcjax.data.workers import read_ahead, worker_count
 
 _MAX_BROKEN_IN_A_ROW = 1000
 
@@ -30,6 +31,7 @@ class Batch(NamedTuple):
 
 
 Batches = Generator[Batch, None, None]
+_Read = tuple[Batch, list[BrokenImageError]]
 
 
 class Loader:
@@ -52,6 +54,7 @@ class Loader:
         self.batch_size = batch_size
         self.skipped = skipped or SkippedImages()
         self.rows = parallel.own_share(batch_size) if shared else slice(0, batch_size)
+        self._reader = _Reader(dataset.for_scale(preprocessing.scale), preprocessing, self.rows)
 
     def __len__(self) -> int:
         """The number of batches in one pass."""
@@ -60,20 +63,22 @@ class Loader:
     def in_order(self) -> Batches:
         """Every example once. The last batch is padded, so all have one shape."""
         batches = grain.MapDataset.range(self.dataset.size).batch(self.batch_size)
-        return _read_ahead(batches, self._masked_batch)
+        return self._batches(batches, self._reader.for_scoring)
 
     def in_order_as_trained(self) -> Batches:
         """Every example as `shuffled` would give it. The last batch wraps round to the first."""
         indices = grain.MapDataset.range(len(self) * self.batch_size)
         wrapped = indices.map(lambda index: index % self.dataset.size)
-        return _read_ahead(wrapped.batch(self.batch_size), self._full_batch)
+        return self._batches(wrapped.batch(self.batch_size), self._reader.for_training)
 
     def shuffled(self, seed: int, start: int, stop: int) -> Batches:
         """The batches of steps `start` to `stop`, which are always full.
 
         A step's batch depends only on the seed and the step, so resuming needs no stored state.
         """
-        return _read_ahead(self.shuffled_indices(seed)[start:stop], self._full_batch)
+        indices, decodes = self.shuffled_indices(seed)[start:stop], bool(self.dataset.decoded_for)
+        workers = worker_count(self.blank_batch().image.nbytes, decodes=decodes)
+        return self._batches(indices, self._reader.for_training, min(workers, stop - start))
 
     def shuffled_indices(self, seed: int) -> grain.MapDataset:
         """The example indices of each step, without end. Each epoch has a new order."""
@@ -82,45 +87,68 @@ class Loader:
 
     def blank_batch(self) -> Batch:
         """A batch of padding alone."""
+        return self._reader.blank()
+
+    def _batches(
+        self, indices: grain.MapDataset, read: Callable[[np.ndarray], _Read], workers: int = 0
+    ) -> Batches:
+        with contextlib.closing(read_ahead(indices.map(read), workers)) as batches:
+            for batch, broken in batches:
+                for error in broken:
+                    self.skipped.add(error)
+                # A worker's arrays are in shared memory, which is scarce.
+                yield Batch._make(map(np.array, batch)) if workers else batch
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reader:
+    """Makes one batch. It keeps no state, so that a worker process can have a copy."""
+
+    dataset: Dataset
+    preprocessing: Preprocessing
+    rows: slice
+
+    def blank(self) -> Batch:
         size, count = self.preprocessing.size, self.rows.stop - self.rows.start
         image = np.zeros((count, size, size, self.preprocessing.channels), np.uint8)
         label, index = np.zeros((2, count), np.int32)
         return Batch(image, label, index, np.zeros(count, bool))  # type: ignore[arg-type]
 
-    def _read(self, index: int) -> tuple[Picture, int] | None:
-        try:
-            picture, label = self.dataset.read(index)
-        except BrokenImageError as error:
-            self.skipped.add(error)
-            return None
-        return self.preprocessing.fit(picture), label
+    def for_scoring(self, indices: np.ndarray) -> _Read:
+        """The pixels are those that `predict` sees."""
+        return self._masked(indices, self.preprocessing.fit)
 
-    def _masked_batch(self, indices: np.ndarray) -> Batch:
-        image, label, index, mask = batch = self.blank_batch()
+    def for_training(self, indices: np.ndarray) -> _Read:
+        """Another example stands in for a broken one: a blank would skew BatchNorm."""
+        fit = self.preprocessing.fit_for_training
+        batch, broken = self._masked(indices, fit)
+        for row in np.flatnonzero(~batch.mask):
+            index, (picture, label) = self._stand_in(int(batch.index[row]), broken)
+            for array, value in zip(batch, (fit(picture), label, index, True), strict=True):
+                array[row] = value
+        return batch, broken
+
+    def _masked(self, indices: np.ndarray, fit: Callable[[Picture], Picture]) -> _Read:
+        image, label, index, mask = batch = self.blank()
+        broken: list[BrokenImageError] = []
         for row, i in enumerate(indices[self.rows].tolist()):
             index[row] = i
-            if example := self._read(i):
-                (image[row], label[row]), mask[row] = example, True
-        return batch
+            if example := self._read(i, broken):
+                image[row], label[row], mask[row] = fit(example[0]), example[1], True
+        return batch, broken
 
-    def _full_batch(self, indices: np.ndarray) -> Batch:
-        """Another example stands in for a broken one: a blank would skew BatchNorm."""
-        batch = self._masked_batch(indices)
-        for row in np.flatnonzero(~batch.mask):
-            index, (picture, label) = self._stand_in(int(batch.index[row]))
-            for array, value in zip(batch, (picture, label, index, True), strict=True):
-                array[row] = value
-        return batch
+    def _read(self, index: int, broken: list[BrokenImageError]) -> tuple[Picture, int] | None:
+        try:
+            return self.dataset.read(index)
+        except BrokenImageError as error:
+            broken.append(BrokenImageError(error.name, error.reason))  # Without its frames' pixels.
+            return None
 
-    def _stand_in(self, broken: int) -> tuple[int, tuple[Picture, int]]:
-        candidates = grain.MapDataset.range(self.dataset.size).shuffle(broken)
+    def _stand_in(
+        self, index: int, broken: list[BrokenImageError]
+    ) -> tuple[int, tuple[Picture, int]]:
+        candidates = grain.MapDataset.range(self.dataset.size).shuffle(index)
         for attempt in range(min(self.dataset.size, _MAX_BROKEN_IN_A_ROW)):
-            if example := self._read(candidates[attempt]):
+            if example := self._read(candidates[attempt], broken):
                 return candidates[attempt], example
-        raise RcjaxError("None of the training images tried can be read. Check the files named.")
-
-
-def _read_ahead(indices: grain.MapDataset, read: Callable[[np.ndarray], Batch]) -> Batches:
-    options = grain.ReadOptions(num_threads=readers(), prefetch_buffer_size=readers())
-    with contextlib.closing(iter(indices.map(read).to_iter_dataset(options))) as batches:
-        yield from batches
+        raise RcjaxError(f"None of the training images tried can be read. {broken[0]}")

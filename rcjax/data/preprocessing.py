@@ -11,9 +11,9 @@ from PIL import Image
 
 from rcjax.core.counts import MAX_SIDE
 from rcjax.core.errors import RcjaxError
+from rcjax.data.decoding.scale import MAX_ASPECT, Scale
 from rcjax.data.images import Picture
-
-_MAX_ASPECT = 16
+from rcjax.data.resampling import can_resample, resample
 
 
 def check_scale(mean: Sequence[float], std: Sequence[float], names: str = "mean and std") -> None:
@@ -68,26 +68,47 @@ class Preprocessing:
         """What `fit` scales a picture's short side to."""
         return self.short_side or self.size
 
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.scaled_side, self.squash, Image.Resampling[self.interpolation.upper()])
+
     def fit(self, picture: Picture) -> Picture:
         """Scales the short side, and keeps the central square."""
-        short_side = self.scaled_side
-        if picture.shape == (short_side, short_side, self.channels) and short_side == self.size:
+        if self._fits(picture):
             return picture
         image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
-        width = height = short_side
         if not self.squash:
-            shortest = min(image.size)
             # Without the first cut, enlarging a thin strip could take any amount of memory.
-            image = self._centre(image, *(min(side, _MAX_ASPECT * shortest) for side in image.size))
-            width, height = (short_side * side // shortest for side in image.size)
-        image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
+            longest = MAX_ASPECT * min(image.size)
+            image = self._centre(image, *(min(side, longest) for side in image.size))
+        image = image.resize(self.scale.size(*image.size), self.scale.resampling)
         image = self._centre(image, self.size, self.size)
         return np.atleast_3d(np.asarray(image.convert("L" if self.channels == 1 else "RGB")))
 
+    def fit_for_training(self, picture: Picture) -> Picture:
+        """`fit` to within rounding, and several times as quick."""
+        (height, width, channels), scale = picture.shape, self.scale
+        is_usual = (
+            channels == self.channels
+            and scale.short_side >= self.size
+            and max(height, width) <= MAX_ASPECT * min(height, width)
+        )
+        if self._fits(picture) or not (is_usual and can_resample(scale.resampling)):
+            return self.fit(picture)
+        size = scale.size(width, height)
+        corner = self._margin(size[0], self.size), self._margin(size[1], self.size)
+        return resample(picture, size, corner, self.size, scale.resampling)
+
+    def _fits(self, picture: Picture) -> bool:
+        side = self.scaled_side
+        return picture.shape == (side, side, self.channels) and side == self.size
+
     def _centre(self, image: Image.Image, width: int, height: int) -> Image.Image:
-        halve = round if self.round_margin else int
-        left, top = halve((image.width - width) / 2), halve((image.height - height) / 2)
+        left, top = self._margin(image.width, width), self._margin(image.height, height)
         return image.crop((left, top, left + width, top + height))
+
+    def _margin(self, length: int, kept: int) -> int:
+        return round((length - kept) / 2) if self.round_margin else int((length - kept) / 2)
 
     def blank_input(self) -> Float[Array, "1 crop crop c"]:
         return jnp.zeros((1, self.crop, self.crop, self.channels))

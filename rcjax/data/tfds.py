@@ -10,7 +10,8 @@ from tensorflow_datasets.core import read_only_builder
 from rcjax.core.errors import RcjaxError
 from rcjax.core.reaching import patiently
 from rcjax.data.dataset import SPLIT_NAMES, Dataset, Source
-from rcjax.data.images import Picture, read_image
+from rcjax.data.decoding.scale import Scale
+from rcjax.data.images import Picture, read_encoded
 
 
 def open_tfds(name: str, *, exif: bool) -> Source:
@@ -47,18 +48,18 @@ def open_tfds(name: str, *, exif: bool) -> Source:
             example = records[index]
             return example[image_key], int(example[label_key])
 
-        def read(index: int) -> tuple[Picture, int]:
+        def read(index: int, scale: Scale | None) -> tuple[Picture, int]:
             encoded, label = stored(index)
             file = io.BytesIO(encoded)
             file.name = f"tfds:{name}/{split}[{index}]"
-            return read_image(file, exif=exif), label
+            return read_encoded(file, exif, scale), label
 
         def record(index: int) -> bytes:
             # Not the serialised example, whose fields have no fixed order.
             return b"%b %d" % stored(index)
 
         # A competition's test split, such as ImageNet's, has -1 for every label.
-        return Dataset(len(records), read, record=record) if stored(0)[1] >= 0 else None
+        return Dataset.of_encoded(len(records), read, record=record) if stored(0)[1] >= 0 else None
 
     splits = {SPLIT_NAMES[s]: d for s in info.splits if s in SPLIT_NAMES and (d := dataset(s))}
     return Source(tuple(label.names), 1 if image.shape[-1] == 1 else 3, **splits)

@@ -10,6 +10,7 @@ import numpy as np
 from flax.errors import ScopeParamShapeError
 from jaxtyping import Array, Float, Int
 
+from rcjax.core.backends import tuning
 from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.geometry import resize
@@ -32,7 +33,6 @@ ToPixels = Callable[[Preprocessing, Any], Array]  # Makes a batch the model's in
 Keep = Callable[[Output], Any]  # Picks what is needed, before it leaves the accelerator.
 
 _REPAIRED_BATCHES = 8  # Tries of lenses pack better in several batches at once.
-_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA fills only half of AVX-512's unasked.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -136,7 +136,7 @@ class Predictor:
                     return keep(self.apply(variables, pixels, *[mask] if self.changes else []))
                 return in_pieces(lambda piece: keep(self.apply(variables, piece)), pixels)
 
-            options = _WIDE_VECTORS if jax.default_backend() == "cpu" else None
+            options = tuning().predict_options
             return jax.jit(run, compiler_options=options) if self._compiles else run
 
         return program
@@ -199,7 +199,7 @@ def stream(
     """Each readable example's index and outputs."""
     if not dataset.size:
         raise RcjaxError("No images were given.")
-    fit = model.preprocessing.fit
+    fit, dataset = model.preprocessing.fit, dataset.for_scale(model.preprocessing.scale)
     squares = readable(range(dataset.size), lambda index: fit(dataset.read(index)[0]), skipped)
     return answers_for(model, squares, layer)
 

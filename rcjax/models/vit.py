@@ -9,11 +9,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rcjax.core.errors import RcjaxError
+from rcjax.models.cpu_kernels.tokens import token_product
 from rcjax.models.interpolation import along, cubic, interpolation
 from rcjax.models.layers import gelu, normalise_rows, softmax_of_rows
 from rcjax.models.network import Features, Layers, Network
 
 Tokens = Float[Array, "batch tokens width"]
+
+
+_dense = functools.partial(nn.Dense, dot_general=token_product)
 
 
 class LayerNorm(nn.Module):
@@ -45,13 +49,13 @@ class Block(nn.Module):
 
         y = LayerNorm(self.epsilon, name="norm1")(x)
         query, key, value = (
-            nn.Dense(width, name=name)(y).reshape(batch, count, self.heads, -1).swapaxes(1, 2)
+            _dense(width, name=name)(y).reshape(batch, count, self.heads, -1).swapaxes(1, 2)
             for name in ("query", "key", "value")
         )
         y = softmax_of_rows(query * query.shape[-1] ** -0.5 @ key.mT) @ value
-        x += scaled("scale1", nn.Dense(width, name="out")(y.swapaxes(1, 2).reshape(x.shape)))
-        y = gelu(nn.Dense(self.hidden, name="fc1")(LayerNorm(self.epsilon, name="norm2")(x)))
-        return x + scaled("scale2", nn.Dense(width, name="fc2")(y))
+        x += scaled("scale1", _dense(width, name="out")(y.swapaxes(1, 2).reshape(x.shape)))
+        y = gelu(_dense(self.hidden, name="fc1")(LayerNorm(self.epsilon, name="norm2")(x)))
+        return x + scaled("scale2", _dense(width, name="fc2")(y))
 
 
 class ViT(Network):

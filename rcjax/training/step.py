@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array
 
 from rcjax.core import parallel
+from rcjax.core.backends import tuning
 from rcjax.hosts.predictor import Apply
 
 Variables = dict[str, Any]  # Flax collections. The optimiser updates "params" alone.
@@ -99,4 +100,5 @@ def make_step(
         variables = {**state.variables, **loss.updates, "params": params}
         return TrainState(state.step + 1, variables, optimizer_state), metrics
 
-    return parallel.over_batch(step, donate=True, devices=devices)
+    options = tuning().step_options
+    return parallel.over_batch(step, donate=True, devices=devices, compiler_options=options)

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from rcjax.core.backends import tuning
 from rcjax.data import batching
 
 pytestmark = pytest.mark.every_jax
@@ -69,4 +70,4 @@ def test_an_accelerator_gets_larger_batches_unless_the_pictures_are_huge(backend
     assert batching.batch_size(224) > on_cpu > batching.batch_size(8192) == 1
     for side in range(1, 1400, 7):  # A repair skips padding only in whole chunks.
         size = batching.batch_size(side, times=8)
-        assert size < batching.sizes().chunk or size % batching.sizes().chunk == 0
+        assert size < tuning().chunk or size % tuning().chunk == 0

@@ -11,6 +11,7 @@ from rcjax.core.errors import RcjaxError
 from rcjax.data.decoding import jpeg, png, tiff
 from rcjax.data.decoding.colour import to_rgb
 from rcjax.data.decoding.orientation import Stored, orientation_of
+from rcjax.data.decoding.scale import Scale, scaled_while_decoding
 from rcjax.data.reading import is_damage
 
 _MAX_PIXELS = 200_000_000
@@ -25,14 +26,14 @@ if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, _MAX_PIXELS)
 
 
-def decode(file: BinaryIO) -> Stored:
+def decode(file: BinaryIO, scale: Scale | None = None) -> Stored:
     """Each of Pillow's decoders reports damage in its own way, so this may raise anything."""
     try:
-        return _decode(file, {})
+        return _decode(file, {}, scale)
     except (RcjaxError, Image.DecompressionBombError):
         raise
     except Exception as error:
-        if is_damage(error) and (stored := _decode_mended(file)):
+        if is_damage(error) and (stored := _decode_mended(file, scale)):
             return stored
         raise
 
@@ -44,7 +45,7 @@ def from_pil(image: Image.Image) -> Stored:
     return Stored(to_rgb(image), orientation_of(image))
 
 
-def _decode(file: BinaryIO, info: dict[str, Any]) -> Stored:
+def _decode(file: BinaryIO, info: dict[str, Any], scale: Scale | None) -> Stored:
     with Image.open(file) as image:
         _check_size(*image.size)
         image.info.update(info)  # type: ignore[arg-type]
@@ -52,10 +53,12 @@ def _decode(file: BinaryIO, info: dict[str, Any]) -> Stored:
             raise UnidentifiedImageError
         if image.format == "PNG" and image.tile:
             png.apply_colour_key(image, file)
+        if scale and (scaled := scaled_while_decoding(image, scale)):
+            return Stored(to_rgb(scaled), orientation_of(image))
         return from_pil(image)
 
 
-def _decode_mended(file: BinaryIO) -> Stored | None:
+def _decode_mended(file: BinaryIO, scale: Scale | None) -> Stored | None:
     file.seek(0)
     start = file.read(12)
     try:
@@ -66,7 +69,7 @@ def _decode_mended(file: BinaryIO) -> Stored | None:
         for signature, mend in _MENDERS.items():
             if re.match(signature, start, re.DOTALL):
                 data, info = mend(start + file.read())
-                return _decode(io.BytesIO(data), info)
+                return _decode(io.BytesIO(data), info, scale)
     except Exception as error:  # Of two reports of damage, the one on the real file is the better.
         if isinstance(error, RcjaxError | Image.DecompressionBombError) or not is_damage(error):
             raise

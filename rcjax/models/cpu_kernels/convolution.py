@@ -1,11 +1,6 @@
-"""Convolutions that are quick to train on a CPU too.
-
-There XLA's kernel gradient takes 1.3 to 4 times as long as this one, which is a matrix product of
-shifted maps, a few images at a time so that they stay in cache. Other backends use XLA's own.
-"""
+"""The square convolutions of rcjax's own networks, which are quick to train on a CPU too."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -13,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.models.cpu_kernels import windows
-
-_POSITIONS_PER_CHUNK = 4096
+from rcjax.core.backends import by_backend
+from rcjax.models.cpu_kernels import windows, winograd
+from rcjax.models.cpu_kernels.kernel_gradient import kernel_gradient
 
 
 def conv(
@@ -30,84 +25,44 @@ def conv(
 ) -> nn.Conv:
     """A square convolution, padded as PyTorch's ResNets are: "SAME" is lopsided when strided."""
     padding = size // 2 if padded else 0
-    # Only in training, because a custom gradient rules out forward-mode differentiation.
-    function: Callable[..., Array] = convolve if train else _pointwise if size == 1 else _plain
 
-    def in_groups(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-        """XLA's own grouped convolution is over five times slower on a CPU."""
-        pairs = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)
-        return jnp.concatenate([function(*pair, stride, padding) for pair in pairs], -1)
+    def function(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+        if train:  # Only then, because a custom gradient rules out forward-mode differentiation.
+            return convolve(x, kernel, stride, padding, groups)
+        return windows.convolve(x, kernel, _window(kernel, stride, padding), groups)
 
-    options |= {"feature_group_count": groups, "conv_general_dilated": in_groups}
+    options |= {"feature_group_count": groups, "conv_general_dilated": function}
     return nn.Conv(channels, (size, size), stride, padding, **options)
 
 
-def _plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    size, layout = len(kernel), ("NHWC", "HWIO", "NHWC")
-    height, width = ((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
-    # With no margin at all, JAX 0.10's CPU convolution takes three times as long.
-    margins = [(padding, max(padding, int(size > 1)))] * 2
-    y = jax.lax.conv_general_dilated(x, kernel, (stride, stride), margins, None, None, layout)
-    return y[:, :height, :width]
+def convolve(x: Array, kernel: Array, stride: int, padding: int, groups: int = 1) -> Array:
+    """For training. On a CPU it has gradients of its own."""
+    window = _window(kernel, stride, padding)
+
+    def in_groups(x: Array, kernel: Array) -> Array:
+        """XLA's own grouped convolution is over five times slower on a CPU."""
+        pairs = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)
+        return jnp.concatenate([_for_training(*pair, window) for pair in pairs], -1)
+
+    plain = functools.partial(windows.plain, window=window, groups=groups)
+    return by_backend(x, kernel, plain=plain, cpu=in_groups)
 
 
-def _pointwise(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    window = windows.Window((1, 1), (stride, stride), (1, 1), [(padding, padding)] * 2)
-    return windows.convolve(x, kernel, window)
+def _window(kernel: Array, stride: int, padding: int) -> windows.Window:
+    return windows.Window(kernel.shape[:2], (stride, stride), (1, 1), ((padding, padding),) * 2)
 
 
-convolve = jax.custom_vjp(_plain, nondiff_argnums=(2, 3))
+def _forward(x: Array, kernel: Array, window: windows.Window) -> tuple[Array, Any]:
+    return windows.ungrouped(x, kernel, window), (x, kernel)
 
 
-def _forward(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Array, Any]:
-    return _plain(x, kernel, stride, padding), (x, kernel)
-
-
-def _backward(stride: int, padding: int, saved: Any, gradient: Array) -> tuple[Array, Array]:
+def _backward(window: windows.Window, saved: Any, gradient: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    plain = functools.partial(_plain, stride=stride, padding=padding)
-    (by_input,) = jax.linear_transpose(lambda x: plain(x, kernel), x)(gradient)
-    by_kernel = jax.lax.platform_dependent(
-        gradient,
-        cpu=functools.partial(_kernel_gradient, x, kernel, stride, padding),
-        default=lambda g: jax.linear_transpose(lambda k: plain(x, k), kernel)(g)[0],
-    )
-    return by_input, by_kernel
+    if windows.suits_winograd(x, kernel, window):
+        return winograd.gradients(x, kernel, gradient)
+    (by_input,) = jax.linear_transpose(lambda x: windows.direct(x, kernel, window), x)(gradient)
+    return by_input, kernel_gradient(x, kernel, window.strides[0], window.margins[0][0], gradient)
 
 
-convolve.defvjp(_forward, _backward)
-
-
-def _kernel_gradient(x: Array, kernel: Array, stride: int, padding: int, gradient: Array) -> Array:
-    (batch, height, width, _), (size, _, inputs, outputs) = gradient.shape, kernel.shape
-    most = max(1, _POSITIONS_PER_CHUNK // (height * width))
-    chunk = max(n for n in range(1, most + 1) if batch % n == 0)
-
-    def shifts(maps: Array, axis: int, count: int) -> list[Array]:
-        """What each of the kernel's taps along an axis sees."""
-        span = (count - 1) * stride + 1
-        return [jax.lax.slice_in_dim(maps, i, i + span, stride, axis) for i in range(size)]
-
-    def pad(maps: Array, axis: int, margin: int) -> Array:
-        return jnp.pad(maps, [(margin, margin) if i == axis else (0, 0) for i in range(maps.ndim)])
-
-    def of_chunk(x: Array, gradient: Array) -> Array:
-        seen = jnp.stack(shifts(pad(jnp.moveaxis(x, -1, 0), 3, padding), 3, width))
-        # The vertical taps can be copies of either side, so the one with fewer values is copied.
-        if stride == 1 and outputs < size * inputs:
-            rows = shifts(pad(gradient, 1, size - 1 - padding), 1, x.shape[1])
-            product = _product(seen, jnp.concatenate(rows[::-1], -1))
-            return product.reshape(size, inputs, size, outputs).transpose(2, 0, 1, 3)
-        seen = jnp.stack(shifts(pad(seen, 3, padding), 3, height))
-        return _product(seen, gradient).reshape(kernel.shape)
-
-    chunks = jax.tree.map(lambda a: a.reshape(-1, chunk, *a.shape[1:]), (x, gradient))
-    zero = jnp.zeros(kernel.shape, jnp.float32)
-    total, _ = jax.lax.scan(lambda total, pair: (total + of_chunk(*pair), None), zero, chunks)
-    return total.astype(kernel.dtype)
-
-
-def _product(seen: Array, gradient: Array) -> Array:
-    """Sums over images and positions, which come last in `seen` and first in `gradient`."""
-    rows = gradient.reshape(-1, gradient.shape[-1])
-    return jnp.matmul(seen.reshape(-1, len(rows)), rows, preferred_element_type=jnp.float32)
+_for_training = jax.custom_vjp(windows.ungrouped, nondiff_argnums=(2,))
+_for_training.defvjp(_forward, _backward)

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from rcjax.core.backends import by_backend
+
 
 def max_pool(x: Array, size: int, *, train: bool, padding: int = 0) -> Array:
     """Equals `nn.max_pool`, and so does its gradient."""
@@ -24,7 +26,7 @@ def max_pool(x: Array, size: int, *, train: bool, padding: int = 0) -> Array:
     def plain(x: Array) -> Array:
         return nn.max_pool(x, (size, size), (2, 2), ((padding, padding),) * 2)
 
-    return jax.lax.platform_dependent(x, cpu=on_cpu, default=plain)
+    return by_backend(x, plain=plain, cpu=on_cpu)
 
 
 def _taps(x: Array, size: int) -> list[Array]:

@@ -4,13 +4,22 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from rcjax.core.backends import by_backend
+
 _ALPHA = 1e-4 / 5
 
 
 def local_response_norm(x: Array, *, train: bool = False) -> Array:
     """x / (1 + 1e-4 * m) ** 0.75, where m is the mean square of five neighbouring channels."""
     # Only in training, because a custom gradient rules out forward-mode differentiation.
-    return (_norm_for_training if train else _norm)(x.astype(jnp.float32)).astype(x.dtype)
+    on_cpu = _norm_for_training if train else _norm
+    return by_backend(x.astype(jnp.float32), plain=_plain, cpu=on_cpu).astype(x.dtype)
+
+
+def _plain(x: Array) -> Array:
+    margins = (0, 0), (0, 0), (0, 0), (2, 2)
+    squares = jax.lax.reduce_window(x * x, 0.0, jax.lax.add, (1, 1, 1, 5), (1, 1, 1, 1), margins)
+    return x * (1 + _ALPHA * squares) ** -0.75
 
 
 def _sum_of_five(x: Array) -> Array:

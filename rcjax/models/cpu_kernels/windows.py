@@ -15,6 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from rcjax.core.backends import by_backend, chunk_length
+from rcjax.models.cpu_kernels import winograd
+
 _MERGED_CHANNELS = 32  # Narrower groups leave most of a vector register idle.
 
 
@@ -48,21 +51,40 @@ class Window(NamedTuple):
 
 def convolve(x: Array, kernel: Array, window: Window, groups: int = 1) -> Array:
     """`kernel` is [*window.size, input channels of a group, output channels]."""
-    plain = functools.partial(_plain, window=window, groups=groups)
-    if x.shape[-1] != groups * kernel.shape[-2] or (groups == 1 and math.prod(window.size) > 1):
-        return plain(x, kernel)  # This also reports channels that don't match.
-    on_cpu = _pointwise if groups == 1 else _depthwise if kernel.shape[-2] == 1 else _grouped
-    return jax.lax.platform_dependent(
-        x, kernel, cpu=functools.partial(on_cpu, window=window), default=plain
-    )
+    usual = functools.partial(plain, window=window, groups=groups)
+    if x.shape[-1] != groups * kernel.shape[-2]:
+        return usual(x, kernel)  # It reports the channels that don't match.
+    on_cpu = ungrouped if groups == 1 else _depthwise if kernel.shape[-2] == 1 else _grouped
+    return by_backend(x, kernel, plain=usual, cpu=functools.partial(on_cpu, window=window))
 
 
-def _plain(x: Array, kernel: Array, window: Window, groups: int = 1) -> Array:
+def plain(x: Array, kernel: Array, window: Window, groups: int = 1) -> Array:
     axes = "".join(map(str, range(x.ndim - 2)))
     layout = f"N{axes}C", f"{axes}IO", f"N{axes}C"
     return jax.lax.conv_general_dilated(
         x, kernel, window.strides, window.margins, None, window.dilations, layout, groups
     )
+
+
+def ungrouped(x: Array, kernel: Array, window: Window) -> Array:
+    """The quickest form for a CPU."""
+    if suits_winograd(x, kernel, window):
+        return winograd.convolve(x, kernel)
+    return (_pointwise if math.prod(window.size) == 1 else direct)(x, kernel, window)
+
+
+def suits_winograd(x: Array, kernel: Array, window: Window) -> bool:
+    fits = [np.ravel(field).tolist() for field in window] == [[3, 3], [1, 1], [1, 1], [1] * 4]
+    return fits and x.dtype == jnp.float32 and winograd.is_worthwhile(x, kernel)
+
+
+def direct(x: Array, kernel: Array, window: Window) -> Array:
+    """With no margin at all, JAX 0.10's CPU convolution takes three times as long."""
+    if np.any(window.margins) or math.prod(window.size) == 1:
+        return plain(x, kernel, window)
+    shape = jax.eval_shape(functools.partial(plain, window=window), x, kernel).shape
+    y = plain(x, kernel, window._replace(margins=[(0, 1)] * len(window.size)))
+    return jax.lax.slice(y, [0] * y.ndim, shape)
 
 
 def _pointwise(x: Array, kernel: Array, window: Window) -> Array:
@@ -81,27 +103,25 @@ def _grouped(x: Array, kernel: Array, window: Window) -> Array:
     """Narrow groups are merged, with zeros in the kernel between them."""
     inputs, outputs = kernel.shape[-2:]
     groups = x.shape[-1] // inputs
-    merged = max(n for n in range(1, max(1, _MERGED_CHANNELS // inputs) + 1) if groups % n == 0)
+    merged = chunk_length(groups, _MERGED_CHANNELS // inputs)
     is_own = (
         np.arange(merged * inputs)[:, None] // inputs
         == np.arange(outputs) * groups // outputs % merged
     )
     kernel = jnp.where(is_own, jnp.tile(kernel, (merged, 1)), 0)
     pairs = zip(*(jnp.split(each, groups // merged, -1) for each in (x, kernel)), strict=True)
-    return jnp.concatenate([_plain(maps, own, window) for maps, own in pairs], -1)
+    return jnp.concatenate([ungrouped(maps, own, window) for maps, own in pairs], -1)
 
 
 def pool(x: Array, window: Window, *, largest: bool) -> Array:
     """The largest value in each window, or their sum."""
     fill, join = (-np.inf, jax.lax.max) if largest else (0.0, jax.lax.add)
 
-    def plain(x: Array) -> Array:
+    def usual(x: Array) -> Array:
         size, strides, dilations = ((1, *each, 1) for each in window[:3])
         margins = (0, 0), *window.margins, (0, 0)
         return jax.lax.reduce_window(x, fill, join, size, strides, margins, None, dilations)
 
     if math.prod(window.size) > 25:  # So many slices would be slow to compile.
-        return plain(x)
-    return jax.lax.platform_dependent(
-        x, cpu=lambda x: functools.reduce(join, window.shifts(x, fill)), default=plain
-    )
+        return usual(x)
+    return by_backend(x, plain=usual, cpu=lambda x: functools.reduce(join, window.shifts(x, fill)))

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from rcjax.core.backends import tuning
 from rcjax.core.trees import rows
-from rcjax.data.batching import sizes
 from rcjax.hosts.host import Output
 from rcjax.models.network import Features
 from rcjax.repairing import decision
@@ -74,5 +74,5 @@ def lensed(
 
     proposed, own = observe(site, router, direction, first, first.embedding)
     tries = decision.with_try(decision.untried(proposed, own), jnp.zeros(len(proposed), int), own)
-    candidates = Candidates(attempt, first, eligible, sizes().chunk)
+    candidates = Candidates(attempt, first, eligible, tuning().chunk)
     return cascade(judge, thresholds, candidates, (tries, features), wanted)

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from rcjax.core.backends import paced
 from rcjax.repairing.grids import coarse, with_neighbours
 from rcjax.repairing.lenses.readings import Reading, Site
 from rcjax.repairing.ridge import Linear, random_linear
@@ -79,7 +80,5 @@ def train_router(grids: np.ndarray, labels: np.ndarray, seed: int) -> Router:
     state, odds = optimizer.init(params), 1 / (changes * np.bincount(labels)[labels])
     for index in rng.choice(len(grids), (steps, _BATCH_SIZE), p=odds):  # Equal shares of each.
         keep = np.float32(rng.random((_BATCH_SIZE, 1, 1, _WIDTH)) > _DROPOUT) / (1 - _DROPOUT)
-        params, state = jax.block_until_ready(
-            step(params, state, grids[index], labels[index], keep)
-        )
+        params, state = paced(step(params, state, grids[index], labels[index], keep))
     return Router(mean, spread, *params)

@@ -87,7 +87,8 @@ def _pose_and_basis(clean: Array, changed: Array) -> tuple[Array, Array]:
     wanted, found = (jnp.abs(x).mean(axis=-1, keepdims=True) for x in (clean, changed))
     match = jax.vmap(lambda pose: jnp.vdot(wanted, jax.vmap(posed, (0, None))(found, pose)))
     x = changed.reshape(-1, changed.shape[-1])
-    return match(jnp.arange(POSES)).argmax(), jnp.linalg.eigh(x.T @ x)[1][:, -_COMPONENTS:]
+    _, basis = jnp.linalg.eigh(jnp.matmul(x.T, x, precision="highest"))
+    return match(jnp.arange(POSES)).argmax(), basis[:, -_COMPONENTS:]
 
 
 def _sampled(x: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Shaped
 
+from rcjax.core.backends import paced
 from rcjax.repairing.ridge import Linear, random_linear
 
 _LEVELS = 64  # Of 255, in one unit of the network's input and output.
@@ -102,7 +103,7 @@ def train_pixel_lens(
             for x in (changed, clean)
         ]
         rate = _RATE * min(left, 0.2 + 16 * (1 - left))
-        lens, state = jax.block_until_ready(_step(lens, state, rate, *squares, margin=margin))
+        lens, state = paced(_step(lens, state, rate, *squares, margin=margin))
     return lens
 
 

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rcjax.core.backends import tuning
 from rcjax.core.progress import progress_bar
 from rcjax.core.trees import rows, stacked
-from rcjax.data.batching import in_batches, sizes
+from rcjax.data.batching import in_batches
 from rcjax.data.images import Picture
 from rcjax.data.streaming import SkippedImages, readable
 from rcjax.repairing.photos import Photos, View
@@ -62,7 +63,7 @@ def sample(photos: Photos, views: Sequence[View], skipped: SkippedImages) -> Sam
         readable(range(len(photos)), read, skipped), "Sorting", len(photos), unit="photo"
     )
     look = jax.jit(lambda images, _: textures(photos.preprocessing.centre_crop(images)))
-    seen = in_batches(look, [], (x for _, some in found for x in some), sizes().batch)
+    seen = in_batches(look, [], (x for _, some in found for x in some), tuning().batch)
     return Samples(*stacked((row, *key) for key, row in seen))
 
 

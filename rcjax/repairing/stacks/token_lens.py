@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from rcjax.core.backends import paced
 from rcjax.hosts.host import Host, Tap
 from rcjax.models.layers import gelu
 from rcjax.repairing.ridge import Linear
@@ -56,9 +57,7 @@ def train_token_lenses(
     state, order = _optimizer().init(lenses), rng.permutation(len(examples[0]))
     for batch in np.resize(order, (_STEPS, _BATCH_SIZE)):
         some = (x[batch] for x in examples)
-        lenses, state = jax.block_until_ready(
-            _step(host, tuple(widths), last, variables, lenses, state, *some)
-        )
+        lenses, state = paced(_step(host, tuple(widths), last, variables, lenses, state, *some))
     return lenses
 
 

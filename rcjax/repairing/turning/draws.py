@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from rcjax.changes.turns import tilted
+from rcjax.core.backends import tuning
 from rcjax.core.progress import progress_bar
-from rcjax.data.batching import in_batches, sizes
+from rcjax.data.batching import in_batches
 from rcjax.data.images import Picture
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages, readable
@@ -52,7 +53,7 @@ class Drawer:
 
         pictures = (x for _, some in readable(indices, read, self.skipped) for x in some)
         look = _looker(dataclasses.replace(self.sight, views=4), self.photos.preprocessing)
-        seen = in_batches(look, [self.variables, self.restoring], pictures, sizes().batch // 4)
+        seen = in_batches(look, [self.variables, self.restoring], pictures, tuning().batch // 4)
         total, filled, draws = each * len(indices), 0, None
         for key, row in progress_bar(seen, title, total, unit="view"):
             draw = Draws(*row, *map(np.asarray, key))

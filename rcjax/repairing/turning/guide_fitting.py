@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 from scipy import optimize, special
 
+from rcjax.core.backends import paced
 from rcjax.repairing.ridge import random_linear
 from rcjax.repairing.turning.draws import Draws
 from rcjax.repairing.turning.guide import Guide, Head, by_degree
@@ -97,7 +98,7 @@ def _train_head(draws: Draws, views: int, seed: int) -> Head:
             np.float32(rng.random((_BATCH_SIZE, 1, 1, width)) > rate) / (1 - rate)
             for width, rate in zip((channels, _WIDTH), _DROPOUTS, strict=True)
         )
-        params, state = step(jax.block_until_ready(params), state, x, where, keep, targets[index])
+        params, state = step(paced(params), state, x, where, keep, targets[index])
     return Head(mean, spread, *params)
 
 

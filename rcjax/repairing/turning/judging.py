@@ -6,9 +6,10 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from rcjax.core.backends import tuning
 from rcjax.core.progress import progress_bar
 from rcjax.core.trees import joined, rows, stacked
-from rcjax.data.batching import in_batches, sizes
+from rcjax.data.batching import in_batches
 from rcjax.data.images import Picture
 from rcjax.data.streaming import SkippedImages, readable
 from rcjax.hosts.host import Host, can_trace
@@ -32,7 +33,7 @@ def fit_turn_judge(
     skipped: SkippedImages,
 ) -> Judge:
     """`turning` has everything but its judge and its odds."""
-    fit, turns, size = host.preprocessing, turning.plan.turns, sizes().chunk
+    fit, turns, size = host.preprocessing, turning.plan.turns, tuning().chunk
     cases, variables = _cases(photos, turns, skipped), (host.variables, restoring)
 
     def rank(turning: Turning, variables: Any, images: Array, _: Array) -> Any:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from rcjax.changes.turns import nearest_turn
-from rcjax.data.batching import chunk_size, sizes
+from rcjax.core.backends import tuning
+from rcjax.data.batching import chunk_size
 from rcjax.hosts.host import Findings, Output, blank_output
 from rcjax.models.network import Features
 from rcjax.repairing import decision
@@ -95,7 +96,7 @@ def propose(turning: Turning, variables: Any, pixels: Pictures, wanted: Wanted) 
     def ask(some: Pictures) -> Array:
         return turning.guide(sight(network, some), edge_counts(some) if turns.tilts else None)
 
-    degrees, belief = turns.propose(where_wanted(ask, pixels, wanted, sizes().chunk))
+    degrees, belief = turns.propose(where_wanted(ask, pixels, wanted, tuning().chunk))
     return Proposal(degrees, belief + turning.odds * (jnp.arange(belief.shape[1]) == 0)[None])
 
 

@@ -1,0 +1,53 @@
+"""Settings of the whole process. A command makes them, and importing rcjax never does."""
+
+import contextlib
+import ctypes
+import importlib.util
+import os
+import platform
+from collections.abc import Iterator, Mapping
+
+import platformdirs
+
+# glibc's names for the parameters of `mallopt`.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def prepare() -> None:
+    """Before JAX is imported. Whatever the user has set is kept."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("rcjax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    has_own_settings = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not has_own_settings and _has_only_cpu():
+        _keep_freed_memory()
+
+
+@contextlib.contextmanager
+def environment(settings: Mapping[str, str]) -> Iterator[None]:
+    """Flags for the loader are variables, as that is how they reach its worker processes."""
+    before = {name: os.environ.pop(name) for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _has_only_cpu() -> bool:
+    """Asking JAX would start its threads, and the allocator must be set before that."""
+    if platforms := os.getenv("JAX_PLATFORMS"):
+        return platforms == "cpu"
+    return not any(map(importlib.util.find_spec, ["jax_plugins", "libtpu"]))
+
+
+def _keep_freed_memory() -> None:
+    """XLA allocates a step's scratch memory anew each time, and glibc would fault it all in again.
+
+    That takes a fifth of a ResNet's training step.
+    """
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_ARENA_MAX, 1)  # Any other arena would map each large block by itself.
+    mallopt(_M_MMAP_MAX, 0)
+    mallopt(_M_TRIM_THRESHOLD, -1)

@@ -1,0 +1,75 @@
+"""Reading a training run's batches ahead, in threads or in Grain's worker processes.
+
+Threads share Python's lock for all but the decoding and scaling proper, which caps their rate
+however many cores there are. Processes don't, but each takes seconds to start and some memory.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import shutil
+import signal
+import threading
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import grain
+
+from rcjax.core.backends import tuning
+from rcjax.core.environment import WORKERS
+from rcjax.core.errors import RcjaxError
+from rcjax.core.threads import cores, readers
+
+_CORES_PER_WORKER = 2  # Each has as many threads, so that it isn't idle while it waits for a file.
+_LEAST_WORKERS, _MOST_WORKERS = 4, 32
+_BATCHES_PER_WORKER = 4  # In shared memory at once: being written, queued, and being read.
+_SHARED_MEMORY = Path("/dev/shm")
+
+
+def worker_count(batch_bytes: int, *, decodes: bool) -> int:
+    """As $RCJAX_WORKERS asks. Unless it is set there are none, as each would import `__main__`."""
+    asked = os.getenv(WORKERS) or "0"
+    if asked != "auto" and not asked.isdecimal():
+        raise RcjaxError(f"The number of workers must be auto, 0 or more, not {asked!r}.")
+    room = _free_shared_memory() / (_BATCHES_PER_WORKER * max(1, batch_bytes))
+    if asked == "auto":
+        count = int(min(cores() // _CORES_PER_WORKER, _MOST_WORKERS, room))
+        return count if decodes and tuning().has_spare_cores and count >= _LEAST_WORKERS else 0
+    if int(asked) > 4 * cores():
+        raise RcjaxError(f"{asked} workers are too many for {cores()} cores. Use fewer.")
+    if int(asked) > room:
+        raise RcjaxError(
+            f"There is no room for {asked} workers. Use fewer, or enlarge {_SHARED_MEMORY}, as "
+            "Docker's --shm-size does."
+        )
+    return int(asked)
+
+
+def read_ahead(batches: grain.MapDataset, workers: int = 0) -> Generator[Any, None, None]:
+    """In order, whatever the number of workers."""
+    threads = _CORES_PER_WORKER if workers else readers()
+    stream = batches.to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=threads))
+    if workers:
+        stream = stream.mp_prefetch(grain.MultiprocessingOptions(workers), _follow_parent)
+    with contextlib.closing(iter(stream)) as opened:
+        yield from opened
+
+
+def _free_shared_memory() -> float:
+    """A worker that outgrows it is killed."""
+    return shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else float("inf")
+
+
+def _follow_parent(*_: int) -> None:
+    """Signals reach the whole group, and the trainer needs its workers until it has saved."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+    def exit_after(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(
+        target=exit_after, args=[multiprocessing.parent_process()], daemon=True
+    ).start()

@@ -1,0 +1,125 @@
+"""The quick ways from a file to a model's square, against decoding it whole and Pillow's resize."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import rcjax
+from rcjax.cli import main
+from rcjax.core.environment import EXACT_PIXELS
+from rcjax.data import resampling
+from rcjax.data.images import BrokenImageError, read_encoded
+from rcjax.data.inputs import as_dataset
+from rcjax.data.loader import Loader
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.data.sources import open_source
+
+MEAN, STD = (0,) * 3, (1,) * 3
+FIT = Preprocessing(56, 56, MEAN, STD, short_side=64, interpolation="bicubic", round_margin=True)
+
+
+def photo(size=(1403, 1001), mode="RGB", orientation=1, kind="JPEG", **options):
+    """It has edges at the model's own scale, so a shift of a fifth of a pixel would show."""
+    blotches = np.random.default_rng(0).integers(0, 256, (20, 28, 3), np.uint8)
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x0112] = orientation
+    image = Image.fromarray(blotches).resize(size, Image.BICUBIC).convert(mode)
+    image.save(file, kind, exif=exif, **options)
+    return file.getvalue()
+
+
+def difference(data, fit=FIT, exif=True):
+    quick, whole = read_encoded(data, exif, fit.scale), rcjax.read_image(data, exif=exif)
+    return quick.shape != whole.shape, np.abs(np.int16(fit.fit(quick)) - fit.fit(whole)).mean()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"orientation": number} for number in (1, 3, 6, 7)),
+        {"mode": "L"},
+        {"mode": "CMYK"},
+        {"progressive": True},
+        {"size": (1001, 1403)},
+    ],
+    ids=str,
+)
+def test_a_large_jpeg_is_scaled_as_it_is_decoded_to_nearly_the_same_square(options):
+    for fit in (FIT, Preprocessing(64, 64, (0,), (1,), squash=True)):
+        for exif in (True, False):
+            is_reduced, levels = difference(photo(**options), fit, exif)
+            assert is_reduced
+            assert levels < 0.8
+
+
+def test_other_pictures_are_decoded_whole(monkeypatch):
+    for data in (photo((1100, 900)), photo(kind="WEBP", method=0), photo((5000, 300))):
+        assert difference(data) == (False, 0)
+    for fit in ({"interpolation": "nearest"}, {"short_side": 400}):
+        assert difference(photo(), Preprocessing(64, 64, MEAN, STD, **fit)) == (False, 0)
+    monkeypatch.setenv(EXACT_PIXELS, "1")
+    assert difference(photo()) == (False, 0)
+
+
+def test_damage_is_treated_as_at_full_size():
+    data = photo()
+    whole = read_encoded(data, True, FIT.scale)
+    np.testing.assert_array_equal(read_encoded(data[:-2], True, FIT.scale), whole)
+    with pytest.raises(BrokenImageError, match="truncated"):
+        read_encoded(data[: len(data) // 2], True, FIT.scale)
+
+
+def test_every_way_in_gives_the_same_answer_and_exact_gives_the_whole_pictures(trained, tmp_path):
+    path, model = tmp_path / "large.jpg", rcjax.load(trained)
+    path.write_bytes(photo())
+    quick, whole = model.embed(path), model.embed(rcjax.read_image(path))
+    np.testing.assert_array_equal(model.embed(path.read_bytes()), quick)
+    assert not np.array_equal(quick, whole)
+    for flags, expected in ([["--exact"], whole], [[], quick]):
+        assert main(["embed", str(trained), str(path), "--out", f"{tmp_path}/e.npz", *flags]) == 0
+        np.testing.assert_array_equal(np.load(tmp_path / "e.npz")["embeddings"], expected)
+
+
+def test_a_split_of_a_folder_is_still_scaled_as_it_is_decoded(tmp_path):
+    for name in ("a/1.jpg", "a/2.jpg", "b/1.jpg", "b/2.jpg"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(photo())
+    kept, _ = open_source(str(tmp_path), exif=True).train.split(0.5, 0)
+    dataset = kept.relabelled([7, 9])
+    picture, label = dataset.for_scale(FIT.scale).read(1)
+    assert (picture.shape, label) == ((64, 89, 3), 9)
+    assert dataset.read(1)[0].shape == (1001, 1403, 3)
+    np.testing.assert_array_equal(
+        next(Loader(dataset, FIT, 2).in_order()).image[1], FIT.fit(picture)
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_trainings_squares_are_pillows_to_within_rounding(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(100):
+        channels, size = rng.choice([1, 3]), int(rng.integers(1, 40))
+        fit = Preprocessing(
+            *(size, size, (0,) * channels, (1,) * channels),
+            short_side=max(1, size + int(rng.integers(-2, 9))),
+            interpolation=rng.choice(["bilinear", "bicubic", "nearest"]),
+            round_margin=rng.random() < 0.5,
+            squash=rng.random() < 0.2,
+        )
+        picture = rng.integers(0, 256, (*rng.integers(1, 120, 2), rng.choice([1, 3])), np.uint8)
+        picture = np.rot90(picture, rng.integers(4))
+        gap = np.int16(fit.fit_for_training(picture)) - fit.fit(picture)
+        assert np.abs(gap).max() <= 2  # A level in each of the two passes.
+
+
+def test_scoring_and_exact_training_get_pillows_own(monkeypatch):
+    pictures = np.random.default_rng(0).integers(0, 256, (2, 90, 70, 3), np.uint8)
+    loader = Loader(as_dataset(pictures, exif=True), FIT, 2)
+    expected = np.stack([FIT.fit(picture) for picture in pictures])
+    np.testing.assert_array_equal(next(loader.in_order()).image, expected)
+    is_quick = resampling.can_resample(Image.Resampling.BICUBIC)
+    assert np.array_equal(next(loader.in_order_as_trained()).image, expected) != is_quick
+    monkeypatch.setenv(EXACT_PIXELS, "1")
+    np.testing.assert_array_equal(next(loader.in_order_as_trained()).image, expected)
