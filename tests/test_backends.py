@@ -75,7 +75,7 @@ XLAS_OWN = {
     "alexnet": ["select_and_scatter", "feature_group_count = 2", "batch_group_count = 2"],
     "resnet18": ["select_and_scatter"],
     "vit": [],
-    "lenses": ["top_?k"],
+    "lenses": [r"(hlo|@mhlo)\.top_?k"],
 }
 
 

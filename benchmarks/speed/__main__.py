@@ -25,10 +25,9 @@ from typing import Any
 import agreement
 import materials
 import numpy as np
-from jobs import Job, against_ourselves, against_pytorch
+from jobs import ROUGH, Job, against_ourselves, against_pytorch
 from sides import Side
 
-TOLERANCE, ROUGH_TOLERANCE = 2e-3, 2e-2
 _GPU_MINUTES = 9.5
 _GPU_JOBS_AT_ONCE = 5  # Compiling is nearly all of the time, and five jobs fit in 80 GB.
 _CPU_ONLY = ("loader", "fed/", "matmul", "/plain")
@@ -104,8 +103,7 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> list[str]:
             job = jobs[name]()
             kinds = [k for k in arguments.against if job.compiles or k != "compiled"]
             sides = [side(kind, job, scratch / f"{name}.pickle") for kind in ["ours", *kinds]]
-            # A GPU multiplies in TF32.
-            tolerance = ROUGH_TOLERANCE if job.rough or arguments.gpu else TOLERANCE
+            tolerance = max(job.tolerance, ROUGH * arguments.gpu)  # A GPU multiplies in TF32.
             report = lambda: report_against_pytorch(name, sides, arguments.rounds, tolerance)  # noqa: E731
         with ThreadPoolExecutor(len(sides) if arguments.gpu else 1) as pool:
             list(pool.map(Side.warm_up, sides))

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import materials
 
+CLOSE, ROUGH = 2e-3, 2e-2
+
 
 class Job(NamedTuple):
     function: str
     options: dict[str, Any]
-    rough: bool = False  # Whether the sides may differ by 2%, and not only by 0.2%.
+    tolerance: float = CLOSE  # The share of their values by which the sides may differ.
     compiles: bool = True  # Whether `torch.compile` has anything to do.
 
 
@@ -20,16 +22,19 @@ def against_pytorch(gpu: bool, photos: str, scratch: Path) -> dict[str, Callable
 
     def step(network: str, on_cpu: int, on_gpu: int) -> Job:
         options = {"network": network, "batch_size": on_gpu if gpu else on_cpu}
-        return Job("rccnn", options, rough=network == "resnet18")  # Rounding flips some ReLUs.
+        return Job(
+            "rccnn", options, ROUGH if network == "resnet18" else CLOSE
+        )  # Rounding flips ReLUs.
 
     # torchvision resizes a level off Pillow, so these are rough too.
-    def loader(folder: str, batch_size: int, training: bool) -> Job:
+    def loader(folder: str, batch_size: int, training: bool, tolerance: float = ROUGH) -> Job:
         options = {"photos": folder, "batch_size": batch_size, "training": training}
-        return Job("loader", options, rough=True, compiles=False)
+        return Job("loader", options, tolerance, compiles=False)
 
-    def predict(architecture: str) -> Job:
+    def predict(architecture: str, on_cpu: int) -> Job:
         model = materials.timm_model(scratch / architecture, architecture)
-        return Job("predict", {"photos": photos, "model": model}, rough=True)
+        options = {"photos": photos, "model": model, "count": 500 if gpu else on_cpu}
+        return Job("predict", options, ROUGH)
 
     camera = functools.partial(materials.camera_photos, scratch / "camera", photos)
     return {
@@ -40,11 +45,12 @@ def against_pytorch(gpu: bool, photos: str, scratch: Path) -> dict[str, Callable
         "warp": lambda: Job("warp", {"shape": (64, 227, 227, 3)}),
         "alexnet": lambda: step("alexnet", 32, 256),
         "vit": lambda: step("vit", 8, 64),
-        "predict-resnet18": lambda: predict("resnet18"),
-        "predict-vit": lambda: predict("vit_small_patch16_224"),
+        "predict-resnet18": lambda: predict("resnet18", 256),
+        "predict-vit": lambda: predict("vit_small_patch16_224", 96),
         "loader": lambda: loader(photos, 32, training=True),
         "loader-scoring": lambda: loader(photos, 32, training=False),
-        "loader-camera": lambda: loader(camera(), 4, training=True),
+        # We decode an eighth of the size, and a mosaic has far more edges than a photo to show it.
+        "loader-camera": lambda: loader(camera(), 4, training=True, tolerance=2 * ROUGH),
         "matmul": lambda: Job("matmul", {"side": 8192 if gpu else 2048}, compiles=False),
     }
 

@@ -127,11 +127,11 @@ def loader(photos: str, batch_size: int, training: bool) -> Work:
     )
 
 
-def predict(photos: str, model: str) -> Work:
-    predictor, paths = rcjax.load(model), as_dataset(photos, exif=True).paths
+def predict(photos: str, model: str, count: int) -> Work:
+    predictor, paths = rcjax.load(model), list(as_dataset(photos, exif=True).paths or [])[:count]
     return Work(
-        lambda: predictor.predict(photos),
-        lambda: {"logits": centred_logits(predictor.predict(list(paths or [])[:64]))},
+        lambda: predictor.predict(paths),
+        lambda: {"logits": centred_logits(predictor.predict(paths[:64]))},
         lambda: {"paths": paths},
     )
 

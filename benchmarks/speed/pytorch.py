@@ -116,7 +116,7 @@ def loader(inputs: Inputs, wrap: Wrap, photos: str, batch_size: int, training: b
     )
 
 
-def predict(inputs: Inputs, wrap: Wrap, photos: str, model: str) -> Work:
+def predict(inputs: Inputs, wrap: Wrap, photos: str, model: str, count: int) -> Work:
     import timm
 
     network = timm.create_model(f"local-dir:{model}", pretrained=True).eval()

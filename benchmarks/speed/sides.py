@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import multiprocessing
 import pickle
-import resource
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -91,7 +91,9 @@ def _time(calls: int) -> float:
 
 
 def _peak_bytes() -> int:
-    return _library.device_bytes() or 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    """Not from `getrusage`, whose peak starts from the parent's."""
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return _library.device_bytes() or 1024 * int(kilobytes)
 
 
 def _operations() -> int:

@@ -97,7 +97,7 @@ class Preprocessing:
             return self.fit(picture)
         size = scale.size(width, height)
         corner = self._margin(size[0], self.size), self._margin(size[1], self.size)
-        return resample(picture, size, corner, self.size, scale.resampling)
+        return resample(picture, size, corner, self.size)
 
     def _fits(self, picture: Picture) -> bool:
         side = self.scaled_side

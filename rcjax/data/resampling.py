@@ -1,4 +1,4 @@
-"""Scaling with vector instructions, for training. It takes a quarter of Pillow's time.
+"""Bilinear scaling with vector instructions, for training. It takes a quarter of Pillow's time.
 
 Its weights have fewer bits than Pillow's, so some pixels come out one level apart.
 """
@@ -12,19 +12,15 @@ from rcjax.core.environment import wants_exact_pixels
 from rcjax.data.images import Picture
 
 _IS_INSTALLED = bool(importlib.util.find_spec("cykooz_resizer"))  # Linux on Arm has no wheel.
-_FILTERS = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "catmull_rom"}
 
 
 def can_resample(resampling: Image.Resampling) -> bool:
-    return _IS_INSTALLED and resampling in _FILTERS and not wants_exact_pixels()
+    """Other filters overshoot and are clipped, so the order of their two passes would show."""
+    return _IS_INSTALLED and resampling == Image.Resampling.BILINEAR and not wants_exact_pixels()
 
 
 def resample(
-    picture: Picture,
-    size: tuple[int, int],
-    corner: tuple[int, int],
-    side: int,
-    resampling: Image.Resampling,
+    picture: Picture, size: tuple[int, int], corner: tuple[int, int], side: int
 ) -> Picture:
     """The square at `corner` of the picture scaled to `size`. The rest is never computed."""
     import cykooz_resizer as resizer
@@ -33,7 +29,7 @@ def resample(
     left, right = (x * width / size[0] for x in (corner[0], corner[0] + side))
     top, bottom = (y * height / size[1] for y in (corner[1], corner[1] + side))
     options = resizer.ResizeOptions(
-        resizer.ResizeAlg.convolution(resizer.FilterType[_FILTERS[resampling]]),
+        resizer.ResizeAlg.convolution(resizer.FilterType.bilinear),
         crop_box=resizer.CropBox(left, top, _span(left, right), _span(top, bottom)),
     )
     kind = resizer.PixelType.U8 if channels == 1 else resizer.PixelType.U8x3

@@ -116,10 +116,11 @@ def test_trainings_squares_are_pillows_to_within_rounding(seed):
 
 def test_scoring_and_exact_training_get_pillows_own(monkeypatch):
     pictures = np.random.default_rng(0).integers(0, 256, (2, 90, 70, 3), np.uint8)
-    loader = Loader(as_dataset(pictures, exif=True), FIT, 2)
-    expected = np.stack([FIT.fit(picture) for picture in pictures])
+    fit = Preprocessing(56, 56, MEAN, STD, short_side=64)
+    loader = Loader(as_dataset(pictures, exif=True), fit, 2)
+    expected = np.stack([fit.fit(picture) for picture in pictures])
     np.testing.assert_array_equal(next(loader.in_order()).image, expected)
-    is_quick = resampling.can_resample(Image.Resampling.BICUBIC)
+    is_quick = resampling.can_resample(Image.Resampling.BILINEAR)
     assert np.array_equal(next(loader.in_order_as_trained()).image, expected) != is_quick
     monkeypatch.setenv(EXACT_PIXELS, "1")
     np.testing.assert_array_equal(next(loader.in_order_as_trained()).image, expected)
