@@ -6,7 +6,6 @@ Each row is a process of its own, held to that many of this machine's cores.
 """
 
 import argparse
-import itertools
 import multiprocessing
 import os
 import statistics
@@ -32,12 +31,10 @@ def rate(photos: str, side: int, core_count: int, workers: int) -> float:
     batches = Loader(as_dataset(photos, exif=True), preprocessing, _BATCH).shuffled(0, 0, 10**6)
 
     def one_round() -> float:
-        start = time.perf_counter()
-        for count in itertools.count(1):
-            next(batches)
-            if (seconds := time.perf_counter() - start) > _SECONDS:
-                break
-        return count * _BATCH / seconds
+        start, count = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - start) < _SECONDS:
+            count += len(next(batches).image)
+        return count / seconds
 
     rates = [one_round() for _ in range(2 + _ROUNDS)][2:]  # Workers take time to start.
     batches.close()
