@@ -171,7 +171,9 @@ def _training(
     optimizer = make_optimizer(config.optimizer, steps=1)
     step = make_step(method, optimizer, seed=0)
     metrics: dict[str, Any] = {}
-    state, frozen = parallel.replicate((initial_state(method, optimizer, seed=0), frozen))
+    state = initial_state(method, optimizer, seed=0)
+    state = state._replace(variables=jax.tree.map_with_path(_off_the_kink, state.variables))
+    state, frozen = parallel.replicate((state, frozen))
     if photos:
         dataset, preprocessing = as_dataset(photos, exif=True), make_preprocessing(config.data, 3)
         batches = Loader(dataset, preprocessing, len(batch.image)).shuffled(0, 0, 10**6)
@@ -194,6 +196,11 @@ def _training(
         return {"variables": _flat(state.variables), **data}
 
     return Work(run, values, inputs)
+
+
+def _off_the_kink(path: Any, x: jax.Array) -> jax.Array:
+    """With no bias, a blank margin is at ReLU's kink, where rounding decides the gradient."""
+    return x + 0.01 if path[-1].key == "bias" else x
 
 
 def _dropout_masks(network: Network, key: jax.Array, batch: Batch) -> list[jax.Array]:
