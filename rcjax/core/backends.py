@@ -35,14 +35,17 @@ class Tuning(NamedTuple):
     waits: bool = False
 
 
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # Unasked, XLA fills half of AVX-512's.
+# This leaves products to Eigen, which is up to a tenth quicker than YNNPACK at a step's sizes.
+_EIGEN = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+
 _ACCELERATOR = Tuning(batch=128, chunk=32)
 _CPU = Tuning(
     batch=16,
     chunk=8,
     piece_pixels=2**17,  # The maps of two photos of 224 px stay in the cache.
-    predict_options={"xla_cpu_prefer_vector_width": 512},  # Unasked, XLA fills half of AVX-512's.
-    # This leaves products to Eigen, which is up to a tenth quicker than YNNPACK at a step's sizes.
-    step_options={"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"},
+    predict_options=_WIDE_VECTORS,
+    step_options={**_WIDE_VECTORS, **_EIGEN},
     has_spare_cores=False,
     waits=True,  # Queued steps would hold their inputs in memory, and compete for the same cores.
 )

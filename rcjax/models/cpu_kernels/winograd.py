@@ -20,6 +20,7 @@ Points = Float[Array, "36 tiles channels"]
 
 _TILE = 4
 _VALUES_PER_CHUNK = 2**21
+_LEAST_CHANNELS = 64  # With fewer, the small CNN's step takes a fifth longer on AVX-512.
 
 # Polynomials are evaluated at 0, 1, -1, 2, -2 and infinity.
 _FROM_PATCH = np.array(
@@ -46,7 +47,8 @@ def is_worthwhile(x: Maps, kernel: Array) -> bool:
     pixels, channels = math.prod(x.shape[:-1]), kernel.shape[2:]
     if jax.export.is_symbolic_dim(pixels):  # An export's batch has any size.
         return False
-    return pixels >= 300 and min(channels) >= 16 and pixels * math.prod(channels) >= 10**7
+    is_wide = min(channels) >= _LEAST_CHANNELS
+    return is_wide and pixels >= 300 and pixels * math.prod(channels) >= 10**7
 
 
 @jax.jit
