@@ -61,7 +61,7 @@ def _run(name: str, settings: Values, out: Path) -> Values:
 
 def _first_losses(workdir: Path) -> Values:
     """Later ones drift apart on any two machines."""
-    losses = [loss for _, loss in rcjax.measures.history(workdir)["train"][:3]]
+    losses = [loss for _, loss in rcjax.measures.history(workdir)["history"]["train"][:3]]
     return {"log of the loss": np.log(losses)}
 
 
