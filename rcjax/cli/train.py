@@ -89,8 +89,10 @@ def _cluster(arguments: argparse.Namespace) -> contextlib.AbstractContextManager
 
 
 def _config(arguments: argparse.Namespace) -> Any:
+    from rcjax.data.workers import asked_workers
     from rcjax.training.config.settings import update_from_text, with_defaults
 
+    asked_workers()  # Refused now, rather than once the workdir is made.
     config = with_defaults(rcjax.get_config(arguments.config))
     update_from_text(config, config_overrides(arguments.overrides))
     return config

@@ -8,4 +8,4 @@ WORKERS = "RCJAX_WORKERS"
 
 def wants_exact_pixels() -> bool:
     """Whether every picture must be decoded whole and scaled by Pillow, as timm does it."""
-    return os.getenv(EXACT_PIXELS, "") not in ("", "0")
+    return os.getenv(EXACT_PIXELS, "").lower() not in ("", "0", "false", "no", "off")

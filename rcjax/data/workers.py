@@ -4,7 +4,7 @@ Threads share Python's lock for all but the decoding and scaling proper, which c
 however many cores there are. Processes don't, but each takes seconds to start and some memory.
 """
 
-import contextlib
+import gc
 import multiprocessing
 import os
 import shutil
@@ -22,22 +22,27 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.threads import cores, readers
 
 _CORES_PER_WORKER = 2  # Each has as many threads, so that it isn't idle while it waits for a file.
-_LEAST_WORKERS, _MOST_WORKERS = 4, 32
+_LEAST_WORKERS, _MOST_WORKERS, _MOST_PER_CORE = 4, 32, 4
 _BATCHES_PER_WORKER = 4  # In shared memory at once: being written, queued, and being read.
 _SHARED_MEMORY = Path("/dev/shm")
 
 
-def worker_count(batch_bytes: int, *, decodes: bool) -> int:
-    """As $RCJAX_WORKERS asks. Unless it is set there are none, as each would import `__main__`."""
-    asked = os.getenv(WORKERS) or "0"
+def asked_workers() -> str:
+    """$RCJAX_WORKERS, checked. Unless it is set there are none, as each would import `__main__`."""
+    asked, most = os.getenv(WORKERS) or "0", _MOST_PER_CORE * cores()
     if asked != "auto" and not asked.isdecimal():
         raise RcjaxError(f"The number of workers must be auto, 0 or more, not {asked!r}.")
+    if asked != "auto" and int(asked) > most:
+        raise RcjaxError(f"{asked} workers are too many for {cores()} cores. Use at most {most}.")
+    return asked
+
+
+def worker_count(batch_bytes: int, *, decodes: bool) -> int:
+    asked = asked_workers()
     room = _free_shared_memory() / (_BATCHES_PER_WORKER * max(1, batch_bytes))
     if asked == "auto":
         count = int(min(cores() // _CORES_PER_WORKER, _MOST_WORKERS, room))
         return count if decodes and tuning().has_spare_cores and count >= _LEAST_WORKERS else 0
-    if int(asked) > 4 * cores():
-        raise RcjaxError(f"{asked} workers are too many for {cores()} cores. Use fewer.")
     if int(asked) > room:
         raise RcjaxError(
             f"There is no room for {asked} workers. Use fewer, or enlarge {_SHARED_MEMORY}, as "
@@ -52,8 +57,14 @@ def read_ahead(batches: grain.MapDataset, workers: int = 0) -> Generator[Any, No
     stream = batches.to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=threads))
     if workers:
         stream = stream.mp_prefetch(grain.MultiprocessingOptions(workers), _follow_parent)
-    with contextlib.closing(iter(stream)) as opened:
+    opened = iter(stream)
+    try:
         yield from opened
+    finally:
+        opened.close()
+        if workers:  # Grain keeps the last batches in a cycle, and at exit they would be "leaked".
+            del opened
+            gc.collect()
 
 
 def _free_shared_memory() -> float:

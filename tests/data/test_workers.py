@@ -2,11 +2,14 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
+import sys
 
 import jax
 import pytest
 
 from rcjax import RcjaxError
+from rcjax.cli import main
 from rcjax.core.environment import WORKERS
 from rcjax.data import workers
 from rcjax.data.loader import Loader
@@ -36,6 +39,32 @@ def test_workers_give_each_step_its_batch_and_outlast_a_stop_signal(photos, tmp_
     assert_trees_equal([*found, *batches], expected)
     assert images.skipped.names() == [str(folder / "red/00.png")]
     assert not any(worker.is_alive() for worker in started)
+
+
+TAKES_EVERY_BATCH = """
+import gc, grain, numpy, time
+from rcjax.data.workers import read_ahead
+gc.disable()
+batches = read_ahead(grain.MapDataset.range(4).map(numpy.atleast_1d), 2)
+print([int(next(batches)[0]) for _ in range(4)])
+batches.close()
+time.sleep(1)  # As a run goes on to its scoring. Grain frees memory in a thread.
+"""
+
+
+@pytest.mark.slow
+def test_workers_leave_no_shared_memory_behind():
+    done = subprocess.run([sys.executable, "-c", TAKES_EVERY_BATCH], capture_output=True, text=True)
+    assert done.stdout.strip() == "[0, 1, 2, 3]"
+    assert "leaked" not in done.stderr
+
+
+@pytest.mark.parametrize("check", [[], ["--check"]])
+def test_too_many_workers_are_refused_before_a_workdir_is_made(check, tmp_path, capsys):
+    flags = ["--config=rccnn", f"--workdir={tmp_path / 'run'}", "--workers=99999", *check]
+    assert main(["train", *flags]) == 1
+    assert "Use at most" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(
