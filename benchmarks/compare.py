@@ -9,11 +9,14 @@ ones are resumed, so it is safe to run again.
 import argparse
 import re
 import statistics
+import zlib
 from pathlib import Path
 from typing import Any
 
 import rcjax
 from rcjax.training.config.settings import update_from_text
+
+LONGEST_NAME = 120
 
 
 def run(row: str, seed: int, out: Path) -> dict[str, Any]:
@@ -21,7 +24,13 @@ def run(row: str, seed: int, out: Path) -> dict[str, Any]:
     config = rcjax.get_config(name)
     update_from_text(config, dict(setting.split("=", 1) for setting in settings))
     config.seed = seed
-    return rcjax.train_and_evaluate(config, out / re.sub(r"[^\w.=+]+", "-", f"{row} seed{seed}"))
+    return rcjax.train_and_evaluate(config, out / folder_name(row, seed))
+
+
+def folder_name(row: str, seed: int) -> str:
+    if len(row) > LONGEST_NAME:
+        row = f"{row[:LONGEST_NAME]} {zlib.crc32(row.encode()):08x}"
+    return re.sub(r"[^\w.=+]+", "-", f"{row} seed{seed}")
 
 
 def mean_and_spread(fractions: list[float]) -> str:

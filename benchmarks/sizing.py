@@ -22,8 +22,9 @@ from rcjax.data.files import find_images
 from rcjax.data.loader import Batch
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.papers.feature_lenses import variants as lens_methods
-from rcjax.papers.rccnn import recipe as rccnn
+from rcjax.papers.rccnn import networks
 from rcjax.papers.rccnn.method import rccnn as rccnn_method
+from rcjax.papers.rccnn.setup import consistency_weights
 from rcjax.papers.rccnn.views import Views
 from rcjax.training.cache import encoding_each_step
 from rcjax.training.config import sections as parts
@@ -36,12 +37,12 @@ USED = 0.2  # The share of the peak that a step is assumed to reach.
 def network(**settings: Any) -> NetworkHost:
     config = rcjax.get_config("rccnn:imagenet")
     config.update_from_flattened_dict(settings)
-    return rccnn.untrained(config, Source(tuple(map(str, range(1000))), 3, train=None))  # type: ignore[arg-type]
+    return networks.untrained(config, Source(tuple(map(str, range(1000))), 3, train=None))  # type: ignore[arg-type]
 
 
 def recipes() -> dict[str, tuple[NetworkHost, Method, Any]]:
     alexnet, settings = network(), rcjax.get_config("rccnn:imagenet").method
-    weights = rccnn.consistency_weights(settings, alexnet.network, alexnet.preprocessing)
+    weights = consistency_weights(settings, alexnet.network, alexnet.preprocessing)
     views = Views(alexnet.preprocessing, TRAIN_TRANSFORMS[settings.transform], mirror=True)
     host = network(**{"model.name": "resnet101", "data.crop": 224})
     lenses, encode = lens_methods.make_method(rcjax.get_config("lenses:imagenet"), host)

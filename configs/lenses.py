@@ -153,6 +153,7 @@ def get_config(variants: str = "") -> ConfigDict:
         "any_angle": False,
         "scales": False,
         "groups": 5,
+        "start": "random",
         "loss": "tac",
         "k": 3,
         "overshoot": 0.2,

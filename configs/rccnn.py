@@ -6,7 +6,7 @@
 docs/configuration.md explains each key, and docs/results.md has the figures to expect.
 """
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 from ml_collections.config_dict import placeholder
 
 import rcjax
@@ -57,6 +57,33 @@ DATA = {
     },
 }
 
+# Suits a few hundred photos on a CPU. The model to start from must be named.
+FINETUNE = {
+    "model.pretrained": "",
+    "model.freeze": "auto",
+    "model.freeze_statistics": True,
+    "model.name": "small",
+    "model.width": None,
+    "data.size": None,
+    "data.crop": None,
+    "data.mean": (0.0, 0.0, 0.0),
+    "data.std": (255.0, 255.0, 255.0),
+    "data.mirror": True,
+    "method.consistency": "fc",
+    "method.strength": 2.0,
+    "optimizer.name": "adam",
+    "optimizer.learning_rate": 1e-2,
+    "optimizer.schedule": "cosine",
+    "optimizer.warmup": 0.1,
+    "train.steps": 300,
+    "train.batch_size": 16,
+    "train.log_every": 10,
+    "train.eval_every": 100,
+    "train.checkpoint_every": 100,
+    "eval.repeats": 1,
+    "eval.monitor_examples": 96,
+}
+
 TRANSFORM = {
     name: {"method.transform": name, "eval.monitor": name} for name in ("RTS", "R", "T", "S")
 }
@@ -70,7 +97,7 @@ METHOD: dict[str, dict] = {
     "cls": {"method.consistency": "none"},
     "conv": {"method.consistency": "conv"},
     "fc": {"method.consistency": "fc"},
-    "conv+fc": {},
+    "conv+fc": {"method.consistency": "conv+fc"},
     "shrink": {"method.loss": "shrink"},
 }
 
@@ -100,16 +127,20 @@ def get_config(variants: str = "") -> ConfigDict:
     config.seed = 0
     config.data = {
         "source": "sample",
-        "size": 28,
+        "size": FieldReference(28, int),
         "crop": placeholder(int),
         "mean": (0.0, 0.0, 0.0),
         "std": (255.0, 255.0, 255.0),
         "mirror": False,
         "exif": True,
+        "labels": True,
         "test_fraction": 0.2,
         "split_seed": 0,
     }
     config.model = {
+        "pretrained": placeholder(str),
+        "freeze": "none",
+        "freeze_statistics": False,
         "name": "small",
         "width": placeholder(int),
         "stem_pool": True,
@@ -129,6 +160,8 @@ def get_config(variants: str = "") -> ConfigDict:
         "name": "adam",
         "learning_rate": 3e-3,
         "schedule": "cosine",
+        "warmup": 0.0,
+        "pretrained_rate": 1.0,
         "decay_every": 100_000,
         "decay_factor": 0.1,
         "momentum": 0.9,
@@ -145,6 +178,7 @@ def get_config(variants: str = "") -> ConfigDict:
     }
     config.eval = {
         "split": "test",
+        "distortions": "",
         "repeats": 5,
         "monitor": "RTS",
         "monitor_examples": 1_000,
@@ -152,5 +186,11 @@ def get_config(variants: str = "") -> ConfigDict:
 
     data = next((name for name in DATA if name in map(str.strip, variants.split(","))), "sample")
     return rcjax.with_variants(
-        config, variants, data=DATA, transform=TRANSFORM, method=METHOD, size={"small": SMALL[data]}
+        config,
+        variants,
+        data=DATA,
+        size={"small": SMALL[data]},
+        start={"finetune": FINETUNE},
+        transform=TRANSFORM,
+        method=METHOD,
     )

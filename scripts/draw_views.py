@@ -14,7 +14,7 @@ from rcjax.changes.warps import TEST_DISTORTIONS, TRAIN_TRANSFORMS
 from rcjax.data.loader import Loader
 from rcjax.data.sources import open_source
 from rcjax.evaluation.accuracy import distort
-from rcjax.papers.rccnn.recipe import make_preprocessing
+from rcjax.papers.rccnn.networks import make_preprocessing
 from rcjax.papers.rccnn.views import Views
 
 IMAGES, TILE, STEP, MARGIN = 6, 84, 88, 90

@@ -25,7 +25,8 @@ from rcjax.models.network import Network, dropout
 from rcjax.models.vit import ViT
 from rcjax.papers.feature_lenses.variants import make_method
 from rcjax.papers.rccnn import method as rccnn_method
-from rcjax.papers.rccnn.recipe import consistency_weights, make_network, make_preprocessing
+from rcjax.papers.rccnn.networks import make_network, make_preprocessing
+from rcjax.papers.rccnn.setup import consistency_weights
 from rcjax.training.cache import encoding_each_step
 from rcjax.training.config.sections import make_optimizer
 from rcjax.training.step import Method, initial_state, make_step, step_key

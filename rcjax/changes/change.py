@@ -37,6 +37,9 @@ class Span:
     def draw(self, rng: np.random.Generator) -> float:
         return self.low * (self.high / self.low) ** rng.random()
 
+    def sample(self, key: Array) -> Array:
+        return self.low * (self.high / self.low) ** jax.random.uniform(key)
+
     def bands(self) -> list["Span"]:
         """Parts that are narrow enough for one correction to suit all of each.
 
@@ -73,6 +76,7 @@ class Change:
       at_input_size: whether the photo is first scaled as the model would scale it.
       is_touchy: whether a correction suits only strengths very near its own, as sharpening does.
       parts: the changes that it consists of, in order, if it is several together.
+      choices: the changes of which each picture gets one, if it is one of several.
     """
 
     name: str = dataclasses.field(compare=False)
@@ -84,6 +88,7 @@ class Change:
     at_input_size: bool = False
     is_touchy: bool = False
     parts: tuple["Change", ...] = ()
+    choices: tuple["Change", ...] = ()
 
     @property
     def acts_on_photo(self) -> bool:

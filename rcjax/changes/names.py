@@ -47,11 +47,16 @@ def family_of(name: str) -> str:
     return name.removesuffix(AT_INPUT).partition(":")[0]
 
 
-def _parse_sum(item: str, own: Mapping[str, Change]) -> list[Change]:
-    """A turn is put first, so that a sum has one name."""
+def words_of_sum(item: str) -> list[str]:
     words = [word.strip() for word in _PLUS.split(item)]
     if not all(words):
         raise RcjaxError(f"In {item!r}, a + needs a change on each side, as in blur+noise.")
+    return words
+
+
+def _parse_sum(item: str, own: Mapping[str, Change]) -> list[Change]:
+    """A turn is put first, so that a sum has one name."""
+    words = words_of_sum(item)
     choices = [[own[x]] if x in own and len(words) > 1 else _parse_word(x) for x in words]
     if sum(is_turn(each[0]) for each in choices) > 1:
         raise RcjaxError(f"{item!r} has two turns. Keep one, or put a comma between them.")

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.changes.change import Change
+from rcjax.changes.change import Change, Span
 from rcjax.core.geometry import Affine, warp
 
 Range = tuple[float, float]
@@ -27,6 +27,19 @@ def uniform_warp(
 ) -> Change:
     """The ranges may be traced, so that one compiled function serves them all."""
     return Change(name, (angle, shift, scale), of_input=warp, draw=_draw_uniform)
+
+
+def zoom(name: str, factors: Span) -> Change:
+    """Unlike the paper's scaling, it keeps a picture's proportions."""
+    return Change(name, factors, of_input=warp, draw=_draw_zoom)
+
+
+def is_uniform_warp(change: Change) -> bool:
+    return change.draw is _draw_uniform
+
+
+def _draw_zoom(factors: Span, key: Array, _: int) -> Affine:
+    return Affine.scaling(factors.sample(key))
 
 
 def _draw_normal(spreads: tuple[float, float, float], key: Array, side: int) -> Affine:

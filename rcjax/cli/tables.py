@@ -2,6 +2,7 @@
 
 from typing import Any
 
+_MOST_CLASSES, _MOST_CONFUSIONS = 120, 5
 _HEADINGS = {
     "host_top1": "host",
     "top1": "top-1",
@@ -19,19 +20,50 @@ def format_results(results: dict[str, Any]) -> str:
     if "if known" in columns:  # Only lenses have a choice to make.
         columns = {"lensed" if h in ("top-1", "model") else h: c for h, c in columns.items()}
     measure = "Accuracy" if "top1" in results else "Agreement with the host's upright answer"
+    names = list(next(iter(columns.values())))
+    width = max(12, *map(len, names))
     lines = [
+        *_by_class(results),
         f"{measure} (%) on {results['examples']:,} {results['split']} images",
-        f"{'distortion':<12}" + "".join(f"{heading:>10}" for heading in columns),
+        "distortion".ljust(width) + "".join(f"{heading:>10}" for heading in columns),
     ]
-    for name in next(iter(columns.values())):
-        lines.append(f"{name:<12}" + "".join(f"{100 * c[name]:>10.1f}" for c in columns.values()))
-    if "top5" in results:
+    for name in names:
+        cells = "".join(f"{100 * column[name]:>10.1f}" for column in columns.values())
+        lines.append(name.ljust(width) + cells)
+    if {"R", "T", "S", "RTS"} & set(names):
         lines.append("R: rotated, T: shifted, S: scaled, RTS: all three")
     if "if known" in columns:
         lines.append("lensed: the model chooses its lens; if known: it is told the change")
     if "turn_accuracy" in results:
         lines.append(f"Quarter turns told correctly: {100 * results['turn_accuracy']:.1f}%")
     return "\n".join(lines + skipped_line(results, "results.json"))
+
+
+def _by_class(results: dict[str, Any]) -> list[str]:
+    """A row per class, from the worst, and then the most common confusions."""
+    if not (scores := results.get("by_class")):
+        return []
+    classes = sorted(scores["none"], key=lambda name: sum(x[name] for x in scores.values()))
+    rows = [[_plain(c), *(f"{100 * x[c]:.0f}" for x in scores.values())] for c in classes]
+    measure = "Accuracy" if "top1" in results else "Agreement"
+    lines = [f"{measure} (%) by class", _aligned([["class", *scores], *rows[:_MOST_CLASSES]])]
+    if rows[_MOST_CLASSES:]:
+        lines.append(f"The {len(rows) - _MOST_CLASSES:,} better classes are in results.json.")
+    hardest = min(scores, key=lambda name: sum(scores[name].values()))
+    for name in dict.fromkeys(["none", hardest]):
+        if confusions := results["confusions"][name][:_MOST_CONFUSIONS]:
+            where = "clean images" if name == "none" else name
+            lines += ["", f"The most common confusions on {where}"]
+            lines += [
+                f"{x['share']:>5.0%} of {_plain(x['label'])} is taken for {_plain(x['answer'])}"
+                for x in confusions
+            ]
+    return [*lines, ""]
+
+
+def _plain(name: str) -> str:
+    """A class's name may hold characters that a terminal would obey."""
+    return name if name.isprintable() else repr(name)
 
 
 def format_audit(report: dict[str, Any]) -> str:

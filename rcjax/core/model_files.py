@@ -13,8 +13,9 @@ HOST = "host.json"
 RESULTS = "results.json"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
+START = "starting-model"
 LOCK = ".lock"
-RUN_PARTS = (CONFIG, DATA, HOST, RESULTS, METRICS, CHECKPOINTS)
+RUN_PARTS = (CONFIG, DATA, HOST, RESULTS, METRICS, CHECKPOINTS, START)
 
 REPAIR = "repair.json"
 REPAIR_ARRAYS = r"lenses-[0-9a-f]{12}\.safetensors"

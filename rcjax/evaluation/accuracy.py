@@ -10,7 +10,9 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from rcjax.changes.change import Change
+from rcjax.changes.change import Change, example_keys
+from rcjax.changes.in_step import affine_of, degraded
+from rcjax.changes.warps import TEST_DISTORTIONS, is_uniform_warp
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.geometry import warp
@@ -38,9 +40,14 @@ def accuracy(
     batches: Iterable[Batch],
     distortions: Mapping[str, Change],
     repeats: int = 1,
+    on_answers: Callable[[str, np.ndarray], None] = lambda *_: None,
 ) -> dict[str, Scores]:
-    """Scores each uniform warp, drawn `repeats` times per image, in one pass over the batches."""
-    count = _counter(predictor.apply, predictor.preprocessing.crop)
+    """Scores each distortion, drawn `repeats` times per image, in one pass over the batches.
+
+    `on_answers` is given each distortion's name, and rows of a label and the answer to it.
+    """
+    others = tuple(x for x in distortions.values() if not is_uniform_warp(x))
+    count = _counter(predictor.apply, predictor.preprocessing.crop, others)
     variables = parallel.replicate(predictor.variables)
     draws = {name: repeats if is_random(d) else 1 for name, d in distortions.items()}
     totals = {name: np.zeros(3) for name in distortions}
@@ -48,12 +55,13 @@ def accuracy(
     for batch in batches:
         examples += int(batch.mask.sum())
         counts = [
-            (name, count(variables, (distortion.strength, repeat), batch))
+            (name, count(variables, (*_selector(distortion, others), repeat), batch))
             for name, distortion in distortions.items()
             for repeat in range(draws[name])
         ]
-        for name, values in counts:
-            totals[name] += np.asarray(values)
+        for name, (sums, answers) in jax.device_get(counts):
+            totals[name] += sums
+            on_answers(name, answers[answers[:, 2] == 1, :2])
     examples = sum(parallel.gather(examples))
     if not examples:
         raise RcjaxError("None of the test images can be read. Check the files named.")
@@ -65,7 +73,7 @@ def accuracy(
 
 
 def is_random(distortion: Change) -> bool:
-    return any(low != high for low, high in distortion.strength)
+    return not is_uniform_warp(distortion) or any(low != high for low, high in distortion.strength)
 
 
 def score_logits(logits: Array, batch: Batch) -> Array:
@@ -77,10 +85,28 @@ def score_logits(logits: Array, batch: Batch) -> Array:
     return jax.lax.psum(jnp.where(batch.mask[:, None], scores, 0).sum(axis=0), parallel.AXIS)
 
 
+def _selector(distortion: Change, others: tuple[Change, ...]) -> tuple[int, Any]:
+    """Uniform warps differ only in their ranges, so they share the branch after the `others`."""
+    if is_uniform_warp(distortion):
+        return len(others), distortion.strength
+    return others.index(distortion), TEST_DISTORTIONS["none"].strength
+
+
+def _distort_by(change: Change, batch: Batch, _: Any, repeat: Array, crop: int) -> Array:
+    keys = example_keys(jax.random.fold_in(jax.random.key(0), repeat), batch.index)
+    maps = jax.vmap(lambda key: affine_of(change, key, batch.image.shape[1]))(keys)
+    pixels = warp(batch.image, maps, shape=(crop, crop))
+    return jax.vmap(functools.partial(degraded, change))(keys, pixels)
+
+
 @functools.lru_cache(maxsize=8)  # A run scores one model many times, and should compile once.
-def _counter(apply: Apply, crop: int) -> Callable[..., Array]:
-    def count(variables: Any, drawn: tuple[Any, Array], batch: Batch) -> Array:
-        pixels = distort(batch, *drawn, crop)
-        return score_logits(apply(variables, pixels).logits, batch)
+def _counter(apply: Apply, crop: int, others: tuple[Change, ...]) -> Callable[..., Any]:
+    branches = [functools.partial(_distort_by, change, crop=crop) for change in others]
+    branches.append(functools.partial(distort, crop=crop))
+
+    def count(variables: Any, drawn: tuple[Array, Any, Array], batch: Batch) -> tuple[Array, Array]:
+        logits = apply(variables, jax.lax.switch(drawn[0], branches, batch, *drawn[1:])).logits
+        answers = jnp.stack([batch.label, logits.argmax(axis=1), batch.mask], axis=1)
+        return score_logits(logits, batch), jax.lax.all_gather(answers, parallel.AXIS, tiled=True)
 
     return parallel.over_batch(count)

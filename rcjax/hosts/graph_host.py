@@ -29,7 +29,7 @@ class GraphHost:
 
     @property
     def taps(self) -> tuple[Tap, ...]:
-        return tuple(Tap(n, (side, side) if side else None) for n, side in self.graph.taps.items())
+        return graph_taps(self.graph)
 
     def run(
         self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
@@ -43,3 +43,7 @@ class GraphHost:
 
     def embedding(self, features: Features) -> Array:
         return features["pooled"]
+
+
+def graph_taps(graph: Graph) -> tuple[Tap, ...]:
+    return tuple(Tap(name, (side, side) if side else None) for name, side in graph.taps.items())

@@ -123,10 +123,13 @@ def answer(host: Host, variables: Any, pixels: Array) -> Output:
 
 def output_of(host: Host, features: Features) -> Output:
     embedding = host.embedding(features)
-    logits = features.get("logits", embedding[:, :0]).astype(jnp.float32)
-    if logits.shape[1] == 1:  # The softmax of this pair is the sigmoid of the one.
-        logits = jnp.concatenate([jnp.zeros_like(logits), logits], axis=1)
-    return Output(logits, embedding, features)
+    return Output(for_each_class(features.get("logits", embedding[:, :0])), embedding, features)
+
+
+def for_each_class(logits: Array) -> Array:
+    """A single logit becomes a pair, whose softmax is its sigmoid."""
+    logits = logits.astype(jnp.float32)
+    return jnp.concatenate([jnp.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
 
 
 def blank_output(host: Host, batch: int) -> Output:

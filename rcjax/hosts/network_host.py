@@ -7,9 +7,11 @@ from typing import Any
 from jaxtyping import Array
 
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.graph_host import graph_taps
 from rcjax.hosts.host import Tap, answer, layer_shapes, map_taps, pooled
 from rcjax.hosts.predictor import Apply
 from rcjax.models.finite import check_weights
+from rcjax.models.graph.network import GraphNetwork
 from rcjax.models.network import Features, Network
 
 
@@ -26,6 +28,8 @@ class NetworkHost:
 
     @functools.cached_property
     def taps(self) -> tuple[Tap, ...]:
+        if isinstance(self.network, GraphNetwork):
+            return graph_taps(self.network.blueprint.graph)
         if grid := self.network.grid(self.preprocessing.crop):
             return tuple(Tap(name, grid) for name, x in layer_shapes(self).items() if len(x) == 2)
         return map_taps(self)

@@ -42,6 +42,8 @@ class Network(nn.Module):
       dtype: of the computation. Parameters and logits are always float32.
       axis_name: the mapped axis over which batch statistics are shared in training.
       rewrite: (layers, train) -> the layers to run instead, as a baseline has them.
+      last_frozen: BatchNorm keeps its statistics in this layer and those before it.
+      keeps_statistics: whether it does so in all of them.
     """
 
     num_classes: int
@@ -49,6 +51,8 @@ class Network(nn.Module):
     dtype: Any = jnp.float32
     axis_name: str | None = None
     rewrite: Callable[[Layers, bool], Layers] | None = None
+    last_frozen: str | None = None
+    keeps_statistics: bool = False
 
     conv_layers: ClassVar[tuple[str, ...]]  # Where RC-CNN puts its Conv losses,
     fc_layers: ClassVar[tuple[str, ...]]  # and its FC losses.

@@ -21,6 +21,7 @@ class ConvNorm(nn.Module):
     train: bool = False
     dtype: Any = None
     axis_name: str | None = None
+    keeps_statistics: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -35,7 +36,7 @@ class ConvNorm(nn.Module):
             name="conv",
         )(x)
         return nn.BatchNorm(
-            use_running_average=not self.train,
+            use_running_average=self.keeps_statistics or not self.train,
             momentum=0.9,
             dtype=self.dtype,
             axis_name=self.axis_name,
@@ -89,20 +90,28 @@ class ResNet(Network):
     embedding_layer = "pooled"
 
     def layers(self, train: bool, example_ids: Array | None) -> Layers:
-        conv_norm = functools.partial(
-            ConvNorm, train=train, dtype=self.dtype, axis_name=self.axis_name
-        )
+        stages = ["stem", "stage1", "stage2", "stage3", "stage4"]
+        frozen = stages[: stages.index(self.last_frozen) + 1] if self.last_frozen else []
+
+        def conv_norm(layer: str) -> Callable[..., ConvNorm]:
+            return functools.partial(
+                ConvNorm,
+                train=train,
+                dtype=self.dtype,
+                axis_name=self.axis_name,
+                keeps_statistics=self.keeps_statistics or layer in frozen,
+            )
 
         def stem(x: Array) -> Features:
-            x = nn.relu(conv_norm(self.width, 7, 2, name="stem")(x))
+            x = nn.relu(conv_norm("stem")(self.width, 7, 2, name="stem")(x))
             return {"": max_pool(x, 3, padding=1, train=train) if self.stem_pool else x}
 
         def stage(number: int, x: Array) -> Features:
             features = {"": x}
             for i in range(self.depths[number - 1]):
                 width, stride = self.width * 2 ** (number - 1), 2 if number > 1 and i == 0 else 1
-                name = f"stage{number}_block{i + 1}"
-                features = Block(width, stride, self.bottleneck, conv_norm, name=name)(features[""])
+                name, build = f"stage{number}_block{i + 1}", conv_norm(stages[number])
+                features = Block(width, stride, self.bottleneck, build, name=name)(features[""])
             return features
 
         return {

@@ -85,7 +85,12 @@ class ViT(Network):
     epsilon: float = 1e-6
     pooling: Literal["token", "mean", "both"] = "token"
 
+    fc_layers = ("pooled", "logits")
     embedding_layer = "pooled"
+
+    @property
+    def conv_layers(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(f"block{number}" for number in range(1, self.depth + 1))[-2:]
 
     @property
     def trained_size(self) -> int:

@@ -57,13 +57,15 @@ def _open(name: str, path: Path) -> Host:
 
 
 def _open_run(name: str, folder: Path) -> Host:
-    from rcjax.papers.rccnn import recipe  # Orbax is slow to import, and only a workdir needs it.
+    from rcjax.papers.rccnn import (
+        stored as runs,  # Orbax is slow to import, and only a workdir needs it.
+    )
     from rcjax.training.workdir.claiming import open_run
 
     config = open_run(folder)
     if config.experiment != "rccnn":
         raise RcjaxError(f"{name} holds lenses, so it can't be a host. Give their own host.")
-    return recipe.load(config, folder)
+    return runs.load(config, folder)
 
 
 def _looks_like_a_run(folder: Path) -> bool:

@@ -9,7 +9,9 @@ from ml_collections import ConfigDict
 
 from rcjax.core.model_files import RESULTS
 from rcjax.papers.feature_lenses import recipe as lenses
+from rcjax.papers.opening import open_host
 from rcjax.papers.rccnn import recipe as rccnn
+from rcjax.papers.rccnn.stored import check_start
 from rcjax.training.config.limits import validated
 from rcjax.training.workdir.claiming import complete
 
@@ -22,7 +24,8 @@ def run(config: ConfigDict, folder: Path, *, profile: bool = False) -> dict[str,
     if profile and (folder / RESULTS).exists():
         logger.warning("A finished run has no steps to trace. Profile in a new workdir.")
     if config.experiment == "rccnn":
-        return complete(folder, config, functools.partial(rccnn.run, profile=profile))
+        run = functools.partial(rccnn.run, open_host=open_host, profile=profile)
+        return complete(folder, config, run, functools.partial(check_start, open_host=open_host))
     run = functools.partial(lenses.run, profile=profile)
     return complete(folder, config, run, lenses.check_host)
 

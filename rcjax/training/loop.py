@@ -13,7 +13,7 @@ import optax
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CHECKPOINTS
-from rcjax.core.progress import progress_bar
+from rcjax.core.progress import TimeEstimate, progress_bar
 from rcjax.data.streaming import SkippedImages
 from rcjax.training.checkpoints import Checkpoints, restore, saved_steps
 from rcjax.training.metrics import MetricWriter
@@ -44,6 +44,8 @@ def train(
     frozen: Variables,
     monitor: Callable[[Variables], dict[str, float]],
     skipped: SkippedImages,
+    initial: Variables | None = None,
+    steps_of_scoring: float = 0,
     profile: bool = False,
 ) -> Variables:
     """Trains to `cadence.steps`, and returns the variables that `method.predict` takes.
@@ -59,9 +61,11 @@ def train(
       frozen: variables that the method reads and can't change.
       monitor: scores the variables, at each `cadence.eval_every`.
       skipped: saved with each checkpoint, so that a resumed run still counts them.
+      initial: values to start from, in place of the method's random ones.
+      steps_of_scoring: about how long the caller's work afterwards takes, for the time estimate.
       profile: whether to trace some steps.
     """
-    folder, state = workdir / CHECKPOINTS, initial_state(method, optimizer, seed)
+    folder, state = workdir / CHECKPOINTS, initial_state(method, optimizer, seed, initial)
     window: list[Metrics] = []  # Stays on the device until it is logged, so that steps queue up.
     if parallel.in_first_process(saved_steps)(folder):
         state, notes = restore(folder, like=state)
@@ -80,6 +84,7 @@ def train(
 
     metrics: Metrics = {}
     overdue: list[Metrics] = []
+    estimate = TimeEstimate()
     with (
         Termination() as termination,
         closing(Checkpoints(folder)) as checkpoints,
@@ -97,6 +102,7 @@ def train(
                 write(step - 1, overdue, {})
             window, overdue = [*window, metrics], []
             bar.update()
+            estimate.tick(cadence.steps - step + steps_of_scoring)
             log, evaluate, save = (
                 step % every == 0 or step == cadence.steps
                 for every in (cadence.log_every, cadence.eval_every, cadence.checkpoint_every)

@@ -3,12 +3,18 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 
 
 def step_decay(learning_rate: float, every: int, factor: float) -> optax.Schedule:
     """Multiplies the rate by `factor` after each `every` steps."""
     return optax.exponential_decay(learning_rate, every, factor, staircase=True)
+
+
+def warmed_up(schedule: optax.Schedule, steps: float) -> optax.Schedule:
+    """Rises in a straight line to the schedule's own rate, over the first `steps`."""
+    return lambda step: schedule(step) * jnp.minimum(1, (step + 1) / steps)
 
 
 def caffe_sgd(
@@ -31,12 +37,15 @@ def adam(schedule: optax.Schedule, *, weight_decay: float) -> optax.GradientTran
     return optax.adamw(schedule, weight_decay=weight_decay, mask=_kernels)
 
 
-def ranger(schedule: optax.Schedule, *, weight_decay: float) -> optax.GradientTransformation:
-    """RAdam with decoupled decay of the kernels, inside Lookahead."""
+def ranger(
+    schedule: optax.Schedule, *rescaling: optax.GradientTransformation, weight_decay: float
+) -> optax.GradientTransformation:
+    """RAdam with decoupled decay of the kernels and any `rescaling`, inside Lookahead."""
     radam = optax.chain(
         optax.scale_by_radam(b1=0.95, b2=0.999, eps=1e-5, threshold=5.0),
         optax.add_decayed_weights(weight_decay, mask=_kernels),
         optax.scale_by_learning_rate(schedule),
+        *rescaling,
     )
     return _with_slow_weights_inside(optax.lookahead(radam, sync_period=6, slow_step_size=0.5))
 

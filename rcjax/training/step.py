@@ -12,6 +12,7 @@ from jaxtyping import Array
 from rcjax.core import parallel
 from rcjax.core.backends import tuning
 from rcjax.hosts.predictor import Apply
+from rcjax.training.variables import overlaid
 
 Variables = dict[str, Any]  # Flax collections. The optimiser updates "params" alone.
 Metrics = dict[str, Array]
@@ -54,14 +55,21 @@ class TrainState(NamedTuple):
     optimizer_state: optax.OptState
 
 
-def initial_state(method: Method, optimizer: optax.GradientTransformation, seed: int) -> TrainState:
+def initial_state(
+    method: Method,
+    optimizer: optax.GradientTransformation,
+    seed: int,
+    given: Variables | None = None,
+) -> TrainState:
+    """The variables that are `given` take the place of the method's random ones."""
+
     # It runs once, and optimising a random generator per layer would take far longer than that.
     @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
-    def init(key: Array) -> TrainState:
-        variables = method.init(key)
+    def init(key: Array, given: Variables | None) -> TrainState:
+        variables = overlaid(method.init(key), given) if given else method.init(key)
         return TrainState(jnp.zeros((), jnp.int32), variables, optimizer.init(variables["params"]))
 
-    return init(_keys(seed)[0])
+    return init(_keys(seed)[0], given)
 
 
 def step_key(seed: int, step: int | Array) -> Array:

@@ -1,12 +1,16 @@
+import collections
+
 import numpy as np
 import pytest
 from scipy import special
 
+from rcjax.changes.in_step import parse_for_input
 from rcjax.changes.warps import TEST_DISTORTIONS
 from rcjax.data.dataset import Dataset
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.evaluation.accuracy import accuracy
+from rcjax.evaluation.confusions import Confusions
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Predictor
 
@@ -43,3 +47,26 @@ def test_the_distorted_images_do_not_depend_on_the_batch_size():
 
 def test_each_repeat_is_a_new_draw():
     assert score(53, 16, repeats=2)["RTS"].loss != pytest.approx(score(53, 16)["RTS"].loss)
+
+
+def test_other_changes_and_each_class_are_scored_as_a_plain_loop_scores_them():
+    names, tally = [f"c{n}" for n in range(16)], Confusions([f"c{n}" for n in range(16)])
+    loader = Loader(Dataset(53, lambda i: (IMAGES[i], LABELS[i] % 2)), PREPROCESSING, 16)
+    changes = parse_for_input("rot180+dark:0.5,none", TEST_DISTORTIONS)
+    model = Predictor((), PREPROCESSING, pixels_as_logits, {})
+    scores = accuracy(model, loader.in_order(), changes, 2, tally.add)
+    results, labels = tally.results(), LABELS % 2
+    for name, images in zip(changes, [np.rint(IMAGES[:, ::-1, ::-1] / 2), IMAGES], strict=True):
+        answers = images[:, 1:5, 1:5].reshape(53, 16).argmax(axis=1)
+        assert scores[name].top1 == np.mean(answers == labels)
+        assert results["by_class"][name] == {
+            names[n]: np.mean(answers[labels == n] == n) for n in (0, 1)
+        }
+        wrong = collections.Counter((a, b) for a, b in zip(labels, answers, strict=True) if a != b)
+        label, answer = min(wrong, key=lambda pair: (-wrong[pair], *(names[n] for n in pair)))
+        share = np.mean(answers[labels == label] == answer)
+        assert results["confusions"][name][0] == {
+            "label": names[label],
+            "answer": names[answer],
+            "share": share,
+        }

@@ -11,8 +11,9 @@ import rcjax
 from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.data.dataset import Source
 from rcjax.papers.feature_lenses import variants as lens_methods
-from rcjax.papers.rccnn import recipe as rccnn
+from rcjax.papers.rccnn import networks
 from rcjax.papers.rccnn.method import rccnn as make_rccnn
+from rcjax.papers.rccnn.setup import consistency_weights
 from rcjax.papers.rccnn.views import Views
 from rcjax.training.cache import encoding_each_step
 from rcjax.training.step import TrainState, make_step
@@ -51,7 +52,7 @@ def lower_both_steps(method, frozen, batch, crop, platform):
 def imagenet(variant, **model):
     config = rcjax.get_config(f"rccnn:imagenet,{variant}")
     config.model.update(dtype="bfloat16", **model)
-    return config, rccnn.untrained(config, SOURCE)
+    return config, networks.untrained(config, SOURCE)
 
 
 @pytest.mark.slow
@@ -60,7 +61,7 @@ def imagenet(variant, **model):
 def test_alexnet_lowers(variant, platform):
     config, model = imagenet(variant)
     views = Views(model.preprocessing, TRAIN_TRANSFORMS["RTS"], config.method.views, mirror=True)
-    weights = rccnn.consistency_weights(config.method, model.network, model.preprocessing)
+    weights = consistency_weights(config.method, model.network, model.preprocessing)
     method = make_rccnn(model.network, views, weights)
     lower_both_steps(method, {}, random_batch(8, 256, 3), 227, platform)
 

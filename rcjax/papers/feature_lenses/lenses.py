@@ -10,16 +10,21 @@ from rcjax.papers.feature_lenses.frozen_host import LastBlock
 
 Maps = Float[Array, "batch height width channels"]
 
+_RANDOM = nn.initializers.lecun_normal()
+# Groups that began at exactly zero would get equal gradients, and stay equal.
+_NEARLY_ZERO = nn.initializers.variance_scaling(1e-6, "fan_in", "truncated_normal")
+
 
 class MultigroupConv(nn.Module):
     """Eq. 1: a 1x1 convolution to several groups of maps, then their self-attentive sum."""
 
     channels: int
     groups: int
+    kernel_init: nn.initializers.Initializer = _RANDOM
 
     @nn.compact
     def __call__(self, x: Maps) -> Maps:
-        maps = nn.Dense(self.groups * self.channels, name="conv")(x)
+        maps = nn.Dense(self.groups * self.channels, kernel_init=self.kernel_init, name="conv")(x)
         return _self_attentive_sum(maps.reshape(*x.shape[:-1], self.groups, self.channels))
 
 
@@ -28,33 +33,47 @@ def _self_attentive_sum(maps: Array) -> Array:
 
 
 class RotationLens(nn.Module):
-    """Turns the features back by `quarters`, then corrects their channels."""
+    """Turns the features back by `quarters`, then corrects their channels.
+
+    A `residual` lens adds to the host's own map, turned back, so it starts as the identity.
+    """
 
     channels: int
     groups: int
     quarters: int
+    residual: bool = False
 
     @nn.compact
     def __call__(self, block: LastBlock) -> Maps:
         aligned = turn(block.inputs, -self.quarters)
-        return MultigroupConv(self.channels, self.groups, name="multigroup")(aligned)
+        start = _NEARLY_ZERO if self.residual else _RANDOM
+        maps = MultigroupConv(self.channels, self.groups, start, name="multigroup")(aligned)
+        return maps + turn(block.output, -self.quarters) if self.residual else maps
 
 
 class ScalingLens(nn.Module):
-    """Eq. 2: corrects the channels, enlarges the map to `side`, and mixes the host's own in."""
+    """Eq. 2: corrects the channels, enlarges the map to `side`, and mixes the host's own in.
+
+    A `residual` lens adds to the host's own enlarged map instead, so it starts as that.
+    """
 
     channels: int
     groups: int
     side: int
+    residual: bool = False
 
     @nn.compact
     def __call__(self, block: LastBlock) -> Maps:
-        x = MultigroupConv(self.channels, self.groups, name="multigroup")(block.inputs)
+        start = _NEARLY_ZERO if self.residual else _RANDOM
+        x = MultigroupConv(self.channels, self.groups, start, name="multigroup")(block.inputs)
         enlarged = Enlarge(self.side, name="enlarge")(x)
+        own = resize(block.output, self.side, align_corners=True)
+        if self.residual:
+            return own + enlarged
         # Its gradient sums over every channel. Unscaled, SGD's first steps would saturate the
         # sigmoid and shut the learned branch off for good.
         share = nn.sigmoid(self.param("mix", nn.initializers.zeros, ()) / self.channels**0.5)
-        return share * enlarged + (1 - share) * resize(block.output, self.side, align_corners=True)
+        return share * enlarged + (1 - share) * own
 
 
 class Enlarge(nn.Module):

@@ -25,7 +25,12 @@ from rcjax.training.step import Loss, Method, Variables
 
 
 def lenses(
-    host: Host, changes: Sequence[str], contrast: Contrast, groups: int, upright_prior: float
+    host: Host,
+    changes: Sequence[str],
+    contrast: Contrast,
+    groups: int,
+    upright_prior: float,
+    residual: bool = False,
 ) -> Method:
     """One lens for each change but "none", and with turns the classifier that picks among them.
 
@@ -39,9 +44,9 @@ def lenses(
     modules: dict[str, nn.Module] = {}
     for name in changes:
         if name in SCALES:
-            modules[name] = ScalingLens(channels, groups, side)
+            modules[name] = ScalingLens(channels, groups, side, residual)
         elif name != "none":
-            modules[name] = RotationLens(channels, groups, TURNS.index(name))
+            modules[name] = RotationLens(channels, groups, TURNS.index(name), residual)
     lens_names = list(modules)
     has_turns = "rot90" in modules
     if has_turns:

@@ -1,6 +1,7 @@
 """Feature Lenses' recipe: train lenses, or a baseline, for a frozen host."""
 
 import dataclasses
+import functools
 import logging
 import statistics
 from pathlib import Path
@@ -34,6 +35,7 @@ from rcjax.papers.feature_lenses.host_record import (
 from rcjax.papers.feature_lenses.scoring import recovery
 from rcjax.papers.opening import find_host, open_host
 from rcjax.papers.rccnn import recipe as rccnn
+from rcjax.papers.rccnn.networks import untrained
 from rcjax.training.cache import feed
 from rcjax.training.checkpoints import load_variables
 from rcjax.training.config import sections as parts
@@ -57,7 +59,8 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
         # A mistake should show before the host has trained for minutes.
         variants.make_method(config, _untrained(host_config, source))
         workdir.claim(folder, config, facts)
-        workdir.complete(folder / "host", host_config, rccnn.run)
+        run_host = functools.partial(rccnn.run, open_host=open_host)
+        workdir.complete(folder / "host", host_config, run_host)
     host = open_host(host_name)
     method, encode = variants.make_method(config, host)
     baseline = "" if config.method.name == "lenses" else f"Unlike lenses, {config.method.name}"
@@ -186,7 +189,7 @@ def _untrained(host_config: ConfigDict, source: Source) -> Host:
             f"{host_config.data.source} has no labels to train a host on. Set host.model to a "
             "trained one, such as timm/resnet18.a1_in1k."
         )
-    return rccnn.untrained(host_config, source)
+    return untrained(host_config, source)
 
 
 def _host_labels(source: Source, host: Host, config: ConfigDict, needed_by: str) -> list[int]:

@@ -58,11 +58,12 @@ def _lenses(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts
             f"method.k is {config.method.k}, but the host's last map is only {height} x {width}. "
             "Lower it, or use a host with a larger input."
         )
-    settings = config.method
+    settings, residual = config.method, config.method.start == "identity"
     method = lenses(
-        host, list(changes), contrast(settings), settings.groups, settings.upright_prior
+        host, list(changes), contrast(settings), settings.groups, settings.upright_prior, residual
     )
-    return method, encoder(host, changes, config.seed, what_lenses_read)
+    keep = (lambda _, block: block) if residual else what_lenses_read
+    return method, encoder(host, changes, config.seed, keep)
 
 
 def _xlayer(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:

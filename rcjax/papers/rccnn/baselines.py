@@ -9,13 +9,22 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
+from ml_collections import ConfigDict
 
 from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core.geometry import Affine, resize, warp
 from rcjax.models.cpu_kernels.convolution import conv
 from rcjax.models.network import Features, Layer, Layers
 
+Rewrite = Callable[[Layers, bool], Layers]
+
 _SCALES = tuple(2 ** (j / 3) for j in range(-2, 4))
+
+
+def from_scratch(model: ConfigDict) -> Rewrite:
+    if model.baseline == "st":
+        return SpatialTransformer(model.localiser_gain)
+    return {"si": scale_invariant, "ti": transform_invariant}[model.baseline]
 
 
 def scale_invariant(layers: Layers, train: bool) -> Layers:
@@ -42,10 +51,13 @@ def transform_invariant(layers: Layers, train: bool) -> Layers:
     """TI-CNN: in training, each convolution's output is warped, by one draw for the whole batch."""
 
     def warped(convolve: nn.Conv, x: Array) -> Array:
-        y = convolve(x)
-        return warp(y, TRAIN_TRANSFORMS["RTS"].sample(convolve.make_rng("dropout"), y.shape[1]))
+        return randomly_warped(convolve(x), convolve.make_rng("dropout"))
 
     return _around_convolutions(layers, warped) if train else layers
+
+
+def randomly_warped(maps: Array, key: Array) -> Array:
+    return warp(maps, TRAIN_TRANSFORMS["RTS"].sample(key, maps.shape[1]))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ from rcjax.core.geometry import Affine
 from rcjax.core.losses import consistency_loss
 from rcjax.data.loader import Batch
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.host import for_each_class
 from rcjax.hosts.network_host import network_apply
 from rcjax.models.network import Features, Network
 from rcjax.papers.rccnn.pair_losses import PairLoss, consistency
@@ -24,6 +25,7 @@ def rccnn(
     """Eq. 10: the views' mean cross-entropy, plus a loss between two views.
 
     Every layer in `weights` has its consistency logged. `pair_loss` gets those that aren't zero.
+    A batch's labels may be probabilities.
     """
     preprocessing = views.preprocessing
 
@@ -43,15 +45,21 @@ def rccnn(
             rngs={"dropout": dropout_key},
             mutable=["batch_stats"],
         )
-        logits = logits.reshape(views.count, len(batch.label), -1)
-        labels = jnp.broadcast_to(batch.label, logits.shape[:2])
-        total = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(axis=0)
+        logits = for_each_class(logits).reshape(views.count, len(batch.label), -1)
+        is_soft = batch.label.ndim == 2
+        label = batch.label.argmax(axis=1) if is_soft else batch.label
+        labels = jnp.broadcast_to(label, logits.shape[:2])
+        total = (
+            optax.softmax_cross_entropy(logits, jnp.broadcast_to(batch.label, logits.shape))
+            if is_soft
+            else optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+        ).mean(axis=0)
         terms = {"classification": total, "top1": (logits.argmax(-1) == labels).mean(axis=0)}
         for layer in weights:
             terms[f"consistency/{layer}"] = consistency_loss(*jnp.split(features[layer], 2))
         if views.count == 2:
             first, second = (
-                View(*_half((features, pixels), i), Affine(matrix), batch.label)
+                View(*_half((features, pixels), i), Affine(matrix), label)
                 for i, matrix in enumerate(views.maps(batch, views_key).matrix)
             )
             total += pair_loss(first, second, {name: w for name, w in weights.items() if w})

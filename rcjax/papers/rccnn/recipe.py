@@ -1,195 +1,156 @@
-"""RC-CNN's recipe: train a network from scratch, and score it under distortions."""
+"""RC-CNN's recipe: train a network or fine-tune one, and score it under distortions."""
 
 import logging
-import statistics
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from rcjax.changes.warps import TEST_DISTORTIONS, TRAIN_TRANSFORMS
+from rcjax.changes.change import Change
+from rcjax.changes.in_step import one_of, parse_for_input
+from rcjax.changes.warps import TEST_DISTORTIONS
 from rcjax.core import parallel
-from rcjax.core.errors import RcjaxError, choose
-from rcjax.core.model_files import CHECKPOINTS
+from rcjax.core.errors import RcjaxError
 from rcjax.core.progress import progress_bar
-from rcjax.data.dataset import Source
-from rcjax.data.loader import Loader
-from rcjax.data.preprocessing import Preprocessing, check_scale
+from rcjax.data.loader import Batch, Loader
 from rcjax.data.streaming import SkippedImages
-from rcjax.evaluation.accuracy import accuracy
-from rcjax.hosts.network_host import NetworkHost
-from rcjax.hosts.predictor import Predictor
-from rcjax.models import MODELS
-from rcjax.models.network import Network
-from rcjax.papers.rccnn import baselines
-from rcjax.papers.rccnn.method import feature_sizes, rccnn
-from rcjax.papers.rccnn.pair_losses import PAIR_LOSSES
-from rcjax.papers.rccnn.views import Views
-from rcjax.training.checkpoints import load_variables
+from rcjax.evaluation.accuracy import accuracy, is_random
+from rcjax.evaluation.confusions import Confusions
+from rcjax.hosts.host import Host
+from rcjax.hosts.predictor import Predictor, predictor_of
+from rcjax.papers.rccnn import networks, stored
+from rcjax.papers.rccnn.finetuning import adapting, teacher
+from rcjax.papers.rccnn.setup import Setup, from_host, from_scratch, make_method
 from rcjax.training.config import sections as parts
-from rcjax.training.config.user_code import choose_function
 from rcjax.training.loop import train
-from rcjax.training.step import Method, Variables
+from rcjax.training.step import Variables
 from rcjax.training.workdir import claiming as workdir
-from rcjax.training.workdir.records import read_model_facts
 
 logger = logging.getLogger(__name__)
 
+_PASS_PER_STEP = 0.5  # Scoring a view takes about this share of the time of training on it.
 
-def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, Any]:
+
+def run(
+    config: ConfigDict, folder: Path, open_host: stored.OpenHost, profile: bool = False
+) -> dict[str, Any]:
     """Trains or resumes, and returns the content of results.json."""
-    optimizer = parts.make_optimizer(config.optimizer, config.train.steps)
-    monitored = TEST_DISTORTIONS[config.eval.monitor]
+    _check_start(config)
     source, train_set, test_set = parts.open_data(config)
-    network, preprocessing = _for_source(config, source)
-    method = _method(config, network, preprocessing)
+    is_resumed = parallel.in_first_process(workdir.is_claimed)(folder)
+    host = _host(config, folder, open_host, is_resumed)
+    setup = from_host(config, source, train_set, host) if host else from_scratch(config, source)
 
     workdir.claim(folder, config, parts.data_facts(source, train_set, test_set))
-    logger.info("Classes: %s", textwrap.shorten(", ".join(source.classes), 100))
+    if host and not is_resumed:
+        stored.save_start(folder, host, config.model.pretrained)
+    logger.info("Classes: %s", textwrap.shorten(", ".join(setup.classes), 100))
     logger.info(
-        "Training %s at %d px on %d images of %d classes, on %s, in %s",
-        *(config.model.name, preprocessing.crop, train_set.size, len(source.classes)),
+        "Training %s at %d px on %d images %s, on %s, in %s",
+        *(setup.description, setup.preprocessing.crop, train_set.size),
+        "without labels, toward its own answers"
+        if setup.teacher
+        else f"of {len(source.classes)} classes",
         *(parallel.describe(), folder),
     )
-    skipped = SkippedImages()
+    skipped, reading = SkippedImages(), (setup.teacher or setup).preprocessing
     train_loader, test_loader, monitor_loader = (
-        Loader(dataset, preprocessing, config.train.batch_size, skipped, shared=True)
+        Loader(dataset, reading, config.train.batch_size, skipped, shared=True)
         for dataset in (train_set, test_set, test_set.at_most(config.eval.monitor_examples))
     )
-
-    def predictor(variables: Variables) -> Predictor:
-        return Predictor(source.classes, preprocessing, method.predict, variables)
+    monitored = {"": one_of(parse_for_input(config.eval.monitor, TEST_DISTORTIONS).values())}
 
     def monitor(variables: Variables) -> dict[str, float]:
-        scores = accuracy(predictor(variables), monitor_loader.in_order(), {"": monitored})[""]
+        batches = _for_scoring(setup, monitor_loader.in_order())
+        scores = accuracy(_predictor(setup, variables), batches, monitored)[""]
         return {"test_loss": scores.loss, "test_top1": scores.top1}
 
+    distortions = scored_distortions(config)
+    draws = sum(config.eval.repeats if is_random(x) else 1 for x in distortions.values())
+    passes = draws * len(test_loader) * (2 if setup.teacher else 1)
     variables = train(
-        method,
-        optimizer,
+        setup.method,
+        parts.make_optimizer(config.optimizer, config.train.steps, *setup.rescaling),
         lambda start, stop: train_loader.shuffled(config.seed, start, stop),
         workdir=folder,
         cadence=parts.make_cadence(config.train),
         seed=config.seed,
-        frozen={},
+        frozen=setup.frozen,
         monitor=monitor,
         skipped=skipped,
+        initial=setup.initial,
+        steps_of_scoring=passes * _PASS_PER_STEP / config.method.views,
         profile=profile,
     )
-    batches = progress_bar(test_loader.in_order(), "Evaluating", len(test_loader), unit="batch")
-    scores = accuracy(predictor(variables), batches, TEST_DISTORTIONS, config.eval.repeats)
-    return {
-        "top1": {name: score.top1 for name, score in scores.items()},
-        "top5": {name: score.top5 for name, score in scores.items()},
-        "split": config.eval.split,
-        "examples": scores["none"].examples,
-        "skipped_images": skipped.names_in_all_processes(),
-    }
+    results = _scored(config, setup, _predictor(setup, variables), test_loader)
+    return results | {"skipped_images": skipped.names_in_all_processes()}
 
 
 def check(config: ConfigDict) -> None:
-    """Refuses keys that don't go together, whatever the data."""
-    preprocessing = make_preprocessing(config.data, channels=3)
-    _method(config, make_network(config.model, 2, preprocessing), preprocessing)
+    """Refuses keys that don't go together, whatever the data and the host."""
+    _check_start(config)
+    if not config.model.pretrained:
+        preprocessing = networks.make_preprocessing(config.data, channels=3)
+        make_method(config, networks.make_network(config.model, 2, preprocessing), preprocessing)
 
 
-def load(config: ConfigDict, folder: Path) -> NetworkHost:
-    """The model of a workdir's newest checkpoint."""
-    facts = read_model_facts(folder)
-    preprocessing = make_preprocessing(config.data, facts["channels"])
-    network = make_network(config.model, len(facts["classes"]), preprocessing)
-    variables = load_variables(folder / CHECKPOINTS, like=_shapes(network, preprocessing))
-    return NetworkHost(network, variables, preprocessing, tuple(facts["classes"]))
+def scored_distortions(config: ConfigDict) -> dict[str, Change]:
+    """By default the paper's, and the changes that were trained on."""
+    text = config.eval.distortions or f"{','.join(TEST_DISTORTIONS)},{config.method.transform}"
+    return parse_for_input(f"none,{text}", TEST_DISTORTIONS)
 
 
-def untrained(config: ConfigDict, source: Source) -> NetworkHost:
-    """The model that `run` would train, with shapes in place of its variables."""
-    network, preprocessing = _for_source(config, source)
-    return NetworkHost(network, _shapes(network, preprocessing), preprocessing, source.classes)
-
-
-def _shapes(network: Network, preprocessing: Preprocessing) -> Any:
-    return jax.eval_shape(lambda: network.init(jax.random.key(0), preprocessing.blank_input()))
-
-
-def _method(config: ConfigDict, network: Network, preprocessing: Preprocessing) -> Method:
-    transform = TRAIN_TRANSFORMS[config.method.transform]
-    views = Views(preprocessing, transform, config.method.views, config.data.mirror)
-    weights = consistency_weights(config.method, network, preprocessing)
-    pair_loss = choose_function(PAIR_LOSSES, config.method.loss, "method.loss")
-    return rccnn(network, views, weights, pair_loss)
-
-
-def _for_source(config: ConfigDict, source: Source) -> tuple[Network, Preprocessing]:
-    if len(source.classes) < 2:
-        found = f"only the class {source.classes[0]!r}" if source.classes else "no labels"
+def _check_start(config: ConfigDict) -> None:
+    if config.model.pretrained == "":
         raise RcjaxError(
-            f"{config.data.source} has {found}. Training needs two classes or more: a subfolder "
-            "for each, a CSV file of labels beside the images, or an array of labels."
+            "Name the model to start from, as in --config.model.pretrained=timm/resnet18.a1_in1k."
         )
-    preprocessing = make_preprocessing(config.data, source.channels)
-    return make_network(config.model, len(source.classes), preprocessing), preprocessing
+    if config.model.pretrained:
+        adapting.check_keys(config)
+    elif config.model.freeze != "none" or config.model.freeze_statistics:
+        raise RcjaxError("Only a pretrained model can be frozen. Set model.pretrained.")
 
 
-def make_preprocessing(data: ConfigDict, channels: int) -> Preprocessing:
-    crop = data.crop or data.size
-    if crop > data.size:
-        raise RcjaxError(f"data.crop ({crop}) can't be larger than data.size ({data.size}).")
-
-    check_scale(data.mean, data.std, "data.mean and data.std")
-
-    def per_channel(key: str) -> tuple[float, ...]:
-        values = data[key]
-        return values if len(values) == channels else (statistics.fmean(values),) * channels
-
-    return Preprocessing(data.size, crop, per_channel("mean"), per_channel("std"), data.exif)
+def _host(
+    config: ConfigDict, folder: Path, open_host: stored.OpenHost, is_resumed: bool
+) -> Host | None:
+    if not config.model.pretrained:
+        return None
+    if not is_resumed:
+        return open_host(config.model.pretrained)
+    stored.check_start(config, folder, open_host)
+    return stored.load_start(folder)
 
 
-def make_network(model: ConfigDict, num_classes: int, preprocessing: Preprocessing) -> Network:
-    dtype, build = getattr(jnp, model.dtype), MODELS[model.name]
-    rewrites = {
-        "none": None,
-        "si": baselines.scale_invariant,
-        "st": baselines.SpatialTransformer(model.localiser_gain),
-        "ti": baselines.transform_invariant,
-    }
-    rewrite = rewrites[model.baseline]
-    network = build(num_classes=num_classes, dtype=dtype, axis_name=parallel.AXIS, rewrite=rewrite)
-    if rewrite and model.name not in ("small", "alexnet"):
-        raise RcjaxError(f"The baseline {model.baseline} needs model.name small or alexnet.")
-    if hasattr(network, "stem_pool"):
-        network = network.clone(stem_pool=model.stem_pool)
-    if preprocessing.crop < network.min_input_size:
-        raise RcjaxError(
-            f"{model.name} needs images of {network.min_input_size} px or more, not "
-            f"{preprocessing.crop}. Raise data.size and data.crop."
-        )
-    return network.clone(width=model.width or network.width)
+def _predictor(setup: Setup, variables: Variables) -> Predictor:
+    return Predictor(setup.classes, setup.preprocessing, setup.method.predict, variables)
 
 
-def consistency_weights(
-    method: ConfigDict, network: Network, preprocessing: Preprocessing
-) -> dict[str, float]:
-    """Eq. 10's weights: `strength` over each chosen layer's size, unless given one by one."""
-    conv, fc = network.conv_layers, network.fc_layers
-    groups = {"conv+fc": conv + fc, "conv": conv, "fc": fc, "none": ()}
-    chosen = groups[method.consistency]
-    sizes = feature_sizes(network, preprocessing)
-    weights = {
-        layer: method.strength / sizes[layer] if layer in chosen else 0 for layer in conv + fc
-    }
-    for layer, weight in method.weights.items():
-        choose(sizes, layer, "layer in method.weights")
-        if weight is not None:
-            weights[layer] = weight
-    if method.views == 2:
-        return weights
-    if any(weights.values()) or method.loss != "consistency":
-        raise RcjaxError(
-            "A consistency loss needs two views. Set method.views=2, or method.consistency=none "
-            "with no method.weights or method.loss."
-        )
-    return {}
+def _for_scoring(setup: Setup, batches: Iterable[Batch]) -> Iterable[Batch]:
+    if not setup.teacher:
+        return batches
+    size = setup.preprocessing.size
+    return (teacher.resized(batch, size) for batch in teacher.labelled(setup.teacher, batches))
+
+
+def _scored(config: ConfigDict, setup: Setup, model: Predictor, loader: Loader) -> dict[str, Any]:
+    def batches(description: str) -> Iterable[Batch]:
+        return progress_bar(loader.in_order(), description, len(loader), unit="batch")
+
+    protocol, confusions = (
+        (scored_distortions(config), config.eval.repeats),
+        Confusions(setup.classes),
+    )
+    scores = accuracy(model, _for_scoring(setup, batches("Evaluating")), *protocol, confusions.add)
+    results: dict[str, Any] = {"top1": {name: x.top1 for name, x in scores.items()}}
+    if host := setup.teacher:
+        labelled = teacher.labelled(host, batches("Evaluating the host"))
+        before = accuracy(predictor_of(host), labelled, *protocol)
+        results = {"agreement": results["top1"]}
+        results["host_agreement"] = {name: x.top1 for name, x in before.items()}
+    else:
+        results["top5"] = {name: x.top5 for name, x in scores.items()}
+    results |= {"split": config.eval.split, "examples": scores["none"].examples}
+    return results | (confusions.results() if config.model.pretrained else {})

@@ -1,6 +1,7 @@
 """The randomly transformed views of an image that a step trains on."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rcjax.changes.change import Change, example_keys
+from rcjax.changes.in_step import affine_of, degraded
 from rcjax.core.geometry import Affine, warp
 from rcjax.data.loader import Batch
 from rcjax.data.preprocessing import Preprocessing
@@ -38,23 +40,28 @@ class Views:
     def __call__(self, batch: Batch, key: Array) -> Array:
         """Pixels [count * batch, crop, crop, channels]: all first views, then all second ones."""
         crop = self.preprocessing.crop
-        maps = self.maps(batch, key)
+        maps, keys = self._drawn(batch, key)
         views = jax.vmap(lambda affine: warp(batch.image, affine, shape=(crop, crop)))(maps)
+        views = jax.vmap(jax.vmap(functools.partial(degraded, self.transform)))(keys, views)
         return views.reshape(-1, *views.shape[2:])
 
     def maps(self, batch: Batch, key: Array) -> Affine:
         """From each image to its views: [count, batch]."""
+        return self._drawn(batch, key)[0]
+
+    def _drawn(self, batch: Batch, key: Array) -> tuple[Affine, Array]:
+        """Each view's map, and the key of its transform."""
         return jax.vmap(self._draw, out_axes=1)(example_keys(key, batch.index))
 
-    def _draw(self, key: Array) -> Affine:
+    def _draw(self, key: Array) -> tuple[Affine, Array]:
         size, crop = self.preprocessing.size, self.preprocessing.crop
         mirror_key, views_key = jax.random.split(key)
         mirror = random_mirror(mirror_key) if self.mirror else Affine.identity()
 
-        def view(number: Array) -> Affine:
+        def view(number: Array) -> tuple[Affine, Array]:
             transform_key, crop_key = jax.random.split(jax.random.fold_in(views_key, number))
-            transform = self.transform.sample(transform_key, size)
-            return random_crop(crop_key, size, crop) @ transform @ mirror
+            transform = affine_of(self.transform, transform_key, size)
+            return random_crop(crop_key, size, crop) @ transform @ mirror, transform_key
 
         return jax.vmap(view)(jnp.arange(self.count))
 

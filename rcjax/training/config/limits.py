@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from rcjax.changes.warps import TEST_DISTORTIONS, TRAIN_TRANSFORMS
+from rcjax.changes.in_step import parse_for_input
+from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core.counts import MAX_SIDE
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, explained
 from rcjax.models import MODELS
 from rcjax.training.config.settings import flatten, with_defaults
 
@@ -43,6 +44,8 @@ _POSITIVE = _number("above 0", lambda x: x > 0)
 _NOT_NEGATIVE = _number("0 or more", lambda x: x >= 0)
 _SHARE = _number("between 0 and 1", lambda x: 0 < x < 1)
 
+_NAMING_CHANGES = ("method.transform", "eval.distortions", "eval.monitor")
+
 # Any other number must be positive. A section's limit covers its keys.
 _LIMITS: dict[str, Limit] = {
     **dict.fromkeys(("seed", "data.split_seed"), _SEED),
@@ -50,18 +53,18 @@ _LIMITS: dict[str, Limit] = {
     **dict.fromkeys(("model.width", "host.width"), _up_to(4_096)),
     **dict.fromkeys(("train.batch_size", "host.batch_size"), _up_to(131_072)),
     **dict.fromkeys(("train.steps", "host.steps"), _up_to(2**31 - 1)),
-    **dict.fromkeys(("method.transform", "host.transform"), _one_of(TRAIN_TRANSFORMS)),
     "data.mean": _per_colour(_number("from 0 to 255", lambda x: 0 <= x <= 255)),
     "data.std": _per_colour(_POSITIVE),
     "data.test_fraction": _SHARE,
-    "eval.monitor": _one_of(TEST_DISTORTIONS),
     "eval.repeats": _up_to(10_000),
     "eval.split": _one_of(("test", "validation")),
+    "host.transform": _one_of(TRAIN_TRANSFORMS),
     "method.cache_gb": _NOT_NEGATIVE,
     "method.consistency": _one_of(("conv+fc", "conv", "fc", "none")),
     "method.groups": _up_to(1_024),
     "method.name": _one_of(("lenses", "xlayer", "dataaug", "orn", "rp_rf")),
     "method.overshoot": _NOT_NEGATIVE,
+    "method.start": _one_of(("random", "identity")),
     "method.strength": _NOT_NEGATIVE,
     "method.upright_prior": _SHARE,
     "method.views": _number("1 or 2", lambda x: x in (1, 2)),
@@ -72,6 +75,7 @@ _LIMITS: dict[str, Limit] = {
     "optimizer.momentum": _number("at least 0 and below 1", lambda x: 0 <= x < 1),
     "optimizer.name": _one_of(("adam", "ranger", "sgd")),
     "optimizer.schedule": _one_of(("cosine", "step", "constant")),
+    "optimizer.warmup": _number("from 0 to 1", lambda x: 0 <= x <= 1),
     "optimizer.weight_decay": _NOT_NEGATIVE,
 }
 
@@ -82,6 +86,9 @@ def check_limits(config: ConfigDict) -> None:
         limit = _LIMITS.get(key) or _LIMITS.get(key.rpartition(".")[0], default)
         if limit and value is not None and not limit.holds(value):
             raise RcjaxError(f"{key} must be {limit.wanted}, not {value!r}.")
+        if key in _NAMING_CHANGES and (value or key != "eval.distortions"):
+            with explained(f"Can't use {key}"):
+                parse_for_input(value, TRAIN_TRANSFORMS)
 
 
 def validated(config: ConfigDict | dict[str, Any]) -> ConfigDict:

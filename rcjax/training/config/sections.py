@@ -15,7 +15,8 @@ from rcjax.training.loop import Cadence
 def open_data(config: ConfigDict) -> tuple[Source, Dataset, Dataset]:
     """The source, its training examples, and the examples to score on."""
     data, validation = config.data, config.eval.split == "validation"
-    source = open_source(data.source, exif=data.exif)
+    source = open_source(data.source, exif=data.exif, labels=data.get("labels", True))
+    source = source if data.get("labels", True) else source._replace(classes=())
     return source, *train_and_held_out(
         source, validation=validation, fraction=data.test_fraction, seed=data.split_seed
     )
@@ -36,7 +37,10 @@ def make_cadence(train: ConfigDict) -> Cadence:
     return Cadence(train.steps, train.log_every, train.eval_every, train.checkpoint_every)
 
 
-def make_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransformation:
+def make_optimizer(
+    settings: ConfigDict, steps: int, *rescaling: optax.GradientTransformation
+) -> optax.GradientTransformation:
+    """Any `rescaling` is applied to the steps that it takes."""
     rate, decay = settings.learning_rate, settings.weight_decay
     every = min(settings.decay_every, 2**31 - 1)  # JAX counts in int32, and "never" may be larger.
     schedules = {
@@ -45,14 +49,18 @@ def make_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransforma
         "constant": optax.constant_schedule(rate),
     }
     schedule = schedules[settings.schedule]
+    if share := settings.get("warmup"):
+        schedule = optimizers.warmed_up(schedule, share * steps)
     rules = {
         "adam": optimizers.adam(schedule, weight_decay=decay),
-        "ranger": optimizers.ranger(schedule, weight_decay=decay),
+        "ranger": optimizers.ranger(schedule, *rescaling, weight_decay=decay),
         "sgd": optimizers.caffe_sgd(
             schedule, momentum=settings.momentum, weight_decay=decay, bias_rate=settings.bias_rate
         ),
     }
     rule = rules[settings.name]
+    if rescaling and settings.name != "ranger":
+        rule = optax.chain(rule, *rescaling)
     if settings.clip_norm is None:
         return rule
     return optax.chain(optax.clip_by_global_norm(settings.clip_norm), rule)

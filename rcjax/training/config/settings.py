@@ -119,7 +119,8 @@ def with_defaults(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     defaults = choose(built_in_configs(), str(settings.get("experiment", "rccnn")), "experiment")
     complete = get_config(defaults.stem)
     for key, default in flatten(complete).items():
-        if default is not None and settings.get(key, default) is None:
+        is_hosts = key == "data.size" and settings.get("model.pretrained") is not None
+        if default is not None and settings.get(key, default) is None and not is_hosts:
             raise RcjaxError(f"{key} needs a value; it can't be None.")
     update(complete, settings)
     return complete

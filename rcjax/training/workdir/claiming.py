@@ -35,6 +35,8 @@ from rcjax.training.workdir.records import (
 
 logger = logging.getLogger(__name__)
 
+_PATH_KEYS = ("data.source", "host.model", "model.pretrained")
+
 
 def default_workdir(config_name: str, seed: int) -> Path:
     """Such as runs/rccnn-mnist-R-seed0, whatever the order in which the variants were typed."""
@@ -138,7 +140,7 @@ def check_data(workdir: Path, data: dict[str, Any], flag: str = "--workdir") -> 
 def _settings(config: ConfigDict) -> dict[str, Any]:
     """The config's keys, with "./photos/" and "photos" spelled alike."""
     settings = flatten(config)
-    paths = {key: settings[key] for key in ("data.source", "host.model") if settings.get(key)}
+    paths = {key: settings[key] for key in _PATH_KEYS if settings.get(key)}
     return settings | {key: str(Path(path)) for key, path in paths.items()}
 
 

@@ -37,11 +37,19 @@ class _Data(TypedDict):
     fingerprint: NotRequired[Digest]
 
 
+class _Confusion(TypedDict):
+    label: str
+    answer: str
+    share: float
+
+
 class _Results(TypedDict):
     split: str
     examples: Count
     skipped_images: list[str]
     turn_accuracy: NotRequired[float]
+    by_class: NotRequired[dict[str, Scores]]
+    confusions: NotRequired[dict[str, list[_Confusion]]]
 
 
 class _RccnnResults(_Results):
@@ -54,7 +62,7 @@ class _LensResults(_Results):
     host_top1: Scores
 
 
-class _UnlabelledLensResults(_Results):
+class _UnlabelledResults(_Results):
     agreement: Scores
     host_agreement: Scores
 
@@ -86,8 +94,8 @@ def read_model_facts(workdir: Path) -> dict[str, Any]:
 def read_results(workdir: Path, experiment: str) -> dict[str, Any]:
     """Every key beyond the schema is a further measure."""
     results = RESULTS_FORMAT.read(file := workdir / RESULTS)
-    lenses = _UnlabelledLensResults if "agreement" in results else _LensResults
-    own = lenses if experiment == "lenses" else _RccnnResults
+    labelled = _LensResults if experiment == "lenses" else _RccnnResults
+    own = _UnlabelledResults if "agreement" in results else labelled
     measures = {key: results[key] for key in results if key not in _Results.__annotations__}
     if fault := mismatch(results, own) or mismatch(measures, dict[str, Scores]):
         raise edited_error(file, fault)

@@ -25,6 +25,16 @@ def test_a_rotation_lens_turns_back_then_applies_equation_1(quarters):
     np.testing.assert_allclose(output, equation_1(params, BLOCK.inputs, 3), atol=1e-5)
 
 
+def test_a_residual_lens_starts_as_the_hosts_own_map_put_back_and_its_groups_differ():
+    turned = LastBlock(*(np.rot90(x, 1, (1, 2)) for x in BLOCK))
+    output, variables = RotationLens(5, 3, 1, residual=True).init_with_output(KEY, turned)
+    np.testing.assert_allclose(output, BLOCK.output, atol=5e-3)
+    assert len(np.unique(variables["params"]["multigroup"]["conv"]["kernel"][0])) == 15
+    output, _ = ScalingLens(5, 3, side=7, residual=True).init_with_output(KEY, BLOCK)
+    bilinear = ndimage.zoom(BLOCK.output, (1, 7 / 4, 7 / 4, 1), order=1)
+    np.testing.assert_allclose(output, bilinear, atol=5e-3)
+
+
 def test_a_scaling_lens_is_equation_2():
     lens = ScalingLens(5, 3, side=7)
     params = jax.device_get(lens.init(KEY, BLOCK)["params"]) | {"mix": special.logit(0.25) * 5**0.5}

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import rcjax
-from rcjax.papers.rccnn import recipe as rccnn
+from rcjax.papers.rccnn import networks
+from rcjax.papers.rccnn.setup import consistency_weights
 from rcjax.training.config.limits import check_limits, validated
 from rcjax.training.config.settings import (
     built_in_configs,
@@ -21,9 +22,9 @@ from tests.helpers import ROOT
 def weights(name, **texts):
     config = rcjax.get_config(name)
     update_from_text(config, {f"method.{key.replace('_', '.')}": v for key, v in texts.items()})
-    preprocessing = rccnn.make_preprocessing(config.data, 3)
-    network = rccnn.make_network(config.model, 1000, preprocessing)
-    found = rccnn.consistency_weights(config.method, network, preprocessing)
+    preprocessing = networks.make_preprocessing(config.data, 3)
+    network = networks.make_network(config.model, 1000, preprocessing)
+    found = consistency_weights(config.method, network, preprocessing)
     return {layer: weight for layer, weight in found.items() if weight}
 
 

@@ -1,0 +1,1 @@
+"""What it takes for RC-CNN's recipe to start from a trained model."""

@@ -1,0 +1,146 @@
+"""Makes a host into the network to train: with a new head, another size, and frozen layers."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from ml_collections import ConfigDict
+
+from rcjax.core import parallel
+from rcjax.core.errors import RcjaxError, choose
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.graph_host import GraphHost
+from rcjax.hosts.host import Host
+from rcjax.hosts.network_host import NetworkHost
+from rcjax.models.graph.network import Blueprint, GraphNetwork
+from rcjax.models.network import Network
+from rcjax.models.vit import ViT
+from rcjax.papers.rccnn.finetuning.baselines import with_baseline
+from rcjax.training.config.settings import flatten, get_config
+from rcjax.training.step import Variables
+
+_FROZEN_SHARE = 0.8  # Of a host's stages, under model.freeze=auto.
+_HOSTS_OWN = "data.crop data.mean data.std model.name model.width model.stem_pool"
+
+
+class Adapted(NamedTuple):
+    """A host, ready to be trained further.
+
+    Attributes:
+      trained: the shapes of the variables that training changes, which a checkpoint holds.
+      kept: the host's values of all the variables that the network shares with it.
+    """
+
+    network: Network
+    preprocessing: Preprocessing
+    classes: tuple[str, ...]
+    trained: Variables
+    kept: Variables
+
+
+def check_keys(config: ConfigDict) -> None:
+    """Refuses settings that would have no effect."""
+    given, usual = flatten(config), flatten(get_config("rccnn"))
+    for key in (key for key in _HOSTS_OWN.split() if given[key] != usual[key]):
+        raise RcjaxError(f"With model.pretrained, the model decides {key}. Leave that key out.")
+
+
+def adapt(config: ConfigDict, host: Host, classes: tuple[str, ...]) -> Adapted:
+    """Without `classes`, the host's head stays."""
+    name, model = config.model.pretrained, config.model
+    if not classes and not host.classes:
+        raise RcjaxError(
+            f"{config.data.source} has no labels, and {name} has no classes whose answers could "
+            "stand in for them. Give labelled photos, or use `rcjax repair`, which needs neither."
+        )
+    preprocessing = _resized(host.preprocessing, config.data.size, config.data.exif)
+    network = _network(host, model, len(classes))
+    every = _shapes(network, preprocessing, config)
+    hosts = flatten_dict(host.variables)
+    kept = {p: hosts[p] for p in every if p in hosts and not (classes and p[1] == "logits")}
+    if any(np.shape(kept[path]) != every[path].shape for path in kept):
+        raise _wrong_size(config, host.preprocessing)
+    frozen = _frozen_paths(network, preprocessing, config) & set(kept)
+    trained = {path: shape for path, shape in every.items() if path not in frozen}
+    return Adapted(
+        *(network, preprocessing, classes or host.classes),
+        *map(unflatten_dict, (trained, kept)),
+    )
+
+
+def _resized(fit: Preprocessing, side: int | None, exif: bool) -> Preprocessing:
+    """The same part of each picture, on `side` pixels."""
+    ratio = (side or fit.crop) / fit.crop
+    size, crop = round(ratio * fit.size), side or fit.crop
+    short_side = fit.short_side and max(1, round(ratio * fit.short_side))
+    return dataclasses.replace(fit, size=size, crop=crop, short_side=short_side, exif=exif)
+
+
+def _network(host: Host, model: ConfigDict, new_classes: int) -> Network:
+    network: Network
+    if isinstance(host, GraphHost):
+        shapes = jax.tree.map(np.shape, host.variables["params"])
+        network = GraphNetwork(0, blueprint=Blueprint(host.graph, shapes))
+    else:
+        assert isinstance(host, NetworkHost), "No other kind of host has a name."
+        network = host.network
+    if model.dtype != "float32" and isinstance(network, GraphNetwork | ViT):
+        raise RcjaxError(f"{model.pretrained} can be trained only with model.dtype=float32.")
+    if new_classes:
+        network = network.clone(num_classes=new_classes)
+        network = network.clone(keeps_head=False) if isinstance(network, GraphNetwork) else network
+    return with_baseline(network, model).clone(
+        dtype=getattr(jnp, model.dtype),
+        axis_name=parallel.AXIS,
+        last_frozen=_last_frozen(host, model.freeze),
+        keeps_statistics=model.freeze_statistics,
+    )
+
+
+def _last_frozen(host: Host, wanted: str) -> str | None:
+    stages = [tap.name for tap in host.taps]
+    count = min(int(_FROZEN_SHARE * len(stages)), len(stages) - 1)
+    names = {"none": None, "auto": stages[count - 1] if count > 0 else None}
+    return choose(names | {name: name for name in stages}, wanted, "model.freeze")
+
+
+def _shapes(
+    network: Network, preprocessing: Preprocessing, config: ConfigDict, until: str | None = None
+) -> dict[tuple[str, ...], Any]:
+    def init() -> Any:
+        return network.init(jax.random.key(0), preprocessing.blank_input(), until=until)
+
+    if preprocessing.crop < network.min_input_size:
+        raise RcjaxError(
+            f"{config.model.pretrained} needs data.size to be {network.min_input_size} or more."
+        )
+    try:
+        return flatten_dict(jax.eval_shape(init))
+    except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
+        if not isinstance(network, GraphNetwork):
+            raise
+        raise RcjaxError(
+            f"{config.model.pretrained} was imported for one size of input, so it can't take "
+            "another data.size. To change its size, import it again with `rcjax import --size`."
+        ) from error
+
+
+def _wrong_size(config: ConfigDict, fit: Preprocessing) -> RcjaxError:
+    return RcjaxError(
+        f"The weights of {config.model.pretrained} fit only {fit.crop} px. Leave data.size out."
+    )
+
+
+def _frozen_paths(
+    network: Network, preprocessing: Preprocessing, config: ConfigDict
+) -> set[tuple[str, ...]]:
+    last = network.last_frozen
+    paths = set(_shapes(network, preprocessing, config, last)) if last else set()
+    if network.keeps_statistics:
+        paths |= {x for x in _shapes(network, preprocessing, config) if x[0] == "batch_stats"}
+    if isinstance(network, GraphNetwork):
+        paths |= {("params", name) for name in network.blueprint.fixed_weights()}
+    return paths

@@ -1,0 +1,129 @@
+"""Turns a config into what the trainer takes, from scratch or from a host."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import optax
+from ml_collections import ConfigDict
+
+from rcjax.changes.change import Change
+from rcjax.changes.in_step import always_changes, one_of, parse_for_input
+from rcjax.changes.warps import TRAIN_TRANSFORMS
+from rcjax.core.errors import RcjaxError, choose
+from rcjax.data.dataset import Dataset, Source
+from rcjax.data.loader import Loader
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.host import Host
+from rcjax.models.network import Network
+from rcjax.papers.rccnn import networks
+from rcjax.papers.rccnn.finetuning import method as finetuning
+from rcjax.papers.rccnn.finetuning.adapting import adapt
+from rcjax.papers.rccnn.finetuning.teacher import taught
+from rcjax.papers.rccnn.method import feature_sizes, rccnn
+from rcjax.papers.rccnn.pair_losses import PAIR_LOSSES
+from rcjax.papers.rccnn.views import Views
+from rcjax.training.config.user_code import choose_function
+from rcjax.training.step import Method, Variables
+
+_CALIBRATING_PHOTOS = 16
+
+
+class Setup(NamedTuple):
+    """A run's method, and what goes with it.
+
+    Attributes:
+      description: of the model, for the log.
+      teacher: the host, if its answers stand in for labels. Pictures are then read at its size.
+      frozen, initial: as the trainer takes them.
+      rescaling: for the optimiser's steps.
+    """
+
+    description: str
+    method: Method
+    preprocessing: Preprocessing
+    classes: tuple[str, ...]
+    frozen: Variables
+    teacher: Host | None = None
+    initial: Variables | None = None
+    rescaling: tuple[optax.GradientTransformation, ...] = ()
+
+
+def from_scratch(config: ConfigDict, source: Source) -> Setup:
+    network, preprocessing = networks.for_source(config, source)
+    method = make_method(config, network, preprocessing)
+    return Setup(config.model.name, method, preprocessing, source.classes, frozen={})
+
+
+def from_host(config: ConfigDict, source: Source, train_set: Dataset, host: Host) -> Setup:
+    if source.classes:
+        networks.check_classes(config, source)
+    adapted = adapt(config, host, source.classes)
+
+    def mean_squares(layers: list[str]) -> dict[str, float]:
+        some = Loader(
+            train_set.at_most(_CALIBRATING_PHOTOS), host.preprocessing, _CALIBRATING_PHOTOS
+        )
+        with closing(some.in_order_as_trained()) as batches:
+            return finetuning.mean_squares(host, next(batches), layers)
+
+    method = make_method(config, adapted.network, adapted.preprocessing, mean_squares)
+    method = finetuning.fine_tuning(method, adapted)
+    frozen = adapted.network.last_frozen
+    return Setup(
+        config.model.pretrained + (f", frozen up to {frozen}," if frozen else ""),
+        method if source.classes else taught(method, host, adapted.preprocessing.size),
+        adapted.preprocessing,
+        adapted.classes,
+        teacher=None if source.classes else host,
+        frozen={finetuning.HOST: host.variables},
+        initial=finetuning.starting_values(adapted),
+        rescaling=(finetuning.relative_steps(adapted, config.optimizer.pretrained_rate),),
+    )
+
+
+def make_method(
+    config: ConfigDict, network: Network, preprocessing: Preprocessing, *mean_squares: Any
+) -> Method:
+    transform = training_transform(config.method.transform)
+    views = Views(preprocessing, transform, config.method.views, config.data.mirror)
+    weights = consistency_weights(config.method, network, preprocessing, *mean_squares)
+    pair_loss = choose_function(PAIR_LOSSES, config.method.loss, "method.loss")
+    return rccnn(network, views, weights, pair_loss)
+
+
+def training_transform(text: str) -> Change:
+    """A model must see clean pictures too, so "none" joins changes that never leave one so."""
+    changes = list(parse_for_input(text, TRAIN_TRANSFORMS).values())
+    return one_of(changes + [TRAIN_TRANSFORMS["none"]] * all(map(always_changes, changes)))
+
+
+def consistency_weights(
+    method: ConfigDict,
+    network: Network,
+    preprocessing: Preprocessing,
+    mean_squares: Callable[[list[str]], Mapping[str, float]] = lambda _: {},
+) -> dict[str, float]:
+    """Eq. 10's weights: `strength` over each chosen layer's size, unless given one by one.
+
+    They are also divided by the layers' `mean_squares`, where those are known.
+    """
+    conv, fc = network.conv_layers, network.fc_layers
+    groups = {"conv+fc": conv + fc, "conv": conv, "fc": fc, "none": ()}
+    chosen = groups[method.consistency]
+    sizes = feature_sizes(network, preprocessing)
+    squares = mean_squares(list(chosen))
+    weights = dict.fromkeys(conv + fc, 0.0)
+    weights |= {x: method.strength / (sizes[x] * squares.get(x, 1)) for x in chosen}
+    for layer, weight in method.weights.items():
+        choose(sizes, layer, "layer in method.weights")
+        if weight is not None:
+            weights[layer] = weight
+    if method.views == 2:
+        return weights
+    if any(weights.values()) or method.loss != "consistency":
+        raise RcjaxError(
+            "A consistency loss needs two views. Set method.views=2, or method.consistency=none "
+            "with no method.weights or method.loss."
+        )
+    return {}

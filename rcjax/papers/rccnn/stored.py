@@ -1,0 +1,85 @@
+"""The model in a workdir. A fine-tuned one needs its starting model, so the workdir has a copy."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from rcjax.core import parallel
+from rcjax.core.errors import RcjaxError
+from rcjax.core.model_files import CHECKPOINTS, CONFIG, DATA, START, is_import, is_run
+from rcjax.core.paths import as_path, is_remote
+from rcjax.core.storage import replacing
+from rcjax.hosts.host import Host, fingerprint_of
+from rcjax.hosts.importers import stored as imports
+from rcjax.hosts.importers.imported import Imported
+from rcjax.hosts.network_host import NetworkHost
+from rcjax.papers.rccnn import networks
+from rcjax.papers.rccnn.finetuning.adapting import adapt
+from rcjax.training.checkpoints import load_variables, sound_step
+from rcjax.training.variables import overlaid
+from rcjax.training.workdir.records import DATA_FORMAT, read_config, read_model_facts
+
+OpenHost = Callable[[str], Host]
+
+
+def load(config: ConfigDict, folder: Path) -> NetworkHost:
+    """The model of a workdir's newest checkpoint."""
+    if config.model.pretrained:
+        classes = tuple(DATA_FORMAT.read(folder / DATA)["classes"])
+        adapted = adapt(config, load_start(folder), classes)
+        variables = overlaid(adapted.kept, load_variables(folder / CHECKPOINTS, adapted.trained))
+        network = adapted.network.clone(last_frozen=None, keeps_statistics=False)
+        return NetworkHost(network, variables, adapted.preprocessing, adapted.classes)
+    facts = read_model_facts(folder)
+    preprocessing = networks.make_preprocessing(config.data, facts["channels"])
+    network = networks.make_network(config.model, len(facts["classes"]), preprocessing)
+    variables = load_variables(folder / CHECKPOINTS, networks.shapes(network, preprocessing))
+    return NetworkHost(network, variables, preprocessing, tuple(facts["classes"]))
+
+
+def load_start(folder: Path) -> Host:
+    if is_import(start := folder / START):
+        return imports.restore(start).host
+    if not is_run(start):
+        raise RcjaxError(f"{start} is missing. Copy the whole folder again.")
+    return load(read_config(start), start)
+
+
+@parallel.in_first_process
+def save_start(folder: Path, host: Host, name: str) -> None:
+    """Replaces any copy that was left by a run which got no checkpoint."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if is_run(source := as_path(name)):
+            checkpoint = source / CHECKPOINTS / str(sound_step(source / CHECKPOINTS))
+            files = [source / CONFIG, source / DATA, *_files(checkpoint), *_files(source / START)]
+            _copy(files, source, Path(scratch))
+        else:
+            imports.save(Path(scratch), Imported(host), name)
+        if (start := folder / START).exists():
+            start.fs.rm(start.path, recursive=True) if is_remote(start) else shutil.rmtree(start)  # type: ignore[attr-defined]
+        _copy(_files(Path(scratch)), Path(scratch), start)
+
+
+def check_start(config: ConfigDict, folder: Path, open_host: OpenHost) -> None:
+    """Refuses a starting model that has changed on disk. One that is gone is no longer needed."""
+    name = config.model.pretrained
+    if not (name and as_path(name).exists() and (folder / START).exists()):
+        return
+    if fingerprint_of(open_host(name)) != fingerprint_of(load_start(folder)):
+        raise RcjaxError(
+            f"{folder} holds a run from another model: {name} has changed since it started. "
+            "Restore that, or use another --workdir."
+        )
+
+
+def _files(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()] if folder.exists() else []
+
+
+def _copy(files: list[Path], source: Path, target: Path) -> None:
+    for file in files:
+        with replacing(target.joinpath(*file.parts[len(source.parts) :])) as scratch:
+            scratch.write_bytes(file.read_bytes())
