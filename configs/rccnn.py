@@ -2,6 +2,7 @@
 
     python -m rcjax.main --config=configs/rccnn.py                  # digits, no download
     python -m rcjax.main --config=configs/rccnn.py:imagenet,conv,R --config.data.source=DIR
+    python -m rcjax.main --config=configs/rccnn.py:finetune --config.model.pretrained=MODEL ...
 
 docs/configuration.md explains each key, and docs/results.md has the figures to expect.
 """

@@ -1,5 +1,6 @@
 import os
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 # Before JAX is imported. Tests compile far more than they compute, so they compile lightly.
@@ -7,6 +8,11 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1 " + (
+    "--xla_cpu_use_fusion_emitters=false"  # Each release aborts on a flag that it doesn't know.
+    if metadata.version("jaxlib").startswith("0.10.")
+    else "--xla_cpu_opt_preset=FAST_COMPILE"
+)
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # Workers and subprocesses share this run's.
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name

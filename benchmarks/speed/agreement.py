@@ -37,8 +37,8 @@ def lenses(out: Path, host: Path) -> Values:
 
 
 def repair(out: Path, host: Path) -> Values:
-    rcjax.repair(host, "sample", "quarter-turns,noise:60", out=out, effort="fast")
-    return _accuracies(out, ["none", "rot90", "noise:60"])
+    rcjax.repair(host, "sample", "quarter-turns,noise:160", out=out, effort="fast")
+    return _accuracies(out, ["none", "rot90", "noise:160"])
 
 
 def predict(out: Path, host: Path) -> Values:

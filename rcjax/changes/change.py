@@ -70,7 +70,8 @@ class Change:
       name: what results call it.
       strength: how much it does, a `Span`, or the parameters from which `draw` draws that.
       of_photo: (uint8 RGB photo, strength, NumPy generator) -> photo, if it can act there.
-      of_input: (NHWC pixels, strengths) -> pixels, in JAX, if it can act there.
+      of_input: (NHWC pixels, strengths) -> pixels, in JAX, if it can act there by itself.
+        `in_step` makes any named change there, one picture at a time.
       draw: (strength, key, side) -> the strength for one input of that side, if it is random.
       any_size: whether it does the same to a reduced copy of a photo, which is much quicker.
       at_input_size: whether the photo is first scaled as the model would scale it.

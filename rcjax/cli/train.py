@@ -17,7 +17,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="train a model and score it on distorted images",
         description="Train a model and score it on distorted images. Run it again to resume.",
         usage="%(prog)s --config=NAME[:VARIANT,...] [--workdir=DIR] [--config.KEY=VALUE ...]",
-        epilog="example: rcjax train --config=rccnn:cifar10,conv --config.data.source=photos/",
+        epilog="example: rcjax train --config=rccnn:finetune "
+        "--config.model.pretrained=timm/resnet18.a1_in1k --config.data.source=photos/",
         allow_abbrev=False,
     )
     parser.add_argument(
@@ -39,7 +40,6 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--workers",
         metavar="N",
-        type=_workers,
         help="processes that load training images; 0 uses threads (default: auto)",
     )
     several = parser.add_argument_group("several machines", "Run the same command on each.")
@@ -96,9 +96,3 @@ def _config(arguments: argparse.Namespace) -> Any:
     config = with_defaults(rcjax.get_config(arguments.config))
     update_from_text(config, config_overrides(arguments.overrides))
     return config
-
-
-def _workers(text: str) -> str:
-    if text != "auto" and not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"give auto, 0 or more, not {text!r}")
-    return text

@@ -15,6 +15,7 @@ from tests.helpers import ROOT
 def test_the_notebook_trains_repairs_audits_and_draws(tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
+    monkeypatch.delenv("XLA_FLAGS")
     shrunk = {"steps": 100, "quick": True}
     notebook = papermill.execute_notebook(
         ROOT / "launch/colab.ipynb", tmp_path / "run.ipynb", shrunk, cwd=tmp_path

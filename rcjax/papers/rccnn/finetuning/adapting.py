@@ -22,7 +22,7 @@ from rcjax.papers.rccnn.finetuning.baselines import with_baseline
 from rcjax.training.config.settings import flatten, get_config
 from rcjax.training.step import Variables
 
-_FROZEN_SHARE = 0.8  # Of a host's stages, under model.freeze=auto.
+_FROZEN_SHARE = 0.8  # Of a host's stages, under "auto". Stored runs depend on it, so it stays.
 _HOSTS_OWN = "data.crop data.mean data.std model.name model.width model.stem_pool"
 
 
