@@ -62,7 +62,6 @@ DATA = {
 FINETUNE = {
     "model.pretrained": "",
     "model.freeze": "auto",
-    "model.freeze_statistics": True,
     "model.name": "small",
     "model.width": None,
     "data.size": None,
@@ -73,7 +72,8 @@ FINETUNE = {
     "method.consistency": "fc",
     "method.strength": 2.0,
     "optimizer.name": "adam",
-    "optimizer.learning_rate": 1e-2,
+    "optimizer.learning_rate": 0.03,
+    "optimizer.pretrained_rate": 0.33,
     "optimizer.schedule": "cosine",
     "optimizer.warmup": 0.1,
     "train.steps": 300,

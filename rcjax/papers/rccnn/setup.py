@@ -1,8 +1,8 @@
 """Turns a config into what the trainer takes, from scratch or from a host."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import optax
 from ml_collections import ConfigDict
@@ -18,6 +18,7 @@ from rcjax.hosts.host import Host
 from rcjax.models.network import Network
 from rcjax.papers.rccnn import networks
 from rcjax.papers.rccnn.finetuning import method as finetuning
+from rcjax.papers.rccnn.finetuning import scales
 from rcjax.papers.rccnn.finetuning.adapting import adapt
 from rcjax.papers.rccnn.finetuning.teacher import taught
 from rcjax.papers.rccnn.method import feature_sizes, rccnn
@@ -60,16 +61,14 @@ def from_host(config: ConfigDict, source: Source, train_set: Dataset, host: Host
         networks.check_classes(config, source)
     adapted = adapt(config, host, source.classes)
 
-    def mean_squares(layers: list[str]) -> dict[str, float]:
-        some = Loader(
-            train_set.at_most(_CALIBRATING_PHOTOS), host.preprocessing, _CALIBRATING_PHOTOS
-        )
-        with closing(some.in_order_as_trained()) as batches:
-            return finetuning.mean_squares(host, next(batches), layers)
-
-    method = make_method(config, adapted.network, adapted.preprocessing, mean_squares)
+    network, some = adapted.network, train_set.at_most(_CALIBRATING_PHOTOS)
+    loader = Loader(some, host.preprocessing, _CALIBRATING_PHOTOS)
+    with closing(loader.in_order_as_trained()) as batches:
+        squares = scales.mean_squares(host, next(batches), network.conv_layers + network.fc_layers)
+    head_input, rate = network.fc_layers[-2], config.optimizer.pretrained_rate
+    method = make_method(config, network, adapted.preprocessing, squares)
     method = finetuning.fine_tuning(method, adapted)
-    frozen = adapted.network.last_frozen
+    frozen = network.last_frozen
     return Setup(
         config.model.pretrained + (f", frozen up to {frozen}," if frozen else ""),
         method if source.classes else taught(method, host, adapted.preprocessing.size),
@@ -78,16 +77,19 @@ def from_host(config: ConfigDict, source: Source, train_set: Dataset, host: Host
         teacher=None if source.classes else host,
         frozen={finetuning.HOST: host.variables},
         initial=finetuning.starting_values(adapted),
-        rescaling=(finetuning.relative_steps(adapted, config.optimizer.pretrained_rate),),
+        rescaling=(scales.rescaled_steps(adapted, rate, squares[head_input]),),
     )
 
 
 def make_method(
-    config: ConfigDict, network: Network, preprocessing: Preprocessing, *mean_squares: Any
+    config: ConfigDict,
+    network: Network,
+    preprocessing: Preprocessing,
+    mean_squares: Mapping[str, float] = {},
 ) -> Method:
     transform = training_transform(config.method.transform)
     views = Views(preprocessing, transform, config.method.views, config.data.mirror)
-    weights = consistency_weights(config.method, network, preprocessing, *mean_squares)
+    weights = consistency_weights(config.method, network, preprocessing, mean_squares)
     pair_loss = choose_function(PAIR_LOSSES, config.method.loss, "method.loss")
     return rccnn(network, views, weights, pair_loss)
 
@@ -102,7 +104,7 @@ def consistency_weights(
     method: ConfigDict,
     network: Network,
     preprocessing: Preprocessing,
-    mean_squares: Callable[[list[str]], Mapping[str, float]] = lambda _: {},
+    mean_squares: Mapping[str, float] = {},
 ) -> dict[str, float]:
     """Eq. 10's weights: `strength` over each chosen layer's size, unless given one by one.
 
@@ -112,9 +114,8 @@ def consistency_weights(
     groups = {"conv+fc": conv + fc, "conv": conv, "fc": fc, "none": ()}
     chosen = groups[method.consistency]
     sizes = feature_sizes(network, preprocessing)
-    squares = mean_squares(list(chosen))
     weights = dict.fromkeys(conv + fc, 0.0)
-    weights |= {x: method.strength / (sizes[x] * squares.get(x, 1)) for x in chosen}
+    weights |= {x: method.strength / (sizes[x] * mean_squares.get(x, 1)) for x in chosen}
     for layer, weight in method.weights.items():
         choose(sizes, layer, "layer in method.weights")
         if weight is not None:

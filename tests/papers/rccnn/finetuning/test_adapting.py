@@ -2,7 +2,6 @@ import functools
 
 import jax
 import numpy as np
-import optax
 import pytest
 from flax.traverse_util import flatten_dict
 
@@ -13,6 +12,7 @@ from rcjax.models.graph.nodes import Node
 from rcjax.papers.opening import open_host
 from rcjax.papers.rccnn.finetuning import method as finetuning
 from rcjax.papers.rccnn.finetuning.adapting import adapt
+from rcjax.papers.rccnn.finetuning.scales import rescaled_steps
 from rcjax.papers.rccnn.setup import make_method
 from rcjax.papers.recipes import check_config
 from rcjax.training.config.sections import make_optimizer
@@ -127,20 +127,24 @@ def test_a_smaller_size_keeps_the_same_part_of_the_picture():
 
 
 @pytest.mark.parametrize("name", ["adam", "sgd", "ranger"])
-def test_the_hosts_weights_step_in_proportion_to_their_size_and_a_new_head_does_not(name):
+def test_steps_follow_the_size_of_the_hosts_weights_and_of_a_new_heads_input(name):
     config = tuning_config("vit", optimizer__name=name)
     adapted = adapt(config, host("vit"), NEW)
-    params = {"norm": {"scale": np.full(4, 5, "f")}, "logits": {"bias": np.full(2, 5, "f")}}
-    adapted = adapted._replace(trained={"params": params})
+    params = {"norm": {"scale": np.full(4, 5, "f")}, "logits": {"kernel": np.ones((100, 2), "f")}}
 
     def step(*rescaling):
         optimizer = make_optimizer(config.optimizer, 20, *rescaling)
-        return optimizer.update(params, optimizer.init(params), params)[0]
+        found = optimizer.update(params, optimizer.init(params), params)[0]
+        return np.array([found["norm"]["scale"][0], found["logits"]["kernel"][0, 0]])
 
-    usual, relative = step(), step(finetuning.relative_steps(adapted, 0.1))
-    assert optax.tree.norm(usual["norm"]) > 0
-    np.testing.assert_allclose(relative["norm"]["scale"], usual["norm"]["scale"] / 2, rtol=1e-5)
-    np.testing.assert_allclose(relative["logits"]["bias"], usual["logits"]["bias"])
+    for statistics, mean_square, ratios in [
+        ({"batch_stats": 1}, 1, [0.5, 1]),
+        ({}, 64, [0.1, 0.25]),
+    ]:
+        each = adapted._replace(trained={"params": params, **statistics})
+        np.testing.assert_allclose(
+            step(rescaled_steps(each, 0.1, mean_square)) / step(), ratios, 1e-5
+        )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,55 @@
+"""Fits the rates and the losses to the size of a host's weights and features.
+
+Those differ a thousandfold between networks, and one default must suit them all.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array
+
+from rcjax.data.loader import Batch
+from rcjax.hosts.host import Host
+from rcjax.papers.rccnn.finetuning.adapting import Adapted
+
+# BatchNorm undoes most of what a step does to a layer's scale. Without it, that adds up.
+_UNNORMALISED_RATE = 0.2
+# Adam moves a logit by about its rate times the sum of the head's inputs. This is ResNet-18's.
+_USUAL_INPUT_SUM = 200
+
+
+def mean_squares(host: Host, batch: Batch, layers: Iterable[str]) -> dict[str, float]:
+    """Of each of the host's layers on some photos, at the host's own size."""
+    wanted = [name for name in layers if name != "logits"]
+
+    @jax.jit
+    def measure(variables: Any, images: Array) -> dict[str, Array]:
+        fit = host.preprocessing
+        features = host.run(variables, fit.normalise(fit.centre_crop(images)))
+        return {name: jnp.mean(features[name].astype(jnp.float32) ** 2) for name in wanted}
+
+    # Rounded, so that a run which resumes on other hardware has the same loss.
+    return {
+        name: float(f"{x:.2g}") or 1.0 for name, x in measure(host.variables, batch.image).items()
+    }
+
+
+def rescaled_steps(
+    adapted: Adapted, rate: float, input_mean_square: float
+) -> optax.GradientTransformation:
+    """Scales the steps of the host's arrays by their own size, and a new head's by its input's."""
+    trained, kept = (flatten_dict(x["params"]) for x in (adapted.trained, adapted.kept))
+    rate *= 1 if "batch_stats" in adapted.trained else _UNNORMALISED_RATE
+    inputs = trained["logits", "kernel"].shape[0] if ("logits", "kernel") in trained else 1
+    rules = {
+        "kept": optax.chain(optax.scale_by_param_block_rms(), optax.scale(rate)),
+        "head": optax.scale(min(1, _USUAL_INPUT_SUM / (inputs * math.sqrt(input_mean_square)))),
+        "other": optax.identity(),
+    }
+    kinds = {x: "kept" if x in kept else "head" if x[0] == "logits" else "other" for x in trained}
+    return optax.partition(rules, unflatten_dict(kinds))
