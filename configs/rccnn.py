@@ -70,7 +70,7 @@ FINETUNE = {
     "data.std": (255.0, 255.0, 255.0),
     "data.mirror": True,
     "method.consistency": "fc",
-    "method.strength": 2.0,
+    "method.strength": 6.0,
     "optimizer.name": "adam",
     "optimizer.learning_rate": 0.03,
     "optimizer.pretrained_rate": 0.33,

@@ -1,7 +1,7 @@
 """From a lenses config's `method` section to a `Method`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -21,7 +21,7 @@ from rcjax.papers.feature_lenses.baselines.xlayer import what_xlayer_reads, xlay
 from rcjax.papers.feature_lenses.changes import CHANGES, with_any_angle
 from rcjax.papers.feature_lenses.contrasts import contrast
 from rcjax.papers.feature_lenses.frozen_host import block_shapes, check_has_block, encoder
-from rcjax.papers.feature_lenses.method import lenses, what_lenses_read
+from rcjax.papers.feature_lenses.method import Lenses, what_lenses_read
 from rcjax.papers.rccnn.method import rccnn
 from rcjax.papers.rccnn.views import Views
 from rcjax.training.step import Method
@@ -51,18 +51,22 @@ def training_changes(method: ConfigDict) -> dict[str, Change]:
     return {n: with_any_angle(CHANGES[n]) if method.any_angle else CHANGES[n] for n in names}
 
 
-def _lenses(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
+def make_lenses(settings: ConfigDict, host: Host, changes: Iterable[str]) -> Lenses:
     _, height, width, _ = block_shapes(host, host.preprocessing.crop).output.shape
-    if "tac" in config.method.loss.split("+") and config.method.k > height * width:
+    if "tac" in settings.loss.split("+") and settings.k > height * width:
         raise RcjaxError(
-            f"method.k is {config.method.k}, but the host's last map is only {height} x {width}. "
+            f"method.k is {settings.k}, but the host's last map is only {height} x {width}. "
             "Lower it, or use a host with a larger input."
         )
-    settings, residual = config.method, config.method.start == "identity"
-    method = lenses(
+    residual = settings.start == "identity"
+    return Lenses(
         host, list(changes), contrast(settings), settings.groups, settings.upright_prior, residual
     )
-    keep = (lambda _, block: block) if residual else what_lenses_read
+
+
+def _lenses(config: ConfigDict, host: Host, changes: dict[str, Change]) -> Parts:
+    method = make_lenses(config.method, host, changes).method()
+    keep = what_lenses_read if config.method.start == "random" else lambda _, block: block
     return method, encoder(host, changes, config.seed, keep)
 
 

@@ -66,7 +66,7 @@ def from_host(config: ConfigDict, source: Source, train_set: Dataset, host: Host
     with closing(loader.in_order_as_trained()) as batches:
         squares = scales.mean_squares(host, next(batches), network.conv_layers + network.fc_layers)
     head_input, rate = network.fc_layers[-2], config.optimizer.pretrained_rate
-    method = make_method(config, network, adapted.preprocessing, squares)
+    method = make_method(config, network, adapted.preprocessing, scales.loss_scales(squares))
     method = finetuning.fine_tuning(method, adapted)
     frozen = network.last_frozen
     return Setup(
@@ -85,11 +85,11 @@ def make_method(
     config: ConfigDict,
     network: Network,
     preprocessing: Preprocessing,
-    mean_squares: Mapping[str, float] = {},
+    loss_scales: Mapping[str, float] = {},
 ) -> Method:
     transform = training_transform(config.method.transform)
     views = Views(preprocessing, transform, config.method.views, config.data.mirror)
-    weights = consistency_weights(config.method, network, preprocessing, mean_squares)
+    weights = consistency_weights(config.method, network, preprocessing, loss_scales)
     pair_loss = choose_function(PAIR_LOSSES, config.method.loss, "method.loss")
     return rccnn(network, views, weights, pair_loss)
 
@@ -104,18 +104,18 @@ def consistency_weights(
     method: ConfigDict,
     network: Network,
     preprocessing: Preprocessing,
-    mean_squares: Mapping[str, float] = {},
+    loss_scales: Mapping[str, float] = {},
 ) -> dict[str, float]:
     """Eq. 10's weights: `strength` over each chosen layer's size, unless given one by one.
 
-    They are also divided by the layers' `mean_squares`, where those are known.
+    They are also multiplied by the layer's entry in `loss_scales`, if it has one.
     """
     conv, fc = network.conv_layers, network.fc_layers
     groups = {"conv+fc": conv + fc, "conv": conv, "fc": fc, "none": ()}
     chosen = groups[method.consistency]
     sizes = feature_sizes(network, preprocessing)
     weights = dict.fromkeys(conv + fc, 0.0)
-    weights |= {x: method.strength / (sizes[x] * mean_squares.get(x, 1)) for x in chosen}
+    weights |= {x: method.strength * loss_scales.get(x, 1) / sizes[x] for x in chosen}
     for layer, weight in method.weights.items():
         choose(sizes, layer, "layer in method.weights")
         if weight is not None:

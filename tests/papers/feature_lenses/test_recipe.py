@@ -228,3 +228,13 @@ def test_a_baseline_names_the_class_that_the_host_lacks(run, photos, tmp_path):
         rcjax.train_and_evaluate(
             tiny(photos, "lenses:xlayer", host__model=str(run / "host")), tmp_path
         )
+
+
+@pytest.mark.slow
+def test_lenses_that_start_as_the_identity_learn_and_open_again(run, shapes, tmp_path):
+    config = tiny(shapes, host__model=str(run / "host"), method__start="identity")
+    results = rcjax.train_and_evaluate(config, tmp_path)
+    assert results["top1"]["rot90"] > results["host_top1"]["rot90"] + 0.25
+    data = np.load(shapes)
+    answers = rcjax.load(tmp_path).predict(np.rot90(data["x_test"], 1, (1, 2))).argmax(axis=1)
+    assert (answers == data["y_test"]).mean() == results["top1"]["rot90"]

@@ -4,7 +4,7 @@ Those differ a thousandfold between networks, and one default must suit them all
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -21,6 +21,13 @@ from rcjax.papers.rccnn.finetuning.adapting import Adapted
 _UNNORMALISED_RATE = 0.2
 # Adam moves a logit by about its rate times the sum of the head's inputs. This is ResNet-18's.
 _USUAL_INPUT_SUM = 200
+# At the logits' strength, a hidden layer without BatchNorm satisfies its loss by fading away.
+_HIDDEN_STRENGTH = 0.1
+
+
+def loss_scales(squares: Mapping[str, float]) -> dict[str, float]:
+    """What each hidden layer's consistency weight is multiplied by, given its mean square."""
+    return {name: _HIDDEN_STRENGTH / square for name, square in squares.items()}
 
 
 def mean_squares(host: Host, batch: Batch, layers: Iterable[str]) -> dict[str, float]:
