@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array
@@ -81,7 +82,8 @@ def trained(lenses: Lenses, config: ConfigDict, examples: Encoded, seed: int) ->
         return optax.apply_updates(params, updates), state
 
     params = jax.jit(lenses.init)(jax.random.key(seed))["params"]
-    state, step = optimizer.init(params), jax.jit(step, donate_argnums=(0, 1))
+    state = jax.tree.map(jnp.copy, optimizer.init(params))  # Lookahead starts with the same arrays.
+    step = jax.jit(step, donate_argnums=(0, 1))
     count, wanted = trees.count(examples), config.train.steps * config.train.batch_size
     rng = np.random.default_rng(seed)
     order = np.concatenate([rng.permutation(count) for _ in range(wanted // count + 1)])

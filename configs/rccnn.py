@@ -141,7 +141,7 @@ def get_config(variants: str = "") -> ConfigDict:
     config.model = {
         "pretrained": placeholder(str),
         "freeze": "none",
-        "freeze_statistics": False,
+        "freeze_statistics": placeholder(bool),
         "name": "small",
         "width": placeholder(int),
         "stem_pool": True,

@@ -66,7 +66,9 @@ def from_host(config: ConfigDict, source: Source, train_set: Dataset, host: Host
     with closing(loader.in_order_as_trained()) as batches:
         squares = scales.mean_squares(host, next(batches), network.conv_layers + network.fc_layers)
     head_input, rate = network.fc_layers[-2], config.optimizer.pretrained_rate
-    method = make_method(config, network, adapted.preprocessing, scales.loss_scales(squares))
+    method = make_method(
+        config, network, adapted.preprocessing, scales.loss_scales(adapted, squares)
+    )
     method = finetuning.fine_tuning(method, adapted)
     frozen = network.last_frozen
     return Setup(

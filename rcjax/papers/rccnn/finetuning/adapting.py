@@ -39,6 +39,7 @@ class Adapted(NamedTuple):
     classes: tuple[str, ...]
     trained: Variables
     kept: Variables
+    keeps_head: bool
 
 
 def check_keys(config: ConfigDict) -> None:
@@ -68,6 +69,7 @@ def adapt(config: ConfigDict, host: Host, classes: tuple[str, ...]) -> Adapted:
     return Adapted(
         *(network, preprocessing, classes or host.classes),
         *map(unflatten_dict, (trained, kept)),
+        keeps_head=not classes,
     )
 
 
@@ -92,11 +94,13 @@ def _network(host: Host, model: ConfigDict, new_classes: int) -> Network:
     if new_classes:
         network = network.clone(num_classes=new_classes)
         network = network.clone(keeps_head=False) if isinstance(network, GraphNetwork) else network
+    # A head that stays was trained on the old statistics, and changed views would shift them.
+    keeps = not new_classes if model.freeze_statistics is None else model.freeze_statistics
     return with_baseline(network, model).clone(
         dtype=getattr(jnp, model.dtype),
         axis_name=parallel.AXIS,
         last_frozen=_last_frozen(host, model.freeze),
-        keeps_statistics=model.freeze_statistics,
+        keeps_statistics=keeps,
     )
 
 

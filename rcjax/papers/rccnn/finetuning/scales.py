@@ -23,11 +23,14 @@ _UNNORMALISED_RATE = 0.2
 _USUAL_INPUT_SUM = 200
 # At the logits' strength, a hidden layer without BatchNorm satisfies its loss by fading away.
 _HIDDEN_STRENGTH = 0.1
+# A host that keeps its head has little to learn, and many classes to forget.
+_KEPT_HEAD_RATE, _KEPT_HEAD_STRENGTH = 0.3, 0.1
 
 
-def loss_scales(squares: Mapping[str, float]) -> dict[str, float]:
-    """What each hidden layer's consistency weight is multiplied by, given its mean square."""
-    return {name: _HIDDEN_STRENGTH / square for name, square in squares.items()}
+def loss_scales(adapted: Adapted, squares: Mapping[str, float]) -> dict[str, float]:
+    """What each layer's consistency weight is multiplied by, given hidden ones' mean squares."""
+    share = _KEPT_HEAD_STRENGTH if adapted.keeps_head else 1
+    return {"logits": share} | {name: share * _HIDDEN_STRENGTH / x for name, x in squares.items()}
 
 
 def mean_squares(host: Host, batch: Batch, layers: Iterable[str]) -> dict[str, float]:
@@ -52,6 +55,7 @@ def rescaled_steps(
     """Scales the steps of the host's arrays by their own size, and a new head's by its input's."""
     trained, kept = (flatten_dict(x["params"]) for x in (adapted.trained, adapted.kept))
     rate *= 1 if "batch_stats" in adapted.trained else _UNNORMALISED_RATE
+    rate *= _KEPT_HEAD_RATE if adapted.keeps_head else 1
     inputs = trained["logits", "kernel"].shape[0] if ("logits", "kernel") in trained else 1
     rules = {
         "kept": optax.chain(optax.scale_by_param_block_rms(), optax.scale(rate)),

@@ -12,7 +12,7 @@ from rcjax.models.graph.nodes import Node
 from rcjax.papers.opening import open_host
 from rcjax.papers.rccnn.finetuning import method as finetuning
 from rcjax.papers.rccnn.finetuning.adapting import adapt
-from rcjax.papers.rccnn.finetuning.scales import rescaled_steps
+from rcjax.papers.rccnn.finetuning.scales import loss_scales, rescaled_steps
 from rcjax.papers.rccnn.setup import make_method
 from rcjax.papers.recipes import check_config
 from rcjax.training.config.sections import make_optimizer
@@ -95,6 +95,12 @@ def test_freezing_keeps_layers_and_statistics_out_of_training(freeze, expected, 
     assert moving == (set() if statistics else set(expected.split()))
 
 
+@pytest.mark.parametrize("classes", [NEW, ()])
+def test_by_default_the_statistics_stay_if_the_head_does(classes):
+    adapted = adapt(tuning_config("resnet"), host("resnet"), classes)
+    assert ("batch_stats" in adapted.trained) == bool(classes)
+
+
 def test_frozen_layers_ignore_the_batch_in_training_and_the_others_do_not():
     config = tuning_config("resnet", model__freeze="stage1", model__freeze_statistics=False)
     adapted, x = adapt(config, host("resnet"), ()), random_batch(4, 40, 3).image / 100
@@ -137,14 +143,22 @@ def test_steps_follow_the_size_of_the_hosts_weights_and_of_a_new_heads_input(nam
         found = optimizer.update(params, optimizer.init(params), params)[0]
         return np.array([found["norm"]["scale"][0], found["logits"]["kernel"][0, 0]])
 
-    for statistics, mean_square, ratios in [
-        ({"batch_stats": 1}, 1, [0.5, 1]),
-        ({}, 64, [0.1, 0.25]),
+    for statistics, keeps_head, mean_square, ratios in [
+        ({"batch_stats": 1}, False, 1, [0.5, 1]),
+        ({}, False, 64, [0.1, 0.25]),
+        ({}, True, 1, [0.03, 1]),
     ]:
-        each = adapted._replace(trained={"params": params, **statistics})
+        each = adapted._replace(trained={"params": params, **statistics}, keeps_head=keeps_head)
         np.testing.assert_allclose(
             step(rescaled_steps(each, 0.1, mean_square)) / step(), ratios, 1e-5
         )
+
+
+@pytest.mark.parametrize(("classes", "logits"), [(NEW, 1), ((), 0.1)])
+def test_losses_are_weaker_on_hidden_layers_and_under_a_head_that_stays(classes, logits):
+    adapted = adapt(tuning_config("vit"), host("vit"), classes)
+    expected = {"logits": logits, "pooled": logits / 40}
+    assert loss_scales(adapted, {"pooled": 4}) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
