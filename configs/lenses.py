@@ -157,6 +157,7 @@ def get_config(variants: str = "") -> ConfigDict:
         "loss": "tac",
         "k": 3,
         "overshoot": 0.2,
+        "turn_gain": 1.0,
         "upright_prior": 0.7,
         "cache_gb": 2.0,
     }

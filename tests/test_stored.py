@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import rcjax
+from rcjax.training.workdir.records import read_config
 from tests.helpers import ROOT, scenes, tiny_config, write_pictures
 from tests.onnx_graphs import save_transformer
 from tests.torch_in_numpy import TorchViT, save
@@ -105,3 +106,18 @@ def test_a_stored_run_resumes_with_its_optimizer(photos, tmp_path, monkeypatch):
     expected = json.loads((STORED / "workdir-1.json").read_text())["final_logits_bias"]
     bias = rcjax.load(workdir).variables["params"]["logits"]["bias"]
     np.testing.assert_allclose(bias, expected, atol=1e-5)
+
+
+def test_a_stored_fine_tuned_run_predicts_and_resumes_without_its_host(
+    photos, tmp_path, monkeypatch
+):
+    """The sample was stopped at step 10 of 12, on one device."""
+    expected = json.loads((STORED / "finetuned-1.json").read_text())
+    workdir = shutil.copytree(STORED / "finetuned-1", tmp_path / "run")
+    found = rcjax.load(workdir).predict(scenes(2))
+    np.testing.assert_allclose(found, expected["probabilities"], atol=1e-4)
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(photos, "photos")
+    rcjax.train_and_evaluate(read_config(workdir), workdir)
+    found = rcjax.load(workdir).predict(scenes(2))
+    np.testing.assert_allclose(found, expected["final_probabilities"], atol=1e-4)

@@ -38,7 +38,9 @@ class TimeEstimate:
 
 
 def _roughly(seconds: float) -> str:
-    """>>> _roughly(40), _roughly(700), _roughly(30_000)
+    """A time in words, as vague as an estimate is.
+
+    >>> _roughly(40), _roughly(700), _roughly(30_000)
     ('a minute or so', 'about 12 minutes', 'about 8 hours')
     """
     for unit, length in {"days": 86_400, "hours": 3_600, "minutes": 60}.items():

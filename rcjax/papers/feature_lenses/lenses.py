@@ -92,9 +92,14 @@ class Enlarge(nn.Module):
 
 
 class TurnClassifier(nn.Module):
-    """One linear layer, from a lens's input to the logits of 0 to 3 quarter turns."""
+    """One linear layer, from a lens's input to the logits of 0 to 3 quarter turns.
+
+    It shares the lenses' optimiser. A `gain` below 1 multiplies its input, and so slows it down.
+    """
+
+    gain: float = 1.0
 
     @nn.compact
     def __call__(self, block: LastBlock) -> Float[Array, "batch 4"]:
-        flat = block.inputs.reshape(len(block.inputs), -1)
+        flat = self.gain * block.inputs.reshape(len(block.inputs), -1)
         return nn.Dense(4, kernel_init=nn.initializers.zeros, name="logits")(flat)

@@ -42,6 +42,7 @@ class Lenses:
         groups: int,
         upright_prior: float,
         residual: bool = False,
+        turn_gain: float = 1.0,
     ) -> None:
         self.host, self.contrast, self.upright_prior = host, contrast, upright_prior
         _, self.side, _, channels = block_shapes(host, host.preprocessing.crop).output.shape
@@ -53,7 +54,7 @@ class Lenses:
             for name in self.names
         }
         if set(TURNS) <= set(changes):
-            self.modules["turn"] = TurnClassifier()
+            self.modules["turn"] = TurnClassifier(turn_gain)
 
     def method(self) -> Method:
         return Method(self.init, self.loss, self.predict)

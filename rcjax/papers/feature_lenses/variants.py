@@ -58,9 +58,14 @@ def make_lenses(settings: ConfigDict, host: Host, changes: Iterable[str]) -> Len
             f"method.k is {settings.k}, but the host's last map is only {height} x {width}. "
             "Lower it, or use a host with a larger input."
         )
-    residual = settings.start == "identity"
     return Lenses(
-        host, list(changes), contrast(settings), settings.groups, settings.upright_prior, residual
+        host,
+        list(changes),
+        contrast(settings),
+        settings.groups,
+        settings.upright_prior,
+        residual=settings.start == "identity",
+        turn_gain=settings.turn_gain,
     )
 
 

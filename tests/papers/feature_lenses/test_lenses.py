@@ -5,7 +5,7 @@ from scipy import ndimage, special
 
 from rcjax import tac_loss
 from rcjax.papers.feature_lenses.frozen_host import LastBlock
-from rcjax.papers.feature_lenses.lenses import Enlarge, RotationLens, ScalingLens
+from rcjax.papers.feature_lenses.lenses import Enlarge, RotationLens, ScalingLens, TurnClassifier
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
@@ -67,3 +67,11 @@ def test_an_sgd_step_on_a_wide_scaling_lens_leaves_its_learned_branch_in_use():
     stepped = params | {"mix": params["mix"] - 0.01 * gradient(params)["mix"]}
     before, after = (abs(gradient(p)["enlarge"]["conv"]["kernel"]).sum() for p in (params, stepped))
     assert after > before / 2
+
+
+def test_the_turn_classifiers_gain_multiplies_its_input():
+    rng = np.random.default_rng(0)
+    inputs, kernel, bias = rng.normal(size=(3, 2, 2, 5)), rng.normal(size=(20, 4)), rng.random(4)
+    variables = {"params": {"logits": {"kernel": kernel, "bias": bias}}}
+    found = TurnClassifier(gain=0.25).apply(variables, LastBlock(inputs, None))
+    np.testing.assert_allclose(found, inputs.reshape(3, 20) @ kernel / 4 + bias, atol=1e-5)

@@ -18,7 +18,7 @@ from rcjax.papers.feature_lenses.baselines.dataaug import ChangedViews, probabil
 from rcjax.papers.feature_lenses.baselines.xlayer import what_xlayer_reads, xlayer
 from rcjax.papers.feature_lenses.changes import CHANGES, changed
 from rcjax.papers.feature_lenses.frozen_host import encoder
-from rcjax.papers.feature_lenses.method import lenses, what_lenses_read
+from rcjax.papers.feature_lenses.method import Lenses, what_lenses_read
 from rcjax.training.step import initial_state, make_step
 from tests.helpers import assert_trees_close, assert_trees_equal, random_batch
 
@@ -39,7 +39,8 @@ def host():
 
 @pytest.fixture(scope="module")
 def method(host):
-    return lenses(host, list(ALL), functools.partial(tac_loss, k=3), groups=2, upright_prior=0.25)
+    tac = functools.partial(tac_loss, k=3)
+    return Lenses(host, list(ALL), tac, groups=2, upright_prior=0.25).method()
 
 
 @pytest.fixture(scope="module")
