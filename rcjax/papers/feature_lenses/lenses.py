@@ -1,5 +1,7 @@
 """The lenses of the Feature Lenses paper, which stand in for the end of a ResNet's last block."""
 
+import itertools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -85,10 +87,26 @@ class Enlarge(nn.Module):
     def __call__(self, x: Maps) -> Maps:
         stride = 2 if 2 * x.shape[1] + 1 >= self.side else 3
         spare = stride * (x.shape[1] - 1) + 3 - self.side
-        padding = (2 - (spare + 1) // 2, 2 - spare // 2)
-        return nn.ConvTranspose(
-            x.shape[-1], (3, 3), (stride, stride), [padding] * 2, transpose_kernel=True, name="conv"
-        )(x)
+        return _TransposedConv(stride, ((spare + 1) // 2, spare // 2), name="conv")(x)
+
+
+class _TransposedConv(nn.Module):
+    """Flax's 3x3 `ConvTranspose` as a matrix product, since XLA's trains very slowly on a CPU."""
+
+    stride: int
+    trim: tuple[int, int]
+
+    @nn.compact
+    def __call__(self, x: Maps) -> Maps:
+        channels = x.shape[-1]
+        kernel = self.param("kernel", _RANDOM, (3, 3, channels, channels))
+        total = self.param("bias", nn.initializers.zeros, (channels,))[None, None, None]
+        patches = jnp.einsum("nhwi,yxoi->yxnhwo", x, kernel)
+        spread = [(at - self.trim[0], 2 - at - self.trim[1], self.stride - 1) for at in range(3)]
+        for row, column in itertools.product(range(3), repeat=2):
+            widths = (0, 0, 0), spread[row], spread[column], (0, 0, 0)
+            total = total + jax.lax.pad(patches[row, column], 0.0, widths)
+        return total
 
 
 class TurnClassifier(nn.Module):

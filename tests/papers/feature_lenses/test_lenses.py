@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -75,3 +76,17 @@ def test_the_turn_classifiers_gain_multiplies_its_input():
     variables = {"params": {"logits": {"kernel": kernel, "bias": bias}}}
     found = TurnClassifier(gain=0.25).apply(variables, LastBlock(inputs, None))
     np.testing.assert_allclose(found, inputs.reshape(3, 20) @ kernel / 4 + bias, atol=1e-5)
+
+
+@pytest.mark.parametrize(("small", "stride", "padding"), [(4, 2, (1, 1)), (1, 3, (2, 3))])
+def test_enlarging_starts_and_answers_as_flaxs_transposed_convolution(small, stride, padding):
+    class Flaxs(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            layout = (3, 3), (stride, stride), [padding] * 2
+            return nn.ConvTranspose(3, *layout, transpose_kernel=True, name="conv")(x)
+
+    x = np.random.default_rng(0).normal(size=(2, small, small, 3)).astype(np.float32)
+    expected, _ = Flaxs().init_with_output(KEY, x)
+    found, _ = Enlarge(expected.shape[1]).init_with_output(KEY, x)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
