@@ -3,6 +3,7 @@
 from typing import Any
 
 _MOST_CLASSES, _MOST_CONFUSIONS = 120, 5
+_FEW_IMAGES = 100  # Below this, a 95% interval may be more than 10 points either way.
 _HEADINGS = {
     "host_top1": "host",
     "top1": "top-1",
@@ -19,7 +20,7 @@ def format_results(results: dict[str, Any]) -> str:
     columns = {heading: results[key] for key, heading in _HEADINGS.items() if key in results}
     if "if known" in columns:  # Only lenses have a choice to make.
         columns = {"lensed" if h in ("top-1", "model") else h: c for h, c in columns.items()}
-    measure = "Accuracy" if "top1" in results else "Agreement with the host's upright answer"
+    measure = "Accuracy" if "top1" in results else "Agreement with the host's clean answer"
     names = list(next(iter(columns.values())))
     width = max(12, *map(len, names))
     lines = [
@@ -34,6 +35,10 @@ def format_results(results: dict[str, Any]) -> str:
         lines.append("R: rotated, T: shifted, S: scaled, RTS: all three")
     if "if known" in columns:
         lines.append("lensed: the model chooses its lens; if known: it is told the change")
+    if "by_class" in results and "host" in columns:
+        lines.append("host: the model that the run started from, at its own input size")
+    if "by_class" in results and results["examples"] < _FEW_IMAGES:
+        lines.append("These scores are rough, as so few images were held out. Add more photos.")
     if "turn_accuracy" in results:
         lines.append(f"Quarter turns told correctly: {100 * results['turn_accuracy']:.1f}%")
     return "\n".join(lines + skipped_line(results, "results.json"))
@@ -45,8 +50,8 @@ def _by_class(results: dict[str, Any]) -> list[str]:
         return []
     classes = sorted(scores["none"], key=lambda name: sum(x[name] for x in scores.values()))
     rows = [[_plain(c), *(f"{100 * x[c]:.0f}" for x in scores.values())] for c in classes]
-    measure = "Accuracy" if "top1" in results else "Agreement"
-    lines = [f"{measure} (%) by class", _aligned([["class", *scores], *rows[:_MOST_CLASSES]])]
+    title = "Accuracy (%) by class" if "top1" in results else "Agreement (%) by the host's answer"
+    lines = [f"{title}, from the worst", _aligned([["class", *scores], *rows[:_MOST_CLASSES]])]
     if rows[_MOST_CLASSES:]:
         lines.append(f"The {len(rows) - _MOST_CLASSES:,} better classes are in results.json.")
     hardest = min(scores, key=lambda name: sum(scores[name].values()))

@@ -46,7 +46,10 @@ def run(
     workdir.claim(folder, config, parts.data_facts(source, train_set, test_set))
     if host and not is_resumed:
         stored.save_start(folder, host, config.model.pretrained)
-    logger.info("Classes: %s", textwrap.shorten(", ".join(setup.classes), 100))
+    if setup.teacher:
+        logger.info("Keeping the model's own %s classes.", f"{len(setup.classes):,}")
+    else:
+        logger.info("Classes: %s", textwrap.shorten(", ".join(setup.classes), 100))
     logger.info(
         "Training %s at %d px on %d images %s, on %s, in %s",
         *(setup.description, setup.preprocessing.crop, train_set.size),

@@ -53,6 +53,7 @@ def test_the_table_has_each_class_and_the_commonest_confusions(tuned):
     lines = format_results(results).splitlines()
     assert [line.split() for line in lines[1:3]] == [["class", "none", "RTS"], ["red", "100", "50"]]
     assert r"  50% of red is taken for 'a\x1b[2J'" in lines
+    assert "rough" in lines[-1] and "rough" not in format_results(results | {"examples": 100})
 
 
 def test_a_run_resumes_exactly_after_its_host_is_gone(tuned, photos, tmp_path, monkeypatch, caplog):
@@ -88,6 +89,7 @@ def test_without_labels_the_first_loss_is_the_entropy_of_the_hosts_clean_answers
     assert rcjax.load(tmp_path / "run").classes == host.classes
     assert results["host_agreement"]["none"] == 1 and list(results["agreement"]) == ["none", "dark"]
     assert "Agreement with the host's" in format_results(results)
+    assert format_results(results).startswith("Agreement (%) by the host's answer")
 
 
 @pytest.mark.slow
