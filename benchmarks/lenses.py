@@ -164,8 +164,9 @@ def main() -> None:
         test_set = source.train
     elif split == "test":
         _, _, test_set = open_data(shared)
-    labels = match_classes(source.classes, host.classes, by_index=True)
-    labelled = bool(labels) and None not in labels
+    matches = match_classes(source.classes, host.classes, by_index=True)
+    labels = [label for label in matches if label is not None]
+    labelled = 0 < len(labels) == len(matches)
     test_set = test_set.relabelled(labels) if labelled else test_set
 
     common = fingerprint(host.preprocessing, host.variables), changes, shared.data.to_dict()

@@ -67,8 +67,11 @@ def adapt(config: ConfigDict, host: Host, classes: tuple[str, ...]) -> Adapted:
     frozen = _frozen_paths(network, preprocessing, config) & set(kept)
     trained = {path: shape for path, shape in every.items() if path not in frozen}
     return Adapted(
-        *(network, preprocessing, classes or host.classes),
-        *map(unflatten_dict, (trained, kept)),
+        network,
+        preprocessing,
+        classes or host.classes,
+        unflatten_dict(trained),
+        unflatten_dict(kept),
         keeps_head=not classes,
     )
 
