@@ -97,6 +97,7 @@ def test_without_labels_a_smaller_model_learns_the_hosts_answers_on_changed_phot
     tuned, photos, tmp_path
 ):
     changes = {"method__transform": "dark:0.1", "eval__distortions": "", "data__labels": False}
+    changes["optimizer__pretrained_rate"] = 5.5  # The default is for a host with more to forget.
     config = tuning_config(
         tuned / "run", photos, data__size=8, train__steps=60, model__freeze="none", **changes
     )
