@@ -2,7 +2,10 @@
 
 import argparse
 import os
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rcjax.core.environment import EXACT_PIXELS, WORKERS
 from rcjax.core.errors import RcjaxError
@@ -13,6 +16,28 @@ _MODEL_HELP = (
     "the folder of an imported, trained or repaired model; a hub name such as "
     "timm/resnet18.a1_in1k, or a folder in the hub's layout; or an .onnx or .safetensors file"
 )
+
+
+def add_command(
+    commands: argparse._SubParsersAction,
+    name: str,
+    *,
+    help: str,
+    description: str,
+    examples: Sequence[str],
+) -> argparse.ArgumentParser:
+    """Adds a command whose help ends with `examples`, each a whole line such as "rcjax ..."."""
+    return commands.add_parser(name, help=help, **help_page(description, examples))
+
+
+def help_page(description: str, examples: Sequence[str]) -> dict[str, Any]:
+    """A parser's settings that wrap the description, and leave each example on one line."""
+    heading = "examples:" if len(examples) > 1 else "example:"
+    return {
+        "description": textwrap.fill(description, 78, break_on_hyphens=False),
+        "epilog": "\n  ".join([heading, *examples]),
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+    }
 
 
 def add_model(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
