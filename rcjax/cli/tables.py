@@ -18,6 +18,8 @@ _HEADINGS = {
 def format_results(results: dict[str, Any]) -> str:
     """A row per distortion, and a column per measure."""
     columns = {heading: results[key] for key, heading in _HEADINGS.items() if key in results}
+    if set(columns.get("top-5", {}).values()) == {1}:  # As it must be with five classes or fewer.
+        del columns["top-5"]
     if "if known" in columns:  # Only lenses have a choice to make.
         columns = {"lensed" if h in ("top-1", "model") else h: c for h, c in columns.items()}
     measure = "Accuracy" if "top1" in results else "Agreement with the host's clean answer"

@@ -56,6 +56,12 @@ def test_the_table_has_each_class_and_the_commonest_confusions(tuned):
     assert "rough" in lines[-1] and "rough" not in format_results(results | {"examples": 100})
 
 
+def test_the_table_leaves_out_a_top_5_that_says_nothing(tuned):
+    results = json.loads((tuned / "run/results.json").read_text())
+    assert "top-1" in format_results(results) and "top-5" not in format_results(results)
+    assert "top-5" in format_results(results | {"top5": results["top5"] | {"RTS": 0.9}})
+
+
 def test_a_run_resumes_exactly_after_its_host_is_gone(tuned, photos, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "rcjax")
     host = shutil.copytree(tuned / "host", tmp_path / "host")
