@@ -1,10 +1,9 @@
 """The measures of an audit, one by one.
 
-Each takes a model, as a `Predictor` or as `rcjax.load` takes it, and `data`: a data source, or
-images as `Predictor.predict` takes them. `images` limits a measure to a fixed random sample. With
-`labels=False`, or data that has none, the model's own answer on the clean image stands in for the
-label, and "agreement" replaces "top1". A result has the keys that it has in report.json, and
-`rcjax.plots` draws it.
+A measure that uses only some of the images takes a fixed random sample. With `labels=False`, or
+data that has none, the model's own answer on the clean image stands in for the label, and
+"agreement" replaces "top1". A result has the keys that it has in report.json, and `rcjax.plots`
+draws it.
 """
 
 import os
@@ -50,10 +49,19 @@ def accuracy(
     images: int | None = None,
     labels: bool = True,
 ) -> dict[str, Any]:
-    """The scores under each distortion, as [measure][distortion].
+    """Scores a model on the same images under each change.
 
-    The measures are "top1", "top5", top-1's "interval", its paired difference "from_clean", and
-    those of `flip_rate` and `correlation`. A distortion may also be "blur", "noise:20" or the like.
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes.
+      data: a data source, or images as `Predictor.predict` takes them.
+      distortions: the names of the changes, such as "rot90" or "noise:20". "none" is always added.
+      images: the most images to use, or None for all.
+      labels: whether to use the data's labels.
+
+    Returns:
+      Shares from 0 to 1, as [measure][change]. The measures are "top1", "top5", top-1's 95%
+      "interval", its paired difference "from_clean", and those of `flip_rate` and `correlation`.
+      "images" is the number that were scored.
     """
     examples = _open(data, labels=labels).at_most(images)
     outcomes = _outcomes.outcomes(_load(model), examples, distortions)
@@ -63,7 +71,17 @@ def accuracy(
 def flip_rate(
     model: Model, data: Images, distortions: Iterable[str] = _ALL, *, images: int | None = None
 ) -> dict[str, Any]:
-    """How often the answer under each distortion is not the answer on the clean image."""
+    """Counts how often a change alters the model's answer. It needs no labels.
+
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes.
+      data: a data source, or images as `Predictor.predict` takes them.
+      distortions: the names of the changes, such as "rot90" or "noise:20". "none" is always added.
+      images: the most images to use, or None for all.
+
+    Returns:
+      The share of answers that differ from the clean image's, as ["flip_rate"][change].
+    """
     scores = accuracy(model, data, distortions, images=images, labels=False)
     return {"flip_rate": scores["flip_rate"]}
 
@@ -71,10 +89,18 @@ def flip_rate(
 def correlation(
     model: Model, data: Images, *, images: int | None = None, labels: bool = True
 ) -> dict[str, Any]:
-    """Feature Lenses' Table 1: `accuracy` for the quarter turns and the smaller sizes.
+    """Measures how well the last feature map survives a change: Feature Lenses' Table 1.
 
-    "correlation" is Pearson's r between the last feature map, turned back, and the clean image's.
-    "channel_correlation" is that between their means over space.
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes.
+      data: a data source, or images as `Predictor.predict` takes them.
+      images: the most images to use, or None for all.
+      labels: whether to use the data's labels.
+
+    Returns:
+      What `accuracy` does, for the quarter turns and the smaller sizes. ["correlation"][change] is
+      Pearson's r between the last feature map, turned back, and the clean image's.
+      "channel_correlation" is that between their means over space.
     """
     return accuracy(model, data, _WITH_A_DUAL, images=images, labels=labels)
 
@@ -88,9 +114,18 @@ def difference(
     images: int | None = None,
     labels: bool = True,
 ) -> dict[str, Any]:
-    """For each distortion, the second model's top-1 less the first's, on the same images.
+    """Compares two models on the same images, to tell a real gain from chance.
 
-    Each has the "difference", its 95% "interval", and McNemar's "p".
+    Args:
+      first, second: each a `Predictor`, or what `rcjax.load` takes.
+      data: a data source, or images as `Predictor.predict` takes them.
+      distortions: the names of the changes, such as "rot90" or "noise:20". "none" is always added.
+      images: the most images to use, or None for all.
+      labels: whether to use the data's labels.
+
+    Returns:
+      For each change, the "difference", which is the second model's top-1 less the first's, its 95%
+      "interval", and McNemar's "p".
     """
     examples = _open(data, labels=labels).at_most(images)
     before = _outcomes.outcomes(_load(first), examples, distortions)
@@ -106,7 +141,20 @@ def failures(
     images: int | None = 100,
     labels: bool = True,
 ) -> list[dict[str, Any]]:
-    """Distorted images that `model` gets wrong and, if it is given, `fixed_by` gets right."""
+    """Finds changed images that a model gets wrong, for `plots.gallery` to show.
+
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes.
+      data: a data source, or images as `Predictor.predict` takes them.
+      fixed_by: another model, such as a repair, that must get them right.
+      count: the most failures to return.
+      images: the most images to look through, or None for all.
+      labels: whether to use the data's labels.
+
+    Returns:
+      A dict for each failure, with the "image", its "index" in the data, the "distortion", the
+      "expected" class and the model's "answer".
+    """
     count = _as_count(count, "The number of failures", low=0)
     model, examples = _load(model), _open(data, labels=labels).at_most(images)
     rival = _outcomes.outcomes(_load(fixed_by), examples, _ALL) if fixed_by else None
@@ -117,14 +165,33 @@ def failures(
 def curves(
     model: Model, data: Images, *, images: int | None = 100, labels: bool = True
 ) -> dict[str, Any]:
-    """Top-1 against "angle", "shift" and "scale", under "curves". `invariance` comes with it."""
+    """Scores a model as images are turned, shifted and scaled by more and more.
+
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes.
+      data: a data source, or images as `Predictor.predict` takes them.
+      images: the most images to use, or None for all.
+      labels: whether to use the data's labels.
+
+    Returns:
+      ["curves"][transform], for "angle" in degrees, "shift" in sides, and "scale". Each has the
+      lists "values", "top1" and "interval", with an entry per step. The result of `invariance`
+      comes with it.
+    """
     return _sweeps.sweep(_load(model), _open(data, labels=labels).at_most(images))
 
 
 def invariance(model: Model, data: Images, *, images: int | None = 100) -> dict[str, Any]:
-    """RC-CNN's Figure 8: Goodfellow's score, as ["invariance"][transform][layer].
+    """Scores how steadily each layer's units fire as an image moves: RC-CNN's Figure 8.
 
-    Chance is 1. The ceiling is 100, or the number of images if that is less.
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes.
+      data: a data source, or images as `Predictor.predict` takes them.
+      images: the most images to use, or None for all.
+
+    Returns:
+      Goodfellow's score, as ["invariance"][transform][layer], for "angle", "shift" and "scale".
+      Chance is 1. The ceiling is 100, or the number of images if that is less.
     """
     return {"invariance": curves(model, data, images=images, labels=False)["invariance"]}
 
@@ -137,32 +204,63 @@ def worst_case(
     images: int | None = 100,
     labels: bool = True,
 ) -> dict[str, Any]:
-    """The share of images that are answered rightly under all of their `draws` of RTS."""
+    """Counts an image as right only if it is right under each of several random changes.
+
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes.
+      data: a data source, or images as `Predictor.predict` takes them.
+      draws: how many times each image is turned, shifted and scaled (RTS), up to 10,000.
+      images: the most images to use, or None for all.
+      labels: whether to use the data's labels.
+
+    Returns:
+      Under "worst_case", that share as "top1", its 95% "interval", and the numbers of "draws" and
+      "images".
+    """
     draws = _as_count(draws, "The number of draws", high=_MAX_DRAWS)
     return _sweeps.worst_case(_load(model), _open(data, labels=labels).at_most(images), draws)
 
 
 def consistency(model: Model, data: Images, *, images: int | None = 100) -> dict[str, Any]:
-    """RC-CNN's Figure 5: each layer's consistency loss between two rotated views of an image.
+    """Measures how much each layer's output moves when an image is turned: RC-CNN's Figure 5.
 
-    "relative_consistency" is that over the loss between views of different images: 0 for an
-    invariant layer, and 1 for one that keeps nothing.
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes.
+      data: a data source, or images as `Predictor.predict` takes them.
+      images: the most images to use, or None for all.
+
+    Returns:
+      The mean `rcjax.consistency_loss` between two turned views of an image, as
+      ["consistency"][layer]. "relative_consistency" is that over the loss between views of
+      different images: 0 for an invariant layer, and 1 for one that keeps nothing.
     """
     return _invariance.consistency(_load(model), _open(data, labels=False).at_most(images))
 
 
 def spin(model: Model, data: Images, *, labels: bool = True) -> dict[str, Any]:
-    """RC-CNN's Figure 6: one image at every whole angle. Of several, a fixed one is taken.
+    """Runs a model on one image at every whole angle: RC-CNN's Figure 6.
 
-    For each angle it has the embedding's first 20 principal "components", the "confidence" in the
-    expected class, and whether the answer is "right".
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes.
+      data: an image. Of several, or of a data source, a fixed one is taken.
+      labels: whether to use the data's labels.
+
+    Returns:
+      Under "spin", the "image", its "expected" class, and lists along the 360 "angles": the
+      embedding's first 20 principal "components", [components, angles], the "confidence" in the
+      expected class, and whether the answer is "right".
     """
     return _sweeps.spin(_load(model), _open(data, labels=labels))
 
 
 def history(workdir: str | os.PathLike[str]) -> dict[str, Any]:
-    """RC-CNN's Figure 7: a run's "train" and "test" losses, as lists of [step, loss].
+    """Reads the losses that a run logged as it trained: RC-CNN's Figure 7.
 
-    They are classification losses, except that lenses are trained on a loss of their own.
+    Args:
+      workdir: the run's folder.
+
+    Returns:
+      Under "history", the "train" and "test" losses, as lists of [step, loss]. They are
+      classification losses, except that lenses are trained on a loss of their own.
     """
     return _loss_curves(_as_path(workdir))

@@ -39,7 +39,15 @@ __all__ = [
 
 
 def distortions(model: Model, data: Images) -> Figure:
-    """RC-CNN's Figure 4: what a model is given for one image, under each distortion."""
+    """Shows what a model is given for one image under each change: RC-CNN's Figure 4.
+
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes. It sets the pictures' size and crop.
+      data: an image. Of several, or of a data source, a fixed one is taken.
+
+    Returns:
+      A figure with a picture for each change.
+    """
     examples: Any = _open(data, labels=False)
     cases = [{"index": int(examples.indices[0]), "distortion": name} for name in _DISTORTIONS]
     return gallery(model, examples, cases)
@@ -48,5 +56,15 @@ def distortions(model: Model, data: Images) -> Figure:
 def gallery(
     model: Model, data: Images, cases: Sequence[Mapping[str, Any]], *, labels: bool = True
 ) -> Figure:
-    """The pictures that `measures.failures` found, given the same `data` and `labels`."""
+    """Shows the pictures that a model gets wrong.
+
+    Args:
+      model: a `Predictor`, or what `rcjax.load` takes. It sets the pictures' size and crop.
+      data: the same as `measures.failures` was given.
+      cases: what `measures.failures` returned.
+      labels: the same as `measures.failures` was given.
+
+    Returns:
+      A figure with each changed picture, under the expected class and the model's answer.
+    """
     return _gallery(_load(model).preprocessing, _open(data, labels=labels), cases)

@@ -42,7 +42,14 @@ class _Figure(Figure):
 
 @_styled
 def accuracy(results: Results) -> Figure:
-    """Each model's score under each distortion, with its interval, from `measures.accuracy`."""
+    """Draws each model's score under each change.
+
+    Args:
+      results: what `measures.accuracy` gave, by each model's name.
+
+    Returns:
+      A figure with a row for each change. A dot is a score, and its bar is the 95% interval.
+    """
     figure, axes = _panel(results)
     for number, (result, style) in enumerate(_styles(results)):
         label, scores = _score(result)
@@ -57,7 +64,15 @@ def accuracy(results: Results) -> Figure:
 
 @_styled
 def curve(results: Results, transform: str = "angle") -> Figure:
-    """The score against "angle", "shift" or "scale", with its interval, from `measures.curves`."""
+    """Draws how the score falls as images are turned, shifted or scaled.
+
+    Args:
+      results: what `measures.curves` gave, by each model's name.
+      transform: "angle", "shift" or "scale".
+
+    Returns:
+      A figure with a line for each model, in a band that is its 95% interval.
+    """
     figure, axes = _panel(results)
     axes.set(xlabel=choose(_AXES, transform, "transform"), ylim=(0, 101))
     for result, style in _styles(results):
@@ -74,7 +89,15 @@ def curve(results: Results, transform: str = "angle") -> Figure:
 
 @_styled
 def consistency(results: Results, *, relative: bool = False) -> Figure:
-    """RC-CNN's Figure 5, from `measures.consistency`. Lower is more invariant."""
+    """Draws how much each layer's output moves when an image is turned: RC-CNN's Figure 5.
+
+    Args:
+      results: what `measures.consistency` gave, by each model's name.
+      relative: divides each loss by that between different images, so that layers compare.
+
+    Returns:
+      A figure with a line for each model, across its layers. Lower is more invariant.
+    """
     figure, axes = _panel(results)
     key = "relative_consistency" if relative else "consistency"
     _by_layer(axes, [(result[key], style) for result, style in _styles(results)])
@@ -90,7 +113,15 @@ def consistency(results: Results, *, relative: bool = False) -> Figure:
 
 @_styled
 def invariance(results: Results, transform: str = "angle") -> Figure:
-    """RC-CNN's Figure 8, from `measures.invariance`. Higher is more invariant."""
+    """Draws each layer's invariance score: RC-CNN's Figure 8.
+
+    Args:
+      results: what `measures.invariance` gave, by each model's name.
+      transform: "angle", "shift" or "scale".
+
+    Returns:
+      A figure with a line for each model, across its layers. Higher is more invariant.
+    """
     choose(_AXES, transform, "transform")
     figure, axes = _panel(results)
     _by_layer(axes, [(r["invariance"][transform], style) for r, style in _styles(results)])
@@ -100,7 +131,14 @@ def invariance(results: Results, transform: str = "angle") -> Figure:
 
 @_styled
 def history(results: Results) -> Figure:
-    """RC-CNN's Figure 7, from `measures.history`. Models without a history are left out."""
+    """Draws the losses during training: RC-CNN's Figure 7.
+
+    Args:
+      results: what `measures.history` gave, by each model's name. Models without one are left out.
+
+    Returns:
+      A figure with each model's training loss as a solid line, and its test loss as a dashed one.
+    """
     figure, axes = _panel(results, needs="history")
     for result, style in _styles(results):
         for phase, points in result.get("history", {}).items():
@@ -112,9 +150,15 @@ def history(results: Results) -> Figure:
 
 @_styled
 def correlation(results: Results, *, pooled: bool = False) -> Figure:
-    """Feature Lenses' Figure 2, from `measures.correlation`.
+    """Draws the score against how well the last feature map is kept: Feature Lenses' Figure 2.
 
-    The line is fitted to all the models' points but those of the clean images, as in the paper.
+    Args:
+      results: what `measures.correlation` gave, by each model's name.
+      pooled: uses the correlation of each channel's mean, instead of that of the whole map.
+
+    Returns:
+      A figure with a point for each model and change. As in the paper, its line is fitted to all
+      the points but those of the clean images.
     """
     figure, axes = _panel(results)
     key, fitted = "channel_correlation" if pooled else "correlation", []
@@ -133,7 +177,15 @@ def correlation(results: Results, *, pooled: bool = False) -> Figure:
 
 @_styled
 def spin(result: Mapping[str, Any]) -> Figure:
-    """RC-CNN's Figure 6 for one model, from `measures.spin`."""
+    """Draws one model's answers as one image turns full circle: RC-CNN's Figure 6.
+
+    Args:
+      result: what `measures.spin` gave.
+
+    Returns:
+      A figure with three strips along the angle: the embedding's main components, the confidence in
+      the expected class, and whether the answer is right.
+    """
     turned, figure = result["spin"], _Figure((3.9, 2.6), layout="constrained")
     rows = figure.subplots(3, sharex=True, height_ratios=(8, 1, 1))
     strips = {

@@ -67,32 +67,64 @@ class Predictor:
     _times: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
     def predict(self, images: Images) -> Float[np.ndarray, "images classes"]:
-        """The probability of each class, one row per image."""
+        """Classifies images.
+
+        Args:
+          images: one image or several, in any of the forms that `Predictor` lists.
+
+        Returns:
+          The probability of each of `classes`, [images, classes]. One image gives one row.
+        """
         check_classifies(self)
         return self._collect(images, "probabilities")
 
     def embed(self, images: Images) -> Float[np.ndarray, "images dimensions"]:
-        """The model's pooled features, one row per image."""
+        """Describes each image by one vector. Similar pictures get similar vectors.
+
+        Args:
+          images: one image or several, in any of the forms that `Predictor` lists.
+
+        Returns:
+          The model's pooled features, [images, dimensions].
+        """
         return self._collect(images, "embedding")
 
     def features(self, images: Images, layer: str) -> np.ndarray:
-        """A layer's output, such as a ResNet's "stage4", one row per image.
+        """Gives the output of one of the model's inner layers.
 
         A repaired model's maps stand for those of the clean, upright picture. With a lens that
         leaves the pixels alone, as for turns at the effort "fast", only those from its layer on do.
+
+        Args:
+          images: one image or several, in any of the forms that `Predictor` lists.
+          layer: its name, such as a ResNet's "stage4". The error for a wrong one lists them all.
+
+        Returns:
+          One row per image. For a feature map, that makes [images, height, width, channels].
         """
         return self._collect(images, "features", layer)
 
     def detect(self, images: Images) -> list[str]:
-        """The change that a repaired model finds in each image: one of its `changes`."""
+        """Says which change a repaired model finds in each image.
+
+        Args:
+          images: one image or several, in any of the forms that `Predictor` lists.
+
+        Returns:
+          One of `changes` for each image. That of a clean image is "none".
+        """
         if not self.changes:
             raise RcjaxError("Only a repaired model detects changes. Get one from rcjax.repair.")
         return [self.changes[index] for index in self._collect(images, "change")]
 
     def angles(self, images: Images) -> Int[np.ndarray, "images"]:
-        """The degrees by which each image is found to be turned: counter-clockwise, from 0 to 359.
+        """Says how each image is turned. It needs a repair against quarter-turns or rotation.
 
-        The model must have been repaired against quarter-turns or rotation.
+        Args:
+          images: one image or several, in any of the forms that `Predictor` lists.
+
+        Returns:
+          Whole degrees counter-clockwise, from 0 to 359, [images].
         """
         if not finds_angles(self):
             raise RcjaxError(
@@ -101,10 +133,16 @@ class Predictor:
         return self._collect(images, "angle")
 
     def at_size(self, side: int) -> "Predictor":
-        """The same model, fed pictures of `side` pixels instead of its usual size.
+        """Feeds the model pictures of another size. Smaller ones are quicker and less accurate.
 
-        It is quicker and less accurate. A model with scaling lenses uses the nearest one. Only
-        rcjax's own ResNets and ViTs take more than one size. The limit is 8,192.
+        A model with scaling lenses uses the nearest one. Only rcjax's own ResNets and ViTs take
+        more than one size.
+
+        Args:
+          side: the height and width of the input in pixels, up to 8,192.
+
+        Returns:
+          A new predictor with the same weights.
         """
         side = as_count(side, "The size in pixels", high=MAX_SIDE)
 
