@@ -7,7 +7,7 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import rcjax
@@ -25,35 +25,50 @@ from rcjax.cli import (
     streams,
     train,
 )
-from rcjax.cli.arguments import loader_settings
+from rcjax.cli.arguments import help_page, loader_settings
 from rcjax.core.errors import RcjaxError
 
+_COMMANDS = importing, audit, repair, export, predict, embed, search, train, retrieval, reproduce
+_DESCRIPTION = (
+    "Make image models hold up when photos are turned, blurred or otherwise changed. The examples "
+    "show the usual way: import a model, audit it to see what hurts it, repair that, and export "
+    "the result. `rcjax COMMAND --help` explains each command."
+)
+_USUAL_WAY = (
+    "rcjax import model.onnx --classes photos/ --out mine/",
+    "rcjax audit mine/ --data photos/ --out report/",
+    "rcjax repair mine/ photos/ --against quarter-turns,blur --out fixed/",
+    "rcjax export fixed/ --out fixed.onnx",
+)
 _OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|Out of memory"  # As XLA reports it.
+
+
+def make_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The parser of the whole command line, and that of each command by its name."""
+    parser = argparse.ArgumentParser(prog="rcjax", **help_page(_DESCRIPTION, _USUAL_WAY))
+    parser.add_argument("--version", action="version", version=f"rcjax {rcjax.__version__}")
+    commands = parser.add_subparsers(
+        title="commands", dest="command", metavar="COMMAND", required=True
+    )
+    for command in _COMMANDS:
+        command.add_parser(commands)
+    return parser, commands.choices
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Flags that set a config's keys are left in `overrides`, as only the config knows them."""
+    parser, commands = make_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    arguments.overrides = rest
+    if rest and arguments.command not in ("train", "reproduce"):
+        commands[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
+    return arguments
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status."""
     streams.prepare()
-    parser = argparse.ArgumentParser(prog="rcjax", description=rcjax.__doc__.splitlines()[0])
-    parser.add_argument("--version", action="version", version=f"rcjax {rcjax.__version__}")
-    commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    for command in (
-        importing,
-        train,
-        repair,
-        audit,
-        predict,
-        embed,
-        search,
-        export,
-        retrieval,
-        reproduce,
-    ):
-        command.add_parser(commands)
-    arguments, rest = parser.parse_known_args(argv)
-    arguments.overrides = rest
-    if rest and arguments.command not in ("train", "reproduce"):
-        commands.choices[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
+    arguments = parse(argv)
 
     process.prepare()
     warnings.filterwarnings("ignore", "Error .* compilation cache")  # It just compiles again.

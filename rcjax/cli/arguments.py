@@ -13,8 +13,8 @@ from rcjax.core.outputs import Inputs, check_output
 from rcjax.core.paths import as_path
 
 _MODEL_HELP = (
-    "the folder of an imported, trained or repaired model; a hub name such as "
-    "timm/resnet18.a1_in1k, or a folder in the hub's layout; or an .onnx or .safetensors file"
+    "a folder made by rcjax import, train or repair; a name on the Hugging Face hub, such as "
+    "timm/resnet18.a1_in1k, or a folder downloaded from there; or an .onnx or .safetensors file"
 )
 
 
@@ -25,9 +25,10 @@ def add_command(
     help: str,
     description: str,
     examples: Sequence[str],
+    **settings: Any,
 ) -> argparse.ArgumentParser:
     """Adds a command whose help ends with `examples`, each a whole line such as "rcjax ..."."""
-    return commands.add_parser(name, help=help, **help_page(description, examples))
+    return commands.add_parser(name, help=help, **help_page(description, examples), **settings)
 
 
 def help_page(description: str, examples: Sequence[str]) -> dict[str, Any]:
@@ -42,18 +43,28 @@ def help_page(description: str, examples: Sequence[str]) -> dict[str, Any]:
 
 def add_model(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
     parser.add_argument("model", metavar="MODEL", nargs=nargs, help=_MODEL_HELP)
-    parser.add_argument("--host", help="where the host of MODEL's lenses is, if it has moved")
+    parser.add_argument(
+        "--host", help="for a repair or lenses: where the original model is now, if it has moved"
+    )
 
 
 def add_paths(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="an image, or a folder to search")
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="+", help="an image, or a folder of them at any depth"
+    )
+
+
+def add_csv_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", metavar="FILE.csv", type=file_path, help="the file to write (default: print it)"
+    )
 
 
 def add_exact(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--exact",
         action="store_true",
-        help="decode large JPEGs whole and scale with Pillow, for the very pixels that timm makes",
+        help="give the model the very pixels that timm would; this is slower on large JPEGs",
     )
 
 

@@ -4,7 +4,7 @@ import argparse
 import logging
 
 import rcjax
-from rcjax.cli.arguments import add_exact, add_model, add_paths, check_out, file_path
+from rcjax.cli.arguments import add_command, add_exact, add_model, add_paths, check_out, file_path
 from rcjax.cli.output import fail_if_broken
 from rcjax.core.outputs import writing
 
@@ -12,10 +12,13 @@ logger = logging.getLogger(__name__)
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser(
+    parser = add_command(
+        commands,
         "embed",
         help="write a vector for each image",
-        description="Write each image's pooled features, with the fingerprint of the model's host.",
+        description="Write each image's embedding: a list of numbers that is similar for similar "
+        "pictures. `rcjax search` takes the file as its gallery, and NumPy opens it.",
+        examples=["rcjax embed timm/resnet18.a1_in1k photos/ --out photos.npz"],
     )
     add_model(parser)
     add_paths(parser)
@@ -24,7 +27,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         metavar="FILE.npz",
         type=file_path,
         required=True,
-        help="gets the arrays paths, embeddings and fingerprint",
+        help="the file to write, with the arrays paths, embeddings and the model's fingerprint",
     )
     add_exact(parser)
     parser.set_defaults(run=run)

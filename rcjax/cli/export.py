@@ -3,16 +3,18 @@
 import argparse
 
 import rcjax
-from rcjax.cli.arguments import add_model, file_path
+from rcjax.cli.arguments import add_command, add_model, file_path
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser(
+    parser = add_command(
+        commands,
         "export",
         help="write a model as ONNX, to serve it without rcjax",
-        description="Write a model as an ONNX file, once ONNX Runtime has given the same answers "
-        "with it as `predict`. It takes uint8 pictures, and normalises them itself.",
-        epilog="example: rcjax export mine/ --out mine.onnx",
+        description="Write a model as one ONNX file, to serve it without rcjax. The file is "
+        "written only if ONNX Runtime gives the same answers with it as `rcjax predict` does. It "
+        "takes uint8 pictures, and normalises them itself.",
+        examples=["rcjax export fixed/ --out fixed.onnx"],
     )
     add_model(parser)
     parser.add_argument(

@@ -3,7 +3,7 @@
 import argparse
 
 import rcjax
-from rcjax.cli.arguments import path
+from rcjax.cli.arguments import add_command, path
 
 _OPTIONS = (
     "arch",
@@ -20,13 +20,18 @@ _OPTIONS = (
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser(
+    parser = add_command(
+        commands,
         "import",
         help="bring in a model from ONNX or PyTorch",
-        description="Convert a model into a folder that every command takes as its MODEL. What you "
-        "leave out is read from the model's files, or else guessed and marked.",
-        epilog="example: rcjax import model.onnx --size 224 --resize 256 --mean 0.485,0.456,0.406 "
-        "--std 0.229,0.224,0.225 --classes train/ --out mine/",
+        description="Convert a model into a folder that every command takes as its MODEL. The "
+        "options say how pictures were prepared when the model was trained. What you leave out is "
+        "read from the model's files, or else guessed and marked as a guess.",
+        examples=[
+            "rcjax import timm/resnet18.a1_in1k --out mine/",
+            "rcjax import last.ckpt --arch convnext_tiny --classes train/ --out mine/",
+            "rcjax import model.onnx --size 224 --mean 0.5,0.5,0.5 --std 0.5,0.5,0.5 --out mine/",
+        ],
     )
     add = parser.add_argument
     add(
@@ -35,23 +40,39 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="an .onnx file; a timm or Transformers model's hub name or folder; or weights in a "
         ".safetensors, .pt, .pth or .ckpt file",
     )
-    add("--out", metavar="DIR", type=path, required=True, help="where it is stored")
+    add("--out", metavar="DIR", type=path, required=True, help="the folder to store the model in")
     add(
         "--arch",
         metavar="NAME",
-        help="for a file of weights: its name in timm or torchvision, such as convnext_tiny, or "
-        "the hub name of the model that it was fine-tuned from",
+        help="for a file of weights: the architecture's name in timm or torchvision, such as "
+        "convnext_tiny, or the hub name of the model that it was fine-tuned from",
     )
-    add("--classes", metavar="FILE|FOLDER", help="the training folder, or a list of names in order")
+    add(
+        "--classes",
+        metavar="FILE|FOLDER",
+        help="the names of the classes: the training folder, or a file that lists them in order",
+    )
     add("--size", metavar="N", type=int, help="the side of the model's input, in pixels")
     add(
-        "--resize", metavar="N", type=int, help="scale the short side to this, then keep the centre"
+        "--resize",
+        metavar="N",
+        type=int,
+        help="scale a picture's short side to N pixels, before its centre is cut to --size",
     )
-    add("--mean", metavar="R,G,B", type=_numbers, help="on the scale of 0 to 1, as in torchvision")
-    add("--std", metavar="R,G,B", type=_numbers, help="on the same scale")
-    add("--squash", action="store_true", help="scale both sides, as Resize((224, 224)) does")
+    add(
+        "--mean",
+        metavar="R,G,B",
+        type=_numbers,
+        help="what is subtracted from each colour, on the scale of 0 to 1 as in torchvision",
+    )
+    add("--std", metavar="R,G,B", type=_numbers, help="what each colour is then divided by")
+    add(
+        "--squash",
+        action="store_true",
+        help="stretch pictures to a square instead of cropping, as Resize((224, 224)) does",
+    )
     add("--interpolation", metavar="FILTER", help="how to scale, such as bilinear or bicubic")
-    add("--embedding", action="store_true", help="the output is an embedding, not scores")
+    add("--embedding", action="store_true", help="the model gives an embedding, not class scores")
     add("--key", metavar="PREFIX", help="which network of a checkpoint to use, such as model_ema")
     parser.set_defaults(run=run)
 

@@ -5,7 +5,7 @@ import itertools
 import sys
 
 import rcjax
-from rcjax.cli.arguments import add_exact, add_model, add_paths, check_out, file_path
+from rcjax.cli.arguments import add_command, add_csv_out, add_exact, add_model, add_paths, check_out
 from rcjax.cli.output import (
     DECIMAL,
     TEXT,
@@ -23,18 +23,25 @@ _TURNED_COLUMNS = _REPAIRED_COLUMNS | {"angle": WHOLE}
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser(
+    parser = add_command(
+        commands,
         "predict",
         help="label images with a model",
-        description="Write each image's most likely class, as CSV.",
+        description="Write each image's most likely class and its probability, as CSV. A repaired "
+        "model also says which change it found in the image.",
+        examples=[
+            "rcjax predict timm/resnet18.a1_in1k photo.jpg",
+            "rcjax predict fixed/ photos/ --out labels.csv",
+        ],
     )
     add_model(parser)
     add_paths(parser)
+    add_csv_out(parser)
     parser.add_argument(
-        "--out", metavar="FILE.csv", type=file_path, help="default: standard output"
-    )
-    parser.add_argument(
-        "--size", type=int, metavar="PIXELS", help="feed a ResNet or a ViT pictures of another size"
+        "--size",
+        type=int,
+        metavar="PIXELS",
+        help="run a ResNet or a ViT at another input size; smaller is quicker and less accurate",
     )
     add_exact(parser)
     parser.set_defaults(run=run)

@@ -3,56 +3,69 @@
 import argparse
 
 import rcjax
-from rcjax.cli.arguments import path
+from rcjax.cli.arguments import add_command, path
 from rcjax.cli.repair_table import format_repair
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser(
+    parser = add_command(
+        commands,
         "repair",
         help="make a trained model cope with turned, blurred, noisy or otherwise spoiled photos",
         description="Make a trained model answer on changed photos as it does on clean ones. It "
-        "learns from unlabelled photos.",
-        epilog="example: rcjax repair timm/resnet18.a1_in1k photos/ --against jpeg,blur:1-4 "
-        "--out fixed/",
+        "learns from photos without labels, and leaves the model's own weights as they are. The "
+        "result is a folder that the other commands take as their MODEL.",
+        examples=[
+            "rcjax repair timm/resnet18.a1_in1k photos/ --against quarter-turns --out fixed/",
+            "rcjax repair mine/ photos/ --against jpeg,blur:1-4 --out fixed/",
+            "rcjax repair mine/ --pairs before/ after/ --out fixed/",
+        ],
     )
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "model",
         metavar="MODEL",
-        help="the host: the folder of an imported or trained model, or a hub name such as "
-        "timm/resnet18.a1_in1k",
+        help="the model to repair: a folder made by rcjax import or train, or a name on the "
+        "Hugging Face hub, such as timm/resnet18.a1_in1k",
     )
-    parser.add_argument(
+    add(
         "photos",
         metavar="PHOTOS",
         nargs="?",
-        help="a folder of 40 or more clean, upright photos, ideally 1,000; or a data source",
+        help="a folder of 40 or more clean, upright photos, ideally 1,000; or a CSV file, an .npz "
+        "file or tfds:NAME",
     )
-    parser.add_argument(
+    add(
         "--against",
         metavar="CHANGE[:STRENGTH],...",
         action="append",
         default=[],
-        help="quarter-turns, rotation (any angle; rotation:30 for tilts), half, third, "
-        "blur (3 px), noise (40 levels), jpeg (quality 10) or dark (0.25). Give a range as "
-        "blur:1-4, a strength in the pixels of the model's input as blur:2@input, and changes "
-        "together as quarter-turns+blur",
+        help="what happens to your photos: quarter-turns, rotation (any angle; rotation:30 for "
+        "tilts), half or third (of the size), blur (3 px), noise (40 levels), jpeg (quality 10) or "
+        "dark (0.25). Give a range as blur:1-4, a strength in the pixels of the model's input as "
+        "blur:2@input, and changes together as quarter-turns+blur",
     )
-    parser.add_argument(
+    add(
         "--effort",
         choices=("fast", "normal", "best"),
         default="normal",
-        help="what is spent on turns: fast downloads nothing; normal, the default, may find the "
-        "turn with DINOv2; best takes more passes",
+        help="how hard to work at finding turns: fast downloads nothing; normal, the default, may "
+        "download the network DINOv2 to help; best is slower still, and more accurate",
     )
-    parser.add_argument(
+    add(
         "--pairs",
         metavar=("BEFORE", "AFTER"),
         nargs=2,
-        help="learn a change from two folders of pictures with matching names",
+        help="learn a change of your own from two folders, which hold the same pictures under the "
+        "same names, before and after it",
     )
-    parser.add_argument("--out", metavar="DIR", type=path, required=True, help="where it is stored")
-    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    add("--out", metavar="DIR", type=path, required=True, help="the folder to store the repair in")
+    add(
+        "--seed",
+        type=int,
+        default=0,
+        help="sets the random choices, such as which photos are kept back for testing (default: 0)",
+    )
     parser.set_defaults(run=run)
 
 

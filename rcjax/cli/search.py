@@ -3,7 +3,7 @@
 import argparse
 
 import rcjax
-from rcjax.cli.arguments import add_exact, add_model, check_out, file_path, path
+from rcjax.cli.arguments import add_command, add_csv_out, add_exact, add_model, check_out, path
 from rcjax.cli.output import DECIMAL, TEXT, WHOLE, csv_kind, csv_writer, path_cell
 from rcjax.core.errors import RcjaxError
 
@@ -11,20 +11,28 @@ _COLUMNS = {"query": TEXT, "rank": WHOLE, "path": TEXT, "distance": DECIMAL}
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser(
+    parser = add_command(
+        commands,
         "search",
-        help="find the pictures nearest to each query",
-        description="Write each query's nearest pictures in a gallery, as CSV.",
+        help="find the pictures that are most like a given one",
+        description="Find the pictures in a gallery that are most like each query, and write them "
+        "as CSV. To search a gallery more than once, run `rcjax embed` on it first.",
+        examples=[
+            "rcjax search timm/resnet18.a1_in1k photos/ query.jpg",
+            "rcjax search fixed/ photos.npz queries/ --top 10 --out matches.csv",
+        ],
     )
     add_model(parser)
-    parser.add_argument(
-        "gallery", metavar="GALLERY", type=path, help="a folder, or a file from rcjax embed"
+    add = parser.add_argument
+    add(
+        "gallery",
+        metavar="GALLERY",
+        type=path,
+        help="the pictures to search among: a folder, or a file from rcjax embed",
     )
-    parser.add_argument("queries", metavar="QUERY", nargs="+", help="an image, or a folder of them")
-    parser.add_argument("--top", metavar="K", type=int, default=4, help="default: 4")
-    parser.add_argument(
-        "--out", metavar="FILE.csv", type=file_path, help="default: standard output"
-    )
+    add("queries", metavar="QUERY", nargs="+", help="an image to search for, or a folder of them")
+    add("--top", metavar="K", type=int, default=4, help="matches for each query (default: 4)")
+    add_csv_out(parser)
     add_exact(parser)
     parser.set_defaults(run=run)
 

@@ -2,53 +2,64 @@
 
 import argparse
 import contextlib
+import logging
 import re
 from typing import Any
 
 import rcjax
-from rcjax.cli.arguments import add_exact, config_overrides
+from rcjax.cli.arguments import add_command, add_exact, config_overrides
 from rcjax.cli.tables import format_results
 from rcjax.core.errors import RcjaxError
 
+logger = logging.getLogger(__name__)
+
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser(
+    parser = add_command(
+        commands,
         "train",
-        help="train a model and score it on distorted images",
-        description="Train a model and score it on distorted images. Run it again to resume.",
+        help="train or fine-tune a model, and score it on changed images",
+        description="Train or fine-tune a model, and score it on turned, shifted or scaled images. "
+        "A config holds the settings, and --config.KEY=VALUE changes one of them. Run the same "
+        "command again to resume.",
+        examples=[
+            "rcjax train --config=rccnn",
+            "rcjax train --config=rccnn:cifar10 --config.data.source=photos/",
+            "rcjax train --config=rccnn:finetune --config.model.pretrained=timm/resnet18.a1_in1k "
+            "--config.data.source=photos/ --workdir=tuned/",
+        ],
         usage="%(prog)s --config=NAME[:VARIANT,...] [--workdir=DIR] [--config.KEY=VALUE ...]",
-        epilog="example: rcjax train --config=rccnn:finetune "
-        "--config.model.pretrained=timm/resnet18.a1_in1k --config.data.source=photos/",
         allow_abbrev=False,
     )
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "--config",
         required=True,
         metavar="NAME",
-        help="rccnn, lenses, or the path of a config file",
+        help="rccnn or lenses, which by themselves train on the digits that rcjax ships, or the "
+        "path of a config file. Variants follow a colon, as in rccnn:finetune",
     )
-    parser.add_argument(
-        "--workdir", metavar="DIR", help="the run's folder (default: runs/NAME-VARIANTS-seedN)"
+    add(
+        "--workdir",
+        metavar="DIR",
+        help="the folder for the model and its results (default: runs/NAME-VARIANTS-seedN)",
     )
-    parser.add_argument(
-        "--profile", action="store_true", help="write a trace of ten steps in DIR/tensorboard"
-    )
-    parser.add_argument(
-        "--check", action="store_true", help="only check the flags and the config, without the data"
-    )
+    add("--profile", action="store_true", help="write a trace of ten steps in DIR/tensorboard")
+    add("--check", action="store_true", help="only check the flags and the config; read no data")
     add_exact(parser)
-    parser.add_argument(
+    add(
         "--workers",
         metavar="N",
-        help="processes that load training images; 0 uses threads (default: auto)",
+        help="how many processes load training images; 0 uses threads (default: auto)",
     )
-    several = parser.add_argument_group("several machines", "Run the same command on each.")
-    several.add_argument(
-        "--detect-cluster", action="store_true", help="find the others through Slurm or Cloud TPU"
-    )
-    several.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0's address,")
-    several.add_argument("--processes", type=int, metavar="N", help="the number of processes")
-    several.add_argument("--process-id", type=int, metavar="I", help="and this one's, from 0")
+    add = parser.add_argument_group(
+        "several machines",
+        "Run the same command on each, with --detect-cluster or the other three.",
+    ).add_argument
+    add("--detect-cluster", action="store_true", help="find the others through Slurm or Cloud TPU")
+    add("--coordinator", metavar="HOST:PORT", help="the address of process 0, with a free port")
+    add("--processes", type=int, metavar="N", help="the number of processes in all")
+    add("--process-id", type=int, metavar="I", help="this process's number, from 0")
     parser.set_defaults(run=run)
 
 
@@ -65,7 +76,9 @@ def run(arguments: argparse.Namespace) -> int:
 
         config = _config(arguments)
         workdir = arguments.workdir or default_workdir(arguments.config, config.seed)
-        print(format_results(rcjax.train_and_evaluate(config, workdir, profile=arguments.profile)))
+        results = rcjax.train_and_evaluate(config, workdir, profile=arguments.profile)
+        print(format_results(results), flush=True)
+        logger.info("The model is in %s. The other commands take that as their MODEL.", workdir)
     return 0
 
 

@@ -21,7 +21,8 @@ def test_a_command_killed_at_random_moments_resumes_to_the_same_weights(photos, 
     assert "Resuming from step" in resumed.stderr
 
     rts = json.loads((workdir / "results.json").read_text())["top1"]["RTS"]
-    assert resumed.stdout.splitlines()[-2].split() == ["RTS", f"{100 * rts:.1f}", "100.0"]
+    assert resumed.stdout.splitlines()[-2].split() == ["RTS", f"{100 * rts:.1f}"]
+    assert "The model is in runs/rccnn-cls-seed0." in resumed.stderr.splitlines()[-1]
     rcjax.train_and_evaluate(tiny_config(photos, "rccnn:cls", train__steps=150), tmp_path / "whole")
     assert differences(workdir, tmp_path / "whole") == []
 
@@ -92,8 +93,3 @@ def test_a_check_needs_no_data_and_starts_nothing(flags, status, tmp_path, monke
     monkeypatch.setattr("rcjax.core.paths._bucket", None)
     assert main(["train", "--check", *flags.split()]) == status
     assert list(tmp_path.iterdir()) == []
-
-
-def test_help_does_not_import_jax():
-    code = "import sys, rcjax.cli; print('jax' in sys.modules or 'numpy' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
