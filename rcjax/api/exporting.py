@@ -19,13 +19,14 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
     """Writes a model as an ONNX file, if ONNX Runtime gives the same answers with it.
 
     The graph takes `image`, uint8 [batch, size, size, channels], and normalises it. It gives
-    `embedding` and, if the model classifies, `probabilities`. A repair also gives `change` and,
-    against turns, `angle`. The metadata has the classes, and says how to resize a picture.
+    `embedding`, [batch, dimensions], and if the model classifies, `probabilities`, [batch,
+    classes]. A repair also gives `change` and, against turns, `angle`, each [batch]. The metadata
+    has the classes, and says how to resize a picture.
 
     Args:
       model: what `load` takes, or a predictor.
       out: the file to write.
-      host: as for `load`.
+      host: for lenses or a repair, the original model if it has moved, as for `load`.
 
     Raises:
       RcjaxError: the model is a black box, is over 2 GB, or its export doesn't match.

@@ -57,6 +57,9 @@ def import_model(
       embedding: the output is an embedding, though it may look like scores.
       key: in a checkpoint with several networks, the prefix of the one to use.
 
+    Returns:
+      The imported model, as `load(out)` would open it, and with a `report`.
+
     Raises:
       RcjaxError: the source is damaged or unsuitable, or the outputs don't match.
     """

@@ -23,6 +23,9 @@ def load(model: PathLike, *, host: Model | None = None) -> Predictor:
       host: for lenses or a repair, where the host is now if it has moved, or the host itself if it
         came from `from_flax` or `from_function`.
 
+    Returns:
+      A `Predictor`, to predict or embed with, or to give to the other functions.
+
     Raises:
       RcjaxError: there is no such model, its architecture can't be imported, or the lenses were
         trained on another host.

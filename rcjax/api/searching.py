@@ -40,10 +40,13 @@ def retrieval(
     sift: int | None = None,
     host: Model | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """RC-CNN's retrieval experiment: each model's N-S score, of which 4 is perfect.
+    """Scores how well models find other views of an object: RC-CNN's retrieval experiment.
+
+    The N-S score is how many of a picture's four nearest show the same object, so 4 is perfect.
 
     Args:
-      models: as for `audit`, or an empty list with `sift`.
+      models: one model, a list, or a dict of them by name. Each is a predictor, or what `load`
+        takes. With `sift`, the list may be empty.
       data: a folder with a subfolder of four pictures for each object, or with UKBench's names.
       distractors: a folder of unrelated pictures, to add to the gallery.
       sift: adds the SIFT bag-of-words baseline, with this many words. Needs the `sift` extra.

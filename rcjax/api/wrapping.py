@@ -42,7 +42,8 @@ def from_flax(
     """Wraps a trained Flax model, Linen or NNX, to predict with, repair, audit or export.
 
     Args:
-      module: takes a batch of NHWC images, and returns logits or an embedding.
+      module: takes images, [batch, size, size, channels], and returns logits, [batch, classes], or
+        an embedding, [batch, dimensions].
       variables: what a Linen module's `apply` takes. An NNX module holds its own.
       layers: the submodules whose outputs rcjax may read and correct, by their paths, such as
         "encoder/block3". A repair needs two or three that give NHWC maps. Everything later must
@@ -54,6 +55,9 @@ def from_flax(
       classes: a name for each logit, or two for a single logit. An empty list says that the model
         returns an embedding.
       **call_arguments: passed on to the module, such as `train=False`.
+
+    Returns:
+      A `Predictor` that runs the module.
     """
     size = as_count(size, "The size in pixels", high=MAX_SIDE)
     if isinstance(layers, str):
@@ -116,6 +120,9 @@ def from_function(
       resize: what a picture's short side is scaled to, before the central `size` is kept.
       probabilities: whether the scores are those, and not logits. By default, they are if they add
         up to 1.
+
+    Returns:
+      A `Predictor` that calls the function.
     """
     if not callable(function):
         raise RcjaxError(

@@ -24,6 +24,10 @@ class Affine:
 
     `a @ b` applies `b` first. It is a pytree, so it passes through `jit` and `vmap`.
 
+    Attributes:
+      matrix: [3, 3], or [*batch, 3, 3]. It takes a point of the input to its place in the output,
+        in pixels from the image's centre, with x to the right and y down.
+
     >>> turn_then_shift = Affine.translation(3, 0) @ Affine.rotation(jnp.pi / 2)
     >>> turn_then_shift.matrix.astype(int).tolist()
     [[0, 1, 3], [-1, 0, 0], [0, 0, 1]]
@@ -33,23 +37,45 @@ class Affine:
 
     @classmethod
     def identity(cls) -> Affine:
-        """Leaves an image as it is."""
+        """Returns the one map that leaves an image as it is. Its matrix is [3, 3]."""
         return cls.scaling(1.0)
 
     @classmethod
     def rotation(cls, radians: ArrayLike) -> Affine:
-        """Turns counter-clockwise. Multiples of a quarter turn are exact."""
+        """Turns counter-clockwise about the centre. Multiples of a quarter turn are exact.
+
+        Args:
+          radians: one angle, or an array of them, [*batch].
+
+        Returns:
+          A map for each angle, with a matrix of [*batch, 3, 3].
+        """
         cos, sin = _snap_to_zero(jnp.cos(radians)), _snap_to_zero(jnp.sin(radians))
         return _from_rows(cos, sin, 0, -sin, cos, 0)
 
     @classmethod
     def translation(cls, x: ArrayLike, y: ArrayLike) -> Affine:
-        """Moves the picture `x` pixels right and `y` pixels down."""
+        """Shifts the picture.
+
+        Args:
+          x, y: the pixels to move right, and down. Each is a number or an array, [*batch].
+
+        Returns:
+          A map for each shift, with a matrix of [*batch, 3, 3].
+        """
         return _from_rows(1, 0, x, 0, 1, y)
 
     @classmethod
     def scaling(cls, x: ArrayLike, y: ArrayLike | None = None) -> Affine:
-        """Enlarges by `x` across and `y` down; by default, equally. A negative factor mirrors."""
+        """Enlarges about the centre. A factor below 1 shrinks, and a negative one mirrors.
+
+        Args:
+          x: the factor across: a number or an array, [*batch].
+          y: the factor down. By default it is `x`.
+
+        Returns:
+          A map for each factor, with a matrix of [*batch, 3, 3].
+        """
         return _from_rows(x, 0, 0, 0, x if y is None else y, 0)
 
     def __matmul__(self, first: Affine) -> Affine:
@@ -58,7 +84,7 @@ class Affine:
             return Affine(jnp.matmul(self.matrix, first.matrix, precision="highest"))
 
     def inverse(self) -> Affine:
-        """The map that undoes this one."""
+        """Returns the map that undoes this one, or a batch of them of the same shape."""
         a, b, x, c, d, y = (self.matrix[..., i, j] for i in range(2) for j in range(3))
         adjugate = (d, -b, b * y - d * x, -c, a, c * x - a * y)
         return _from_rows(*(entry / (a * d - b * c) for entry in adjugate))
@@ -86,10 +112,14 @@ def warp(
     The input is surrounded by zeros, as in SciPy's "grid-constant" mode.
 
     Args:
-      images: channels last. Integers come back as float32, on the same scale.
-      affine: one map for all images, or one per image.
+      images: [*batch, height, width, channels], with any number of batch axes, or none.
+      affine: one map for all images, or one per image, [*batch].
       shape: computes only the central window of this height and width. The window starts on a
         whole pixel, so cropping blurs nothing.
+
+    Returns:
+      The moved images, of the same shape, or [*batch, *shape, channels]. Integers come back as
+      float32, on the same scale.
 
     >>> image = jnp.array([[1, 2], [3, 4]]).reshape(1, 2, 2, 1)
     >>> warp(image, Affine.rotation(jnp.pi / 2))[0, :, :, 0].tolist()

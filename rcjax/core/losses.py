@@ -12,6 +12,12 @@ def consistency_loss(
 ) -> Float[Array, "batch"]:
     """Half the squared distance between two views' features: RC-CNN's Eq. 9.
 
+    Args:
+      a, b: one layer's output for two views of the same images, each [batch, ...].
+
+    Returns:
+      The loss of each image, summed over its features, as float32 [batch].
+
     >>> consistency_loss(jnp.array([[3.0, 4.0]]), jnp.zeros((1, 2))).tolist()
     [12.5]
     """
@@ -36,7 +42,16 @@ def tac_loss(
         sum_P r(X - Y) + sum_Q r(Y - X)
             + overshoot * (sum_P r(Y - X) + sum_Q r(X - Y) + sum_R r(Y - X))
 
-    Take both maps before their ReLU, or Q means little. The target gets no gradient.
+    Take both maps before their ReLU, or Q means little.
+
+    Args:
+      target: the feature maps to aim for, [batch, height, width, channels]. They get no gradient.
+      output: the feature maps that are being learned, of the same shape.
+      k: how many positions of each channel count, at each end. It is at most height * width.
+      overshoot: the weight of an error that goes past the target, against 1 for falling short.
+
+    Returns:
+      The loss of each image, as float32 [batch].
 
     >>> target = jnp.array([3.0, 1.0, 0.0, -2.0]).reshape(1, 2, 2, 1)
     >>> tac_loss(target, jnp.zeros_like(target), k=1).tolist()

@@ -39,6 +39,9 @@ def get_config(name: str | os.PathLike[str]) -> ConfigDict:
     Args:
       name: a built-in config or the path of a .py file, with any variants after a colon.
 
+    Returns:
+      A new `ConfigDict`, whose keys are attributes, as in `config.train.steps`.
+
     >>> get_config("rccnn:imagenet,conv,R").model.name
     'alexnet'
     """
@@ -75,12 +78,15 @@ def _words(text: str) -> list[str]:
 def with_variants(
     config: ConfigDict, variants: str, **groups: Mapping[str, Settings]
 ) -> ConfigDict:
-    """Applies the named variants to `config`, and returns it.
+    """Applies variants, which are named sets of settings, in a config file of your own.
 
     Args:
       config: the defaults.
       variants: names separated by commas, in any order, at most one from each group.
       **groups: each maps a variant's name to the dotted keys it sets. Later groups win.
+
+    Returns:
+      `config` itself, changed in place.
 
     >>> sizes = {"quick": {"train.steps": 10}, "long": {"train.steps": 1000}}
     >>> with_variants(ConfigDict({"train": {"steps": 100}}), "quick", size=sizes).train.steps
