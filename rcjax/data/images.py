@@ -43,7 +43,7 @@ class BrokenImageError(RcjaxError):
 def read_image(
     path: str | os.PathLike[str] | Encoded | BinaryIO | Image.Image, *, exif: bool = True
 ) -> Picture:
-    """Decodes an image to uint8 RGB, [height, width, 3], as a viewer would show it.
+    """Decodes an image as a viewer would show it.
 
     The format is told by the content, not the name. Grey, palette, CMYK and 16-bit pictures
     become 8-bit RGB, transparent parts are white, and an animation gives its first frame.
@@ -51,6 +51,9 @@ def read_image(
     Args:
       path: a file's path, its bytes, an open binary file, or a PIL image.
       exif: whether to turn the picture upright as its EXIF orientation says.
+
+    Returns:
+      The pixels, as uint8 RGB, [height, width, 3].
 
     Raises:
       RcjaxError: the file is out of reach, damaged, not an image, or over 200 megapixels.
