@@ -12,12 +12,11 @@ from jaxtyping import Array
 
 from rcjax.changes.change import Change, example_keys
 from rcjax.changes.in_step import affine_of, degraded
-from rcjax.changes.warps import TEST_DISTORTIONS, is_uniform_warp
+from rcjax.changes.warps import TEST_DISTORTIONS, is_uniform_warp, uniform_warp
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.geometry import warp
 from rcjax.data.loader import Batch
-from rcjax.evaluation.distortions import draw
 from rcjax.hosts.predictor import Apply, Predictor
 
 
@@ -30,9 +29,12 @@ class Scores(NamedTuple):
     examples: int
 
 
-def distort(batch: Batch, ranges: Any, repeat: Any, crop: int) -> Array:
-    maps = jax.vmap(lambda index: draw(ranges, repeat, index, batch.image.shape[1]))(batch.index)
-    return warp(batch.image, maps, shape=(crop, crop))
+def distort(batch: Batch, change: Change, repeat: Any, crop: int) -> Array:
+    """What is drawn depends on nothing about the run, so all models meet the same images."""
+    keys = example_keys(jax.random.fold_in(jax.random.key(0), repeat), batch.index)
+    maps = jax.vmap(lambda key: affine_of(change, key, batch.image.shape[1]))(keys)
+    pixels = warp(batch.image, maps, shape=(crop, crop))
+    return jax.vmap(functools.partial(degraded, change))(keys, pixels)
 
 
 def accuracy(
@@ -92,20 +94,13 @@ def _selector(distortion: Change, others: tuple[Change, ...]) -> tuple[int, Any]
     return others.index(distortion), TEST_DISTORTIONS["none"].strength
 
 
-def _distort_by(change: Change, batch: Batch, _: Any, repeat: Array, crop: int) -> Array:
-    keys = example_keys(jax.random.fold_in(jax.random.key(0), repeat), batch.index)
-    maps = jax.vmap(lambda key: affine_of(change, key, batch.image.shape[1]))(keys)
-    pixels = warp(batch.image, maps, shape=(crop, crop))
-    return jax.vmap(functools.partial(degraded, change))(keys, pixels)
-
-
 @functools.lru_cache(maxsize=8)  # A run scores one model many times, and should compile once.
 def _counter(apply: Apply, crop: int, others: tuple[Change, ...]) -> Callable[..., Any]:
-    branches = [functools.partial(_distort_by, change, crop=crop) for change in others]
-    branches.append(functools.partial(distort, crop=crop))
-
     def count(variables: Any, drawn: tuple[Array, Any, Array], batch: Batch) -> tuple[Array, Array]:
-        logits = apply(variables, jax.lax.switch(drawn[0], branches, batch, *drawn[1:])).logits
+        branch, ranges, repeat = drawn
+        changes = (*others, uniform_warp("", *ranges))
+        branches = [functools.partial(distort, batch, change, repeat, crop) for change in changes]
+        logits = apply(variables, jax.lax.switch(branch, branches)).logits
         answers = jnp.stack([batch.label, logits.argmax(axis=1), batch.mask], axis=1)
         return score_logits(logits, batch), jax.lax.all_gather(answers, parallel.AXIS, tiled=True)
 
