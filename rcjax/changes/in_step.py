@@ -107,8 +107,8 @@ def _parse_word(word: str, letters: Mapping[str, Change]) -> list[Change]:
     name = family_of(word.lower().replace("=", ":"))
     if name in ("shift", "zoom"):
         return [(_parse_shift if name == "shift" else _parse_zoom)(word, word[len(name) + 1 :])]
-    names = [*letters, "shift", "zoom", "quarter-turns", *FAMILIES]
-    if name not in (*names[len(letters) :], *TURNS[1:]):
+    names = [*letters, "shift", "zoom", "quarter-turns", *TURNS[1:], *FAMILIES]
+    if name not in names[len(letters) :]:
         raise RcjaxError(
             f"Unknown change {word!r}. Choose from: {', '.join(names)}.{suggestion(word, names)}"
         )

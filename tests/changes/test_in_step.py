@@ -84,6 +84,7 @@ def test_clean_pictures_join_only_changes_that_would_leave_none(text, choices):
     ("text", "message"),
     [
         ("rts", "Unknown change 'rts'. Choose from: none, R, T, S, RTS, shift, zoom"),
+        ("rot45", "quarter-turns, rot90, rot180, rot270, "),
         ("blurr", "Did you mean blur"),
         (" , ", "No change is named"),
         ("shift", "as in shift:0.2"),
