@@ -57,9 +57,8 @@ def _open(name: str, path: Path) -> Host:
 
 
 def _open_run(name: str, folder: Path) -> Host:
-    from rcjax.papers.rccnn import (
-        stored as runs,  # Orbax is slow to import, and only a workdir needs it.
-    )
+    # Orbax is slow to import, and only a workdir needs it.
+    from rcjax.papers.rccnn import stored as runs
     from rcjax.training.workdir.claiming import open_run
 
     config = open_run(folder)
