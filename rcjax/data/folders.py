@@ -16,7 +16,8 @@ from rcjax.data.dataset import UNLABELLED, Dataset, Source
 from rcjax.data.decoding.scale import Scale
 from rcjax.data.files import Folder, no_images_error
 from rcjax.data.images import Picture, read_encoded
-from rcjax.data.tables.choosing import FilesByClass, given_labels, shipped_labels
+from rcjax.data.tables.choosing import given_labels, shipped_labels
+from rcjax.data.tables.listing import FilesByClass
 
 logger = logging.getLogger(__name__)
 

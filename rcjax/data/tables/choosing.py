@@ -1,11 +1,10 @@
-"""Which of the tables in a folder hold its labels, and what they say together."""
+"""Which of the tables in a folder hold its labels."""
 
 import functools
 import logging
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import kind_of
@@ -13,13 +12,12 @@ from rcjax.core.reaching import UnreachableError
 from rcjax.data.files import Folder
 from rcjax.data.layout import split_in, subject_of, words_of
 from rcjax.data.tables.labels import Labels, has_label_heading, labels_of
+from rcjax.data.tables.listing import FilesByClass, Listing
 from rcjax.data.tables.matching import ImageIndex
 from rcjax.data.tables.rows import read_rows
 from rcjax.data.tables.table import Table, file_column, match_table
 
 logger = logging.getLogger(__name__)
-
-FilesByClass = dict[str, list[str]]
 
 _LABEL_WORDS = {"label", "labels", "classes", "truth", "groundtruth", "gt"}
 _TABLE_WORDS = {"annotations", "csv", "info", "list", "lists", "meta", "metadata", "splits"}
@@ -27,46 +25,6 @@ _ANSWER_WORDS = {"submission", "pred", "preds", "predicted", "prediction", "pred
 _PREDICT_HEADER = {"path", "class_index", "class_name", "score"}
 _INSIST = "If it holds the labels, give the table itself as the data source."
 _GLANCE = 1000  # Lines, so that a huge table about something else costs nothing.
-
-
-class _Claim(NamedTuple):
-    """What a line of a table says of an image: its class, or its split."""
-
-    value: str
-    path: Path
-    line: int
-
-
-class _Listing:
-    """The class and the split of each image, from one table or more."""
-
-    def __init__(self) -> None:
-        self.classes: dict[str, _Claim] = {}
-        self.splits: dict[str, _Claim] = {}
-        self.tables: list[Table] = []
-
-    def add(self, table: Table, names: list[str]) -> None:
-        """Adds all of a table, or nothing if it is at odds with itself or with the others."""
-        default = split_in(table.path.stem)
-        classes = _claims(table, names, self.classes, "class")
-        self.splits |= _claims(
-            table, [s or default or "" for s in table.splits], self.splits, "split"
-        )
-        self.classes |= classes
-        self.tables.append(table)
-
-    def by_split(
-        self, folder_splits: dict[str, str], files: Collection[str]
-    ) -> dict[str, FilesByClass]:
-        stated = {x for t in self.tables for x, s in zip(t.files, t.splits, strict=True) if s}
-        listed: dict[str, FilesByClass] = {}
-        for file in sorted(files):
-            split = self.splits[file].value if file in self.splits else "train"
-            if split == "train" and file not in stated:  # A train.csv may cover val/ as well.
-                split = folder_splits.get(file, split)
-            name = self.classes[file].value if file in self.classes else ""
-            listed.setdefault(split, {}).setdefault(name, []).append(file)
-        return listed
 
 
 def given_labels(path: Path, *, labels: bool) -> dict[str, FilesByClass]:
@@ -83,7 +41,7 @@ def given_labels(path: Path, *, labels: bool) -> dict[str, FilesByClass]:
     found = labels_of(table) if labels else None
     if labels and not (found and any(found.names)):
         raise RcjaxError(f'{path} names images, but no labels. Add a column headed "label".')
-    listing = _Listing()
+    listing = Listing()
     listing.add(table, found.names if found else [""] * len(table.files))
     _report(table, found)
     listed = listing.by_split(index.splits(), listing.classes if labels else set(table.files))
@@ -113,7 +71,7 @@ def shipped_labels(
         if _may_hold_labels(path)
         and (not only or (_says_labels(path) and (place in inside or split_in(path.stem) == only)))
     ]
-    listing, expected = _Listing(), set[str]()
+    listing, expected = Listing(), set[str]()
     for path, place in sorted(tables, key=lambda pair: _rank(pair[0])):
         is_held_out = (split_in(path.stem) or split_in(place.name) or "train") != "train"
         try:
@@ -176,22 +134,6 @@ def _read(path: Path, index: ImageIndex) -> Table | None:
     return table
 
 
-def _claims(
-    table: Table, values: list[str], known: dict[str, _Claim], what: str
-) -> dict[str, _Claim]:
-    claims: dict[str, _Claim] = {}
-    for file, value, line in zip(table.files, values, table.lines, strict=True):
-        if value:
-            first = known.get(file) or claims.setdefault(file, _Claim(value, table.path, line))
-            if first.value != value:
-                where = "" if first.path == table.path else f" of {first.path}"
-                raise RcjaxError(
-                    f"Line {line} of {table.path} gives {file} the {what} {value!r}, but line "
-                    f"{first.line}{where} gives it {first.value!r}. Remove one of them."
-                )
-    return claims
-
-
 def _report(table: Table, found: Labels | None) -> None:
     if not found:
         return
@@ -231,7 +173,7 @@ def _rank(path: Path) -> tuple[bool, bool, bool]:
     return not _says_labels(path), not split, split != "train"
 
 
-def _is_relied_on(path: Path, listing: _Listing) -> bool:
+def _is_relied_on(path: Path, listing: Listing) -> bool:
     """Beside a train.csv that has labels, a labels.csv may well be a list of the classes."""
     is_spare = not split_in(path.stem) and any(
         split_in(claim.path.stem) == "train" for claim in listing.classes.values()
