@@ -4,20 +4,20 @@ import functools
 from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
 from rcjax.core.backends import paced
+from rcjax.repairing.classifiers import descent, mean_and_spread
 from rcjax.repairing.grids import coarse, with_neighbours
 from rcjax.repairing.lenses.readings import Reading, Site
 from rcjax.repairing.ridge import Linear, random_linear
 
 GRID = 7
 _WIDTH, _DROPOUT = 96, 0.25
-_EPOCHS, _BATCH_SIZE, _RATE, _DECAY = 12, 64, 3e-3, 0.05
+_EPOCHS, _BATCH_SIZE = 12, 64
 _MIN_STEPS = 100
 
 
@@ -57,8 +57,7 @@ def train_router(grids: np.ndarray, labels: np.ndarray, seed: int) -> Router:
     """Each position has its own loss: a few thousand pictures are then many more examples."""
     rng, changes = np.random.default_rng(seed), int(labels.max()) + 1
     sample = grids[rng.permutation(len(grids))[:256]].astype(np.float32)
-    mean, spread = (f(sample, axis=(0, 1, 2), keepdims=True) for f in (np.mean, np.std))
-    spread += 0.01 * spread.mean() + 1e-12  # A channel may be dead.
+    mean, spread = mean_and_spread(sample)
 
     layer = functools.partial(random_linear, rng)
     params = (
@@ -66,18 +65,13 @@ def train_router(grids: np.ndarray, labels: np.ndarray, seed: int) -> Router:
         *(layer(grids.shape[-1], _WIDTH), layer(9 * _WIDTH, _WIDTH), layer(_WIDTH, changes)),
     )
     steps = max(_MIN_STEPS, _EPOCHS * len(grids) // _BATCH_SIZE)
-    optimizer = optax.adamw(optax.cosine_onecycle_schedule(steps, _RATE, 0.15), weight_decay=_DECAY)
 
     def loss(params: Any, grid: Array, label: Int[Array, "batch"], keep: Array) -> Array:
         votes = Router(mean, spread, *params).votes(grid, keep)
         return optax.softmax_cross_entropy(votes, nn.one_hot(label, changes)[:, None, None]).mean()
 
-    @jax.jit
-    def step(params: Any, state: Any, *batch: Array) -> tuple[Any, Any]:
-        updates, state = optimizer.update(jax.grad(loss)(params, *batch), state, params)
-        return optax.apply_updates(params, updates), state
-
-    state, odds = optimizer.init(params), 1 / (changes * np.bincount(labels)[labels])
+    step, state = descent(loss, params, steps)
+    odds = 1 / (changes * np.bincount(labels)[labels])
     for index in rng.choice(len(grids), (steps, _BATCH_SIZE), p=odds):  # Equal shares of each.
         keep = np.float32(rng.random((_BATCH_SIZE, 1, 1, _WIDTH)) > _DROPOUT) / (1 - _DROPOUT)
         params, state = paced(step(params, state, grids[index], labels[index], keep))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy import optimize, special
 
 from rcjax.core.backends import paced
+from rcjax.repairing.classifiers import descent, mean_and_spread
 from rcjax.repairing.ridge import random_linear
 from rcjax.repairing.turning.draws import Draws
 from rcjax.repairing.turning.guide import Guide, Head, by_degree
@@ -18,7 +19,6 @@ from rcjax.repairing.turning.proposals import apart
 _WIDTH, _BINS, _TARGET_SPREAD = 128, 72, 6  # The spread is in degrees.
 _DROPOUTS = (0.3, 0.25)
 _BATCH_SIZE, _CELLS = 16, 16  # A step sees only some cells of each grid, which costs no accuracy.
-_RATE, _DECAY = 3e-3, 0.05
 _MIN_STEPS, _MAX_STEPS = 200, 2000
 
 
@@ -72,25 +72,18 @@ def _train_head(draws: Draws, views: int, seed: int) -> Head:
     distances = apart(np.arange(bins) * 360 / bins, draws.degrees[:, None])
     targets = special.softmax(-0.5 * (distances / _TARGET_SPREAD) ** 2, axis=1).astype(np.float32)
     sample = draws.cells[rng.permutation(size)[:64]].astype(np.float32)
-    mean, spread = (f(sample, axis=(0, 1, 2), keepdims=True) for f in (np.mean, np.std))
-    spread += 0.01 * spread.mean() + 1e-12  # A channel may be dead.
+    mean, spread = mean_and_spread(sample)
 
     position = jnp.zeros((1, 1, cells, _WIDTH))
     params = position, random_linear(rng, channels, _WIDTH), random_linear(rng, _WIDTH, bins)
     steps = int(np.clip(1.5 * size, _MIN_STEPS, _MAX_STEPS))
-    optimizer = optax.adamw(optax.cosine_onecycle_schedule(steps, _RATE, 0.15), weight_decay=_DECAY)
 
     def loss(params: Any, x: Array, where: Int[Array, "b 4 cells"], keep: Any, y: Array) -> Array:
         logits = Head(mean, spread, params[0][0, 0][where], *params[1:])(x, keep)
         logits = logits.mean(axis=1, keepdims=True) if views == 4 else logits
         return optax.softmax_cross_entropy(logits, y[:, None]).mean()
 
-    @jax.jit
-    def step(params: Any, state: Any, *batch: Any) -> tuple[Any, Any]:
-        updates, state = optimizer.update(jax.grad(loss)(params, *batch), state, params)
-        return optax.apply_updates(params, updates), state
-
-    state = optimizer.init(params)
+    step, state = descent(loss, params, steps)
     for index in rng.integers(size, size=(steps, _BATCH_SIZE)):
         where = rng.random((_BATCH_SIZE, 4, cells)).argsort(axis=-1)[..., :_CELLS]
         x = draws.cells[index[:, None, None], np.arange(4)[:, None], where]
