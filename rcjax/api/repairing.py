@@ -15,7 +15,8 @@ from rcjax.papers.opening import open_host
 from rcjax.repairing import files
 from rcjax.repairing.against import Against, as_changes, with_parts
 from rcjax.repairing.fitting import fit_repair
-from rcjax.repairing.photos import PAIRED, check_enough, match_pairs, shuffled_photos
+from rcjax.repairing.pairs import match_pairs
+from rcjax.repairing.photos import PAIRED, check_enough, shuffled_photos
 from rcjax.repairing.turning.efforts import EFFORTS
 
 logger = logging.getLogger(__name__)

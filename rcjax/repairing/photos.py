@@ -3,10 +3,7 @@
 import dataclasses
 import functools
 import io
-import os
-import unicodedata
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,22 +12,16 @@ from PIL import Image
 from rcjax.changes.change import Change
 from rcjax.changes.turns import is_tilt, is_turn, tilted, turn_and_rest
 from rcjax.core.errors import RcjaxError
-from rcjax.core.paths import as_path
 from rcjax.data.dataset import Dataset
-from rcjax.data.files import find_images
 from rcjax.data.images import Picture, read_image
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages
+from rcjax.repairing.pairs import FilePair
 
 PAIRED = "paired"  # The name of the change that two folders show.
 MIN_PHOTOS, MAX_PHOTOS = 40, 1000
 _HELD_OUT = 128  # At most.
 _QUALITIES = (None, 75, 90, 95)  # A changed photo is saved again: losslessly, or as a JPEG.
-
-
-class FilePair(NamedTuple):
-    before: str
-    after: str
 
 
 class View(NamedTuple):
@@ -188,31 +179,3 @@ def check_enough(count: int, what: str) -> None:
             f"Too few {what}: a repair needs at least {MIN_PHOTOS}, and has {count}. It works best "
             f"with {MAX_PHOTOS:,}."
         )
-
-
-def match_pairs(before: str | os.PathLike[str], after: str | os.PathLike[str]) -> list[FilePair]:
-    """Pairs the images of two folders by their paths within them, whatever their extensions."""
-    folders = [as_path(folder) for folder in (before, after)]
-    first, second = map(_by_stem, folders)
-    if folders[0].resolve() == folders[1].resolve():
-        raise RcjaxError(f"The pairs need two folders, but both are {before}.")
-    if unmatched := sorted(first.keys() ^ second.keys()):
-        files = ", ".join((first | second)[key] for key in unmatched[:3])
-        raise RcjaxError(
-            f"{len(unmatched)} of the images in {before} and {after} have no partner of the same "
-            f"name in the other folder, such as {files}. Add the partners, or remove those images."
-        )
-    return [FilePair(first[key], second[key]) for key in sorted(first)]
-
-
-def _by_stem(folder: Path) -> dict[str, str]:
-    if folder.is_file():
-        raise RcjaxError(f"{folder} is a file. The pairs are given as two folders.")
-    files: dict[str, str] = {}
-    for file in find_images([folder]):
-        stem = unicodedata.normalize(
-            "NFC", str(Path(file).relative_to(str(folder)).with_suffix(""))
-        )
-        if files.setdefault(stem, file) != file:
-            raise RcjaxError(f"{files[stem]} and {file} would have the same partner. Rename one.")
-    return files

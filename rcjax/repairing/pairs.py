@@ -1,0 +1,43 @@
+"""Matches the files of two folders, which show the same pictures before and after a change."""
+
+import os
+import unicodedata
+from pathlib import Path
+from typing import NamedTuple
+
+from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import as_path
+from rcjax.data.files import find_images
+
+
+class FilePair(NamedTuple):
+    before: str
+    after: str
+
+
+def match_pairs(before: str | os.PathLike[str], after: str | os.PathLike[str]) -> list[FilePair]:
+    """Pairs the images of two folders by their paths within them, whatever their extensions."""
+    folders = [as_path(folder) for folder in (before, after)]
+    first, second = map(_by_stem, folders)
+    if folders[0].resolve() == folders[1].resolve():
+        raise RcjaxError(f"The pairs need two folders, but both are {before}.")
+    if unmatched := sorted(first.keys() ^ second.keys()):
+        files = ", ".join((first | second)[key] for key in unmatched[:3])
+        raise RcjaxError(
+            f"{len(unmatched)} of the images in {before} and {after} have no partner of the same "
+            f"name in the other folder, such as {files}. Add the partners, or remove those images."
+        )
+    return [FilePair(first[key], second[key]) for key in sorted(first)]
+
+
+def _by_stem(folder: Path) -> dict[str, str]:
+    if folder.is_file():
+        raise RcjaxError(f"{folder} is a file. The pairs are given as two folders.")
+    files: dict[str, str] = {}
+    for file in find_images([folder]):
+        stem = unicodedata.normalize(
+            "NFC", str(Path(file).relative_to(str(folder)).with_suffix(""))
+        )
+        if files.setdefault(stem, file) != file:
+            raise RcjaxError(f"{files[stem]} and {file} would have the same partner. Rename one.")
+    return files
