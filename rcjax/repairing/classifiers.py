@@ -13,7 +13,7 @@ _RATE, _DECAY = 3e-3, 0.05
 Step = Callable[..., tuple[Any, optax.OptState]]
 
 
-def mean_and_spread(sample: Float[np.ndarray, "_ _ _ channels"]) -> tuple[np.ndarray, np.ndarray]:
+def mean_and_spread(sample: Float[np.ndarray, "_ _ _ channels"]) -> tuple[Any, Any]:
     """Of each channel, to standardise a classifier's input by."""
     mean, spread = (f(sample, axis=(0, 1, 2), keepdims=True) for f in (np.mean, np.std))
     spread += 0.01 * spread.mean() + 1e-12  # A channel may be dead.
