@@ -9,14 +9,24 @@ from typing import Any
 
 
 def measure_rcjax(*arguments: Any) -> dict[str, float]:
-    """Start-up is included. On Linux the memory is never less than the caller's own peak."""
-    start = time.perf_counter()
+    """Start-up is included. On Linux the memory is never less than the caller's own peak.
+
+    "first_result" is the time until it first prints to standard output, as an audit's decision does.
+    """
+    start, first = time.perf_counter(), None
     command = [str(Path(sys.executable).with_name("rcjax")), *map(str, arguments)]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    for line in process.stdout or ():
+        first = first or time.perf_counter()
+        sys.stderr.write(line)
+    _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"rcjax {arguments[0]} failed.")
-    return {"seconds": time.perf_counter() - start, "gigabytes": usage.ru_maxrss * 1024 / 1e9}
+    end = time.perf_counter()
+    times = {"seconds": end - start, "first_result": (first or end) - start}
+    return times | {"gigabytes": usage.ru_maxrss * 1024 / 1e9}
 
 
 if __name__ == "__main__":
-    print("{seconds:.0f} s, {gigabytes:.1f} GB".format(**measure_rcjax(*sys.argv[1:])))
+    line = "{seconds:.0f} s, {gigabytes:.1f} GB; the first result at {first_result:.0f} s"
+    print(line.format(**measure_rcjax(*sys.argv[1:])))

@@ -1,5 +1,7 @@
 """Models whose every measure is known, and pictures to measure them on."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -30,6 +32,18 @@ def invariant(classes=("up", "down")):
 
 def brittle(classes=("up", "down")):
     return Predictor(classes, PREPROCESSING, _by_side, {})
+
+
+def repaired(model, *changes, effort="normal"):
+    """The same answers, passed off as a repair of a host that is called "mine"."""
+    return dataclasses.replace(
+        model,
+        apply=lambda variables, pixels, _: model.apply(variables, pixels),
+        changes=("none", *changes),
+        fingerprint="same",
+        report={"effort": effort},
+        _host_name="mine",
+    )
 
 
 def write_lit(folder, count=50, classes=("up", "down")):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rcjax
-from rcjax.auditing import measuring
+from rcjax.auditing import scoring
 from rcjax.changes import names
 from rcjax.cli import main
 from rcjax.hosts.importers import table
@@ -64,7 +64,7 @@ def test_a_new_loss_is_trained_on(new_file, photos, trained, tmp_path, monkeypat
 
 def test_a_new_measure_is_in_the_report(new_file, tmp_path, monkeypatch):
     measure = new_file("A measure")["MARGIN"]
-    monkeypatch.setattr(measuring, "MEASURES", [*measuring.MEASURES, measure])
+    monkeypatch.setattr(scoring, "MEASURES", [*scoring.MEASURES, measure])
     picture = write_lit(tmp_path / "data", 1) / "up/000.png"
     rcjax.audit(brittle(), picture, out=tmp_path, quick=True)
     (entry,) = json.loads((tmp_path / "report.json").read_text())["models"]

@@ -51,6 +51,9 @@ def repair(
       effort: what is spent on turns. "fast" downloads nothing. "normal" may find the turn with
         DINOv2, and "best" takes more passes of it and of the model.
 
+    Returns:
+      The repaired model, which also has `detect`, `angles`, `changes` and a `report`.
+
     Raises:
       RcjaxError: there are too few photos, a change is unknown, or the pairs don't match.
     """

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 
 from rcjax.core.errors import choose
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.evaluation.distortions import render
+from rcjax.evaluation.distortions import named, render
 from rcjax.evaluation.examples import Examples
 
 Results = Mapping[str, Mapping[str, Any]] | Sequence[Mapping[str, Any]]
@@ -57,26 +57,27 @@ def accuracy(results: Results) -> Figure:
         errors = np.abs(100 * np.array(list(result["interval"].values())).T - values)
         rows = np.arange(len(values)) + 0.5 * ((number + 0.5) / len(results) - 0.5)
         axes.errorbar(values, rows, xerr=errors, linestyle="", **style)
-        axes.set_yticks(range(len(scores)), list(scores))
+        axes.set_yticks(range(len(scores)), list(scores), parse_math=False)
         axes.set(xlabel=label, xlim=(0, 101), ylim=(len(scores) - 0.5, -0.5))
     return figure
 
 
 @_styled
 def curve(results: Results, transform: str = "angle") -> Figure:
-    """Draws how the score falls as images are turned, shifted or scaled.
+    """Draws how the score falls as images are turned, shifted, scaled or otherwise changed.
 
     Args:
-      results: what `measures.curves` gave, by each model's name.
-      transform: "angle", "shift" or "scale".
+      results: what `measures.curves` gave, by each model's name, or an audit's "models".
+      transform: "angle", "shift" or "scale", or a range that was audited, such as "blur:1-4".
 
     Returns:
       A figure with a line for each model, in a band that is its 95% interval.
     """
     figure, axes = _panel(results)
-    axes.set(xlabel=choose(_AXES, transform, "transform"), ylim=(0, 101))
+    axes.set_xlabel(_AXES.get(transform, f"Strength of {transform}"), parse_math=False)
+    axes.set_ylim(0, 101)
     for result, style in _styles(results):
-        points = result["curves"][transform]
+        points = choose(result["curves"], transform, "transform")
         label, scores = _score(points)
         low, high = 100 * np.array(points["interval"]).T
         axes.plot(points["values"], 100 * np.array(scores), **style)
@@ -210,7 +211,8 @@ def gallery(
     figure = _Figure((8, 2.1 * rows), layout="constrained")
     for place, case in enumerate(cases, 1):
         index, axes = case["index"], figure.add_subplot(rows, 5, place)
-        axes.imshow(render(dataset.read(index)[0], index, case["distortion"], preprocessing))
+        change = named(case["distortion"])[case["distortion"]]
+        axes.imshow(render(dataset, index, change, preprocessing))
         words = [
             f"{key}: {case[key].split(',')[0]}" for key in ("expected", "answer") if key in case
         ]

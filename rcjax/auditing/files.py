@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from rcjax.auditing.page import PAGE, render_page
+from rcjax.changes.change import Change
 from rcjax.core import outputs
 from rcjax.core.formats import Format
 from rcjax.evaluation.examples import Examples
@@ -30,7 +31,11 @@ def check_folder(folder: Path, inputs: outputs.Inputs) -> None:
 
 
 def write_report(
-    folder: Path, report: dict[str, Any], models: Mapping[str, Predictor], examples: Examples
+    folder: Path,
+    report: dict[str, Any],
+    models: Mapping[str, Predictor],
+    examples: Examples,
+    changes: Mapping[str, Change],
 ) -> None:
     outputs.write_record(folder / _RECORD, report, _FORMAT)
-    outputs.write_text(folder / _PAGE, render_page(report, models, examples), PAGE)
+    outputs.write_text(folder / _PAGE, render_page(report, models, examples, changes), PAGE)

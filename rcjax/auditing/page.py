@@ -12,7 +12,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from rcjax.auditing import figures
-from rcjax.auditing.summary import DESCRIPTIONS
+from rcjax.auditing.reading import change_rows, replaced_hosts
+from rcjax.auditing.verdicts import LIMITS
+from rcjax.auditing.words import describe
+from rcjax.changes.change import Change
 from rcjax.core.outputs import text_kind
 from rcjax.evaluation.distortions import render
 from rcjax.evaluation.examples import Examples
@@ -26,31 +29,37 @@ PAGE = text_kind(
 
 
 def render_page(
-    report: Mapping[str, Any], models: Mapping[str, Predictor], examples: Examples
+    report: Mapping[str, Any],
+    models: Mapping[str, Predictor],
+    examples: Examples,
+    changes: Mapping[str, Change],
 ) -> str:
-    def picture(model: str, index: int, distortion: str) -> str:
+    def picture(model: str, index: int, change: str) -> str:
         preprocessing = models[model].preprocessing
-        photo, _ = examples.dataset(preprocessing.exif).read(index)
-        image, file = Image.fromarray(render(photo, index, distortion, preprocessing)), io.BytesIO()
+        pixels = render(examples.dataset(preprocessing.exif), index, changes[change], preprocessing)
+        image, file = Image.fromarray(pixels), io.BytesIO()
         image.thumbnail((_THUMBNAIL, _THUMBNAIL))
         kind = "jpeg" if image.width > 64 else "png"  # A JPEG would smear a tiny picture.
         image.save(file, kind, quality=85)
         return _data_url(kind, file)
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("rcjax.auditing", "."),
+        loader=jinja2.PackageLoader("rcjax.auditing"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"svg": _svg, "percent": _percent}
+    environment.filters |= {"svg": _svg, "percent": _percent, "describe": describe}
+    score = "top1" if report["labelled"] else "agreement"
+    environment.globals |= {**report, "score": score, "first": report["models"][0]}
+    environment.globals |= {"plots": figures, "picture": picture, "change_rows": change_rows}
     template = environment.get_template("page.html")
-    return template.render(**report, plots=figures, picture=picture, descriptions=DESCRIPTIONS)
+    return template.render(replaced=replaced_hosts(report), limits=LIMITS[score])
 
 
 def _percent(fraction: float, sign: str = "") -> str:
-    return f"{100 * fraction:{sign}.1f}"
+    return f"{100 * fraction + 0:{sign}.1f}"
 
 
 def _svg(figure: Figure) -> str:

@@ -1,20 +1,9 @@
-"""An audit in a few plain sentences."""
+"""An audit's scores in a few plain sentences."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-DESCRIPTIONS = {
-    "none": "no change",
-    "R": "rotation by up to 90°",
-    "T": "a shift of up to a fifth of the side",
-    "S": "scaling by 0.7 to 1.2",
-    "RTS": "a mix of rotation, shift and scaling",
-    "rot90": "a quarter turn to the left",
-    "rot180": "a half turn",
-    "rot270": "a quarter turn to the right",
-    "scale-1/2": "shrinking to half the size",
-    "scale-1/3": "shrinking to a third of the size",
-}
+from rcjax.auditing.words import counted, points, with_name
 
 Entry = Mapping[str, Any]
 
@@ -27,25 +16,24 @@ def summarise(models: Sequence[Entry], comparisons: Sequence[Entry]) -> list[str
 
 def _what_hurts(model: Entry) -> str:
     name, changes = model["name"], model["from_clean"]
-    worst, second = sorted(list(changes)[1:], key=lambda d: changes[d]["difference"])[:2]
+    worst, *second = sorted(list(changes)[1:], key=lambda d: changes[d]["difference"])[:2]
     if "top1" not in model:
         flips = model["flip_rate"]
         if not flips[worst]:
             return f"{name} keeps every answer under every distortion."
-        return (
-            f"{name} is hurt most by {_words(worst)}, which flips {flips[worst]:.1%} of its "
-            f"answers. Next is {_words(second)}, with {flips[second]:.1%}."
-        )
+        text = f"{name} is hurt most by {with_name(worst)}, which flips {flips[worst]:.1%} of its "
+        text += "answers."
+        return text + "".join(f" Next is {with_name(x)}, with {flips[x]:.1%}." for x in second)
     images = model["images"]
-    clean = f"{name} gets {model['top1']['none']:.1%} of {images['none']:,} clean images right."
+    clean = f"{name} gets {model['top1']['none']:.1%} of {counted(images['none'], 'clean image')}"
     if changes[worst]["difference"] >= 0:
-        return f"{clean} No distortion lowers that."
-    text = f"{clean} It is hurt most by {_words(worst)}, which costs {_points(changes[worst], -1)}."
+        return f"{clean} right. No distortion lowers that."
+    text = f"{clean} right. It is hurt most by {with_name(worst)}, which costs "
+    text += f"{points(changes[worst], -1)}."
     if changes[worst]["interval"][1] >= 0:
-        return f"{text} On {images[worst]:,} images, chance could explain that."
-    if (loss := -changes[second]["difference"]) > 0:
-        text += f" Next is {_words(second)}, at {100 * loss:.1f} points."
-    return text
+        return f"{text} On {counted(images[worst], 'image')}, chance could explain that."
+    losses = {x: -100 * changes[x]["difference"] for x in second if changes[x]["difference"] < 0}
+    return text + "".join(f" Next is {with_name(x)}, at {n:.1f} points." for x, n in losses.items())
 
 
 def _what_helped(comparison: Entry) -> str:
@@ -57,18 +45,7 @@ def _what_helped(comparison: Entry) -> str:
     for verb, sign in {"gains": 1, "loses": -1}.items():
         most = max(clear, key=lambda name: sign * clear[name])
         if sign * clear[most] > 0:
-            parts.append(f"{verb} most under {_words(most)}: {_points(changes[most], sign)}")
+            parts.append(f"{verb} most under {with_name(most)}: {points(changes[most], sign)}")
         else:
             parts.append(f"{verb} nowhere by more than chance would explain")
     return f"Against {first}, {second} {parts[0]}. It {parts[1]}."
-
-
-def _words(distortion: str) -> str:
-    return (
-        f"{DESCRIPTIONS[distortion]} ({distortion})" if distortion in DESCRIPTIONS else distortion
-    )
-
-
-def _points(change: Entry, sign: int) -> str:
-    low, high = sorted(100 * sign * bound for bound in change["interval"])
-    return f"{100 * sign * change['difference']:.1f} points (95% interval {low:.1f} to {high:.1f})"

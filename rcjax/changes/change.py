@@ -61,6 +61,19 @@ class Span:
         between = np.linspace(self.low, self.high, 2 * steps + 1)[1::2].tolist()
         return [Span(*pair) for pair in itertools.pairwise([self.low, *between, self.high])]
 
+    def steps(self) -> list[float]:
+        """Four to six evenly spaced strengths from end to end, as round as they can be.
+
+        >>> Span(1, 4).steps(), Span(10, 50).steps()
+        ([1, 2.0, 3.0, 4], [10, 20.0, 30.0, 40.0, 50])
+        """
+
+        def inner(count: int) -> list[str]:
+            return [f"{x:g}" for x in np.linspace(self.low, self.high, count)[1:-1]]
+
+        roundest = min(map(inner, (4, 5, 6)), key=lambda texts: max(map(len, texts)))
+        return sorted({self.low, self.high, *map(float, roundest)})
+
 
 @dataclasses.dataclass(frozen=True)
 class Change:
@@ -107,13 +120,32 @@ class Change:
 
     def bands(self) -> list["Change"]:
         """Itself, for each band of its range. Of several ranges together, the first is divided."""
+        return self._split(lambda x: x.strength.fine_bands() if x.is_touchy else x.strength.bands())
+
+    def steps(self) -> dict[float, "Change"]:
+        """Itself, at each step of its first range. Without a range there are none."""
+        spans = [x.strength for x in (self, *self.parts) if isinstance(x.strength, Span)]
+        strengths = spans[0].steps() if spans else []
+        return dict(zip(strengths, self._split(lambda _: strengths), strict=False))
+
+    def covers(self, other: "Change") -> bool:
+        """Whether whatever `other` does to a photo is among the things that this may do."""
+        if self.parts and len(self.parts) == len(other.parts):
+            return all(map(Change.covers, self.parts, other.parts))
+        if not isinstance(self.strength, Span) or not other.of_photo:
+            return self == other
+        ends = other.strength
+        low, high = (ends.low, ends.high) if isinstance(ends, Span) else (ends, ends)
+        is_alike = dataclasses.replace(other, strength=self.strength) == self
+        return is_alike and self.strength.low <= low and high <= self.strength.high
+
+    def _split(self, strengths: Callable[["Change"], list[Any]]) -> list["Change"]:
         if isinstance(self.strength, Span):
-            spans = self.strength.fine_bands() if self.is_touchy else self.strength.bands()
-            return [dataclasses.replace(self, strength=span) for span in spans]
+            return [dataclasses.replace(self, strength=each) for each in strengths(self)]
         for place, part in enumerate(self.parts):
-            if len(bands := part.bands()) > 1:
+            if len(pieces := part._split(strengths)) > 1:
                 before, after = self.parts[:place], self.parts[place + 1 :]
-                return [together(*before, band, *after) for band in bands]
+                return [together(*before, piece, *after) for piece in pieces]
         return [self]
 
     def on_input(self, pixels: Array, strengths: Any) -> Array:

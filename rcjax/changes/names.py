@@ -75,7 +75,7 @@ def _parse_word(word: str) -> list[Change]:
             raise RcjaxError(f"The strength in {word!r} must be an angle: 90, 180 or 270.")
         return [quarter_turn(TURNS.index(turn)) for turn in turns]
     if name not in FAMILIES:
-        names = ["quarter-turns", *FAMILIES]
+        names = ["quarter-turns", *TURNS[1:], *FAMILIES]
         hint = " Put , or + between changes." if " " in name.strip() else suggestion(name, names)
         raise RcjaxError(f"Unknown change {name!r}. Choose from: {', '.join(names)}.{hint}")
     usual = FAMILIES[name].usual

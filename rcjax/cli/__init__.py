@@ -124,5 +124,7 @@ class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        if not getattr(record, "is_result", False):  # The command prints that to standard output.
+        if getattr(record, "is_early_result", False):
+            print(self.format(record), flush=True)
+        elif not getattr(record, "is_result", False):  # The command prints that to standard output.
             tqdm.write(self.format(record), file=sys.stderr)

@@ -1,38 +1,87 @@
 """`rcjax audit`."""
 
 import argparse
+import math
 
 import rcjax
-from rcjax.cli.arguments import add_model, path
-from rcjax.cli.tables import format_audit
+from rcjax.cli.arguments import add_command, add_model, path
+from rcjax.cli.tables import skipped_line
+
+_GATE_FAILED = 3  # An error is 1, and a wrong argument 2.
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser(
+    parser = add_command(
+        commands,
         "audit",
-        help="measure how brittle models are, and write a report",
-        description="Score models side by side on the same distorted images.",
-        epilog="example: rcjax audit timm/resnet18.a1_in1k fixed/ --data photos/ --out report/",
+        help="find out which changes to photos hurt a model, and what to do about it",
+        description="Score a model on turned, blurred and otherwise changed photos, and get the "
+        "command that repairs it. Given a model and its repair, say whether the repair is worth "
+        "shipping.",
+        examples=[
+            "rcjax audit timm/resnet18.a1_in1k --data photos/ --out report/",
+            "rcjax audit mine/ fixed/ --data photos/ --against rotation,blur:1-4 --out report/",
+            "rcjax audit fixed/ --data photos/ --against jpeg --fail-under 70 --out report/",
+        ],
     )
     add_model(parser, nargs="+")
     parser.add_argument(
         "--data",
         required=True,
-        help="an image folder, with or without a subfolder per class; a CSV file of labels, an "
-        ".npz file, tfds:NAME or sample",
+        help="clean photos: a folder, with or without a subfolder for each class; a CSV file of "
+        "labels, an .npz file, tfds:NAME, or sample for the digits that come with rcjax",
+    )
+    parser.add_argument(
+        "--against",
+        metavar="CHANGE[:STRENGTH],...",
+        action="append",
+        help="the changes to score, as rcjax repair takes them; a range such as blur:1-4 gives a "
+        "curve (default: the usual changes, and the papers' figures)",
     )
     parser.add_argument(
         "--out", metavar="DIR", type=path, required=True, help="gets report.html and report.json"
     )
-    parser.add_argument("--quick", action="store_true", help="use samples, and coarser curves")
     parser.add_argument(
-        "--no-labels", dest="labels", action="store_false", help="the subfolders are not classes"
+        "--fail-under",
+        metavar="PERCENT",
+        type=_share,
+        help=f"exit with status {_GATE_FAILED} if any score is lower, on clean or changed photos",
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="score only a sample of the photos, with fewer steps"
+    )
+    parser.add_argument(
+        "--no-labels",
+        dest="labels",
+        action="store_false",
+        help="don't take subfolders for classes; score the model against its own clean answers",
     )
     parser.set_defaults(run=run)
 
 
+def _share(text: str) -> float:
+    """A report's scores are fractions, and 0.7 taken for 0.7% would let everything pass."""
+    try:
+        value = float(text.removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value <= 100:
+        raise argparse.ArgumentTypeError(f"give a percentage from 0 to 100, not {text!r}")
+    if text.endswith("%") or value > 1:
+        return value / 100
+    if value == 1:
+        raise argparse.ArgumentTypeError(f"{text} could mean 1% or 100%. Write one of those.")
+    return value
+
+
 def run(arguments: argparse.Namespace) -> int:
-    options = {name: getattr(arguments, name) for name in ("out", "quick", "labels", "host")}
-    print(format_audit(rcjax.audit(arguments.model, arguments.data, **options)))
-    print(f"\nThe report is in {arguments.out / 'report.html'}")
-    return 0
+    from rcjax.auditing.text import format_decision, format_gate, format_scores
+
+    names = "against", "out", "quick", "labels", "host", "fail_under"
+    options = {name: getattr(arguments, name) for name in names}
+    report = rcjax.audit(arguments.model, arguments.data, **options)
+    parts = format_scores(report), *skipped_line(report, "report.json"), format_decision(report)
+    print(*parts, f"The report is in {arguments.out / 'report.html'}", sep="\n\n")
+    if gate := report.get("gate"):
+        print(format_gate(gate))
+    return _GATE_FAILED if gate and not gate["passed"] else 0

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from rcjax.core.terminal import aligned, printable
+
 _MOST_CLASSES, _MOST_CONFUSIONS = 120, 5
 _FEW_IMAGES = 100  # Below this, a 95% interval may be more than 10 points either way.
 _HEADINGS = {
@@ -51,9 +53,9 @@ def _by_class(results: dict[str, Any]) -> list[str]:
     if not (scores := results.get("by_class")):
         return []
     classes = sorted(scores["none"], key=lambda name: sum(x[name] for x in scores.values()))
-    rows = [[_plain(c), *(f"{100 * x[c]:.0f}" for x in scores.values())] for c in classes]
+    rows = [[printable(c), *(f"{100 * x[c]:.0f}" for x in scores.values())] for c in classes]
     title = "Accuracy (%) by class" if "top1" in results else "Agreement (%) by the host's answer"
-    lines = [f"{title}, from the worst", _aligned([["class", *scores], *rows[:_MOST_CLASSES]])]
+    lines = [f"{title}, from the worst", aligned([["class", *scores], *rows[:_MOST_CLASSES]])]
     if rows[_MOST_CLASSES:]:
         lines.append(f"The {len(rows) - _MOST_CLASSES:,} better classes are in results.json.")
     hardest = min(scores, key=lambda name: sum(scores[name].values()))
@@ -61,26 +63,10 @@ def _by_class(results: dict[str, Any]) -> list[str]:
         if confusions := results["confusions"][name][:_MOST_CONFUSIONS]:
             where = "clean images" if name == "none" else name
             lines += ["", f"The most common confusions on {where}"]
-            lines += [
-                f"{x['share']:>5.0%} of {_plain(x['label'])} is taken for {_plain(x['answer'])}"
-                for x in confusions
-            ]
+            for x in confusions:
+                label, answer = printable(x["label"]), printable(x["answer"])
+                lines.append(f"{x['share']:>5.0%} of {label} is taken for {answer}")
     return [*lines, ""]
-
-
-def _plain(name: str) -> str:
-    """A class's name may hold characters that a terminal would obey."""
-    return name if name.isprintable() else repr(name)
-
-
-def format_audit(report: dict[str, Any]) -> str:
-    """The summary, then a row per distortion and a column per model."""
-    models, key = report["models"], "top1" if report["labelled"] else "agreement"
-    rows = [["distortion", *(model["name"] for model in models)]]
-    rows += [[name, *(f"{100 * m[key][name]:.1f}" for m in models)] for name in models[0][key]]
-    title = "Top-1 accuracy (%)" if report["labelled"] else "Agreement (%) with the clean answer"
-    lines = [*report["summary"], "", title, _aligned(rows)]
-    return "\n".join(lines + skipped_line(report, "report.json"))
 
 
 def format_retrieval(scores: dict[str, dict[str, Any]]) -> str:
@@ -88,14 +74,9 @@ def format_retrieval(scores: dict[str, dict[str, Any]]) -> str:
     for name, by_kind in scores.items():
         cells = (f"{x['score']:.3f} ± {x['standard_error']:.3f}" for x in by_kind.values())
         rows.append([name, *cells])
-    return f"N-S score, of which 4 is perfect, and its standard error\n{_aligned(rows)}"
+    return f"N-S score, of which 4 is perfect, and its standard error\n{aligned(rows)}"
 
 
 def skipped_line(content: dict[str, Any], file: str) -> list[str]:
     count = len(content["skipped_images"])
     return [f"Broken images skipped: {count}, listed in {file}"] if count else []
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join("  ".join([r[0].ljust(first), *map(str.rjust, r[1:], others)]) for r in rows)

@@ -75,6 +75,10 @@ def read_encoded(
     return patiently(lambda: _decode(file, name, scale).picture(exif), name)
 
 
+def in_colour(picture: Picture) -> Picture:
+    return picture.repeat(3, axis=-1) if picture.shape[-1] == 1 else picture
+
+
 def read_pil(image: Any) -> Stored:
     """An image that is not loaded yet is left so, and its file is read as any other would be."""
     name = str(getattr(image, "filename", "") or "the PIL image")

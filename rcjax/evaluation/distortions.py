@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,8 @@ from rcjax.changes.warps import TEST_DISTORTIONS, uniform_warp
 from rcjax.core.errors import choose
 from rcjax.core.geometry import Affine, warp
 from rcjax.core.trees import stacked
-from rcjax.data.images import Picture
+from rcjax.data.dataset import Dataset
+from rcjax.data.images import Picture, in_colour
 from rcjax.data.preprocessing import Preprocessing
 
 DISTORTIONS = {**TEST_DISTORTIONS, **parse_changes("quarter-turns"), **SCALES}
@@ -49,19 +50,30 @@ class Unwarped(NamedTuple):
 
 
 def unwarped(
-    photo: Picture, index: int, changes: Sequence[Change], preprocessing: Preprocessing
-) -> Iterator[Unwarped]:
-    """Each change acts on the photo if it can. A warp that is listed again is drawn again."""
-    photo = photo.repeat(3, axis=-1) if photo.shape[-1] == 1 else photo
-    unchanged, drawn = preprocessing.fit(photo), collections.Counter[Change]()
+    dataset: Dataset,
+    index: int,
+    changes: Sequence[Change],
+    preprocessing: Preprocessing,
+    first_draw: int = 0,
+) -> tuple[list[Unwarped], int]:
+    """One example under each change, and its label. A warp that is listed again is drawn again.
+
+    The clean photo is decoded as `predict` decodes it, perhaps at a reduced size. A change that
+    can act on the photo gets the whole of it.
+    """
+    clean, label = dataset.for_scale(preprocessing.scale).read(index)
+    photo = functools.cache(lambda: in_colour(dataset.read(index)[0]))
+    unchanged, drawn, rows = preprocessing.fit(in_colour(clean)), collections.Counter[Change](), []
     for change in changes:
         square, of_square = unchanged, change
         if change.acts_on_photo:
             rng = np.random.default_rng(index)
-            square = preprocessing.fit(change.on_photo(photo, rng, preprocessing.scaled_side))
+            square = preprocessing.fit(change.on_photo(photo(), rng, preprocessing.scaled_side))
             of_square = DISTORTIONS["none"]
-        yield Unwarped(square, np.array(of_square.strength, np.float32), drawn[change], index)
+        ranges = np.array(of_square.strength, np.float32)
+        rows.append(Unwarped(square, ranges, first_draw + drawn[change], index))
         drawn[change] += 1
+    return rows, label
 
 
 def warped(preprocessing: Preprocessing, batch: Any) -> Array:
@@ -70,10 +82,10 @@ def warped(preprocessing: Preprocessing, batch: Any) -> Array:
     return warp(batch.square, maps, shape=(preprocessing.crop, preprocessing.crop))
 
 
-def render(photo: Picture, index: int, name: str, preprocessing: Preprocessing) -> Picture:
-    """The picture that a model is given under a named distortion, in RGB."""
-    batch = stacked(unwarped(photo, index, [named(name)[name]], preprocessing))
-    pixels = _warped(preprocessing, batch)[0]
+def render(dataset: Dataset, index: int, change: Change, preprocessing: Preprocessing) -> Picture:
+    """The picture that a model is given under a change, in RGB."""
+    rows, _ = unwarped(dataset, index, [change], preprocessing)
+    pixels = _warped(preprocessing, stacked(rows))[0]
     return np.broadcast_to(np.rint(pixels).astype(np.uint8), (*pixels.shape[:2], 3))
 
 

@@ -12,11 +12,17 @@ from rcjax.core.counts import as_count
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path, kind_of
 from rcjax.data.dataset import Dataset
+from rcjax.data.images import BrokenImageError
 from rcjax.data.inputs import Images, dataset_of, list_images
 from rcjax.data.sources import is_packed, open_source, source_name
 from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.classes import match_classes, nearest_names
 from rcjax.hosts.predictor import Predictor
+
+
+class NothingReadableError(RcjaxError):
+    def __init__(self) -> None:
+        super().__init__("None of the images can be read. Check the files named.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Examples:
       classes: the data's names for its labels; none if it has no labels.
       indices: the examples chosen. Each keeps its index, and with it its random distortions.
       skipped: the broken images met so far.
+      training: the data's training split, if the examples are from another.
       bar: a progress bar that several measures share.
     """
 
@@ -35,6 +42,7 @@ class Examples:
     classes: tuple[str, ...]
     indices: np.ndarray
     skipped: SkippedImages
+    training: Dataset | None = None
     bar: tqdm | None = None
 
     def __len__(self) -> int:
@@ -43,7 +51,21 @@ class Examples:
     def at_most(self, count: int | None) -> "Examples":
         """The examples are in a fixed random order, so these are a fair sample."""
         count = None if count is None else as_count(count, "The number of images")
-        return dataclasses.replace(self, indices=self.indices[:count])
+        return self.only(self.indices[:count])
+
+    def only(self, indices: np.ndarray) -> "Examples":
+        return dataclasses.replace(self, indices=indices)
+
+    def from_first_readable(self) -> "Examples":
+        """For a caller that shows the first example by itself."""
+        for start, index in enumerate(self.indices.tolist()):
+            try:
+                self.dataset(True).read(index)
+            except BrokenImageError as error:
+                self.skipped.add(error)
+            else:
+                return self.only(self.indices[start:])
+        raise NothingReadableError
 
     def name(self, index: int) -> str:
         paths = self.dataset(True).paths
@@ -78,12 +100,13 @@ def open_examples(data: Images | Examples, *, labels: bool = True) -> Examples:
     if is_packed(name) or (name and labels and kind_of(as_path(name)) == "folder"):
         source = functools.cache(lambda exif: open_source(name, exif=exif, labels=labels))
         classes = source(True).classes if labels else ()
+        training = source(True).train if source(True).test or source(True).validation else None
 
         def dataset(exif: bool) -> Dataset:
             return source(exif).test or source(exif).validation or source(exif).train
 
     else:
-        classes, images = (), list_images(data)
+        classes, training, images = (), None, list_images(data)
 
         @functools.cache
         def dataset(exif: bool) -> Dataset:
@@ -92,4 +115,4 @@ def open_examples(data: Images | Examples, *, labels: bool = True) -> Examples:
     if not dataset(True).size:
         raise RcjaxError("No images were given.")
     order = np.random.RandomState(0).permutation(dataset(True).size)
-    return Examples(dataset, classes, order, SkippedImages())
+    return Examples(dataset, classes, order, SkippedImages(), training)

@@ -1,4 +1,4 @@
-"""95% confidence intervals."""
+"""Confidence intervals, which are at 95% unless another level is given."""
 
 import math
 from typing import Any
@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 from scipy import stats
-
-_Z = stats.norm.ppf(0.975)
 
 
 def interval(hits: Bool[np.ndarray, "examples"]) -> list[float]:
@@ -17,7 +15,7 @@ def interval(hits: Bool[np.ndarray, "examples"]) -> list[float]:
 
 
 def difference(
-    before: Bool[np.ndarray, "examples"], after: Bool[np.ndarray, "examples"]
+    before: Bool[np.ndarray, "examples"], after: Bool[np.ndarray, "examples"], level: float = 0.95
 ) -> dict[str, Any]:
     """The change in a proportion on the same examples.
 
@@ -26,7 +24,8 @@ def difference(
     gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
     size = len(before) + 2  # Half an example is added to each cell of the table.
     centre = (gained - lost) / size
-    margin = float(_Z) * math.sqrt(((gained + lost + 1) / size - centre**2) / size)
+    z = float(stats.norm.ppf((1 + level) / 2))
+    margin = z * math.sqrt(((gained + lost + 1) / size - centre**2) / size)
     return {
         "difference": (gained - lost) / len(before),
         "interval": [max(centre - margin, -1), min(centre + margin, 1)],

@@ -11,13 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from rcjax.changes.change import Change
-from rcjax.core.errors import RcjaxError
 from rcjax.core.progress import counted, progress_bar
 from rcjax.core.trees import stacked
 from rcjax.data.batching import in_lists
 from rcjax.data.streaming import readable
 from rcjax.evaluation.distortions import Unwarped, unwarped, warped
-from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.examples import Examples, NothingReadableError
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Keep, Predictor, outputs_for
 from rcjax.models.finite import check_outputs
@@ -46,14 +45,18 @@ def layers_of(output: Output) -> Features:
 
 
 def looks(
-    model: Predictor, examples: Examples, changes: Sequence[Change], keep: Keep | None = None
+    model: Predictor,
+    examples: Examples,
+    changes: Sequence[Change],
+    keep: Keep | None = None,
+    first_draw: int = 0,
 ) -> Iterator[Looks]:
     """Every readable example once. Rows of different changes share a batch."""
     labels, dataset = examples.labels_for(model), examples.dataset(model.preprocessing.exif)
 
     def read(index: int) -> list[tuple[tuple[int, int], Unwarped]]:
-        photo, label = dataset.read(index)
-        return [((index, label), x) for x in unwarped(photo, index, changes, model.preprocessing)]
+        rows, label = unwarped(dataset, index, changes, model.preprocessing, first_draw)
+        return [((index, label), row) for row in rows]
 
     def by_example(x: np.ndarray) -> np.ndarray:
         return x.reshape(-1, len(changes), *x.shape[1:])
@@ -76,7 +79,7 @@ def looks(
             truth = labels[label] if len(labels) else logits[:, 0].argmax(1)
             yield Looks(index, truth, logits, kept)
     if group is None:
-        raise RcjaxError("None of the images can be read. Check the files named.")
+        raise NothingReadableError
 
 
 @functools.cache  # The same function, so that it is compiled once.

@@ -1,7 +1,7 @@
 """A model's answer on each example under named distortions, and the measures made of those."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rcjax.changes.turns import TURNS, is_tilt
+from rcjax.changes.change import Change
+from rcjax.changes.turns import is_quarter_turn, is_tilt
 from rcjax.core.geometry import turn
 from rcjax.core.trees import joined
 from rcjax.evaluation.correlations import channel_correlation, correlation
@@ -43,28 +44,40 @@ class Outcome(NamedTuple):
     def right(self) -> np.ndarray:
         return self.answer == self.truth
 
+    @property
+    def was_right(self) -> np.ndarray:
+        return self.clean == self.truth
+
 
 Outcomes = Mapping[str, Outcome]
 
 
 def outcomes(model: Predictor, examples: Examples, names: Iterable[str]) -> dict[str, Outcome]:
     distortions = named(names)
-    parts: dict[str, list[Outcome]] = {name: [] for name in distortions}
-    for seen in looks(model, examples, list(distortions.values()), _last_map):
+    found = outcomes_under(model, examples, list(distortions.values()))
+    return dict(zip(distortions, found, strict=True))
+
+
+def outcomes_under(
+    model: Predictor, examples: Examples, changes: Sequence[Change]
+) -> list[Outcome]:
+    """The first change must be none."""
+    parts: list[list[Outcome]] = [[] for _ in changes]
+    for seen in looks(model, examples, changes, _last_map):
         answers = seen.logits.argmax(axis=-1)
         best = np.argsort(-seen.logits, axis=-1, stable=True)[..., :5]
         top5 = (best == seen.truth[:, None, None]).any(axis=-1)
-        for i, (name, distortion) in enumerate(distortions.items()):
+        for i, change in enumerate(changes):
             related = {}
-            lead = (*distortion.parts, distortion)[0]  # A sum has its turn first.
-            has_dual = name == "none" or (lead.acts_on_photo and not is_tilt(lead))
+            lead = (*change.parts, change)[0]  # A sum has its turn first.
+            has_dual = i == 0 or (lead.acts_on_photo and not is_tilt(lead))
             if seen.kept is not None and has_dual:
-                quarters = TURNS.index(lead.name) if lead.name in TURNS else 0
+                quarters = lead.strength // 90 if is_quarter_turn(lead) else 0
                 turned_back = np.rot90(seen.kept[:, i], -quarters, axes=(1, 2))
                 related = jax.device_get(_correlations(turned_back, seen.kept[:, 0]))
             columns = answers[:, 0], answers[:, i], top5[:, i], related
-            parts[name].append(Outcome(seen.example, seen.truth, *columns))
-    return {name: joined(p) for name, p in parts.items()}
+            parts[i].append(Outcome(seen.example, seen.truth, *columns))
+    return list(map(joined, parts))
 
 
 def _last_map(output: Output) -> Array | None:
@@ -90,7 +103,7 @@ def scores(by_name: Outcomes, *, labelled: bool) -> dict[str, dict[str, Any]]:
         means |= {"flip_rate": outcome.answer != outcome.clean, **outcome.correlations}
         row = {measure: float(values.mean(dtype=float)) for measure, values in means.items()} | {
             "interval": interval(outcome.right),
-            "from_clean": difference(outcome.clean == outcome.truth, outcome.right),
+            "from_clean": difference(outcome.was_right, outcome.right),
             "images": len(outcome.example),
         }
         for measure, value in row.items():
@@ -112,7 +125,7 @@ def failures(
     """
 
     def cases(name: str) -> list[tuple[str, int]]:
-        spoiled = (own[name].clean == own[name].truth) | (name == "none")
+        spoiled = own[name].was_right | (name == "none")
         wanted = ~own[name].right & (rival[name].right if rival else spoiled)
         return [(name, row) for row in np.flatnonzero(wanted).tolist()]
 

@@ -83,14 +83,26 @@ def sweep(model: Predictor, examples: Examples, steps: Steps = STEPS) -> dict[st
 
 
 def worst_case(model: Predictor, examples: Examples, draws: int = WORST_OF) -> dict[str, Any]:
-    """An example counts only if the model is right under every one of its RTS draws."""
-    distortions = [DISTORTIONS["none"], *[DISTORTIONS["RTS"]] * draws]
-    right = np.concatenate(
-        [
-            (seen.logits[:, 1:].argmax(axis=-1) == seen.truth[:, None]).all(axis=1)
-            for seen in looks(model, examples, distortions)
+    """An example counts only if the model is right under every one of its RTS draws.
+
+    So the draws are made in growing rounds, and one that has failed is left out of the later ones.
+    """
+    truth = {
+        index: label
+        for seen in looks(model, examples, [DISTORTIONS["none"]])
+        for index, label in zip(seen.example, seen.truth, strict=True)
+    }
+    standing, done = list(truth), 0
+    while standing and done < draws:
+        round_ = [DISTORTIONS["RTS"]] * min(1 + done // 2, draws - done)
+        standing = [
+            index
+            for seen in looks(model, examples.only(np.array(standing)), round_, first_draw=done)
+            for index, answers in zip(seen.example, seen.logits.argmax(axis=-1), strict=True)
+            if (answers == truth[index]).all()
         ]
-    )
+        done += len(round_)
+    right = np.isin(list(truth), standing)
     score = {"top1" if examples.classes else "agreement": float(right.mean())}
     return {
         "worst_case": score | {"interval": interval(right), "draws": draws, "images": len(right)}

@@ -60,6 +60,7 @@ class Predictor:
     changes: tuple[str, ...] = ()
     report: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     host: Any = dataclasses.field(default=None, repr=False)  # The `Host`, if it is only that.
+    _host_name: str | None = dataclasses.field(default=None, repr=False)  # Of a model with lenses.
     _side: int = dataclasses.field(default=0, repr=False)  # From `at_size`.
     _compiles: bool = dataclasses.field(default=True, repr=False)  # A black box doesn't.
     _packs: bool = dataclasses.field(default=False, repr=False)  # It wants several batches.
@@ -194,6 +195,16 @@ def predictor_of(host: Host) -> Predictor:
 
 def finds_angles(model: Predictor) -> bool:
     return model._finds_angles
+
+
+def has_lenses(model: Predictor) -> bool:
+    """Whether it is a repair, or a run of the paper's lenses."""
+    return bool(model.changes or model._host_name)
+
+
+def host_name(model: Predictor) -> str | None:
+    """What opens the model's host again, if anything does. A plain model is its own host."""
+    return model.host.name if model.host else model._host_name
 
 
 def times_of(model: Predictor) -> Mapping[str, float]:

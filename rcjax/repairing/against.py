@@ -18,8 +18,8 @@ ImageFunction = Callable[[np.ndarray], Any]
 Against = str | ImageFunction | Iterable[str | ImageFunction] | Mapping[str, ImageFunction]
 
 
-def as_changes(against: Against) -> dict[str, Change]:
-    """The changes, by the names under which a repaired model reports them."""
+def as_changes(against: Against, further: Mapping[str, Change] = {}) -> dict[str, Change]:
+    """The changes, by the names under which results report them. `further` has other names."""
     if isinstance(against, Mapping):
         changes = {str(name): _from_function(str(name), f) for name, f in against.items()}
     else:
@@ -28,7 +28,12 @@ def as_changes(against: Against) -> dict[str, Change]:
         own = {_name_of(x): _from_function(_name_of(x), x) for x in items if callable(x)}
         for item in items:
             if isinstance(item, str):
-                changes |= parse_changes(item, own | {PAIRED: Change(PAIRED, None)})
+                for word in map(str.strip, item.split(",")):
+                    changes |= (
+                        {word: further[word]}
+                        if word in further
+                        else parse_changes(word, own | {PAIRED: Change(PAIRED, None)})
+                    )
             else:
                 name = _name_of(item)
                 name += f"-{len(changes) + 1}" if name in changes else ""

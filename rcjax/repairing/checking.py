@@ -1,18 +1,16 @@
 """Runs a finished repair on the held-out photos, as `predict` would, for its report."""
 
-import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rcjax.core.progress import progress_bar
-from rcjax.core.trees import stacked
 from rcjax.data.images import Picture
 from rcjax.data.streaming import SkippedImages, readable
 from rcjax.evaluation.intervals import difference, interval
+from rcjax.evaluation.timing import timed
 from rcjax.hosts.likeness import likeness
-from rcjax.hosts.predictor import Predictor, answers_for, predictor_of
+from rcjax.hosts.predictor import predictor_of
 from rcjax.repairing.photos import Photos
 from rcjax.repairing.repair import Repair
 from rcjax.repairing.turning.proposals import Turns, apart
@@ -39,17 +37,17 @@ def check(
     cases = [case for _, case in readable(range(photos.held_out), read, skipped)]
     usable = photos.check_readable(skipped, any_read=bool(cases))
     for each in (host, model):
-        _timed(each, cases[0]["none"][:1])  # Compiles.
+        timed(each, cases[0]["none"][:1])  # Compiles.
 
     for name, row in progress_bar(rows.items(), "Checking", len(rows), unit="change"):
         turn, rest = photos.sums.get(name, (name, name))
         upright, changed, degrees = zip(*(case[name] for case in cases), strict=True)
-        (before, hosts_time), (after, own_time) = (_timed(x, changed) for x in (host, model))
+        (before, hosts_time), (after, own_time) = (timed(x, changed) for x in (host, model))
         clean = clean or {"host": before, "model": after}
-        wanted = _timed(host, upright)[0] if turn in dict(turns.tilts) else clean["host"]
+        wanted = timed(host, upright)[0] if turn in dict(turns.tilts) else clean["host"]
         was_right = _agrees(wanted, before)
         if repair.averages and turn in turns.names:  # The host's answer is then an arbitrary one.
-            wanted = _timed(model, upright)[0] if turn in dict(turns.tilts) else clean["model"]
+            wanted = timed(model, upright)[0] if turn in dict(turns.tilts) else clean["model"]
         is_right = _agrees(wanted, after)
         row |= {"before": was_right.mean().item(), "after": is_right.mean().item()}
         row |= {"interval": interval(is_right), "gain": difference(was_right, is_right)["interval"]}
@@ -66,12 +64,6 @@ def check(
 
     counts = {"photos": usable - len(cases), "held_out": len(cases)}
     return counts | {"skipped_images": skipped.names(), "changes": rows}, times
-
-
-def _timed(model: Predictor, squares: Sequence[Any]) -> tuple[Answers, float]:
-    start = time.perf_counter()
-    answers = stacked(row for _, row in answers_for(model, enumerate(squares)))
-    return answers, time.perf_counter() - start
 
 
 def _agrees(clean: Answers, other: Answers) -> np.ndarray:

@@ -11,15 +11,16 @@ from PIL import Image
 
 from rcjax.changes.change import Change
 from rcjax.changes.turns import is_tilt, is_turn, tilted, turn_and_rest
+from rcjax.core.counts import MIN_REPAIR_PHOTOS
 from rcjax.core.errors import RcjaxError
 from rcjax.data.dataset import Dataset
-from rcjax.data.images import Picture, read_image
+from rcjax.data.images import Picture, in_colour, read_image
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages
 from rcjax.repairing.pairs import FilePair
 
 PAIRED = "paired"  # The name of the change that two folders show.
-MIN_PHOTOS, MAX_PHOTOS = 40, 1000
+MAX_PHOTOS = 1000
 _HELD_OUT = 128  # At most.
 _QUALITIES = (None, 75, 90, 95)  # A changed photo is saved again: losslessly, or as a JPEG.
 
@@ -66,7 +67,7 @@ class Photos:
     def check_readable(self, skipped: SkippedImages, *, any_read: bool) -> int:
         """The number that aren't known to be broken. Refuses too few."""
         count = len(self) - len(skipped.names())
-        check_enough(count if any_read or count < MIN_PHOTOS else 0, "photos can be read")
+        check_enough(count if any_read or count < MIN_REPAIR_PHOTOS else 0, "photos can be read")
         return count
 
     def check_split(self, read: Sequence[int], skipped: SkippedImages) -> None:
@@ -116,12 +117,12 @@ class Photos:
 
         def show(name: str, then: Callable[[Picture], Picture], band: int | None) -> Picture:
             if name == PAIRED and name not in self.changes:
-                return then(_in_colour(read_image(self.pairs[index].after, exif=exif)))
+                return then(in_colour(read_image(self.pairs[index].after, exif=exif)))
             if name == "none":
                 return self._saved(then(small), quality)
             change = self.changes[name] if band is None else self.changes[name].bands()[band]
             source = small if change.any_size else photo
-            changed = then(_in_colour(change.on_photo(source, rng, self.preprocessing.scaled_side)))
+            changed = then(in_colour(change.on_photo(source, rng, self.preprocessing.scaled_side)))
             # Its artefacts would be far coarser than those of a large photo that is really spoiled.
             is_shrunk = any(x.at_input_size for x in (change, *change.parts)) and self._is_large(
                 photo
@@ -136,8 +137,8 @@ class Photos:
 
     def _photo(self, index: int) -> Picture:
         if index < len(self.pairs):
-            return _in_colour(read_image(self.pairs[index].before, exif=self.preprocessing.exif))
-        return _in_colour(self.others.read(index - len(self.pairs))[0])
+            return in_colour(read_image(self.pairs[index].before, exif=self.preprocessing.exif))
+        return in_colour(self.others.read(index - len(self.pairs))[0])
 
     def _is_large(self, picture: Picture) -> bool:
         """Shrinking such a picture to the host's size hides its artefacts."""
@@ -150,10 +151,6 @@ class Photos:
         image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
         image.save(file, "JPEG", quality=quality)
         return read_image(file)
-
-
-def _in_colour(picture: Picture) -> Picture:
-    return picture.repeat(3, axis=-1) if picture.shape[-1] == 1 else picture
 
 
 def shuffled_photos(
@@ -174,8 +171,8 @@ def shuffled_photos(
 
 
 def check_enough(count: int, what: str) -> None:
-    if count < MIN_PHOTOS:
+    if count < MIN_REPAIR_PHOTOS:
         raise RcjaxError(
-            f"Too few {what}: a repair needs at least {MIN_PHOTOS}, and has {count}. It works best "
-            f"with {MAX_PHOTOS:,}."
+            f"Too few {what}: a repair needs at least {MIN_REPAIR_PHOTOS}, and has {count}. It "
+            f"works best with {MAX_PHOTOS:,}."
         )

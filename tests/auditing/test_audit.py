@@ -56,6 +56,9 @@ def test_the_page_is_self_contained_inert_and_fits_a_phone(folder):
         text = page.inner_text("body")
         assert all(name in text for name in (*CLASSES, *NAMES, "<b>.png"))
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+        headings = page.locator("h2").all_inner_texts()
+        assert "is hurt by" in headings[0] and "nothing needs repair" in headings[1]
+        assert headings[-2:] == ["The papers' figures", "Broken images"]
         widths = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)")
         assert len(widths) > 30 and min(widths) > 0
 
@@ -71,7 +74,8 @@ def test_clean_accuracy_is_that_counted_from_predict(trained, tmp_path, capsys):
     assert main(["audit", str(trained), f"--data={data}", f"--out={tmp_path}", "--quick"]) == 0
     (model,) = json.loads((tmp_path / "report.json").read_text())["models"]
     assert model["top1"]["none"] == counted == 14 / 17
-    assert "82.4% of 17 clean images" in capsys.readouterr().out
+    early, final = capsys.readouterr().out.split("That is the decision")
+    assert "82.4% of 17 clean images" in final and model["advice"]["headline"] in early
     assert model["history"]["test"] and "Figure 7" in (tmp_path / "report.html").read_text()
 
 

@@ -156,7 +156,8 @@ def load(config: ConfigDict, folder: Path, host_moved_to: Model | None) -> Predi
     # Lenses aim at the host's own features. The baselines make features of their own.
     space = host.variables if config.method.name == "lenses" else variables
     fit = dataclasses.replace(host.preprocessing, exif=config.data.exif)
-    return Predictor(host.classes, fit, method.predict, variables, fingerprint(fit, space))
+    parts = host.classes, fit, method.predict, variables
+    return Predictor(*parts, fingerprint(fit, space), _host_name=host.name)
 
 
 def config_of_host(config: ConfigDict) -> ConfigDict:

@@ -1,0 +1,146 @@
+"""What to do about the changes that hurt a model."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from rcjax.auditing.agenda import Agenda
+from rcjax.auditing.commands import Commands, change_list
+from rcjax.auditing.subjects import Subject
+from rcjax.auditing.words import counted, listed
+from rcjax.changes.change import Change
+from rcjax.changes.names import AT_INPUT, family_of, has_family
+from rcjax.changes.turns import is_quarter_turn, turn_and_rest
+from rcjax.changes.warps import is_uniform_warp
+from rcjax.core.counts import MIN_REPAIR_PHOTOS
+
+# What a repair calls the papers' distortions. It has no shift or zoom.
+_FOR_REPAIR = {"scale-1/2": "half", "scale-1/3": "third", "R": "rotation:90"}
+_IN_PIXELS = "blur", "noise", "jpeg"
+_POOR = 0.5  # A clean accuracy that no repair can make good.
+
+Entry = Mapping[str, Any]
+
+
+class _Step(NamedTuple):
+    text: str
+    command: str | None = None
+
+
+def advise(model: Entry, subject: Subject, agenda: Agenda, commands: Commands) -> dict[str, Any]:
+    """The "advice" of a model's entry, from the scores and verdicts in it."""
+    changes, hurts = agenda.changes, _with_verdict(model, "hurts")
+    still = [name for name in hurts if subject.covers(name, changes[name])]
+    warps = [name for name in hurts if is_uniform_warp(changes[name])]
+    new = [name for name in changes if name in hurts and name not in still + warps]
+    # A repair against tilts is slow to fit and to run, so it is advised only by itself.
+    if not new and "R" in warps and not any("rotation" in x for x in subject.repaired_against):
+        new = ["R"]
+    repair = _repair(model, subject, _with_other_turns(new, changes), commands) if new else None
+    finetune = _finetune(model, subject, warps, commands)
+    steps = [repair, finetune, *_remarks(model, agenda, still)]
+    return {
+        "headline": _headline(model, hurts, needs_work=bool(new or warps)),
+        "hurts": hurts,
+        "command": repair and repair.command,
+        "finetune_command": finetune and finetune.command,
+        "steps": [step._asdict() for step in steps if step],
+    }
+
+
+def _with_verdict(model: Entry, verdict: str) -> list[str]:
+    """From the greatest loss."""
+    names = (name for name, found in model["verdicts"].items() if found == verdict)
+    return sorted(names, key=lambda name: model["from_clean"][name]["difference"])
+
+
+def _headline(model: Entry, hurts: list[str], *, needs_work: bool) -> str:
+    name, count = model["name"], len(model["verdicts"])
+    if not hurts:
+        images = counted(model["images"]["none"], "image")
+        doubt = f", as far as {images} can show" if _with_verdict(model, "unsure") else ""
+        return f"For {name}, nothing needs repair{doubt}."
+    which = listed(hurts) if len(hurts) <= 3 else f"{len(hurts)} of the {count} changes"
+    return f"{name} is {'hurt' if needs_work else 'still hurt'} by {which}."
+
+
+def _with_other_turns(names: list[str], changes: Mapping[str, Change]) -> list[str]:
+    """If one quarter turn hurts, the others that were audited are repaired too."""
+
+    def kind(change: Change) -> object:
+        turn, rest = turn_and_rest(change)
+        if is_quarter_turn(turn or change):
+            return "quarter turn", turn and rest
+        return change
+
+    kinds = {kind(changes[name]) for name in names}
+    return [name for name, change in changes.items() if kind(change) in kinds]
+
+
+def _repair(model: Entry, subject: Subject, new: list[str], commands: Commands) -> _Step:
+    names = [_FOR_REPAIR.get(name, name) for name in (*subject.repaired_against, *new)]
+    known, own = list(filter(has_family, names)), [x for x in names if not has_family(x)]
+    text = "Repair its host again, against the old changes and the new ones together."
+    text = text if subject.repaired_against else "Repair it, which needs no labels."
+    if own:
+        text += f" Only you can supply {listed(own)}, as you gave it before."
+    if not subject.host or not commands.data or not {*known} - {*subject.repaired_against}:
+        return _Step(f"{text} In Python, call rcjax.repair against {change_list(names)}.")
+    if not commands.photos:
+        return _Step(
+            f"{text} That takes {MIN_REPAIR_PHOTOS} or more clean photos, but the data has too "
+            f"few. Give a folder of them to rcjax repair, with --against {change_list(known)}."
+        )
+    if "," in change_list(known):
+        text += " Leave out any change that your photos never have, as each adds to the time."
+    if commands.photos_are_audited:
+        text += " It learns from the audit's own photos, so audit the result on others."
+    effort = subject.predictor.report.get("effort", "normal")
+    return _Step(text, commands.repair(model["name"], subject.host, known, effort))
+
+
+def _finetune(model: Entry, subject: Subject, warps: list[str], commands: Commands) -> _Step | None:
+    is_poor = "top1" in model and model["interval"]["none"][1] < _POOR
+    if not warps and not is_poor:
+        return None
+    if is_poor:
+        text = "It is wrong on most clean photos, which no repair can mend. Fine-tuning may."
+    elif subject.trained_on_warps:
+        return _Step(
+            f"It has already been trained against {listed(warps)}. More training steps or more "
+            "photos may win back some of what is left."
+        )
+    else:
+        text = f"Against {listed(warps)}, fine-tuning is the better tool."
+    if not subject.host or not commands.can_finetune:
+        return _Step(
+            f"{text} It takes several labelled photos of each class, and rcjax train "
+            "--config=rccnn:finetune."
+        )
+    text += " It makes a new model for the data's classes, so do it before any repair."
+    return _Step(text, commands.finetune(model["name"], subject.host))
+
+
+def _remarks(model: Entry, agenda: Agenda, still: list[str]) -> Iterator[_Step]:
+    if still:
+        yield _Step(
+            f"It was repaired against {listed(still)} already. A repair wins back only part of a "
+            "loss, so another helps only if it has more photos to learn from."
+        )
+    if unsure := _with_verdict(model, "unsure"):
+        most = max(-model["from_clean"][name]["interval"][0] for name in unsure)
+        yield _Step(
+            f"It would take more images to tell about {listed(unsure)}, which could cost up to "
+            f"{100 * most:.0f} points."
+        )
+    hidden = [
+        name
+        for name, verdict in model["verdicts"].items()
+        if verdict != "hurts"
+        and family_of(name) in _IN_PIXELS
+        and not agenda.changes[name].any_size
+    ]
+    if hidden and agenda.are_large:
+        yield _Step(
+            f"These photos shrink a lot on their way into the model, which hides {listed(hidden)}. "
+            f"To count a strength in the model's own pixels, write {hidden[0]}{AT_INPUT}."
+        )

@@ -1,0 +1,111 @@
+"""The commands that an audit advises, quoted for a shell and ready to run."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from rcjax.changes.turns import TURNS
+from rcjax.core.counts import MIN_REPAIR_PHOTOS
+from rcjax.core.paths import is_remote
+from rcjax.data.sources import SAMPLE, has_namesake, is_packed
+from rcjax.evaluation.examples import Examples
+
+_PER_CLASS = 5  # The fewest photos, on average, that are worth fine-tuning on.
+
+
+class Commands:
+    """Writes them for one audit, whose data is called `data`, unless it was given in memory."""
+
+    def __init__(self, data: str | None, examples: Examples, report: Path | None) -> None:
+        self.data, self._examples = data, examples
+        self._folder = _beside(report)
+        self._outputs: dict[tuple[str, str], Path] = {}
+
+    @property
+    def photos(self) -> str | None:
+        """What a repair can learn from: the data's training split, or failing that all of it."""
+        audited, training = self._examples.dataset(True), self._examples.training
+        if not self.data:
+            return None
+        if training and training.size >= MIN_REPAIR_PHOTOS:
+            if self.data == "sample" and has_namesake():  # `repair` would take that folder.
+                return str(SAMPLE)
+            return self.data if is_packed(self.data) else self._training_folder() or self.data
+        if training and is_packed(self.data):  # `repair` reads no other split of it.
+            return None
+        count = audited.size - len(self._examples.skipped.names())
+        return (
+            self.data if count + (training.size if training else 0) >= MIN_REPAIR_PHOTOS else None
+        )
+
+    @property
+    def photos_are_audited(self) -> bool:
+        is_split = self._examples.training and is_packed(self.data or "")
+        return self.photos == self.data and not is_split
+
+    @property
+    def can_finetune(self) -> bool:
+        classes, training = self._examples.classes, self._examples.training
+        size = (training or self._examples.dataset(True)).size
+        return bool(self.data) and len(classes) > 1 and size >= _PER_CLASS * len(classes)
+
+    def repair(self, model: str, host: str, against: Iterable[str], effort: str) -> str:
+        assert self.photos
+        words = [_argument(host), _argument(self.photos), "--against", change_list(against)]
+        words += ["--effort", effort] * (effort != "normal")
+        return shlex.join(["rcjax", "repair", *words, "--out", self._new(model, host, "repaired")])
+
+    def finetune(self, model: str, host: str) -> str:
+        flags = {
+            "config": "rccnn:finetune",
+            "config.model.pretrained": host,
+            "config.data.source": self.data,
+            "workdir": self._new(model, host, "tuned"),
+        }
+        return shlex.join(["rcjax", "train", *(f"--{k}={v}" for k, v in flags.items())])
+
+    def _training_folder(self) -> str | None:
+        """One that has the training photos, and none of those that are audited."""
+        assert self._examples.training
+        training, audited = self._examples.training.paths, self._examples.dataset(True).paths
+        folder = os.path.commonpath(training or ["."]).replace("gs:/", "gs://", 1)
+        return None if any(x.startswith(f"{folder}/") for x in audited or []) else folder
+
+    def _new(self, model: str, host: str, kind: str) -> str:
+        """A folder that doesn't exist, and that is the same each time that it is asked for."""
+        if (model, kind) not in self._outputs:
+            stem = re.sub(r"\W+", "-", Path(host).name.split(".")[0]).strip("-")[:40] or "model"
+            path, number = self._folder / f"{stem}-{kind}", 1
+            while os.path.lexists(path) or path in self._outputs.values():
+                path = self._folder / f"{stem}-{kind}-{(number := number + 1)}"
+            self._outputs[model, kind] = path
+        return _argument(str(self._outputs[model, kind]))
+
+
+def change_list(names: Iterable[str]) -> str:
+    """The value of --against, in which the three quarter turns are one word.
+
+    >>> change_list(["rot90+blur", "rot180+blur", "rot270+blur", "rot180", "jpeg"])
+    'quarter-turns+blur,rot180,jpeg'
+    """
+    names = list(names)
+
+    def word(name: str) -> str:
+        turn, *rest = name.partition("+")
+        has_all = turn in TURNS and all("".join([x, *rest]) in names for x in TURNS[1:])
+        return "".join(["quarter-turns", *rest]) if has_all else name
+
+    return ",".join(dict.fromkeys(map(word, names)))
+
+
+def _beside(report: Path | None) -> Path:
+    if report is None or is_remote(report):
+        return Path()
+    is_closed = report.parent.exists() and not os.access(report.parent, os.W_OK)
+    return report if is_closed else report.parent
+
+
+def _argument(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path

@@ -1,0 +1,47 @@
+"""The parts of a report that the page, the terminal and the gate all read."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+Record = Mapping[str, Any]
+
+
+class Row(NamedTuple):
+    """One model under one change, or at one `step` of a range. The clean row has no verdict."""
+
+    name: str
+    step: float | None
+    score: float
+    from_clean: Record
+    images: int
+    verdict: str | None
+
+    @property
+    def loss(self) -> tuple[float, ...]:
+        """With the ends of its interval. Subtracting from 0 gives no -0."""
+        low, high = self.from_clean["interval"]
+        return tuple(0 - x for x in (self.from_clean["difference"], high, low))
+
+
+def change_rows(model: Record) -> Iterator[Row]:
+    """The clean row, and then the changes from the most harmful, each range with its steps."""
+    score = "top1" if "top1" in model else "agreement"
+    names = sorted(model["verdicts"], key=lambda name: model["from_clean"][name]["difference"])
+    for name in ("none", *names):
+        value, change, images = (model[key][name] for key in (score, "from_clean", "images"))
+        yield Row(name, None, value, change, images, model["verdicts"].get(name))
+        if curve := model["curves"].get(name):
+            steps = zip(
+                *(curve[x] for x in ("values", score, "from_clean", "verdicts")), strict=True
+            )
+            for step, value, change, verdict in steps:
+                yield Row(f"{name} at {step:g}", step, value, change, curve["images"], verdict)
+
+
+def shippings(report: Record) -> list[Record]:
+    return [each["shipping"] for each in report["comparisons"] if "shipping" in each]
+
+
+def replaced_hosts(report: Record) -> set[str]:
+    """Those whose repair is worth shipping, so that their own advice matters no more."""
+    return {shipping["host"] for shipping in shippings(report) if shipping["worth_shipping"]}

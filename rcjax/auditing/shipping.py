@@ -1,0 +1,135 @@
+"""Whether a repair is worth shipping in place of its host."""
+
+import collections
+import itertools
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rcjax.auditing.words import counted, listed, points
+from rcjax.changes.change import Change
+from rcjax.data.streaming import readable
+from rcjax.evaluation.distortions import DISTORTIONS, unwarped
+from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.intervals import difference
+from rcjax.evaluation.outcomes import Outcomes, differences
+from rcjax.evaluation.timing import timed
+from rcjax.hosts.predictor import Predictor
+
+_MOST_BREAK_EVEN = 0.25
+_TIMED_PHOTOS, _ROUNDS = 64, 2
+_NAMED_CLASSES = 5
+
+Record = dict[str, Any]
+
+
+def milliseconds(
+    host: Predictor, repair: Predictor, aims: Sequence[Change], examples: Examples
+) -> dict[str, dict[str, float]]:
+    """Each model's time for a decoded photo, as ["clean" or "changed"]["host" or "repair"]."""
+    indices = examples.at_most(_TIMED_PHOTOS).indices.tolist()
+    aim_of, fit = dict(zip(indices, itertools.cycle(aims))), host.preprocessing
+
+    def read(index: int) -> list[np.ndarray]:
+        changes = DISTORTIONS["none"], aim_of[index]
+        return [x.square for x in unwarped(examples.dataset(fit.exif), index, changes, fit)[0]]
+
+    both = zip(*(pair for _, pair in readable(indices, read, examples.skipped)), strict=True)
+    times = {}
+    for kind, squares in zip(("clean", "changed"), both, strict=True):
+        # The two take turns. The least leaves out compiling, and most of any other load.
+        rounds = [[timed(x, squares)[1] for x in (host, repair)] for _ in range(_ROUNDS)]
+        least = 1000 * np.min(rounds, axis=0) / len(squares)
+        times[kind] = dict(zip(("host", "repair"), least.tolist(), strict=True))
+    return times
+
+
+def weigh(before: Outcomes, after: Outcomes, aims: list[str], classes: Sequence[str]) -> Record:
+    """Compares a host's outcomes with its repair's. `aims` are the changes that it is meant for.
+
+    On clean images both are held to the host's truth, which without labels is the host's answer.
+    """
+    truth, was_right = before["none"].truth, before["none"].right
+    is_right = after["none"].answer == truth
+    clean, changes = difference(was_right, is_right), differences(before, after)
+    gain = statistics.fmean(changes[name]["difference"] for name in aims)
+    is_sure = gain > 0 and any(
+        changes[name]["difference"] > 0 and changes[name]["p"] < 0.05 / len(aims) for name in aims
+    )
+    loss = max(0.0, -clean["difference"])
+    break_even = loss / (gain + loss) if gain > 0 else None
+    return {
+        "worth_shipping": is_sure and loss / (gain + loss) <= _MOST_BREAK_EVEN,
+        "gains": {name: changes[name] for name in aims},
+        "gain": gain,
+        "gain_is_sure": is_sure,
+        "losses": {
+            name: change
+            for name, change in changes.items()
+            if name != "none" and change["difference"] < 0 and change["p"] < 0.05
+        },
+        "clean": clean,
+        "classes": _classes_that_lose(truth, was_right, is_right, classes),
+        "break_even": break_even,
+    }
+
+
+def _classes_that_lose(
+    truth: np.ndarray, was_right: np.ndarray, is_right: np.ndarray, classes: Sequence[str]
+) -> list[Record]:
+    images, before, after = (
+        collections.Counter(x.tolist()) for x in (truth, truth[was_right], truth[is_right])
+    )
+    return [
+        {"class": classes[x], "images": images[x], "host": before[x], "repair": after[x]}
+        for x, _ in (before - after).most_common()
+    ]
+
+
+def explain(shipping: Mapping[str, Any], *, labelled: bool) -> Record:
+    """A "headline", and the "reasons" for it."""
+    return {"headline": _headline(shipping), "reasons": list(_reasons(shipping, labelled))}
+
+
+def _headline(shipping: Mapping[str, Any]) -> str:
+    repair, host = shipping["repair"], shipping["host"]
+    if not shipping["gain_is_sure"]:
+        return f"{repair} is not worth shipping: it gains no more over {host} than chance would."
+    share = f"more than {math.ceil(100 * shipping['break_even'])}% of your photos are changed"
+    if not shipping["worth_shipping"]:
+        return f"{repair} is not worth shipping in place of {host}, unless {share}."
+    when = f", if {share}" if shipping["break_even"] else ""
+    return f"{repair} is worth shipping in place of {host}{when}."
+
+
+def _reasons(shipping: Mapping[str, Any], labelled: bool) -> Iterator[str]:
+    gains, clean, classes = shipping["gains"], shipping["clean"], shipping["classes"]
+    amount = f"{100 * abs(shipping['gain']):.1f} points{' on average' * (len(gains) > 1)}"
+    yield f"It {'loses' if shipping['gain'] < 0 else 'gains'} {amount} under {listed(gains)}."
+    for name, change in shipping["losses"].items():
+        yield f"It loses {points(change, -1)} under {name}."
+    if not labelled:
+        yield f"On clean photos it alters {abs(clean['difference']):.1%} of the host's answers."
+    elif clean["difference"] > 0:
+        yield f"On clean photos it gains {points(clean, 1)}."
+    else:
+        yield f"On clean photos it loses {points(clean, -1)}."
+    if classes:
+        named = [
+            f"{x['class'].split(',')[0]} ({x['host'] - x['repair']} of {x['images']})"
+            for x in classes[:_NAMED_CLASSES]
+        ]
+        more = [counted(len(classes) - len(named), "other")] * (len(classes) > len(named))
+        yield f"The classes that lose clean photos are {listed(named + more)}."
+    (host, repair), changed = (x.values() for x in shipping["milliseconds"].values())
+    yield (
+        f"It takes {_ratio(host, repair)} times as long on a clean photo ({repair:.1f} ms against "
+        f"{host:.1f}), and {_ratio(*changed)} times on a changed one."
+    )
+
+
+def _ratio(host: float, repair: float) -> str:
+    return f"{repair / host:.1f}"

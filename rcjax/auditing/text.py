@@ -1,0 +1,56 @@
+"""An audit's scores and its decision, as text for the terminal."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rcjax.auditing.reading import change_rows, replaced_hosts, shippings
+from rcjax.core.terminal import aligned, printable
+
+Record = dict[str, Any]
+
+
+def format_scores(report: Record) -> str:
+    """A table for each model."""
+    title = "Top-1 accuracy (%)" if report["labelled"] else "Agreement (%) with the clean answer"
+    tables = [f"{title} of {model['name']}\n{_table(model)}" for model in report["models"]]
+    return "\n\n".join(tables)
+
+
+def _table(model: Record) -> str:
+    rows = [["change", "score", "loss", "95% interval", "images", "verdict"]]
+    for row in change_rows(model):
+        loss, low, high = (f"{100 * x:.1f}" for x in row.loss)
+        judged = [loss, f"{low} to {high}"] if row.verdict else ["", ""]
+        name = row.name if row.step is None else f"  at {row.step:g}"
+        rows.append([name, f"{100 * row.score:.1f}", *judged, f"{row.images:,}", row.verdict or ""])
+    return "\n".join(map(str.rstrip, aligned(rows).splitlines()))
+
+
+def format_decision(report: Record) -> str:
+    """What hurts each model and what to do, and then whether each repair is worth shipping."""
+    models, replaced = report["models"], replaced_hosts(report)
+    paragraphs = [
+        "\n".join(_advice(model["advice"], summary))
+        for model, summary in zip(models, report["summary"], strict=False)
+        if model["name"] not in replaced
+    ]
+    paragraphs += report["summary"][len(models) :]
+    for shipping in shippings(report):
+        paragraphs.append("\n".join([shipping["headline"], *map(printable, shipping["reasons"])]))
+    return "\n\n".join(paragraphs)
+
+
+def _advice(advice: Record, summary: str) -> Iterator[str]:
+    yield from (advice["headline"], summary)
+    for step in advice["steps"]:
+        yield f"\n{step['text']}"
+        if step["command"]:
+            yield f"    {step['command']}"
+
+
+def format_gate(gate: Record) -> str:
+    least = f"{100 * gate['fail_under']:g}%"
+    if gate["passed"]:
+        return f"Passed: every score is {least} or more."
+    lines = [f"  {x['model']} scores {x['score']:.1%} under {x['change']}" for x in gate["below"]]
+    return "\n".join([f"Failed: these scores are under {least}.", *lines])

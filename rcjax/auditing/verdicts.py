@@ -1,0 +1,33 @@
+"""Whether a change hurts a model, and whether more images could alter that."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from rcjax.evaluation.intervals import difference
+from rcjax.evaluation.outcomes import Outcome
+
+Verdict = Literal["hurts", "unsure", "harmless"]
+
+# The least loss that matters, and the most that may pass unseen. Without labels both are higher,
+# as many of the answers that a mild change flips were wrong anyway.
+LIMITS = {"top1": (0.03, 0.05), "agreement": (0.10, 0.15)}
+_SETTLED = 0.998  # Stricter than a verdict's 95%, as the scores are looked at again and again.
+
+
+def verdict(outcome: Outcome, score: str) -> Verdict:
+    matters, bearable = LIMITS[score]
+    change = difference(outcome.was_right, outcome.right)
+    loss = round(-change["difference"], 3)  # As it is printed.
+    if change["p"] < 0.05 and change["interval"][1] < 0 and loss >= matters:
+        return "hurts"
+    return "harmless" if -change["interval"][0] < bearable else "unsure"
+
+
+def worst(verdicts: Sequence[Verdict]) -> Verdict:
+    return min(verdicts, key=("hurts", "unsure", "harmless").index)
+
+
+def is_settled(outcome: Outcome, score: str) -> bool:
+    matters, bearable = LIMITS[score]
+    low, high = difference(outcome.was_right, outcome.right, _SETTLED)["interval"]
+    return -high > matters or -low < bearable

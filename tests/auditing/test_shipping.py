@@ -1,0 +1,92 @@
+import dataclasses
+import json
+
+import jax.numpy as jnp
+import pytest
+
+import rcjax
+from rcjax.cli import main
+from tests.known_models import brittle, invariant, repaired, write_lit
+
+HOST = dataclasses.replace(brittle(), fingerprint="same")
+
+
+def spoiled_below(level):
+    """Invariant, but wrong on the red pictures whose red is under `level` times their green."""
+
+    def apply(variables, pixels):
+        output = invariant().apply(variables, pixels)
+        ratio = output.embedding[:, :1] / output.embedding[:, 1:2]
+        wrong = (ratio > 1) & (ratio < level)
+        return output._replace(logits=jnp.where(wrong, -output.logits, output.logits))
+
+    return dataclasses.replace(invariant(), apply=apply)
+
+
+@pytest.fixture(scope="module")
+def lit(tmp_path_factory):
+    return write_lit(tmp_path_factory.mktemp("lit"))
+
+
+def shipping(repair, lit, against="rot180,blur", **options):
+    models = {"old": HOST, "new": repaired(repair, "rot180")}
+    return rcjax.audit(models, lit, against=against, **options)["comparisons"][0]["shipping"]
+
+
+@pytest.mark.parametrize("labels", [True, False])
+def test_the_gain_the_clean_loss_and_its_classes_are_those_of_predict(lit, labels):
+    model = spoiled_below(2)
+    lost = int(model.predict(lit / "up").argmax(axis=1).sum())
+    found = shipping(model, lit, labels=labels)
+    assert 0 < lost < 15 and found["clean"]["difference"] == -lost / 100
+    assert found["classes"] == [{"class": "up", "images": 50, "host": 50, "repair": 50 - lost}]
+    assert list(found["gains"]) == ["rot180"]
+    assert found["gain"] == pytest.approx(1 - labels * lost / 100)
+    assert found["break_even"] == pytest.approx(lost / (100 * found["gain"] + lost))
+    assert found["worth_shipping"] and f"up ({lost} of 50)" in " ".join(found["reasons"])
+    assert all(ms > 0 for kind in found["milliseconds"].values() for ms in kind.values())
+
+
+def test_a_repair_that_gains_nothing_or_spoils_clean_photos_is_not_worth_shipping(lit):
+    useless, harmful = shipping(brittle(), lit), shipping(spoiled_below(1000), lit)
+    assert not useless["worth_shipping"] and "no more over old than chance" in useless["headline"]
+    assert not harmful["worth_shipping"] and "unless more than 50%" in harmful["headline"]
+    assert list(harmful["losses"]) == ["blur"]
+
+
+def test_only_a_hosts_own_repair_is_weighed(lit):
+    other = dataclasses.replace(HOST, fingerprint="other")
+    report = rcjax.audit([other, HOST, HOST, repaired(invariant(), "rot180")], lit, against="dark")
+    weighed = [(x["first"], x["second"]) for x in report["comparisons"] if "shipping" in x]
+    assert weighed == [("model (2)", "model (4)"), ("model (3)", "model (4)")]
+
+
+def test_the_gate_spares_a_host_that_is_there_for_comparison(lit):
+    alone = rcjax.audit(HOST, lit, against="rot180,dark:0.5-0.9", fail_under=1)["gate"]
+    assert alone["below"] == [{"model": "model", "change": "rot180", "score": 0}]
+    models = [HOST, repaired(invariant(), "rot180")]
+    assert rcjax.audit(models, lit, against="rot180", fail_under=1)["gate"]["passed"]
+    with pytest.raises(rcjax.RcjaxError, match="from 0 to 1"):
+        rcjax.audit(HOST, lit, fail_under=70)
+
+
+@pytest.mark.parametrize(("least", "status"), [("80", 0), ("0.8", 0), ("80.1%", 3), ("0.81", 3)])
+def test_the_gate_sets_the_exit_status_and_still_writes_the_report(
+    least, status, tmp_path, monkeypatch, capsys
+):
+    data = write_lit(tmp_path / "data", 5)
+    for name in ("000.png", "001.png"):
+        (data / "up" / name).rename(data / "down" / f"up-{name}")
+    monkeypatch.setattr("rcjax.api.models.load", lambda *_, **__: invariant())
+    options = [f"--data={data}", f"--out={tmp_path}", "--against=rot90", f"--fail-under={least}"]
+    assert main(["audit", "mine", *options]) == status
+    assert json.loads((tmp_path / "report.json").read_text())["gate"]["passed"] == (not status)
+    for text in capsys.readouterr().out, (tmp_path / "report.html").read_text():
+        assert ("mine scores 80.0% under rot90" in text) == bool(status)
+
+
+@pytest.mark.parametrize("least", ["1", "101", "-3", "nan", "most"])
+def test_an_unclear_threshold_is_refused(least, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["audit", "mine", "--data=photos", "--out=report", f"--fail-under={least}"])
+    assert "--fail-under" in capsys.readouterr().err.splitlines()[-1]
