@@ -11,7 +11,7 @@ from typing import Any
 def measure_rcjax(*arguments: Any) -> dict[str, float]:
     """Start-up is included. On Linux the memory is never less than the caller's own peak.
 
-    "first_result" is the time until it first prints to standard output, as an audit's decision does.
+    "first_result" is the time until it first prints to standard output, such as a decision.
     """
     start, first = time.perf_counter(), None
     command = [str(Path(sys.executable).with_name("rcjax")), *map(str, arguments)]

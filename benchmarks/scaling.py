@@ -61,7 +61,7 @@ def main() -> None:
     for name, (few, many) in cells.items():
         growth = (
             f"{few[unit]:.2f} to {many[unit]:.2f} {unit} ({many[unit] / few[unit]:.2f} times)"
-            for unit in few
+            for unit in ("seconds", "gigabytes")
         )
         print(f"{name}:", ", ".join(growth))
     print(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from rcjax.auditing.agenda import Agenda
 from rcjax.auditing.commands import Commands, change_list
+from rcjax.auditing.reading import by_harm
 from rcjax.auditing.subjects import Subject
 from rcjax.auditing.words import counted, listed
 from rcjax.changes.change import Change
@@ -48,9 +49,7 @@ def advise(model: Entry, subject: Subject, agenda: Agenda, commands: Commands) -
 
 
 def _with_verdict(model: Entry, verdict: str) -> list[str]:
-    """From the greatest loss."""
-    names = (name for name, found in model["verdicts"].items() if found == verdict)
-    return sorted(names, key=lambda name: model["from_clean"][name]["difference"])
+    return [name for name in by_harm(model) if model["verdicts"][name] == verdict]
 
 
 def _headline(model: Entry, hurts: list[str], *, needs_work: bool) -> str:
@@ -124,7 +123,7 @@ def _remarks(model: Entry, agenda: Agenda, still: list[str]) -> Iterator[_Step]:
     if still:
         yield _Step(
             f"It was repaired against {listed(still)} already. A repair wins back only part of a "
-            "loss, so another helps only if it has more photos to learn from."
+            "loss, and repeating it would win no more."
         )
     if unsure := _with_verdict(model, "unsure"):
         most = max(-model["from_clean"][name]["interval"][0] for name in unsure)

@@ -23,11 +23,16 @@ class Row(NamedTuple):
         return tuple(0 - x for x in (self.from_clean["difference"], high, low))
 
 
+def by_harm(model: Record) -> list[str]:
+    """The changes that hurt and then the others, each from the greatest loss."""
+    verdicts, changes = model["verdicts"], model["from_clean"]
+    return sorted(verdicts, key=lambda x: (verdicts[x] != "hurts", changes[x]["difference"]))
+
+
 def change_rows(model: Record) -> Iterator[Row]:
     """The clean row, and then the changes from the most harmful, each range with its steps."""
     score = "top1" if "top1" in model else "agreement"
-    names = sorted(model["verdicts"], key=lambda name: model["from_clean"][name]["difference"])
-    for name in ("none", *names):
+    for name in ("none", *by_harm(model)):
         value, change, images = (model[key][name] for key in (score, "from_clean", "images"))
         yield Row(name, None, value, change, images, model["verdicts"].get(name))
         if curve := model["curves"].get(name):

@@ -19,7 +19,7 @@ from rcjax.evaluation.outcomes import Outcomes, differences
 from rcjax.evaluation.timing import timed
 from rcjax.hosts.predictor import Predictor
 
-_MOST_BREAK_EVEN = 0.25
+_MOST_BREAK_EVEN, _NOTABLY_SLOWER = 0.25, 1.5
 _TIMED_PHOTOS, _ROUNDS = 64, 2
 _NAMED_CLASSES = 5
 
@@ -101,7 +101,10 @@ def _headline(shipping: Mapping[str, Any]) -> str:
     share = f"more than {math.ceil(100 * shipping['break_even'])}% of your photos are changed"
     if not shipping["worth_shipping"]:
         return f"{repair} is not worth shipping in place of {host}, unless {share}."
-    when = f", if {share}" if shipping["break_even"] else ""
+    slower = _slowdown(shipping, "clean")
+    conditions = [share] * bool(shipping["break_even"])
+    conditions += [f"you can afford {slower:.1f} times the time"] * (slower >= _NOTABLY_SLOWER)
+    when = f", if {listed(conditions)}" if conditions else ""
     return f"{repair} is worth shipping in place of {host}{when}."
 
 
@@ -124,12 +127,13 @@ def _reasons(shipping: Mapping[str, Any], labelled: bool) -> Iterator[str]:
         ]
         more = [counted(len(classes) - len(named), "other")] * (len(classes) > len(named))
         yield f"The classes that lose clean photos are {listed(named + more)}."
-    (host, repair), changed = (x.values() for x in shipping["milliseconds"].values())
+    times = shipping["milliseconds"]["clean"]
     yield (
-        f"It takes {_ratio(host, repair)} times as long on a clean photo ({repair:.1f} ms against "
-        f"{host:.1f}), and {_ratio(*changed)} times on a changed one."
+        f"It takes {_slowdown(shipping, 'clean'):.1f} times as long on a clean photo "
+        f"({times['repair']:.1f} ms against {times['host']:.1f}), and "
+        f"{_slowdown(shipping, 'changed'):.1f} times on a changed one."
     )
 
 
-def _ratio(host: float, repair: float) -> str:
-    return f"{repair / host:.1f}"
+def _slowdown(shipping: Mapping[str, Any], photos: str) -> float:
+    return shipping["milliseconds"][photos]["repair"] / shipping["milliseconds"][photos]["host"]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rcjax.auditing.reading import by_harm
 from rcjax.auditing.words import counted, points, with_name
 
 Entry = Mapping[str, Any]
@@ -15,25 +16,35 @@ def summarise(models: Sequence[Entry], comparisons: Sequence[Entry]) -> list[str
 
 
 def _what_hurts(model: Entry) -> str:
-    name, changes = model["name"], model["from_clean"]
-    worst, *second = sorted(list(changes)[1:], key=lambda d: changes[d]["difference"])[:2]
+    name, changes, images = model["name"], model["from_clean"], model["images"]
+    worst, *others = by_harm(model)[:2]
+    second = [x for x in others if changes[x]["difference"] < 0]
+    is_hurt = model["verdicts"][worst] == "hurts"
+    suffers = f"{'is hurt most by' if is_hurt else 'does worst under'} {with_name(worst)}"
     if "top1" not in model:
         flips = model["flip_rate"]
-        if not flips[worst]:
+        if not flips[worst] and not is_hurt:
             return f"{name} keeps every answer under every distortion."
-        text = f"{name} is hurt most by {with_name(worst)}, which flips {flips[worst]:.1%} of its "
-        text += "answers."
+        text = f"{name} {suffers}, which flips {flips[worst]:.1%} of its answers."
+        text += _at_worst(model, worst)
         return text + "".join(f" Next is {with_name(x)}, with {flips[x]:.1%}." for x in second)
-    images = model["images"]
-    clean = f"{name} gets {model['top1']['none']:.1%} of {counted(images['none'], 'clean image')}"
-    if changes[worst]["difference"] >= 0:
-        return f"{clean} right. No distortion lowers that."
-    text = f"{clean} right. It is hurt most by {with_name(worst)}, which costs "
-    text += f"{points(changes[worst], -1)}."
-    if changes[worst]["interval"][1] >= 0:
+    text = f"{name} gets {model['top1']['none']:.1%} of {counted(images['none'], 'clean image')}"
+    if changes[worst]["difference"] >= 0 and not is_hurt:
+        return f"{text} right. No distortion lowers that."
+    text += f" right. It {suffers}, which costs {points(changes[worst], -1)}."
+    text += _at_worst(model, worst)
+    if changes[worst]["interval"][1] >= 0 and not is_hurt:
         return f"{text} On {counted(images[worst], 'image')}, chance could explain that."
-    losses = {x: -100 * changes[x]["difference"] for x in second if changes[x]["difference"] < 0}
+    losses = {x: -100 * changes[x]["difference"] for x in second}
     return text + "".join(f" Next is {with_name(x)}, at {n:.1f} points." for x, n in losses.items())
+
+
+def _at_worst(model: Entry, name: str) -> str:
+    if not (curve := model["curves"].get(name)):
+        return ""
+    differences = (each["difference"] for each in curve["from_clean"])
+    change, step = min(zip(differences, curve["values"], strict=True))
+    return f" At a strength of {step:g}, it costs {-100 * change:.1f} points." * (change < 0)
 
 
 def _what_helped(comparison: Entry) -> str:

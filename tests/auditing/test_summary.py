@@ -6,6 +6,8 @@ def sentences(interval):
     model = {
         "name": "m",
         "top1": {"none": 1},
+        "verdicts": dict.fromkeys("RT", "hurts" if interval[1] < 0 else "unsure"),
+        "curves": {},
         "images": dict.fromkeys(changes, 8),
         "from_clean": {k: {"difference": v, "interval": interval} for k, v in changes.items()},
     }
