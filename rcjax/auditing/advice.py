@@ -18,6 +18,7 @@ from rcjax.core.counts import MIN_REPAIR_PHOTOS
 _FOR_REPAIR = {"scale-1/2": "half", "scale-1/3": "third", "R": "rotation:90"}
 _IN_PIXELS = "blur", "noise", "jpeg"
 _POOR = 0.5  # A clean accuracy that no repair can make good.
+_FEW_FLIPS = 0.2  # A model that is often unsure can flip nearly so many, and lose no accuracy.
 
 Entry = Mapping[str, Any]
 
@@ -58,7 +59,8 @@ def _headline(model: Entry, hurts: list[str], *, needs_work: bool) -> str:
         images = counted(model["images"]["none"], "image")
         doubt = f", as far as {images} can show" if _with_verdict(model, "unsure") else ""
         return f"For {name}, nothing needs repair{doubt}."
-    which = listed(hurts) if len(hurts) <= 3 else f"{len(hurts)} of the {count} changes"
+    share = "all" if len(hurts) == count else f"{len(hurts)} of the"
+    which = listed(hurts) if len(hurts) <= 3 else f"{share} {count} changes"
     return f"{name} is {'hurt' if needs_work else 'still hurt'} by {which}."
 
 
@@ -109,11 +111,12 @@ def _finetune(model: Entry, subject: Subject, warps: list[str], commands: Comman
             "photos may win back some of what is left."
         )
     else:
-        text = f"Against {listed(warps)}, fine-tuning is the better tool."
+        text = f"Against random rotation, shift or scaling ({', '.join(warps)}), fine-tuning is "
+        text += "the better tool."
     if not subject.host or not commands.can_finetune:
         return _Step(
-            f"{text} It takes several labelled photos of each class, and rcjax train "
-            "--config=rccnn:finetune."
+            f"{text} It needs several labelled photos of each class, and a stored model. "
+            "rcjax train --help has an example."
         )
     text += " It makes a new model for the data's classes, so do it before any repair."
     return _Step(text, commands.finetune(model["name"], subject.host))
@@ -124,6 +127,12 @@ def _remarks(model: Entry, agenda: Agenda, still: list[str]) -> Iterator[_Step]:
         yield _Step(
             f"It was repaired against {listed(still)} already. A repair wins back only part of a "
             "loss, and repeating it would win no more."
+        )
+    hurts = _with_verdict(model, "hurts") if "agreement" in model else []
+    if mild := [name for name in hurts if model["flip_rate"][name] < _FEW_FLIPS]:
+        yield _Step(
+            f"Few answers flip under {listed(mild)}, and those may have been wrong anyway. If you "
+            "can, check with labelled photos that there is a loss to repair."
         )
     if unsure := _with_verdict(model, "unsure"):
         most = max(-model["from_clean"][name]["interval"][0] for name in unsure)

@@ -92,6 +92,15 @@ def test_shifts_and_a_poor_model_call_for_fine_tuning_which_needs_labels(lit):
     assert not unlabelled["finetune_command"] and "labelled photos" in texts(unlabelled)
 
 
+def test_a_few_flips_without_labels_come_with_a_caution(lit):
+    def flips_the_palest(picture):
+        return picture[::-1] if picture[..., :2].max() < 175 else picture
+
+    for labels in (True, False):
+        found = advice(brittle(), lit, flips_the_palest, labels=labels)
+        assert found["hurts"] and ("check with labelled photos" in texts(found)) != labels
+
+
 def test_a_repair_is_redone_from_its_host_and_only_for_something_new(lit):
     model = repaired(brittle(), "rot90", "blur:1-4", effort="fast")
     assert advice(model, lit, "rot180,blur")["command"] == (
