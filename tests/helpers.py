@@ -121,5 +121,5 @@ def sketch_model(seed=0, layers=("block0", "block1")):
     return rcjax.from_flax(Sketch(), variables, layers=layers, size=16, **scale)
 
 
-def python_examples():
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+def python_examples(page="python"):
+    return re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)

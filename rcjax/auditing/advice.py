@@ -10,12 +10,13 @@ from rcjax.auditing.subjects import Subject
 from rcjax.auditing.words import counted, listed
 from rcjax.changes.change import Change
 from rcjax.changes.names import AT_INPUT, family_of, has_family
-from rcjax.changes.turns import is_quarter_turn, turn_and_rest
+from rcjax.changes.turns import is_quarter_turn, is_turn, turn_and_rest
 from rcjax.changes.warps import is_uniform_warp
 from rcjax.core.counts import MIN_REPAIR_PHOTOS
 
 # What a repair calls the papers' distortions. It has no shift or zoom.
 _FOR_REPAIR = {"scale-1/2": "half", "scale-1/3": "third", "R": "rotation:90"}
+_HIGHER_EFFORT = {"fast": "normal", "normal": "best"}
 _IN_PIXELS = "blur", "noise", "jpeg"
 _POOR = 0.5  # A clean accuracy that no repair can make good.
 _FEW_FLIPS = 0.2  # A model that is often unsure can flip nearly so many, and lose no accuracy.
@@ -37,7 +38,10 @@ def advise(model: Entry, subject: Subject, agenda: Agenda, commands: Commands) -
     # A repair against tilts is slow to fit and to run, so it is advised only by itself.
     if not new and "R" in warps and not any("rotation" in x for x in subject.repaired_against):
         new = ["R"]
-    repair = _repair(model, subject, _with_other_turns(new, changes), commands) if new else None
+    turns = [name for name in still if _has_turn(changes[name])]
+    higher = _HIGHER_EFFORT.get(subject.effort) if turns else None
+    new, still = _with_other_turns(new, changes), [x for x in still if not (higher and x in turns)]
+    repair = _repair(model, subject, new, higher, commands) if new or higher else None
     finetune = _finetune(model, subject, warps, commands)
     steps = [repair, finetune, *_remarks(model, agenda, still)]
     return {
@@ -64,6 +68,10 @@ def _headline(model: Entry, hurts: list[str], *, needs_work: bool) -> str:
     return f"{name} is {'hurt' if needs_work else 'still hurt'} by {which}."
 
 
+def _has_turn(change: Change) -> bool:
+    return any(map(is_turn, (change, *change.parts)))
+
+
 def _with_other_turns(names: list[str], changes: Mapping[str, Change]) -> list[str]:
     """If one quarter turn hurts, the others that were audited are repaired too."""
 
@@ -77,25 +85,34 @@ def _with_other_turns(names: list[str], changes: Mapping[str, Change]) -> list[s
     return [name for name, change in changes.items() if kind(change) in kinds]
 
 
-def _repair(model: Entry, subject: Subject, new: list[str], commands: Commands) -> _Step:
+def _repair(
+    model: Entry, subject: Subject, new: list[str], higher_effort: str | None, commands: Commands
+) -> _Step:
     names = [_FOR_REPAIR.get(name, name) for name in (*subject.repaired_against, *new)]
     known, own = list(filter(has_family, names)), [x for x in names if not has_family(x)]
-    text = "Repair its host again, against the old changes and the new ones together."
-    text = text if subject.repaired_against else "Repair it, which needs no labels."
+    if not subject.repaired_against:
+        text = "Repair it, which needs no labels."
+    elif new:
+        text = "Repair its host again, against the old changes and the new ones together."
+    else:
+        text = "Repair its host again."
+    if higher_effort:
+        text += " A higher effort may find more of the turns, but takes longer over each photo."
     if own:
         text += f" Only you can supply {listed(own)}, as you gave it before."
-    if not subject.host or not commands.data or not {*known} - {*subject.repaired_against}:
+    has_news = higher_effort or {*known} - {*subject.repaired_against}
+    if not subject.host or not commands.data or not has_news:
         return _Step(f"{text} In Python, call rcjax.repair against {change_list(names)}.")
     if not commands.photos:
         return _Step(
             f"{text} That takes {MIN_REPAIR_PHOTOS} or more clean photos, but the data has too "
             f"few. Give a folder of them to rcjax repair, with --against {change_list(known)}."
         )
-    if "," in change_list(known):
+    if new and "," in change_list(known):
         text += " Leave out any change that your photos never have, as each adds to the time."
     if commands.photos_are_audited:
         text += " It learns from the audit's own photos, so audit the result on others."
-    effort = subject.predictor.report.get("effort", "normal")
+    effort = higher_effort or subject.effort
     return _Step(text, commands.repair(model["name"], subject.host, known, effort))
 
 

@@ -30,6 +30,10 @@ class Subject(NamedTuple):
         asked = self.predictor.report.get("changes", ()) if self.has_lenses else ()
         return [x for x in dict.fromkeys([*asked, *self.predictor.changes]) if x != "none"]
 
+    @property
+    def effort(self) -> str:
+        return self.predictor.report.get("effort", "normal")
+
     def covers(self, name: str, change: Change) -> bool:
         """Whether it was repaired against a change, or against a range that includes it."""
         built_in = named(filter(has_family, self.repaired_against)).values()

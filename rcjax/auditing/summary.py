@@ -56,7 +56,8 @@ def _what_helped(comparison: Entry) -> str:
     for verb, sign in {"gains": 1, "loses": -1}.items():
         most = max(clear, key=lambda name: sign * clear[name])
         if sign * clear[most] > 0:
-            parts.append(f"{verb} most under {with_name(most)}: {points(changes[most], sign)}")
+            where = "on clean images" if most == "none" else f"under {with_name(most)}"
+            parts.append(f"{verb} most {where}: {points(changes[most], sign)}")
         else:
             parts.append(f"{verb} nowhere by more than chance would explain")
     return f"Against {first}, {second} {parts[0]}. It {parts[1]}."

@@ -107,7 +107,9 @@ def test_a_repair_is_redone_from_its_host_and_only_for_something_new(lit):
         "rcjax repair mine lit --against rot90,blur:1-4,rot180 --effort fast --out mine-repaired"
     )
     for earlier, now in {"rotation": "rot180", "rot180+blur:1-4": "rot180+blur:2"}.items():
-        found = advice(repaired(brittle(), earlier), lit, now)
+        weaker = advice(repaired(brittle(), earlier), lit, now)
+        assert f"--against {earlier} --effort best" in weaker["command"]
+        found = advice(repaired(brittle(), earlier, effort="best"), lit, now)
         assert found["command"] is None and f"still hurt by {now}" in found["headline"]
 
 

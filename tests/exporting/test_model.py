@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 
 import jax
@@ -17,7 +16,7 @@ from rcjax.models import MODELS
 from rcjax.models.vit import ViT
 from rcjax.papers.feature_lenses.baselines.oriented import ORN, BackRotationCNN
 from rcjax.papers.rccnn import baselines
-from tests.helpers import ROOT, scenes, sketch_model
+from tests.helpers import ROOT, python_examples, scenes, sketch_model
 from tests.onnx_graphs import save_classifier, save_transformer, session
 
 STORED = ROOT / "tests/stored"
@@ -100,16 +99,15 @@ def test_a_graph_of_one_picture_comes_out_for_any_batch_and_goes_in_again(save, 
 def test_the_manuals_lines_serve_a_file_as_predict_would(options, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     model = rcjax.import_model(save_classifier("in.onnx"), "mine", classes=list("abcde"), **options)
-    assert main(["export", "mine", "--out", "mine.onnx"]) == 0
+    assert main(["export", "mine", "--out", "repaired.onnx"]) == 0
     assert "what `import` guessed: the mean, std" in capsys.readouterr().err
     Image.fromarray(scenes(1)[0]).resize((47, 30)).save("photo.jpg")
-    lines = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/export.md").read_text())[1]
+    (lines,) = python_examples("tutorial")
     exec(lines, names := {})
     assert "rcjax" not in lines and len([line for line in lines.splitlines() if line]) == 10
     np.testing.assert_allclose(names["probabilities"], model.predict("photo.jpg")[0], atol=1e-5)
-    assert json.loads(session("mine.onnx").get_modelmeta().custom_metadata_map["classes"]) == list(
-        "abcde"
-    )
+    metadata = session("repaired.onnx").get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["classes"]) == list("abcde")
 
 
 def test_a_mismatch_keeps_no_file_and_spares_the_earlier_one(tmp_path, monkeypatch):

@@ -1,29 +1,52 @@
 import json
+import shutil
 import subprocess
 import sys
 import types
+import urllib.request
 from importlib import metadata
 from pathlib import Path
 
 import papermill
 import pytest
 
-from tests.helpers import ROOT
+import rcjax
+from tests.helpers import ROOT, scenes, sketch_model, write_pictures
 
 
 @pytest.mark.slow
-def test_the_notebook_trains_repairs_audits_and_draws(tmp_path, monkeypatch):
+def test_the_notebook_audits_repairs_exports_and_serves(tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
     monkeypatch.delenv("XLA_FLAGS")
-    shrunk = {"steps": 100, "quick": True}
+    rcjax.export(sketch_model(), model := tmp_path / "model.onnx")
+    shrunk = {"model_name": str(model), "against": "quarter-turns", "effort": "fast"}
+    for seed, name in enumerate(["photos", "test_photos"]):
+        shrunk[name] = str(write_pictures(tmp_path / name, scenes(100, seed)))
     notebook = papermill.execute_notebook(
         ROOT / "launch/colab.ipynb", tmp_path / "run.ipynb", shrunk, cwd=tmp_path
     )
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 4
-    assert any("will use 1 x cpu" in output.get("text", "") for output in outputs)
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert all(x in printed for x in ("will use 1 x cpu", "rcjax repair", "shipping", "Served: "))
     assert (tmp_path / "fixed/repair.json").exists() and (tmp_path / "report/report.html").exists()
+
+
+def tagged_cell(tag):
+    cells = json.loads((ROOT / "launch/colab.ipynb").read_text())["cells"]
+    [cell] = [cell for cell in cells if cell["metadata"].get("tags") == [tag]]
+    return "".join(cell["source"])
+
+
+def test_without_photos_the_notebook_keeps_some_of_each_downloaded_class(tmp_path, monkeypatch):
+    for folder in ("train/n1", "train/n2", "val/n1", "val/n2"):
+        write_pictures(tmp_path / "remote/imagenette2-320" / folder, scenes(45))
+    archive = shutil.make_archive(tmp_path / "archive", "gztar", tmp_path / "remote")
+    monkeypatch.setattr(urllib.request, "urlretrieve", lambda _, to: [shutil.copy(archive, to)])
+    monkeypatch.chdir(tmp_path)
+    exec(tagged_cell("photos"), names := {"photos": "", "test_photos": ""})
+    assert [len(list(Path(names[x]).glob("*/*"))) for x in ("photos", "test_photos")] == [80, 60]
 
 
 class Runtime:
@@ -59,9 +82,7 @@ class Runtime:
         return subprocess.CompletedProcess(command, 0)
 
     def run_install_cell(self):
-        cells = json.loads((ROOT / "launch/colab.ipynb").read_text())["cells"]
-        [cell] = [cell for cell in cells if cell["metadata"].get("tags") == ["install"]]
-        exec("".join(cell["source"]), self.names)
+        exec(tagged_cell("install"), self.names)
 
 
 @pytest.mark.parametrize(
