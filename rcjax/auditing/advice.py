@@ -89,7 +89,8 @@ def _repair(
     model: Entry, subject: Subject, new: list[str], higher_effort: str | None, commands: Commands
 ) -> _Step:
     names = [_FOR_REPAIR.get(name, name) for name in (*subject.repaired_against, *new)]
-    known, own = list(filter(has_family, names)), [x for x in names if not has_family(x)]
+    own = [x for x in names if not has_family(x) or model["descriptions"].get(x) == ""]
+    known = [x for x in names if x not in own]
     if not subject.repaired_against:
         text = "Repair it, which needs no labels."
     elif new:

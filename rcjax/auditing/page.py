@@ -14,7 +14,6 @@ from PIL import Image
 from rcjax.auditing import figures
 from rcjax.auditing.reading import change_rows, replaced_hosts
 from rcjax.auditing.verdicts import LIMITS
-from rcjax.auditing.words import describe
 from rcjax.changes.change import Change
 from rcjax.core.outputs import text_kind
 from rcjax.evaluation.distortions import render
@@ -50,7 +49,7 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"svg": _svg, "percent": _percent, "describe": describe}
+    environment.filters |= {"svg": _svg, "percent": _percent}
     score = "top1" if report["labelled"] else "agreement"
     environment.globals |= {**report, "score": score, "first": report["models"][0]}
     environment.globals |= {"plots": figures, "picture": picture, "change_rows": change_rows}

@@ -11,6 +11,7 @@ from rcjax.auditing.scoring import Scoring
 from rcjax.auditing.subjects import Subject
 from rcjax.auditing.summary import summarise
 from rcjax.auditing.verdicts import verdict, worst
+from rcjax.auditing.words import describe
 from rcjax.evaluation import outcomes
 from rcjax.evaluation.outcomes import Outcomes
 
@@ -52,7 +53,14 @@ class Reporter:
             if change != "none"
         }
         scores = outcomes.scores(seen, labelled=self._labelled)
-        entry = {"name": name, **scores, "verdicts": verdicts, **measures}
+        descriptions = {key: describe(change) for key, change in self._changes.items()}
+        entry = {
+            "name": name,
+            "descriptions": descriptions,
+            **scores,
+            "verdicts": verdicts,
+            **measures,
+        }
         return entry | {
             "curves": ranges | measures.get("curves", {}),
             "advice": advise(entry, self._subjects[name], self._scoring.agenda, self._commands),

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rcjax.changes.change import Span
-from rcjax.changes.names import family_of, has_family, parse_changes, words_of_sum
+from rcjax.changes.change import Change, Span
+from rcjax.changes.names import family_of
 
 _NAMED = {
     "none": "no change",
@@ -29,25 +29,23 @@ _BY_STRENGTH = {
 }
 
 
-def describe(name: str) -> str:
-    """A change in plain words, or nothing for one of the user's own.
+def describe(change: Change) -> str:
+    """In plain words, or as nothing if it has a function of the user's, whatever that is called.
 
-    >>> describe("rot180+blur:1-4@input")
+    >>> from rcjax.changes.names import parse_changes
+    >>> describe(*parse_changes("rot180+blur:1-4@input").values())
     "a half turn with a blur of 1 to 4 px at the model's input"
     """
-    if name in _NAMED or not has_family(name):
-        return _NAMED.get(name, "")
-    if len(parts := words_of_sum(name)) > 1:
-        return " with ".join(map(describe, parts))
-    (change,) = parse_changes(name).values()
+    if any(part.strength is None for part in change.parts or (change,)):
+        return ""
+    if change.parts:
+        return " with ".join(map(describe, change.parts))
+    if change.name in _NAMED:
+        return _NAMED[change.name]
     span = change.strength
     strength = f"{span.low:g} to {span.high:g}" if isinstance(span, Span) else f"{span:.3g}"
-    text = _BY_STRENGTH.get(family_of(name), name).format(strength)
+    text = _BY_STRENGTH.get(family_of(change.name), change.name).format(strength)
     return text + " at the model's input" * change.at_input_size
-
-
-def with_name(name: str) -> str:
-    return f"{words} ({name})" if (words := describe(name)) else name
 
 
 def listed(names: Iterable[str]) -> str:

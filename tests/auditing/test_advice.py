@@ -75,6 +75,7 @@ def test_what_a_shell_cannot_name_gets_no_command(lit):
         advice(brittle(), lit, "rot180"),
         advice(named(brittle()), in_memory, "rot180"),
         advice(named(brittle()), lit, flipped),
+        advice(named(brittle()), lit, {"blur": flipped, "blur:much": flipped}),
     ):
         assert found["hurts"] and not found["command"] and "rcjax.repair" in texts(found)
 

@@ -8,6 +8,7 @@ def sentences(interval):
         "top1": {"none": 1},
         "verdicts": dict.fromkeys("RT", "hurts" if interval[1] < 0 else "unsure"),
         "curves": {},
+        "descriptions": dict.fromkeys(changes, ""),
         "images": dict.fromkeys(changes, 8),
         "from_clean": {k: {"difference": v, "interval": interval} for k, v in changes.items()},
     }
