@@ -32,7 +32,9 @@ from rcjax.training.history import loss_curves
 
 logger = logging.getLogger(__name__)
 
-_EARLY = "%s\n\nThat is the decision, from as few images as it needed. The exact figures follow.\n"
+_EARLY = (
+    "A first decision, with rough figures:\n\n%s\n\nThe audit now goes on to the exact figures.\n"
+)
 _HEADLESS = (
     "{} has no classes, so its answer is the clean image with the nearest embedding. No labels are "
     "used."

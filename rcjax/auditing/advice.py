@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from rcjax.auditing.agenda import Agenda
 from rcjax.auditing.commands import Commands, change_list
-from rcjax.auditing.reading import by_harm
+from rcjax.auditing.reading import by_harm, score_key
 from rcjax.auditing.subjects import Subject
+from rcjax.auditing.verdicts import LIMITS
 from rcjax.auditing.words import counted, listed
 from rcjax.changes.change import Change
 from rcjax.changes.names import AT_INPUT, family_of, has_family
@@ -43,7 +44,7 @@ def advise(model: Entry, subject: Subject, agenda: Agenda, commands: Commands) -
     new, still = _with_other_turns(new, changes), [x for x in still if not (higher and x in turns)]
     repair = _repair(model, subject, new, higher, commands) if new or higher else None
     finetune = _finetune(model, subject, warps, commands)
-    steps = [repair, finetune, *_remarks(model, agenda, still)]
+    steps = [repair, finetune, *_remarks(model, subject, agenda, still)]
     return {
         "headline": _headline(model, hurts, needs_work=bool(new or warps)),
         "hurts": hurts,
@@ -61,7 +62,12 @@ def _headline(model: Entry, hurts: list[str], *, needs_work: bool) -> str:
     name, count = model["name"], len(model["verdicts"])
     if not hurts:
         images = counted(model["images"]["none"], "image")
-        doubt = f", as far as {images} can show" if _with_verdict(model, "unsure") else ""
+        unsure, matters = _with_verdict(model, "unsure"), LIMITS[score_key(model)][0]
+        if likely := [x for x in unsure if -model["from_clean"][x]["difference"] >= matters]:
+            return (
+                f"With only {images}, it is too soon to tell if {name} is hurt by {listed(likely)}."
+            )
+        doubt = f", as far as {images} can show" if unsure else ""
         return f"For {name}, nothing needs repair{doubt}."
     share = "all" if len(hurts) == count else f"{len(hurts)} of the"
     which = listed(hurts) if len(hurts) <= 3 else f"{share} {count} changes"
@@ -131,20 +137,20 @@ def _finetune(model: Entry, subject: Subject, warps: list[str], commands: Comman
     else:
         text = f"Against random rotation, shift or scaling ({', '.join(warps)}), fine-tuning is "
         text += "the better tool."
-    if not subject.host or not commands.can_finetune:
-        return _Step(
-            f"{text} It needs several labelled photos of each class, and a stored model. "
-            "rcjax train --help has an example."
-        )
+    if not commands.can_finetune:
+        return _Step(f"{text} It needs a folder with several labelled photos of each class.")
+    if not subject.host:
+        return _Step(f"{text} It needs a stored model, such as rcjax import makes.")
     text += " It makes a new model for the data's classes, so do it before any repair."
     return _Step(text, commands.finetune(model["name"], subject.host))
 
 
-def _remarks(model: Entry, agenda: Agenda, still: list[str]) -> Iterator[_Step]:
+def _remarks(model: Entry, subject: Subject, agenda: Agenda, still: list[str]) -> Iterator[_Step]:
     if still:
+        more = "one from more photos may win a little more"
         yield _Step(
             f"It was repaired against {listed(still)} already. A repair wins back only part of a "
-            "loss, and repeating it would win no more."
+            f"loss, and {more if subject.had_few_photos else 'repeating it would win no more'}."
         )
     hurts = _with_verdict(model, "hurts") if "agreement" in model else []
     if mild := [name for name in hurts if model["flip_rate"][name] < _FEW_FLIPS]:

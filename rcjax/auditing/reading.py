@@ -23,6 +23,10 @@ class Row(NamedTuple):
         return tuple(0 - x for x in (self.from_clean["difference"], high, low))
 
 
+def score_key(model: Record) -> str:
+    return "top1" if "top1" in model else "agreement"
+
+
 def by_harm(model: Record) -> list[str]:
     """The changes that hurt and then the others, each from the greatest loss."""
     verdicts, changes = model["verdicts"], model["from_clean"]
@@ -31,7 +35,7 @@ def by_harm(model: Record) -> list[str]:
 
 def change_rows(model: Record) -> Iterator[Row]:
     """The clean row, and then the changes from the most harmful, each range with its steps."""
-    score = "top1" if "top1" in model else "agreement"
+    score = score_key(model)
     for name in ("none", *by_harm(model)):
         value, change, images = (model[key][name] for key in (score, "from_clean", "images"))
         yield Row(name, None, value, change, images, model["verdicts"].get(name))

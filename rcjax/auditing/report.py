@@ -105,7 +105,7 @@ class Reporter:
             **weighed,
             "milliseconds": self._times[host, repair],
         }
-        return found | shipping.explain(found, labelled=self._labelled)
+        return found | shipping.explain(found, self._subjects[repair], labelled=self._labelled)
 
     def _failures(self, name: str, own: Outcomes, rival: Outcomes | None) -> list[dict[str, Any]]:
         return outcomes.failures(self._scoring.models[name], self._examples, own, rival, _GALLERY)

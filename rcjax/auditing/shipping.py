@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rcjax.auditing.subjects import Subject
 from rcjax.auditing.words import counted, listed, points
 from rcjax.changes.change import Change
 from rcjax.data.streaming import readable
@@ -19,7 +20,8 @@ from rcjax.evaluation.outcomes import Outcomes, differences
 from rcjax.evaluation.timing import timed
 from rcjax.hosts.predictor import Predictor
 
-_MOST_BREAK_EVEN, _NOTABLY_SLOWER = 0.25, 1.5
+_MOST_BREAK_EVEN = 0.25
+_NOTABLY_SLOWER, _MUCH_SLOWER = 1.5, 4
 _TIMED_PHOTOS, _ROUNDS = 64, 2
 _NAMED_CLASSES = 5
 
@@ -89,9 +91,12 @@ def _classes_that_lose(
     ]
 
 
-def explain(shipping: Mapping[str, Any], *, labelled: bool) -> Record:
+def explain(shipping: Mapping[str, Any], repair: Subject, *, labelled: bool) -> Record:
     """A "headline", and the "reasons" for it."""
-    return {"headline": _headline(shipping), "reasons": list(_reasons(shipping, labelled))}
+    reasons = list(_reasons(shipping, labelled))
+    if repair.could_be_quicker and _slowdown(shipping, "clean") >= _MUCH_SLOWER:
+        reasons.append("A repair with --effort fast would be quicker, but finds fewer turns.")
+    return {"headline": _headline(shipping), "reasons": reasons}
 
 
 def _headline(shipping: Mapping[str, Any]) -> str:
@@ -122,7 +127,7 @@ def _reasons(shipping: Mapping[str, Any], labelled: bool) -> Iterator[str]:
         yield f"On clean photos it loses {points(clean, -1)}."
     if classes:
         named = [
-            f"{x['class'].split(',')[0]} ({x['host'] - x['repair']} of {x['images']})"
+            f"{x['class'].split(',')[0]} ({x['host'] - x['repair']} of {x['images']} lost)"
             for x in classes[:_NAMED_CLASSES]
         ]
         more = [counted(len(classes) - len(named), "other")] * (len(classes) > len(named))

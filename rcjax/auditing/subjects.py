@@ -8,6 +8,8 @@ from rcjax.changes.turns import is_tilt, is_turn
 from rcjax.evaluation.distortions import named
 from rcjax.hosts.predictor import Predictor
 
+_ENOUGH_PHOTOS = 500  # To fit a repair on, besides those that it holds out.
+
 
 class Subject(NamedTuple):
     """A model that is audited.
@@ -33,6 +35,14 @@ class Subject(NamedTuple):
     @property
     def effort(self) -> str:
         return self.predictor.report.get("effort", "normal")
+
+    @property
+    def had_few_photos(self) -> bool:
+        return self.predictor.report.get("photos", _ENOUGH_PHOTOS) < _ENOUGH_PHOTOS
+
+    @property
+    def could_be_quicker(self) -> bool:
+        return "guide" in self.predictor.report and self.effort != "fast"
 
     def covers(self, name: str, change: Change) -> bool:
         """Whether it was repaired against a change, or against a range that includes it."""

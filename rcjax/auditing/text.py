@@ -13,6 +13,8 @@ def format_scores(report: Record) -> str:
     """A table for each model."""
     title = "Top-1 accuracy (%)" if report["labelled"] else "Agreement (%) with the clean answer"
     tables = [f"{title} of {model['name']}\n{_table(model)}" for model in report["models"]]
+    if len(set(report["models"][0]["images"].values())) > 1:
+        tables.append("A loss is against the clean score on that row's own images.")
     return "\n\n".join(tables)
 
 
@@ -27,17 +29,18 @@ def _table(model: Record) -> str:
 
 
 def format_decision(report: Record) -> str:
-    """What hurts each model and what to do, and then whether each repair is worth shipping."""
+    """Whether each repair is worth shipping, and then what hurts each model and what to do."""
     models, replaced = report["models"], replaced_hosts(report)
     paragraphs = [
+        "\n".join([shipping["headline"], *map(printable, shipping["reasons"])])
+        for shipping in shippings(report)
+    ]
+    paragraphs += [
         "\n".join(_advice(model["advice"], summary))
         for model, summary in zip(models, report["summary"], strict=False)
         if model["name"] not in replaced
     ]
-    paragraphs += report["summary"][len(models) :]
-    for shipping in shippings(report):
-        paragraphs.append("\n".join([shipping["headline"], *map(printable, shipping["reasons"])]))
-    return "\n\n".join(paragraphs)
+    return "\n\n".join(paragraphs + report["summary"][len(models) :])
 
 
 def _advice(advice: Record, summary: str) -> Iterator[str]:

@@ -82,7 +82,7 @@ def _guide(report: dict[str, Any]) -> list[str]:
     text += f"quarter turn, for {100 * guide['accuracy']:.0f}% of the photos."
     if guide["trial"]:
         scores = (f"{100 * x:.0f}% with {_GUIDES[name]}" for name, x in guide["trial"].items())
-        text += f" It was chosen in an earlier trial, which gave {' and '.join(scores)}."
+        text += f" It was picked in a shorter trial first, which gave {' and '.join(scores)}."
     return [text]
 
 

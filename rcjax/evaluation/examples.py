@@ -85,8 +85,8 @@ class Examples:
             ]
             cause = f"No single class of {model_name} matches {len(unknown)} of the data's:"
             fix = (
-                "If this is the right model, rename or remove those folders, or pass --no-labels "
-                "(labels=False in Python)."
+                "If the model and the data are the right ones, rename or remove those folders, or "
+                "pass --no-labels (labels=False in Python)."
             )
             raise RcjaxError("\n".join([cause, *lines, fix]))
         return np.array(matches, int)

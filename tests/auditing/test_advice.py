@@ -39,6 +39,8 @@ def test_a_steady_model_needs_nothing(lit):
     assert (found["command"], found["finetune_command"], found["steps"]) == (None, None, [])
     few = advice(named(invariant()), write_lit(Path("few"), 3), "blur")
     assert "nothing needs repair, as far as 6 images can show" in few["headline"]
+    shaky = advice(named(brittle()), write_lit(Path("two"), 1), "rot180")
+    assert "too soon to tell" in shaky["headline"] and not shaky["command"]
 
 
 def test_only_what_hurts_is_in_the_command(lit):

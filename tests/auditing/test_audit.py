@@ -74,7 +74,7 @@ def test_clean_accuracy_is_that_counted_from_predict(trained, tmp_path, capsys):
     assert main(["audit", str(trained), f"--data={data}", f"--out={tmp_path}", "--quick"]) == 0
     (model,) = json.loads((tmp_path / "report.json").read_text())["models"]
     assert model["top1"]["none"] == counted == 14 / 17
-    early, final = capsys.readouterr().out.split("That is the decision")
+    early, final = capsys.readouterr().out.split("The audit now goes on")
     assert "82.4% of 17 clean images" in final and model["advice"]["headline"] in early
     assert model["history"]["test"] and "Figure 7" in (tmp_path / "report.html").read_text()
 

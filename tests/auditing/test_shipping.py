@@ -43,7 +43,7 @@ def test_the_gain_the_clean_loss_and_its_classes_are_those_of_predict(lit, label
     assert list(found["gains"]) == ["rot180"]
     assert found["gain"] == pytest.approx(1 - labels * lost / 100)
     assert found["break_even"] == pytest.approx(lost / (100 * found["gain"] + lost))
-    assert found["worth_shipping"] and f"up ({lost} of 50)" in " ".join(found["reasons"])
+    assert found["worth_shipping"] and f"up ({lost} of 50 lost)" in " ".join(found["reasons"])
     assert all(ms > 0 for kind in found["milliseconds"].values() for ms in kind.values())
 
 
