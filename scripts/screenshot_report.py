@@ -14,8 +14,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("page", type=Path)
     parser.add_argument("--out", default="docs/images/audit.png")
-    parser.add_argument("--width", type=int, default=1130)
-    parser.add_argument("--height", type=int, default=1130)
+    parser.add_argument("--width", type=int, default=1184)
+    parser.add_argument("--height", type=int, default=625)
     arguments = parser.parse_args()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
