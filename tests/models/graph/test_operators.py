@@ -160,9 +160,9 @@ def test_an_operator_computes_what_onnx_runtime_does(
         made = pad(operator, x, *constants, **attributes)
         outputs[name] = made if isinstance(made, str) else made[-1]
     model = pad.model(X.shape, outputs)
-    graphs = [freeze(model, "x", X.shape, name) for name in outputs]
+    graphs = [freeze(model, "x", X.shape, [name]) for name in outputs]
     ours = jax.jit(
-        lambda x: [evaluate(g.nodes, g.constants | {"x": x}, [g.output])[0] for g in graphs]
+        lambda x: [evaluate(g.nodes, g.constants | {"x": x}, g.outputs)[0] for g in graphs]
     )
     for found, wanted in zip(ours(X), run(model, X), strict=True):
         assert found.shape == wanted.shape
@@ -179,9 +179,9 @@ def test_the_layers_that_are_written_out_for_a_cpu_have_gradients():
     model = pad.model(
         X.shape, {"y": pad("ReduceMean", pad("Tanh", pad("Div", x, 9.0)), keepdims=0)}
     )
-    graph = freeze(model, "x", X.shape, "y")
+    graph = freeze(model, "x", X.shape, ["y"])
     gradient = jax.jit(
-        jax.grad(lambda x: evaluate(graph.nodes, graph.constants | {"x": x}, [graph.output])[0])
+        jax.grad(lambda x: evaluate(graph.nodes, graph.constants | {"x": x}, graph.outputs)[0])
     )(X)
     step = 1e-3 * np.sign(gradient)
     slope = (run(model, X + step)[0] - run(model, X - step)[0]) / 2

@@ -30,11 +30,11 @@ class Frozen(NamedTuple):
     nodes: list[Node]
     constants: dict[str, np.ndarray]
     shapes: dict[str, tuple[int, ...]]
-    output: str
+    outputs: list[str]
 
 
 def freeze(
-    model: onnx.ModelProto, image: str, shape: Sequence[int], output: str, batch: int = 1
+    model: onnx.ModelProto, image: str, shape: Sequence[int], outputs: list[str], batch: int = 1
 ) -> Frozen:
     """`shape` is that of one picture, even if the graph was made for a fixed `batch` of them.
 
@@ -43,14 +43,14 @@ def freeze(
     opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     freezer = _Freezer(opset, batch)
     freezer.traced[image] = jax.ShapeDtypeStruct(shape, jnp.float32)
-    (output,) = freezer.add_graph(model.graph, [output])
-    if output not in freezer.traced:
+    outputs = freezer.add_graph(model.graph, outputs)
+    if not freezer.traced.keys() >= set(outputs):
         raise RcjaxError("its output doesn't depend on its input")
-    nodes = needed(freezer.nodes, [output])
+    nodes = needed(freezer.nodes, outputs)
     used = dict.fromkeys(name for node in nodes for name in node.inputs)
     constants = {name: _narrowed(freezer.known[name]) for name in used if name in freezer.known}
     shapes = {name: x.shape for name, x in freezer.traced.items() if not isinstance(x, list)}
-    return Frozen(nodes, constants, shapes, output)
+    return Frozen(nodes, constants, shapes, outputs)
 
 
 class _Freezer:

@@ -42,7 +42,7 @@ def import_onnx(path: Path, choices: Choices, parties: Parties) -> Imported:
     output = ends.output_of(model.graph, embedding=choices.embedding)
     stated = parties.stated | _from_metadata(model) | _scale_of(image, choices)
     layout, parties, frozen = _frozen(model, image, output, parties._replace(stated=stated))
-    whole = Structure(frozen.nodes, frozen.shapes, frozen.output)
+    whole = Structure(frozen.nodes, frozen.shapes, frozen.outputs[0])
     # Past 2 GB a model can't be passed as bytes. Its external data has been vetted by now.
     is_large = sum(x.nbytes for x in frozen.constants.values()) > 0.9 * MAX_BYTES
     run = session_of(path if is_large else model)
@@ -50,8 +50,12 @@ def import_onnx(path: Path, choices: Choices, parties: Parties) -> Imported:
     def source(x: np.ndarray) -> np.ndarray:
         x = x.transpose(0, 3, 1, 2) if layout.channels_first else x
         (y,) = run([output], {image.name: x.repeat(image.batch, axis=0).astype(image.dtype)})
-        y = y.astype(np.float32).reshape(image.batch, -1)[0].reshape(frozen.shapes[frozen.output])
-        return y.mean(tuple(whole.spatial_axes(frozen.output))).reshape(1, -1)
+        y = (
+            y.astype(np.float32)
+            .reshape(image.batch, -1)[0]
+            .reshape(frozen.shapes[frozen.outputs[0]])
+        )
+        return y.mean(tuple(whole.spatial_axes(frozen.outputs[0]))).reshape(1, -1)
 
     _check_is_vector(whole, output, choices)
     sample = source(np.zeros((1, parties.size, parties.size, layout.channels)))
@@ -120,7 +124,7 @@ def _frozen(
             return (
                 layout,
                 sized,
-                freeze(model, image.name, layout.shape(sized.size), output, image.batch),
+                freeze(model, image.name, layout.shape(sized.size), [output], image.batch),
             )
         except RcjaxError as error:
             is_open = not size and "can't run on" in str(error)

@@ -43,8 +43,8 @@ def import_module(built: Built, parties: Parties, *, embedding: bool) -> Importe
     def convert(*, dynamo: bool) -> Imported:
         with tempfile.TemporaryDirectory(prefix="rcjax-") as scratch:
             _export(built.module, shape, file := Path(scratch, "model.onnx"), dynamo=dynamo)
-            frozen = freeze(read_onnx(file), "image", shape, "output")
-        structure = Structure(frozen.nodes, frozen.shapes, frozen.output)
+            frozen = freeze(read_onnx(file), "image", shape, ["output"])
+        structure = Structure(frozen.nodes, frozen.shapes, frozen.outputs[0])
         graph, weights = assemble(
             structure, frozen.constants, "image", channels_first=True, has_head=has_head
         )
