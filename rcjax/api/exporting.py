@@ -8,9 +8,10 @@ from rcjax.core.errors import RcjaxError, explained
 from rcjax.core.model_files import is_import
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.files import has_image_suffix
-from rcjax.exporting.model import checked_difference, is_export, to_onnx
+from rcjax.exporting.model import checked_difference, to_onnx
 from rcjax.hosts.importers import stored
-from rcjax.hosts.predictor import Model, Predictor
+from rcjax.hosts.predictor import Model, Predictor, has_lenses
+from rcjax.hosts.source_files import source_files
 
 logger = logging.getLogger(__name__)
 
@@ -34,12 +35,14 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
     file = as_path(out)
     if has_image_suffix(file.name):
         raise RcjaxError(f"--out names the ONNX file to write, and {file} is an image's.")
-    outputs.check_output(file, {"the model": [] if isinstance(model, Predictor) else [model]})
     predictor = model if isinstance(model, Predictor) else load(model, host=host)
+    outputs.check_output(file, {"the model": source_files(predictor)})
     with explained("Can't export this model"):
         exported = to_onnx(predictor)
         difference = checked_difference(exported, predictor)
-    with outputs.writing(file, is_export) as stream:
+    # Another model's export may be in use, as a host or by a server, so it is backed up.
+    source = predictor.fingerprint if isinstance(model, Predictor) else as_path(model).resolve()
+    with outputs.writing(file, f"export {source} {has_lenses(predictor)}") as stream:
         stream.write(exported.SerializeToString())
     size, channels = predictor.preprocessing.size, predictor.preprocessing.channels
     *others, last = (f"`{x.name}`" for x in exported.graph.output)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
-from rcjax.auditing.page import PAGE, render_page
+from rcjax.auditing.page import render_page
 from rcjax.changes.change import Change
 from rcjax.core import outputs
 from rcjax.core.formats import Format
@@ -37,5 +37,5 @@ def write_report(
     examples: Examples,
     changes: Mapping[str, Change],
 ) -> None:
-    outputs.write_record(folder / _RECORD, report, _FORMAT)
-    outputs.write_text(folder / _PAGE, render_page(report, models, examples, changes), PAGE)
+    page = render_page(report, models, examples, changes)
+    outputs.write_together({folder / _PAGE: page, folder / _RECORD: _FORMAT.text(report)}, "audit")

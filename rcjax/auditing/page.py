@@ -15,16 +15,11 @@ from rcjax.auditing import figures
 from rcjax.auditing.reading import change_rows, replaced_hosts
 from rcjax.auditing.verdicts import LIMITS
 from rcjax.changes.change import Change
-from rcjax.core.outputs import text_kind
 from rcjax.evaluation.distortions import render
 from rcjax.evaluation.examples import Examples
 from rcjax.hosts.predictor import Predictor
 
 _THUMBNAIL = 192
-PAGE = text_kind(
-    r'(?s)\s*<!doctype html>\n<html lang="en">\n.{0,400}<link rel="icon" href="data:,">\n'
-    r"<title>Audit of .*</html>\s*"
-)
 
 
 def render_page(

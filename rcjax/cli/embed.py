@@ -36,13 +36,15 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from rcjax.data.files import find_images
     from rcjax.data.streaming import SkippedImages
-    from rcjax.searching.embeddings import embed_files, is_embeddings_file, write_embeddings
+    from rcjax.hosts.source_files import source_files
+    from rcjax.searching.embeddings import embed_files, write_embeddings
 
     paths = find_images(arguments.paths)
-    check_out(arguments.out, ".npz", {"the image": paths})
     predictor, skipped = rcjax.load(arguments.model, host=arguments.host), SkippedImages()
-    with writing(arguments.out, is_embeddings_file) as file:
-        write_embeddings(file, embed_files(predictor, paths, skipped))
+    check_out(arguments.out, ".npz", {"the image": paths, "the model": source_files(predictor)})
+    embeddings = embed_files(predictor, paths, skipped)
+    with writing(arguments.out, "embed") as file:
+        write_embeddings(file, embeddings)
     logger.info("Wrote %d vectors to %s.", len(paths) - len(skipped.names()), arguments.out)
     fail_if_broken(skipped.names(), len(paths))
     return 0

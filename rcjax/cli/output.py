@@ -4,9 +4,9 @@ import codecs
 import contextlib
 import csv
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from rcjax.cli import streams
 from rcjax.core import outputs
@@ -14,28 +14,9 @@ from rcjax.core.errors import RcjaxError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
-TEXT, WHOLE, DECIMAL = "(?s).*", r"\d+", r"\d+\.\d{6}|nan"  # The forms of a cell.
-
-
-def csv_kind(*layouts: Mapping[str, str]) -> outputs.Kind:
-    """Tables with one of these sets of columns, and cells in the form that each column gives.
-
-    One that was added to, or saved by a spreadsheet, is the user's.
-    """
-
-    def recognises(file: BinaryIO) -> bool:
-        rows = csv.reader(codecs.iterdecode(file, "utf-8"))
-        header = next(rows)
-        forms = [re.compile(x) for each in layouts if list(each) == header for x in each.values()]
-        return bool(forms) and all(
-            len(row) == len(forms) and all(map(re.Pattern.fullmatch, forms, row)) for row in rows
-        )
-
-    return recognises
-
 
 @contextlib.contextmanager
-def csv_writer(path: Path | None, kind: outputs.Kind) -> Iterator[Any]:
+def csv_writer(path: Path | None, kind: str) -> Iterator[Any]:
     """Writes rows to a file or, without one, to standard output."""
     if path is None:
         yield csv.writer(streams.for_csv())

@@ -6,20 +6,7 @@ import sys
 
 import rcjax
 from rcjax.cli.arguments import add_command, add_csv_out, add_exact, add_model, add_paths, check_out
-from rcjax.cli.output import (
-    DECIMAL,
-    TEXT,
-    WHOLE,
-    csv_kind,
-    csv_writer,
-    fail_if_broken,
-    path_cell,
-    text_cell,
-)
-
-_COLUMNS = {"path": TEXT, "class_index": WHOLE, "class_name": TEXT, "score": DECIMAL}
-_REPAIRED_COLUMNS = _COLUMNS | {"change": TEXT}
-_TURNED_COLUMNS = _REPAIRED_COLUMNS | {"angle": WHOLE}
+from rcjax.cli.output import csv_writer, fail_if_broken, path_cell, text_cell
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -52,17 +39,18 @@ def run(arguments: argparse.Namespace) -> int:
     from rcjax.data.files import find_images
     from rcjax.data.streaming import SkippedImages
     from rcjax.hosts.predictor import check_classifies, finds_angles, predict_files
+    from rcjax.hosts.source_files import source_files
 
     paths = find_images(arguments.paths)
-    check_out(arguments.out, "CSV", {"the image": paths})
     predictor = rcjax.load(arguments.model, host=arguments.host)
+    check_out(arguments.out, "CSV", {"the image": paths, "the model": source_files(predictor)})
     check_classifies(predictor)
     if arguments.size is not None:
         predictor = predictor.at_size(arguments.size)
     skipped, changes = SkippedImages(), predictor.changes
-    layouts = _COLUMNS, _REPAIRED_COLUMNS, _TURNED_COLUMNS
-    columns = layouts[bool(changes) + finds_angles(predictor)]
-    with csv_writer(arguments.out, csv_kind(*layouts)) as writer:
+    columns = ["path", "class_index", "class_name", "score"]
+    columns += ["change"] * bool(changes) + ["angle"] * finds_angles(predictor)
+    with csv_writer(arguments.out, "predict") as writer:
         rows = predict_files(predictor, paths, skipped)
         rows = itertools.chain([next(rows)], rows)  # A refusal must come before the header.
         writer.writerow(columns)

@@ -4,10 +4,10 @@ import argparse
 
 import rcjax
 from rcjax.cli.arguments import add_command, add_csv_out, add_exact, add_model, check_out, path
-from rcjax.cli.output import DECIMAL, TEXT, WHOLE, csv_kind, csv_writer, path_cell
+from rcjax.cli.output import csv_writer, path_cell
 from rcjax.core.errors import RcjaxError
 
-_COLUMNS = {"query": TEXT, "rank": WHOLE, "path": TEXT, "distance": DECIMAL}
+_COLUMNS = ("query", "rank", "path", "distance")
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -40,14 +40,15 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from rcjax.data.files import find_images
     from rcjax.data.streaming import SkippedImages
+    from rcjax.hosts.source_files import source_files
     from rcjax.searching.matching import matches
 
     queries, skipped = find_images(arguments.queries), SkippedImages()
+    model = rcjax.load(arguments.model, host=arguments.host)
     if arguments.out:
         inputs = {"the gallery": find_images([arguments.gallery]), "the query": queries}
-        check_out(arguments.out, "CSV", inputs)
-    model = rcjax.load(arguments.model, host=arguments.host)
-    with csv_writer(arguments.out, csv_kind(_COLUMNS)) as writer:
+        check_out(arguments.out, "CSV", {**inputs, "the model": source_files(model)})
+    with csv_writer(arguments.out, "search") as writer:
         rows = matches(model, arguments.gallery, queries, arguments.top, skipped)
         writer.writerow(_COLUMNS)
         for query, rank, file, distance in (row.values() for row in rows):

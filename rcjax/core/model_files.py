@@ -19,6 +19,7 @@ RUN_PARTS = (CONFIG, DATA, HOST, RESULTS, METRICS, CHECKPOINTS, START)
 
 REPAIR = "repair.json"
 REPAIR_ARRAYS = r"lenses-[0-9a-f]{12}\.safetensors"
+ATTACHMENT = r"host-[0-9a-f]{12}"  # A repair's copy of its host.
 
 IMPORT = "import.json"
 IMPORT_ARRAYS = r"weights-[0-9a-f]{12}\.safetensors"
@@ -27,7 +28,10 @@ PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pth.tar", ".pt.tar", ".pkl"
 MODEL_SUFFIXES = (".safetensors", ".onnx", *PICKLE_SUFFIXES)
 
 _PRETRAINED_WEIGHTS = "model.safetensors"
-_PRETRAINED_PARTS = (CONFIG, _PRETRAINED_WEIGHTS, "preprocessor_config.json")
+_PRETRAINED_PARTS = (
+    r"((pre)?processor_)?config\.json"
+    r"|(model.*\.safetensors|pytorch_model.*\.bin)(\.index\.json)?"
+)
 
 
 def is_run(folder: Path) -> bool:
@@ -48,6 +52,12 @@ def is_import(folder: Path) -> bool:
     return bool(kind_of(folder / IMPORT))
 
 
+def _is_pretrained(folder: Path) -> bool:
+    """A folder as timm or Transformers saves one, with its weights in one file or in shards."""
+    weights = (_PRETRAINED_WEIGHTS, "pytorch_model.bin")
+    return any(kind_of(folder / f"{name}{end}") for name in weights for end in ("", ".index.json"))
+
+
 def model_that_has(path: Path) -> Path | None:
     """The stored model that `path` is part of, or would be if it existed, even through a link."""
     spellings = [path] if is_remote(path) else [path, Path(os.path.realpath(path))]
@@ -55,9 +65,9 @@ def model_that_has(path: Path) -> Path | None:
         folder, name = part.parent, part.name
         if (
             (name in (*RUN_PARTS, LOCK) and is_run(folder))
-            or ((name == REPAIR or re.fullmatch(REPAIR_ARRAYS, name)) and is_repair(folder))
-            or ((name == IMPORT or re.fullmatch(IMPORT_ARRAYS, name)) and is_import(folder))
-            or (name in _PRETRAINED_PARTS and kind_of(folder / _PRETRAINED_WEIGHTS))
+            or (re.fullmatch(f"{REPAIR}|{REPAIR_ARRAYS}|{ATTACHMENT}", name) and is_repair(folder))
+            or (re.fullmatch(f"{IMPORT}|{IMPORT_ARRAYS}|{ATTACHMENT}", name) and is_import(folder))
+            or (re.fullmatch(_PRETRAINED_PARTS, name) and _is_pretrained(folder))
         ):
             return folder
     return next((x for x in spellings if x.suffix.lower() == ".safetensors" and x.is_file()), None)

@@ -1,11 +1,15 @@
 """A model stored as a JSON record and one file of arrays, which is named after its content.
 
-New arrays get a new name, so the one step that replaces the record replaces the model.
+It may also have an attachment: a subfolder with another model, which is named after its content
+too. New parts get new names, so the one step that replaces the record replaces the model.
 """
 
 import contextlib
 import dataclasses
 import hashlib
+import logging
+import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +20,11 @@ import safetensors.numpy
 from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
+from rcjax.core.model_files import ATTACHMENT
 from rcjax.core.reaching import patiently
-from rcjax.core.storage import check_writable
+from rcjax.core.storage import check_writable, copy_folder, delete, files_in
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +50,7 @@ class ModelFolder:
         check_writable(folder)
         if (record := self.record_in(folder)).is_dir():
             raise RcjaxError(f"{record} is a folder. Give another folder to write in.")
-        others = sorted(set(folder.glob("[!.]*")) - set(self._array_files(folder)))
+        others = sorted(set(folder.glob("[!.]*")) - set(self._parts(folder)))
         if others and not record.exists():
             raise RcjaxError(
                 f"{folder} holds other files, such as {others[0].name}. Give a new or empty "
@@ -51,29 +58,46 @@ class ModelFolder:
             )
 
     def save(
-        self, folder: Path, arrays: Mapping[str, Any], record_for: Callable[[str], dict[str, Any]]
+        self,
+        folder: Path,
+        arrays: Mapping[str, Any],
+        record_for: Callable[[str, str | None], dict[str, Any]],
+        attachment: Path | None = None,
     ) -> None:
-        """`record_for` is given the name of the arrays' file. A failure leaves nothing behind."""
+        """Stores a model in place of the folder's earlier one. A failure leaves nothing behind.
+
+        Args:
+          folder: where to store it.
+          arrays: by name.
+          record_for: makes the record from the names of the arrays' file and of the attachment.
+          attachment: a local folder, to copy in as host-HASH.
+        """
         arrays = {key: np.asarray(array, order="C") for key, array in arrays.items()}
         content = safetensors.numpy.save(arrays, {"format_version": str(self.form.version)})
         file = folder / self._file_name(content)
-        made = [path for path in (file, folder, *folder.parents) if not path.exists()]
+        attached = _attachment_name(attachment) if attachment else None
+        parts = [file, folder / attached] if attached else [file]
+        made = [path for path in (*parts, folder, *folder.parents) if not path.exists()]
         try:
-            with outputs.writing(file, self._kind(file.name)) as stream:
+            if attachment and not self._matches_its_name(parts[1]):
+                outputs.back_up(parts[1])
+                copy_folder(attachment, parts[1])
+            with outputs.writing(file, "arrays") as stream:
                 stream.write(content)
-            outputs.write_record(self.record_in(folder), record_for(file.name), self.form)
+            outputs.write_record(self.record_in(folder), record_for(file.name, attached), self.form)
         except BaseException:
             for path in made:
                 with contextlib.suppress(OSError):
-                    path.unlink() if path == file else path.rmdir()
+                    if path not in parts:
+                        path.rmdir()
+                    elif not _records_naming(path):  # Ctrl-C may come just after the last step.
+                        delete(path)
             raise
-        # A record that the user has kept, or that has just been backed up, still needs its arrays.
-        kept = b"".join(x.read_bytes() for x in folder.glob("*.json*") if x.is_file())
-        for earlier in self._array_files(folder):
-            if earlier.name.encode() not in kept and outputs.is_of_kind(
-                earlier, self._kind(earlier.name)
-            ):
-                earlier.unlink()
+        for earlier in sorted(set(self._parts(folder)) - set(parts)):
+            if records := _records_naming(earlier):
+                logger.info("%s is kept, as %s names it.", earlier, records[0].name)
+            elif self._matches_its_name(earlier):
+                delete(earlier)
 
     def read_record(self, folder: Path) -> dict[str, Any]:
         return self.form.read(self.record_in(folder))
@@ -86,12 +110,28 @@ class ModelFolder:
             )
         return safetensors.numpy.load(content)
 
-    def _array_files(self, folder: Path) -> list[Path]:
-        return list(folder.glob(f"{self.prefix}-*.safetensors"))
+    def _parts(self, folder: Path) -> list[Path]:
+        attachments = (x for x in folder.glob("host-*") if re.fullmatch(ATTACHMENT, x.name))
+        return [*folder.glob(f"{self.prefix}-*.safetensors"), *attachments]
 
     def _file_name(self, content: bytes) -> str:
         return f"{self.prefix}-{hashlib.sha256(content).hexdigest()[:12]}.safetensors"
 
-    def _kind(self, name: str) -> outputs.Kind:
-        """Only rcjax names a file after its content like this."""
-        return lambda file: self._file_name(file.read()) == name
+    def _matches_its_name(self, part: Path) -> bool:
+        """Only rcjax names things after their content like this, and any edit shows."""
+        try:
+            name = _attachment_name(part) if part.is_dir() else self._file_name(part.read_bytes())
+        except OSError:
+            return False
+        return name == part.name
+
+
+def _attachment_name(folder: Path) -> str:
+    lines = (f"{name}\0{outputs.digest_of(folder / name)}\n" for name in files_in(folder))
+    return f"host-{hashlib.sha256(os.fsencode(''.join(lines))).hexdigest()[:12]}"
+
+
+def _records_naming(part: Path) -> list[Path]:
+    """A record that the user has kept, or that has just been backed up, still needs its parts."""
+    records = sorted(part.parent.glob("*.json*"))
+    return [x for x in records if x.is_file() and os.fsencode(part.name) in x.read_bytes()]

@@ -1,39 +1,33 @@
 """The one rule for what commands write.
 
-An output replaces only a file that rcjax wrote as the same kind of output. Any other file in its
-way is kept under a backup name. An input, or a part of a stored model, is never an output.
+An output replaces only an unedited output of the same kind. Any other file in its way is kept
+under a backup name. An input, or a part of a stored model, is never an output.
+
+For each output, the user's cache holds an empty file, named after a digest of the output's kind,
+name and content. A file without such a receipt counts as the user's.
 """
 
 import contextlib
+import hashlib
 import io
 import itertools
 import logging
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import platformdirs
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
 from rcjax.core.model_files import model_that_has
 from rcjax.core.paths import PathLike, is_remote, move
-from rcjax.core.storage import check_writable, replacing
+from rcjax.core.storage import check_writable, naming, replacing, sync
 
 logger = logging.getLogger(__name__)
 
-# Whether an open file is an output of one kind, as any release wrote it. To raise is to say no.
-Kind = Callable[[BinaryIO], bool]
 Inputs = Mapping[str, Iterable[PathLike]]  # The files that a command reads, by their role.
-
-
-def text_kind(pattern: str) -> Kind:
-    """Text files that a regular expression matches whole."""
-    return lambda file: bool(re.fullmatch(pattern, file.read().decode().replace("\r\n", "\n")))
-
-
-def json_kind(form: Format) -> Kind:
-    return lambda file: bool(form.parse(file.read(), "the file"))
 
 
 def check_output(path: Path, inputs: Inputs) -> None:
@@ -56,45 +50,83 @@ def check_outside_models(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def writing(path: Path, kind: Kind) -> Iterator[BinaryIO]:
-    """Yields a file to write. Unless `path` is a stream, it changes only if the block succeeds."""
+def writing(path: Path, kind: str) -> Iterator[BinaryIO]:
+    """Yields a file to write. Unless `path` is a stream, it changes only if the block succeeds.
+
+    `kind` is any text that an ordinary rerun would give again, such as the command's name.
+    """
     if _is_stream(path):
         number = _descriptor(path)
-        with io.BufferedWriter(_Stream(path if number is None else os.dup(number), "w")) as file:
+        raw = _Stream(path if number is None else os.dup(number), "w")
+        with naming(path), io.BufferedWriter(raw) as file:
             yield file
         return
-    with replacing(_target(path)) as scratch:
+    with replacing(target := _target(path)) as scratch:
         with scratch.open("wb") as file:
             yield file
-        make_way(path, kind)
+        sync(scratch)  # Before anything is moved.
+        _make_way(target, scratch, kind)
 
 
-def write_text(path: Path, text: str, kind: Kind) -> None:
-    with writing(path, kind) as file:
-        file.write(text.encode(errors="backslashreplace"))
+def write_together(texts: Mapping[Path, str], kind: str) -> None:
+    """Writes files that belong together. No stop leaves a new one beside an old one."""
+    contents = {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
+    scratches = {}
+    with contextlib.ExitStack() as stack:
+        for path, content in contents.items():
+            if _is_stream(path):
+                stack.enter_context(writing(path, kind)).write(content)
+                continue
+            scratch = scratches[_target(path)] = stack.enter_context(replacing(_target(path)))
+            scratch.write_bytes(content)
+            sync(scratch)
+        for target, scratch in scratches.items():
+            _make_way(target, scratch, kind)
+        for target in list(scratches)[:-1]:  # The last is the first to be replaced.
+            target.unlink(missing_ok=True)
 
 
-def write_record(path: Path, content: dict[str, Any], form: Format) -> None:
-    write_text(path, form.text(content), json_kind(form))
+def write_record(path: Path, content: Mapping[str, Any], form: Format) -> None:
+    write_together({path: form.text(content)}, "record")
 
 
-def make_way(path: Path, kind: Kind) -> None:
-    """Gives the file at `path` a backup name, unless it is of `kind` or empty."""
+def back_up(path: Path) -> None:
+    """Gives what is at `path` a backup name, unless it is an empty file."""
     path = _target(path)
-    if not path.is_file() or not path.stat().st_size or is_of_kind(path, kind):
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
     names = (path.with_name(f"{path.name}.backup-{n}") for n in itertools.count(1))
     backup = next(name for name in names if not (name.exists() or name.is_symlink()))
     move(path, backup)
-    logger.warning("%s was not an earlier output of this kind, so it is kept as %s.", path, backup)
+    logger.warning(
+        "%s was edited, or is not known as an earlier output of this kind, so it is kept as %s.",
+        *(path, backup),
+    )
 
 
-def is_of_kind(path: Path, kind: Kind) -> bool:
+def digest_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _make_way(path: Path, new: Path, kind: str) -> None:
+    receipt = _receipt(kind, path.name, new)
+    with contextlib.suppress(OSError):  # Without it, the next run only makes a needless backup.
+        receipt.parent.mkdir(parents=True, exist_ok=True)
+        receipt.touch()
     try:
-        with path.open("rb") as file:
-            return kind(file)
-    except Exception:  # Someone else's file can fail a parser in any way.
-        return False
+        earlier = _receipt(kind, path.name, path)
+        is_ours = earlier == receipt or earlier.exists()
+    except OSError:
+        is_ours = False
+    if not is_ours:
+        back_up(path)
+
+
+def _receipt(kind: str, name: str, file: Path) -> Path:
+    """It leaves out the folder, which may be moved, but a copy under a new name is the user's."""
+    key = hashlib.sha256(os.fsencode(f"{kind}\0{name}\0{digest_of(file)}")).hexdigest()
+    return Path(platformdirs.user_cache_dir("rcjax"), "written", key)
 
 
 def _target(path: Path) -> Path:

@@ -1,14 +1,19 @@
-"""Files that appear whole or not at all."""
+"""Files and folders that appear whole or not at all."""
 
 import contextlib
+import errno
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.paths import is_remote, upload
+from rcjax.core.paths import entries, is_remote, upload
+from rcjax.core.scratch import scratch_beside
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
@@ -19,23 +24,36 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     if is_remote(path):  # An object appears only once its upload is complete.
         with tempfile.TemporaryDirectory() as folder:
-            yield (scratch := Path(folder, "upload"))
+            with naming(scratch := Path(folder, path.name)):
+                yield scratch
             upload(scratch, path)
         return
     path = Path(os.path.realpath(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
     earlier = path.stat() if path.exists() else None
-    scratch = path.with_name(f".rcjax-{uuid.uuid4().hex}.partial")
-    scratch.touch(0o600 if earlier else 0o666)
-    try:
+    mode = 0o600 if earlier else 0o666
+    with naming(path), scratch_beside(path, lambda new: new.touch(mode)) as scratch:
         yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
+        sync(scratch)
         if earlier:
             _copy_permissions(earlier, scratch)
         scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The system's error for a full disk doesn't say what was being written."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM and not error.filename:
+            error.filename = str(path)
+        raise
+
+
+def sync(file: Path) -> None:
+    """Some file systems report a full disk only now."""
+    with file.open("rb+") as stream:
+        os.fsync(stream.fileno())
 
 
 def _copy_permissions(earlier: os.stat_result, to: Path) -> None:
@@ -45,6 +63,43 @@ def _copy_permissions(earlier: os.stat_result, to: Path) -> None:
             os.chown(to, owner, earlier.st_gid)
     with contextlib.suppress(OSError):
         to.chmod(earlier.st_mode & 0o777 | 0o400)
+
+
+def files_in(folder: Path) -> list[str]:
+    """The relative names of the files at any depth, sorted."""
+    names: list[str] = []
+    for name, is_folder in entries(folder).items():
+        if name:  # A folder in a bucket may have a placeholder.
+            names += [f"{name}/{x}" for x in files_in(folder / name)] if is_folder else [name]
+    return sorted(names)
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    """Copies a local folder's files to a new folder. In a bucket they appear one by one."""
+    names = files_in(source)
+    if is_remote(target):
+        for name in names:
+            upload(source / name, target / name)
+        return
+    with naming(target), scratch_beside(target, Path.mkdir) as scratch:
+        for name in names:
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            with (source / name).open("rb") as original, (scratch / name).open("wb") as copy:
+                shutil.copyfileobj(original, copy)
+            sync(scratch / name)
+        scratch.rename(target)
+
+
+def delete(path: Path) -> None:
+    """Deletes a file or a folder. A kill can't leave half of a local folder under its name."""
+    if not path.is_dir() or path.is_symlink():
+        path.unlink()
+    elif is_remote(path):
+        for name in files_in(path):
+            (path / name).unlink()
+    else:
+        with scratch_beside(path, Path.mkdir) as scratch:
+            path.rename(scratch / path.name)
 
 
 def check_writable(folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import json
-from typing import Any, BinaryIO
+from typing import Any
 
 import jax
 import numpy as np
@@ -107,7 +107,3 @@ def checked_difference(exported: onnx.ModelProto, model: Predictor) -> float:
             f"in ONNX Runtime its outputs differ from rcjax's by {worst:.2g} of their size"
         )
     return float(worst)
-
-
-def is_export(file: BinaryIO) -> bool:
-    return onnx.load_model_from_string(file.read()).producer_name == "rcjax"

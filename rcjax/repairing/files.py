@@ -73,7 +73,7 @@ def save(folder: Path, repair: Repair) -> None:
             "rectified": where.rectified,
         }
 
-    def record(file: str) -> dict[str, Any]:
+    def record(file: str, _attached: str | None) -> dict[str, Any]:
         return {
             "host": describe_host(folder, repair.host),
             "site": site,

@@ -1,6 +1,5 @@
 """The embeddings of image files, and the .npz file that stores them."""
 
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -43,11 +42,6 @@ def embed_files(predictor: Predictor, paths: Sequence[Item], skipped: SkippedIma
 def write_embeddings(file: BinaryIO, embeddings: Embeddings) -> None:
     paths, vectors, model = embeddings
     np.savez(file, paths=paths, embeddings=vectors, fingerprint=model, format_version=_VERSION)
-
-
-def is_embeddings_file(file: BinaryIO) -> bool:
-    wanted = {f"{name}.npy" for name in (*_ARRAYS, "format_version")}
-    return set(zipfile.ZipFile(file).namelist()) == wanted
 
 
 def read_embeddings(path: Path) -> Embeddings:

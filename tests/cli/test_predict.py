@@ -89,16 +89,15 @@ def test_only_an_earlier_table_of_predictions_is_replaced(trained, photos, tmp_p
     assert [path.read_bytes() for path in sorted(tmp_path.iterdir())[1:]] == [matches, annotated]
 
 
-def test_embed_keeps_a_data_set_and_replaces_a_gallery_of_the_first_release(
-    trained, photos, tmp_path
-):
+def test_embed_keeps_any_file_but_its_own_last_output(trained, photos, tmp_path):
     np.savez(tmp_path / "mine.npz", x=np.zeros((2, 9, 9)), y=[0, 1])
     shutil.copy(ROOT / "tests/stored/embeddings-1.npz", tmp_path / "old.npz")
-    for name in ("mine.npz", "old.npz"):
+    for name in ("mine.npz", "old.npz", "old.npz"):
         assert main(["embed", str(trained), str(photos), f"--out={tmp_path / name}"]) == 0
         assert len(np.load(tmp_path / name)["paths"]) == 36
-    (backup,) = tmp_path.glob("*backup*")
-    assert list(np.load(backup)["y"]) == [0, 1]
+    mine, old = sorted(tmp_path.glob("*backup*"))
+    assert list(np.load(mine)["y"]) == [0, 1]
+    assert old.read_bytes() == (ROOT / "tests/stored/embeddings-1.npz").read_bytes()
 
 
 def test_a_size_that_the_model_refuses_prints_no_header(trained, photos, capsys):

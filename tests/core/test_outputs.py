@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 
 from rcjax import RcjaxError
-from rcjax.core.outputs import check_output, text_kind, write_text, writing
+from rcjax.core.outputs import check_output, write_together, writing
 from tests.helpers import ROOT
 
-OURS = text_kind(r"ours \d")
+OURS = "ours"
+
+
+def write_text(path, text, kind):
+    write_together({path: text}, kind)
 
 
 def contents(folder):

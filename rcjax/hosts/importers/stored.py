@@ -93,7 +93,7 @@ def save(folder: Path, imported: Imported, source: str) -> None:
         "notes": imported.notes,
         "check": imported.check,
     }
-    FOLDER.save(folder, arrays, lambda file: record | {"arrays": file, "classes": host.classes})
+    FOLDER.save(folder, arrays, lambda file, _: record | {"arrays": file, "classes": host.classes})
 
 
 def restore(folder: Path) -> Imported:

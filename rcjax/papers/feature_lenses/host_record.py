@@ -9,7 +9,7 @@ from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
 from rcjax.core.model_files import HOST
-from rcjax.core.outputs import json_kind, make_way
+from rcjax.core.outputs import write_record
 from rcjax.core.paths import as_path
 from rcjax.hosts.host import Host, fingerprint_of
 from rcjax.hosts.record import HostRecord, describe_host
@@ -27,8 +27,7 @@ def record_host(folder: Path, host: Host) -> None:
     if is_claimed(folder) and (folder / HOST).exists():
         check_unchanged(folder, _identity(host))
         return
-    make_way(folder / HOST, json_kind(HOST_FORMAT))
-    HOST_FORMAT.write(folder / HOST, describe_host(folder, host) | _identity(host))
+    write_record(folder / HOST, describe_host(folder, host) | _identity(host), HOST_FORMAT)
 
 
 def identity_of(model: str) -> dict[str, str] | None:

@@ -79,8 +79,8 @@ def reproduce(
         "lines": filling.gather(table, planner, inputs),
     }
     text = markdown.format_table(content)
-    outputs.write_record(out / f"{name}.json", content, _FORMAT)
-    outputs.write_text(out / f"{name}.md", text + "\n", markdown.TABLE)
+    files = {out / f"{name}.md": text + "\n", out / f"{name}.json": _FORMAT.text(content)}
+    outputs.write_together(files, "reproduce")
     logger.info("Wrote %s.md and %s.json in %s.", name, name, out)
     return text
 

@@ -74,12 +74,13 @@ class Scoring(NamedTuple):
     after: "Job | None" = None
 
     def state(self, inputs: Inputs) -> str:
-        if not outputs.is_of_kind(self.path, outputs.json_kind(_MEASUREMENT)):
+        try:
+            stored = _MEASUREMENT.read(self.path)
+        except RcjaxError:  # It is missing, or is some other file, which `run` will back up.
             return TO_DO
         if self.after and self.after.state(inputs) != DONE:
             return TO_DO
-        stored, now = _MEASUREMENT.read(self.path), self.fingerprints(inputs)
-        then = stored.get("fingerprints", {})
+        then, now = stored.get("fingerprints", {}), self.fingerprints(inputs)
         same = {key for key, value in now.items() if value in (None, then.get(key))}
         for key, value in json.loads(json.dumps(self.settings)).items():
             if key not in same and stored["inputs"].get(key, value) != value:

@@ -4,11 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rcjax.core.outputs import text_kind
 from rcjax.papers.reproduce.inputs import Inputs
 from rcjax.papers.reproduce.jobs import Job, Training
-
-TABLE = text_kind(r"## .*\n\nOurs is on .*\nIn brackets is the paper's, .*\n(\|.*\|\n|\n)*")
 
 _MEASURES = {
     "top1": "Top-1",

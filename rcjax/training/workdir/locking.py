@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import threading
 import time
 import uuid
@@ -13,13 +14,12 @@ import filelock
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import LOCK
-from rcjax.core.outputs import make_way, text_kind
+from rcjax.core.outputs import back_up
 from rcjax.core.paths import is_remote, read_remote
 
 logger = logging.getLogger(__name__)
 
 _RENEW_SECONDS = 5.0
-_IS_A_LOCK = text_kind("[0-9a-f]{32}")
 
 
 @contextlib.contextmanager
@@ -36,7 +36,7 @@ def _system_lock(folder: Path) -> Iterator[None]:
     """The system holds the lock, so it ends with the process. A new folder left empty goes too."""
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     lock = filelock.FileLock(folder / LOCK)
-    make_way(folder / LOCK, _IS_A_LOCK)
+    back_up(folder / LOCK)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout as error:
@@ -77,7 +77,8 @@ def _leased(folder: Path) -> Iterator[None]:
         time.sleep(3 * _RENEW_SECONDS)
         if holder() not in (earlier, None):
             raise _in_use(folder)
-        make_way(lease, _IS_A_LOCK)
+        if not re.fullmatch(b"[0-9a-f]{32}", earlier):
+            back_up(lease)
     ours = renew()
     time.sleep(_RENEW_SECONDS / 2)  # Of two runs that start together, the later write wins.
     if holder() != ours:
