@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from rcjax import RcjaxError
 from rcjax.hosts.importers.onnx.freezing import freeze
 from rcjax.models.graph.operators import OPERATORS
 from rcjax.models.graph.running import evaluate
@@ -54,6 +55,8 @@ CASES = [
     case("Split", axis=-1, outputs=3, num_outputs=3),
     case("Split", axis=2, outputs=2, opset=11),
     case("Slice", [1, -1], [2**62, -(2**62)], [1, 3], [2, -3]),
+    case("Slice", [-20], [-(2**63)], [3], [-1]),
+    case("Slice", [-2], [2**63 - 1], [3], [-2]),
     case("Slice", starts=[0, 1], ends=[1, 3], opset=9),
     case("Pad", [0, 0, 1, -1, 0, 1, 2, 0], 3.0),
     case("Pad", [2, 1], "", [3], mode="reflect"),
@@ -141,6 +144,8 @@ CASES = [
         mode="linear",
         coordinate_transformation_mode="align_corners",
     ),
+    case("Resize", [1, 1, 0.6, 1.7], opset=10),
+    case("Resize", [1, 1, 0.6, 1.7], mode="linear", opset=10),
     case("Upsample", [1.0, 1, 2, 2], opset=9),
 ]
 
@@ -186,6 +191,22 @@ def test_the_layers_that_are_written_out_for_a_cpu_have_gradients():
     step = 1e-3 * np.sign(gradient)
     slope = (run(model, X + step)[0] - run(model, X - step)[0]) / 2
     assert np.vdot(gradient, step) == pytest.approx(slope, rel=0.02)
+
+
+def test_a_constant_is_sliced_as_a_picture_is():
+    pad = Sketchpad()
+    backwards = pad("Slice", normal(8), [-20], [-(2**63)], [0], [-1])
+    model = pad.model(X.shape, {"y": pad("Add", "x", backwards)})
+    graph = freeze(model, "x", X.shape, ["y"])
+    (found,) = evaluate(graph.nodes, graph.constants | {"x": X}, graph.outputs)
+    np.testing.assert_allclose(found, run(model, X)[0])
+
+
+def test_a_crop_is_refused_even_if_it_keeps_the_size():
+    pad, mode = Sketchpad(), {"coordinate_transformation_mode": "tf_crop_and_resize"}
+    crop = pad("Resize", "x", [0, 0, 0.2, 0.2, 1, 1, 0.8, 0.8], "", X.shape, **mode)
+    with pytest.raises(RcjaxError, match="uses the mode tf_crop_and_resize"):
+        freeze(pad.model(X.shape, {"y": crop}), "x", X.shape, ["y"])
 
 
 def test_every_operator_is_tested():

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from rcjax.core.errors import RcjaxError
@@ -21,6 +21,8 @@ from rcjax.models.graph.operators import OPERATORS
 
 _MAX_VALUES = 2**29  # In a computed constant. A small file could otherwise ask for any memory.
 _JOINS = ("Add", "Concat", "Mul", "Where")
+# Floats are computed as float32 and integers as int32. Other types would round or wrap otherwise.
+_TYPES = ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "INT32", "INT64", "BOOL")
 _QUANTISED = ("Quantize", "QLinear", "Integer")
 
 
@@ -40,10 +42,12 @@ def freeze(
 
     Raises an RcjaxError that names the operators that rcjax lacks.
     """
-    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    freezer = _Freezer(opset, batch)
+    opsets = (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    freezer = _Freezer(next(opsets, 1), batch)
     freezer.traced[image] = jax.ShapeDtypeStruct(shape, jnp.float32)
     outputs = freezer.add_graph(model.graph, outputs)
+    for name in (name for name in outputs if name not in freezer.traced | freezer.known):
+        raise RcjaxError(f"its output {name!r} is a by-product that rcjax doesn't compute")
     if not freezer.traced.keys() >= set(outputs):
         raise RcjaxError("its output doesn't depend on its input")
     nodes = needed(freezer.nodes, outputs)
@@ -83,6 +87,7 @@ class _Freezer:
         inputs = [self.aliases.get(name, name) for name in node.input]
         attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         kind = _operator(node)
+        self.check_form(Node(kind, inputs, node.output, attributes))
         if kind in ("Identity", "Dropout"):
             self.aliases[node.output[0]] = inputs[0]
         elif kind in ("Shape", "Size") and inputs[0] in self.traced:
@@ -95,14 +100,33 @@ class _Freezer:
         elif kind == "CastLike" and inputs[0] in self.known and inputs[1] in self.traced:
             self.known[node.output[0]] = self.known[inputs[0]].astype(self.traced[inputs[1]].dtype)
         elif self.traced.keys().isdisjoint(inputs) and "." not in kind:
-            self.compute(node, [self.known[name] if name else None for name in inputs])
+            self.compute(node, [self.known[name] if name else None for name in inputs], attributes)
         elif kind in ("SplitToSequence", "SequenceAt"):
             self.add_sequence(kind, inputs, node.output[0], attributes)
         else:
             modern = self.modern(Node(kind, inputs, list(node.output), _plain(attributes)))
             self.trace(self.for_one_picture(modern) if self.batch > 1 else modern)
 
-    def compute(self, node: onnx.NodeProto, inputs: list[Any]) -> None:
+    def check_form(self, node: Node) -> None:
+        """Refuses what would run, but give other values than ONNX defines."""
+        kind, inputs, outputs, attributes = node
+        to = attributes.get("to") if kind == "Cast" else None
+        if kind == "CastLike" and inputs[1] in self.known:
+            to = helper.np_dtype_to_tensor_dtype(self.known[inputs[1]].dtype)
+        if to and inputs[0] in self.traced and TensorProto.DataType.Name(to) not in _TYPES:
+            raise NotImplementedError(f"the type {TensorProto.DataType.Name(to)}")
+        if (kind == "Dropout" and any(self.known[name] for name in inputs[2:] if name)) or (
+            kind == "BatchNormalization" and (attributes.get("training_mode") or any(outputs[1:]))
+        ):
+            raise NotImplementedError("training mode (call eval() before you export)")
+        is_dilated = max(attributes.get("dilations", [1])) > 1
+        if is_dilated and attributes.get("ceil_mode") and attributes.get("count_include_pad"):
+            raise NotImplementedError("a dilated average whose padding runtimes count differently")
+
+    def compute(self, node: onnx.NodeProto, inputs: list[Any], attributes: Any) -> None:
+        if node.op_type == "Slice":  # ONNX's reference slices as Python does.
+            self.known[node.output[0]] = OPERATORS["Slice"](*inputs, **attributes)
+            return
         if node.op_type in ("Loop", "Scan"):
             raise self.unknown_error(node.op_type)
         if (
@@ -139,7 +163,7 @@ class _Freezer:
         elif kind == "Split":
             attributes["num_outputs"] = len(outputs)
         elif kind == "Upsample" or (kind == "Resize" and self.opset < 11):
-            attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
             kind, inputs = "Resize", [inputs[0], "", *inputs[1:]]
         return Node(kind, inputs, outputs, attributes)
 

@@ -67,11 +67,10 @@ def _batch_norm(
     variance: Array,
     *,
     epsilon: float = 1e-5,
-    training_mode: int = 0,
     **_: Any,
 ) -> Array:
-    if training_mode:
-        raise NotImplementedError("training mode (call eval() before you export)")
+    if mean.ndim > 1:
+        raise NotImplementedError("statistics for each place")
     gain = scale * jax.lax.rsqrt(variance + epsilon)
     return jnp.moveaxis(jnp.moveaxis(x, 1, -1) * gain + (bias - mean * gain), -1, 1)
 
@@ -131,12 +130,15 @@ def _attention(
     scale: float | None = None,
     **others: Any,
 ) -> Array:
-    if q.ndim != 4 or q.shape[1] != k.shape[1] or any(x > 0 for x in others.values()):
+    has_options = any(x >= 0 if "window" in name else x > 0 for name, x in others.items())
+    if q.ndim != 4 or q.shape[1] != k.shape[1] or has_options:
         raise NotImplementedError("a form other than the plain one")
     scores = q @ k.mT * (scale or q.shape[-1] ** -0.5)
-    if mask is not None:
-        scores = jnp.where(mask, scores, -jnp.inf) if mask.dtype == bool else scores + mask
-    return softmax_of_rows(scores) @ v
+    if mask is None:
+        return softmax_of_rows(scores) @ v
+    bias = jnp.where(mask, 0.0, -jnp.inf) if mask.dtype == bool else mask
+    sees_any = (bias > -jnp.inf).any(axis=-1, keepdims=True)  # A row that doesn't gives zeros.
+    return softmax_of_rows(scores + jnp.where(sees_any, bias, 0)) @ v * sees_any
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {

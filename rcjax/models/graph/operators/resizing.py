@@ -56,11 +56,13 @@ def _resize(
         old = x.shape[axis]
         scale = sizes[i] / old if sizes else float(np.asarray(scales)[i])
         new = sizes[i] if sizes else math.floor(np.float32(old * scale))
+        sources = _sources(old, new, scale, coordinate_transformation_mode)
         if scale == 1:
             continue
-        sources = _sources(old, new, scale, coordinate_transformation_mode)
         if mode == "nearest":
-            sources = _ROUNDINGS[nearest_mode](sources.round(6)).clip(0, old - 1)
+            simple = np.ceil if scale < 1 else np.floor  # The only rounding before opset 11.
+            rounded = simple if nearest_mode == "simple" else _ROUNDINGS[nearest_mode]
+            sources = rounded(sources.round(6)).clip(0, old - 1)
         kernel = cubic(cubic_coeff_a) if mode == "cubic" else linear
         width = max(1, 1 / scale) if antialias and mode != "nearest" else 1
         x = along(x, axis, interpolation(sources, old, kernel, width, inside=bool(exclude_outside)))

@@ -29,12 +29,17 @@ def _split(
 def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
     starts = integers(starts)
     axes, steps = integers(axes) or range(len(starts)), integers(steps) or (1,) * len(starts)
-    for axis, *bounds in zip(axes, starts, integers(ends), steps, strict=True):
-        x = _take(x, range(x.shape[axis])[slice(*bounds)], axis % x.ndim)
+    for axis, start, end, step in zip(axes, starts, integers(ends), steps, strict=True):
+        # Going backwards, ONNX Runtime takes the largest integer for the far end too, and starts
+        # from the first value where Python would start from before it.
+        bounds = slice(max(start, -x.shape[axis]), None if end >= 2**31 - 1 else end, step)
+        x = _take(x, range(x.shape[axis])[bounds], axis % x.ndim)
     return x
 
 
-def _take(x: Array, places: range, axis: int) -> Array:
+def _take(x: Any, places: range, axis: int) -> Any:
+    if isinstance(x, np.ndarray):  # A constant keeps its type.
+        return x.take(list(places), axis)
     if places.step < 0:
         return jnp.flip(_take(x, places[::-1], axis), axis)
     start, stop = (places[0], places[-1] + 1) if places else (0, 0)
