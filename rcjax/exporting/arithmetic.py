@@ -128,7 +128,8 @@ def _reduce(name: str, b: Builder, result: Any, x: View, *, axes: Sequence[int],
             if name == "ReduceSum"
             else b.add(name, tensor, axes=places)
         )
-        tensor = b.add("Cast", tensor, to=tensor_type(bool)) if is_bool else tensor
+        # The largest of no values is the lowest integer, which a cast would make true.
+        tensor = b.add("Greater", tensor, np.int64(0)) if is_bool else tensor
     return _reduced(x, tensor, order, axes, result)
 
 
