@@ -29,7 +29,8 @@ from rcjax.data.dataset import Dataset
 from rcjax.data.loader import Loader
 from rcjax.data.sources import open_source
 from rcjax.hosts.classes import match_classes
-from rcjax.hosts.host import Host, fingerprint
+from rcjax.hosts.fingerprints import weights_digest
+from rcjax.hosts.host import Host
 from rcjax.papers.feature_lenses.changes import CHANGES, size_after
 from rcjax.papers.feature_lenses.frozen_host import Encoded, LastBlock, answer_from, encoder
 from rcjax.papers.feature_lenses.method import Lenses
@@ -169,7 +170,7 @@ def main() -> None:
     labelled = 0 < len(labels) == len(matches)
     test_set = test_set.relabelled(labels) if labelled else test_set
 
-    common = fingerprint(host.preprocessing, host.variables), changes, shared.data.to_dict()
+    common = weights_digest(host.preprocessing, host.variables), changes, shared.data.to_dict()
     scored_on = arguments.test or split, shared.eval.examples
     out.mkdir(parents=True, exist_ok=True)
     train_set, test_set = (

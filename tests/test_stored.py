@@ -8,6 +8,9 @@ import pytest
 from PIL import Image
 
 import rcjax
+from rcjax.hosts.fingerprints import identity_of
+from rcjax.hosts.predictor import known_as
+from rcjax.papers.opening import open_host
 from rcjax.training.workdir.records import read_config
 from tests.helpers import ROOT, scenes, tiny_config, write_pictures
 from tests.onnx_graphs import save_transformer
@@ -71,14 +74,14 @@ def test_a_stored_model_predicts_as_it_did(photos):
 
 
 @pytest.mark.parametrize("name", ["import-graph-1", "import-resnet-1", "import-vit-1"])
-def test_a_stored_import_answers_as_it_did_and_keeps_its_fingerprint(name):
+def test_a_stored_import_answers_as_it_did_and_knows_its_old_fingerprint(name):
     expected, model = (
         json.loads((STORED / "imports-1.json").read_text())[name],
         rcjax.load(STORED / name),
     )
     np.testing.assert_allclose(model.embed(scenes(1)), expected["embedding"], rtol=1e-3, atol=1e-4)
     np.testing.assert_allclose(model.predict(scenes(1)), expected["probabilities"], atol=1e-4)
-    assert model.fingerprint == expected["fingerprint"]
+    assert expected["fingerprint"] in known_as(model)
 
 
 @pytest.mark.usefixtures("without_pytorch")
@@ -93,8 +96,8 @@ def test_a_source_gives_the_host_that_it_did(tmp_path):
         "vit": save(tmp_path, vit, config | {"pretrained_cfg": {"input_size": [3, 16, 16]}}),
     }
     for kind, source in sources.items():
-        now, then = rcjax.load(source), rcjax.load(STORED / f"import-{kind}-1")
-        assert (now.fingerprint, now.host.taps) == (then.fingerprint, then.host.taps)
+        now, then = open_host(source, may_guess=True), open_host(STORED / f"import-{kind}-1")
+        assert (identity_of(now).weights, now.taps) == (identity_of(then).weights, then.taps)
 
 
 def test_a_stored_run_resumes_with_its_optimizer(photos, tmp_path, monkeypatch):

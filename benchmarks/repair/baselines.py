@@ -44,26 +44,24 @@ def baselines(tries: dict[str, list[Answers]]) -> Iterator[tuple[str, dict[str, 
 
 def unless_sure(repaired: Answers, host: Answers, enough: float) -> Answers:
     """What a repair would answer if it ran the host first, and stopped where that was so sure."""
-    leaves = host["probabilities"].max(axis=1) >= enough
-    keys = ("probabilities", "embedding")
+    leaves = host["scores"].max(axis=1) >= enough
+    keys = ("scores", "embedding")
     return {k: np.where(leaves[:, None], host[k], repaired[k]) for k in keys} | {"leaves": leaves}
 
 
 def _surest(tries: Sequence[Answers], enough: float) -> Answers:
     """Stops at the first try whose highest probability is `enough`."""
-    confidence = np.stack([each["probabilities"].max(axis=1) for each in tries], axis=1)
+    confidence = np.stack([each["scores"].max(axis=1) for each in tries], axis=1)
     is_sure = confidence >= enough
     passes = np.where(is_sure.any(axis=1), is_sure.argmax(axis=1) + 1, len(tries))
     best = (confidence * (np.arange(len(tries)) < passes[:, None])).argmax(axis=1)
     chosen = {
         key: np.stack([each[key] for each in tries])[best, np.arange(len(best))]
-        for key in ("probabilities", "embedding")
+        for key in ("scores", "embedding")
     }
     return chosen | {"angle": best * 360 // len(tries), "passes": passes}
 
 
 def _mean(tries: Sequence[Answers]) -> Answers:
-    means = {
-        key: np.mean([x[key] for x in tries], axis=0) for key in ("probabilities", "embedding")
-    }
+    means = {key: np.mean([x[key] for x in tries], axis=0) for key in ("scores", "embedding")}
     return means | {"passes": np.full(len(means["embedding"]), len(tries))}

@@ -35,7 +35,7 @@ def cells(
     originals = originals / np.linalg.norm(originals, axis=1, keepdims=True)
 
     def right(run: Run, names: Sequence[str]) -> np.ndarray:
-        return np.mean([run[n]["probabilities"].argmax(axis=1) == labels for n in names], axis=0)
+        return np.mean([run[n]["scores"].argmax(axis=1) == labels for n in names], axis=0)
 
     def finds_original(run: Run) -> float:
         nearest = [(run[name]["embedding"] @ originals.T).argmax(axis=1) for name in changed]

@@ -12,12 +12,16 @@ from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.model_files import is_import, is_repair, is_run
 from rcjax.core.paths import PathLike, as_path, is_remote
+from rcjax.evaluation.scale_trial import open_trial_photos, with_best_scale
 from rcjax.hosts.class_lists import read_classes
+from rcjax.hosts.classes import imagenet_classes
 from rcjax.hosts.importers import stored
-from rcjax.hosts.importers.saved import Choices, SavedModel, is_hub_name
+from rcjax.hosts.importers.choices import Choices
+from rcjax.hosts.importers.saved import SavedModel, is_hub_name
 from rcjax.hosts.importers.settling import Filter
 from rcjax.hosts.importers.table import run_importer
 from rcjax.hosts.predictor import Predictor, predictor_of
+from rcjax.hosts.tasks import TASKS
 
 logger = logging.getLogger(__name__)
 
@@ -32,15 +36,19 @@ def import_model(
     resize: int | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
+    bgr: bool = False,
+    photos: PathLike | None = None,
     squash: bool = False,
     interpolation: str | None = None,
+    task: str | None = None,
     embedding: bool = False,
+    output: str | None = None,
     key: str | None = None,
 ) -> Predictor:
     """Converts a model, checks it against its source, and stores it for `load`.
 
-    What is left out here is read from the model's files or else guessed. The result's `report`
-    says which, and a guess is logged as a warning.
+    What is left out here is read from the model's files. If they don't give its size or the
+    scale of its pixels, that is an error, which lists the usual choices.
 
     Args:
       source: an .onnx file; a timm or Transformers model, by hub name or folder; or weights in a
@@ -48,22 +56,29 @@ def import_model(
       out: the folder to store it in. Opening that needs no PyTorch.
       arch: for a file of weights, timm's or torchvision's name for its architecture, or the hub
         name or folder of the model that it was fine-tuned from.
-      classes: the training folder, a file of names, or the names, in the order of the logits.
+      classes: the training folder, a file of names, or the names, in the order of the outputs.
+        ImageNet's are "imagenet", or "background+imagenet" for 1,001.
       size: the side of the model's input, in pixels.
       resize: what a picture's short side is scaled to, before the central `size` is kept.
       mean, std: per channel, on the scale of 0 to 1, as in torchvision.
+      bgr: the model takes blue first, as from OpenCV. `mean` and `std` are then in that order.
+      photos: labelled photos, on which to find `mean`, `std` and `bgr` by trying the usual ones.
       squash: scales both sides, as `Resize((224, 224))` does.
       interpolation: the name of a Pillow filter, such as "bicubic".
-      embedding: the output is an embedding, though it may look like scores.
+      task: what the output means: "classes", "labels" (several for a picture), "values" or
+        "embedding".
+      embedding: short for task="embedding".
+      output: the name of the one to use, of an ONNX file's outputs.
       key: in a checkpoint with several networks, the prefix of the one to use.
 
     Returns:
       The imported model, as `load(out)` would open it, and with a `report`.
 
     Raises:
-      RcjaxError: the source is damaged or unsuitable, or the outputs don't match.
+      RcjaxError: the source is damaged or unsuitable, a setting is unknown, or the outputs don't
+        match.
     """
-    setup: Any = {"squash": True} if squash else {}
+    setup: Any = {name: True for name, is_on in {"squash": squash, "bgr": bgr}.items() if is_on}
     for name, side in {"size": size, "resize": resize}.items():
         if side is not None:
             setup[name] = as_count(side, f"The {name} in pixels", high=MAX_SIDE)
@@ -73,21 +88,29 @@ def import_model(
     setup |= {
         name: _shares(x, name) for name, x in {"mean": mean, "std": std}.items() if x is not None
     }
+    if embedding and task not in (None, "embedding"):
+        raise RcjaxError(f"Give --task {task} or --embedding, not both.")
+    if embedding or task is not None:
+        setup["task"] = choose(TASKS, task or "embedding", "task").name
     if classes is not None:
-        if embedding:
-            raise RcjaxError(
-                "An embedding has no classes. Give --classes or --embedding, not both."
-            )
-        is_path = isinstance(classes, str | os.PathLike)
-        setup["classes"] = read_classes(as_path(classes)) if is_path else list(classes)  # type: ignore[arg-type]
+        if setup.get("task") == "embedding":
+            raise RcjaxError("An embedding has no classes. Leave out --classes.")
+        setup["classes"] = _names(classes)
+    if photos is not None and (mean is not None or std is not None):
+        raise RcjaxError("--photos finds the --mean and the --std. Give those or it, not both.")
     name, folder = _source_name(source), as_path(out)
     stored.FOLDER.check_destination(folder)
+    labelled = None if photos is None else open_trial_photos(photos)
 
-    imported = run_importer(SavedModel(name, Choices(setup, arch, key, embedding, thorough=True)))
+    may_guess = ("mean", "std") if labelled else ()
+    choices = Choices(setup, arch, key, output, thorough=True, may_guess=may_guess)
+    imported = run_importer(SavedModel(name, choices))
+    if labelled:
+        imported = with_best_scale(imported, labelled, name)
     stored.save(folder, imported, name)
     imported.host.name = str(folder.resolve())
     lines = [f"Imported {name} into {folder}", imported.table(), imported.check, *imported.advice()]
-    report = {"guessed": imported.guesses(), "summary": "\n".join(lines)}
+    report = {"guessed": imported.defaults(), "summary": "\n".join(lines)}
     logger.log(
         logging.WARNING if imported.advice() else logging.INFO,
         "%s",
@@ -95,6 +118,14 @@ def import_model(
         extra={"is_result": True},
     )
     return dataclasses.replace(predictor_of(imported.host), report=report)
+
+
+def _names(classes: PathLike | Iterable[str]) -> Sequence[str]:
+    if not isinstance(classes, str | os.PathLike):
+        return list(classes)
+    if classes in ("imagenet", "background+imagenet") and not as_path(classes).exists():
+        return imagenet_classes(background=classes != "imagenet")
+    return read_classes(as_path(classes))
 
 
 def _source_name(source: PathLike) -> str:

@@ -11,7 +11,6 @@ from flax.errors import ScopeParamShapeError
 from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError
 from rcjax.data.preprocessing import Preprocessing, check_scale
-from rcjax.hosts.classes import name_logits
 from rcjax.hosts.host import layer_shapes, map_taps
 from rcjax.hosts.importers.flax import (
     FlaxHost,
@@ -19,9 +18,12 @@ from rcjax.hosts.importers.flax import (
     is_nnx,
     linen_forward,
     nnx_forward,
+    with_head,
 )
 from rcjax.hosts.importers.function import function_host
+from rcjax.hosts.importers.heads import Said
 from rcjax.hosts.predictor import Predictor, predictor_of
+from rcjax.hosts.tasks import EMBEDDING
 from rcjax.models.finite import check_weights
 
 if TYPE_CHECKING:
@@ -37,13 +39,15 @@ def from_flax(
     mean: float | Sequence[float] = 0.0,
     std: float | Sequence[float] = 255.0,
     classes: Sequence[str] | None = None,
+    task: str | None = None,
+    probabilities: bool | None = None,
     **call_arguments: Any,
 ) -> Predictor:
     """Wraps a trained Flax model, Linen or NNX, to predict with, repair, audit or export.
 
     Args:
-      module: takes images, [batch, size, size, channels], and returns logits, [batch, classes], or
-        an embedding, [batch, dimensions].
+      module: takes images, [batch, size, size, channels], and returns a row for each: logits,
+        probabilities, values or an embedding.
       variables: what a Linen module's `apply` takes. An NNX module holds its own.
       layers: the submodules whose outputs rcjax may read and correct, by their paths, such as
         "encoder/block3". A repair needs two or three that give NHWC maps. Everything later must
@@ -52,8 +56,12 @@ def from_flax(
       size: the side of the model's input. Pictures are scaled to it and cropped centrally.
       mean, std: per channel, on the scale of 0 to 255. A list of one value means a grey
         model, and a plain number serves every channel.
-      classes: a name for each logit, or two for a single logit. An empty list says that the model
-        returns an embedding.
+      classes: a name for each output, or two for a classifier's single logit. An empty list says
+        that the model returns an embedding.
+      task: "classes", "labels" (several for a picture), "values" or "embedding". By default, a
+        model that ends in sigmoids gives labels, and any other gives classes.
+      probabilities: whether the model ends in a softmax or in sigmoids. By default, that is found
+        by running it on made-up pictures, some of them far beyond the range of real ones.
       **call_arguments: passed on to the module, such as `train=False`.
 
     Returns:
@@ -72,14 +80,15 @@ def from_flax(
             "model, use rcjax.from_function."
         )
     check_weights(variables)
-    last = "logits" if classes is None or len(classes) else "embedding"
+    said = Said.of(task, classes, probabilities)
+    last = "embedding" if said.task is EMBEDDING else "logits"
     # NNX has no error of its own for weights of the wrong shape.
     misfits = (TypeError, ValueError) if is_nnx(module) else ScopeParamShapeError
     errors = []
     for scale in _scales(mean, std):
         host = FlaxHost(forward, variables, Preprocessing(size, size, *scale), tuple(layers), last)
         try:
-            *order, _ = shapes = layer_shapes(host)
+            *order, _ = layer_shapes(host)
             break
         except RcjaxError:
             raise
@@ -90,11 +99,10 @@ def from_flax(
             f"The model's weights don't fit pictures of {size} px. Check the size, and that mean "
             "and std have a value for each of its channels."
         ) from errors[0]
-    names = name_logits(shapes[last][0], classes) if last == "logits" else ()
-    host = dataclasses.replace(host, layers=order, classes=names, taps=map_taps(host))
+    host = dataclasses.replace(host, layers=order, taps=map_taps(host))
     if order:
         check_nothing_bypasses(host)
-    return predictor_of(host)
+    return predictor_of(with_head(host, said))
 
 
 def from_function(
@@ -105,6 +113,7 @@ def from_function(
     std: float | Sequence[float] = 255.0,
     classes: Sequence[str] | None = None,
     resize: int | None = None,
+    task: str | None = None,
     probabilities: bool | None = None,
 ) -> Predictor:
     """Wraps any function from pictures to scores or vectors, to predict with, search or audit.
@@ -114,12 +123,10 @@ def from_function(
 
     Args:
       function: takes a float32 NumPy array, [batch, size, size, channels], of (pixel - mean) / std.
-        By default that runs from 0 to 1. It returns a row for each picture, of logits, of
-        probabilities or of an embedding. It is never called from two threads at once.
-      size, mean, std, classes: as for `from_flax`.
+        By default that runs from 0 to 1. It returns a row for each picture, as the module of
+        `from_flax` does. It is never called from two threads at once.
+      size, mean, std, classes, task, probabilities: as for `from_flax`.
       resize: what a picture's short side is scaled to, before the central `size` is kept.
-      probabilities: whether the scores are those, and not logits. By default, they are if they add
-        up to 1.
 
     Returns:
       A `Predictor` that calls the function.
@@ -131,10 +138,7 @@ def from_function(
     size = as_count(size, "The size in pixels", high=MAX_SIDE)
     resize = as_count(resize or size, "The resize in pixels", low=size, high=MAX_SIDE)
     fit = Preprocessing(size, size, *_scales(mean, std)[0], short_side=resize, round_margin=True)
-    if isinstance(classes, str):
-        raise RcjaxError('Give the classes as a list of names, such as ["cat", "dog"].')
-    host = function_host(function, fit, classes, probabilities)
-    return predictor_of(host)
+    return predictor_of(function_host(function, fit, Said.of(task, classes, probabilities)))
 
 
 def _scales(mean: Any, std: Any) -> list[tuple[tuple[float, ...], tuple[float, ...]]]:

@@ -12,9 +12,13 @@ _OPTIONS = (
     "resize",
     "mean",
     "std",
+    "bgr",
+    "photos",
     "squash",
     "interpolation",
+    "task",
     "embedding",
+    "output",
     "key",
 )
 
@@ -26,10 +30,12 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="bring in a model from ONNX or PyTorch",
         description="Convert a model into a folder that every command takes as its MODEL. The "
         "options say how pictures were prepared when the model was trained. What you leave out is "
-        "read from the model's files, or else guessed and marked as a guess.",
+        "read from the model's files. If they don't give its size or how its pixels are scaled, "
+        "the command stops and lists the usual choices.",
         examples=[
             "rcjax import timm/resnet18.a1_in1k --out mine/",
-            "rcjax import last.ckpt --arch convnext_tiny --classes train/ --out mine/",
+            "rcjax import last.ckpt --arch convnext_tiny --size 224 --classes train/ "
+            "--photos train/ --out mine/",
             "rcjax import model.onnx --size 224 --mean 0.5,0.5,0.5 --std 0.5,0.5,0.5 --out mine/",
         ],
     )
@@ -50,7 +56,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     add(
         "--classes",
         metavar="FILE|FOLDER",
-        help="the names of the classes: the training folder, or a file that lists them in order",
+        help="the names of the classes: the training folder, a file that lists them in order, "
+        "imagenet, or background+imagenet",
     )
     add("--size", metavar="N", type=int, help="the side of the model's input, in pixels")
     add(
@@ -67,12 +74,29 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     add("--std", metavar="R,G,B", type=_numbers, help="what each colour is then divided by")
     add(
+        "--bgr",
+        action="store_true",
+        help="the model takes blue first, as from OpenCV; give --mean and --std in that order too",
+    )
+    add(
+        "--photos",
+        metavar="FOLDER",
+        help="find --mean, --std and --bgr, by trying the usual ones on these labelled photos",
+    )
+    add(
         "--squash",
         action="store_true",
         help="stretch pictures to a square instead of cropping, as Resize((224, 224)) does",
     )
     add("--interpolation", metavar="FILTER", help="how to scale, such as bilinear or bicubic")
-    add("--embedding", action="store_true", help="the model gives an embedding, not class scores")
+    add(
+        "--task",
+        metavar="TASK",
+        help="what the output means: classes (one for a picture), labels (several for a picture), "
+        "values (such as an age) or embedding",
+    )
+    add("--embedding", action="store_true", help="short for --task embedding")
+    add("--output", metavar="NAME", help="which of an ONNX file's outputs to use")
     add("--key", metavar="PREFIX", help="which network of a checkpoint to use, such as model_ema")
     parser.set_defaults(run=run)
 

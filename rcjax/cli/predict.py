@@ -56,8 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
         writer.writerow(columns)
         hidden = not arguments.out and sys.stdout.isatty()  # The rows themselves show the progress.
         for file, row in progress_bar(rows, "Predicting", len(paths), unit="image", disable=hidden):
-            best = int(row["probabilities"].argmax())
-            name, score = predictor.classes[best], row["probabilities"][best]
+            best = int(row["scores"].argmax())
+            name, score = predictor.classes[best], row["scores"][best]
             found = [text_cell(changes[row["change"]])] if changes else []
             found += [str(row["angle"])] if "angle" in columns else []
             writer.writerow([path_cell(file), best, text_cell(name), f"{score:.6f}", *found])

@@ -35,6 +35,7 @@ class Preprocessing:
       interpolation: the name of the Pillow filter that it scales with.
       round_margin: an odd margin is halved as torchvision does, not rounded down.
       squash: scales both sides to `short_side`, which changes the picture's proportions.
+      bgr: the model takes blue first, and `mean` and `std` are in that order too.
     """
 
     size: int
@@ -46,6 +47,7 @@ class Preprocessing:
     interpolation: str = "bilinear"
     round_margin: bool = False
     squash: bool = False
+    bgr: bool = False
 
     def __post_init__(self) -> None:
         if not all(map(math.isfinite, (*self.mean, *self.std))) or 0 in self.std:
@@ -122,4 +124,4 @@ class Preprocessing:
         self, images: Shaped[Array | np.ndarray, "batch h w c"]
     ) -> Float[Array, "batch h w c"]:
         mean, std = jnp.array([self.mean, self.std], jnp.float32).reshape(2, 1, 1, 1, -1)
-        return jnp.subtract(images, mean) / std
+        return jnp.subtract(jnp.flip(images, -1) if self.bgr else images, mean) / std

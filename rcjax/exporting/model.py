@@ -15,14 +15,15 @@ from rcjax.core.onnx_runtime import session_of
 from rcjax.data.probes import probe_pictures
 from rcjax.exporting.builder import BATCH, Builder, View, tensor_type
 from rcjax.exporting.jaxprs import write
-from rcjax.hosts.predictor import Predictor, finds_angles
+from rcjax.hosts.classes import Numbers
+from rcjax.hosts.importers.onnx.files import graph_digest
+from rcjax.hosts.predictor import Predictor, finds_angles, network_digest
 from rcjax.models.finite import check_outputs
-from rcjax.models.layers import softmax_of_rows
 
 _OPSET, _IR_VERSION, _FORMAT_VERSION = 17, 8, 1
 _MAX_BYTES = 2_100_000_000  # A protocol buffer ends at 2**31.
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2
-_OUTPUTS = ("embedding", "probabilities", "change", "angle")
+_OUTPUTS = ("embedding", "probabilities", "scores", "values", "change", "angle")
 _PICTURES, _REPAIRED_PICTURES = 3, 8
 
 
@@ -58,7 +59,9 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
     )
     metadata = {
         "format_version": _FORMAT_VERSION,
+        "task": model.task.name,
         "classes": model.classes,
+        "named": not isinstance(model.classes, Numbers),
         "mode": "L" if fit.channels == 1 else "RGB",
         "size": fit.size,
         "resize": fit.scaled_side,
@@ -67,6 +70,8 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
         "round_margin": fit.round_margin,
         "exif": fit.exif,
         "fingerprint": model.fingerprint,
+        "network": network_digest(model),
+        "graph": graph_digest(exported),
         **({"changes": model.changes} if model.changes else {}),
     }
     helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items()})
@@ -75,7 +80,7 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
 
 def _answers(model: Predictor, variables: Any, squares: Array) -> dict[str, Any]:
     output = model.apply(variables, model.preprocessing.centre_crop(squares))
-    scores = {"probabilities": softmax_of_rows(output.logits)} if model.classes else {}
+    scores = {model.task.output: model.task.scores(output.logits)} if model.classes else {}
     answers: dict[str, Any] = {"embedding": output.embedding, **scores}
     answers |= {"change": output.findings.change} if model.changes else {}
     return answers | ({"angle": output.findings.angle} if finds_angles(model) else {})

@@ -2,16 +2,12 @@
 
 import difflib
 import functools
-import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from rcjax.core.errors import RcjaxError
-
-logger = logging.getLogger(__name__)
+from rcjax.hosts.tasks import CLASSES, Task
 
 IMAGENET_CLASSES = Path(__file__).with_name("imagenet_classes.txt")
 
@@ -22,47 +18,62 @@ def imagenet_names() -> dict[str, str]:
     return dict(line.split(" ", 1) for line in IMAGENET_CLASSES.read_text().splitlines())
 
 
-def default_names(count: int) -> tuple[str, ...]:
-    """For weights that come without names. A thousand classes are taken to be ImageNet's."""
-    return tuple(imagenet_names().values()) if count == 1000 else tuple(map(str, range(count)))
+class Numbers(tuple[str, ...]):
+    """Stands in for the names of outputs that nothing has named: their places, from 0."""
 
 
-def name_logits(count: int, names: Sequence[str] | None = None) -> tuple[str, ...]:
-    """The classes of a head with `count` logits. One logit stands for two.
+def numbered(count: int) -> Numbers:
+    return Numbers(map(str, range(count)))
 
-    >>> name_logits(1), name_logits(1, ["spam"]), name_logits(1, ["cat", "dog"]), name_logits(0)
-    (('0', '1'), ('not spam', 'spam'), ('cat', 'dog'), ())
+
+def imagenet_classes(*, background: bool = False) -> tuple[str, ...]:
+    """TensorFlow's models have one more class, before the thousand."""
+    return *["background"] * background, *imagenet_names().values()
+
+
+def name_outputs(task: Task, count: int, names: Sequence[str] | None = None) -> tuple[str, ...]:
+    """The names for a head with `count` outputs. One logit stands for two classes.
+
+    >>> name_outputs(CLASSES, 1), name_outputs(CLASSES, 1, ["spam"]), name_outputs(CLASSES, 0)
+    (('0', '1'), ('not spam', 'spam'), ())
     """
-    classes = 2 if count == 1 else count
-    if names is None:
-        return default_names(classes)
+    is_binary = task is CLASSES and count == 1
+    if names is None or isinstance(names, Numbers):
+        return numbered(count + is_binary)
     names = tuple(map(str, names))
-    names = (f"not {names[0]}", *names) if len(names) == count == 1 else names
-    if len(names) != classes:
-        raise RcjaxError(f"The model has {count} logits, but {len(names)} classes are named.")
+    names = (f"not {names[0]}", *names) if is_binary and len(names) == 1 else names
+    if len(names) != count + is_binary:
+        hint = " If the first is a background class, give --classes background+imagenet."
+        raise RcjaxError(
+            f"The model has {count} outputs, but {len(names)} classes are named."
+            + hint * (count == 1001 and names == imagenet_classes())
+        )
     return names
-
-
-def are_probabilities(rows: np.ndarray) -> bool:
-    """Whether a model's scores have been through a softmax."""
-    return rows.shape[1] > 1 and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=5e-3)
 
 
 def match_classes(
     names: Sequence[str], classes: Sequence[str], *, by_index: bool = True
 ) -> list[int | None]:
-    """Where each name is among a model's classes, or None if it is missing or ambiguous.
+    """Where each of a data set's classes is among a model's, or None if that isn't certain.
 
-    A name may be a class's whole name, one of its synonyms, or its WordNet id. With `by_index`,
-    names that are all numbers are the indices of an ImageNet model's classes.
+    A name may be a class's whole name, one of its synonyms, or its WordNet id.
 
-    >>> match_classes(["Great_White_Shark", "n01440764", "crane", "yeti"], default_names(1000))
+    Args:
+      names, classes: the data's and the model's.
+      by_index: the names were written as text, such as those of folders.
+
+    >>> match_classes(["Great_White_Shark", "n01440764", "crane", "yeti"], imagenet_classes())
     [2, 0, None, None]
     """
-    is_imagenet = tuple(classes) == default_names(1000)
-    if by_index and is_imagenet and names and all(re.fullmatch("[0-9]{1,9}", n) for n in names):
-        return _imagenet_indices(names)
-    wordnet = {wnid: i for i, wnid in enumerate(imagenet_names())} if is_imagenet else {}
+    is_numbered = all(re.fullmatch("[0-9]{1,9}", name) for name in names)
+    numbers = [int(name) for name in names] if is_numbered else []
+    if isinstance(classes, Numbers):
+        # A missing number may be a background class, and training may have sorted 10 before 2.
+        order = [int(name) for name in sorted(names)] if by_index and numbers else sorted(numbers)
+        return [*numbers] if order == list(range(len(classes))) else [None] * len(names)
+    wordnet = _wordnet_places(classes)
+    if by_index and wordnet and sorted(numbers) == list(range(1000)):
+        return [len(classes) - 1000 + number for number in numbers]
     exact: dict[str, set[int]] = {}
     spellings: dict[str, set[int]] = {}
     for i, name in enumerate(classes):
@@ -77,46 +88,49 @@ def match_classes(
     return [match(name) for name in names]
 
 
-def _imagenet_indices(names: Sequence[str]) -> list[int | None]:
-    """Any data set may number its classes, so only the full 0 to 999 is matched without a word."""
-    numbers = [int(name) for name in names]
-    if max(numbers) > 999:
-        # ImageNet's development kit counts from 1, and in another order than models do.
-        logger.warning(
-            "The classes run to %d, but ImageNet's run from 0 to 999, and lists that count from 1 "
-            "differ in their order. Name the classes by WordNet id, such as n01440764.",
-            max(numbers),
+def label_indices(
+    names: Sequence[str], classes: Sequence[str], model: str, *, by_index: bool
+) -> list[int]:
+    """As `match_classes`, but any class without a match is an error that says how to get one."""
+    matches = match_classes(names, classes, by_index=by_index)
+    unknown = [name for name, found in zip(names, matches, strict=True) if found is None]
+    if not unknown:
+        return [found for found in matches if found is not None]
+    if isinstance(classes, Numbers):
+        raise RcjaxError(
+            f"The {len(classes):,} outputs of {model} have no names, so nothing says which stands "
+            f"for the data's class {unknown[0]!r}. Import it with --classes and its training "
+            "folder, a file of names, imagenet or background+imagenet."
         )
-        return [None] * len(names)
-    if set(names) == set("0123456789"):
-        logger.warning(
-            "The classes 0 to 9 are taken for digits or the like. If they are ImageNet's first "
-            "ten, name them 000 to 009."
-        )
-        return [None] * len(names)
-    if len(set(numbers)) < 1000:
-        logger.warning(
-            "Taking the %d numbered classes for ImageNet's, counted from 0, so that %s is %r. If "
-            "the numbers mean something else, the accuracy is meaningless.",
-            *(len(names), names[0], default_names(1000)[numbers[0]].split(",")[0]),
-        )
-    return list(numbers)
+    lines = [f"  {x!r}: nearest are {', '.join(nearest_names(x, classes))}" for x in unknown[:10]]
+    cause = f"No single class of {model} matches {len(unknown)} of the data's:"
+    fix = "If the model and the data are the right ones, rename or remove those folders."
+    if _wordnet_places(classes) and unknown[0].isdecimal():
+        fix = "Any data set may number its classes. Name ImageNet's by WordNet id, as n01440764."
+    raise RcjaxError("\n".join([cause, *lines, fix]))
 
 
 def nearest_names(name: str, classes: Sequence[str]) -> list[str]:
     """What a name that matches no class may have meant. A WordNet id settles an ambiguous one.
 
-    >>> nearest_names("gold_fsh", default_names(1000))[0]
+    >>> nearest_names("gold_fsh", imagenet_classes())[0]
     'goldfish'
-    >>> nearest_names("crane", default_names(1000))
+    >>> nearest_names("crane", imagenet_classes())
     ['n02012849', 'n03126707']
     """
-    wordnet = imagenet_names() if tuple(classes) == default_names(1000) else {}
+    wordnet = imagenet_names() if _wordnet_places(classes) else {}
     meanings = [i for i, words in wordnet.items() if _loosely(name) in _loosely(words).split(", ")]
     known = {_loosely(word): word.strip() for c in (*classes, *wordnet) for word in c.split(",")}
     return meanings or [
         known[n] for n in difflib.get_close_matches(_loosely(name), known, cutoff=0)
     ]
+
+
+def _wordnet_places(classes: Sequence[str]) -> dict[str, int]:
+    """Empty, unless the classes are ImageNet's."""
+    if tuple(classes[-1000:]) != imagenet_classes():
+        return {}
+    return {wnid: i for i, wnid in enumerate(imagenet_names(), len(classes) - 1000)}
 
 
 def _loosely(name: str) -> str:

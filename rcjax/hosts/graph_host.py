@@ -7,7 +7,8 @@ from jaxtyping import Array
 
 from rcjax.core.errors import RcjaxError
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import Tap
+from rcjax.hosts.host import Architecture, Tap
+from rcjax.hosts.tasks import Task
 from rcjax.models.finite import check_weights
 from rcjax.models.graph.graph import Graph
 from rcjax.models.network import Features
@@ -15,13 +16,21 @@ from rcjax.models.network import Features
 
 @dataclasses.dataclass(eq=False)
 class GraphHost:
-    """`identity` is a digest of the source's weights, which each exporter rounds in its own way."""
+    """A `Host` that runs a graph.
+
+    Attributes:
+      identity: a digest of the source's weights, which each exporter rounds in its own way.
+      exported_from: if `rcjax export` wrote the graph, the digest of the network that it holds.
+    """
 
     graph: Graph
     variables: Any
     preprocessing: Preprocessing
     classes: tuple[str, ...]
+    task: Task
     identity: str
+    architecture: Architecture
+    exported_from: str | None = None
     name: str | None = None
 
     def __post_init__(self) -> None:

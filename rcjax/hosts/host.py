@@ -2,19 +2,20 @@
 
 import collections
 import functools
-import hashlib
 import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float
 
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.tasks import LABELS, VALUES, Task
 from rcjax.models.network import Features, layer_names
+
+# Text that says how a network is wired. Code has `fingerprints.behaviour` of its outputs instead.
+Architecture = str | tuple[float, ...]
 
 
 class Tap(NamedTuple):
@@ -56,17 +57,23 @@ class Host(Hashable, Protocol):
 
     Attributes:
       preprocessing: the steps from a picture to its input.
-      classes: the name of each logit. A host without a head has none, and one with a single
-        logit has two: a low value means the first.
+      task: what its output means.
+      classes: the name of each class, label or value. A host without a head has none, and a
+        classifier with a single logit has two: a low value means the first.
       variables: nested dicts of its arrays. If they don't tell it from other hosts, or differ from
         one import to the next, it also has an `identity`: some text that does.
       name: what opens it again, if anything does: a hub name, or an absolute path.
     """
 
     preprocessing: Preprocessing
+    task: Task
     classes: tuple[str, ...]
     variables: Any
     name: str | None
+
+    @property
+    def architecture(self) -> Architecture:
+        """What tells it from another network with the same variables."""
 
     @property
     def taps(self) -> tuple[Tap, ...]:
@@ -123,7 +130,9 @@ def answer(host: Host, variables: Any, pixels: Array) -> Output:
 
 def output_of(host: Host, features: Features) -> Output:
     embedding = host.embedding(features)
-    return Output(for_each_class(features.get("logits", embedding[:, :0])), embedding, features)
+    logits = features.get("logits", embedding[:, :0]).astype(jnp.float32)
+    is_separate = host.task in (LABELS, VALUES)
+    return Output(logits if is_separate else for_each_class(logits), embedding, features)
 
 
 def for_each_class(logits: Array) -> Array:
@@ -161,20 +170,3 @@ def layer_shapes(host: Host) -> dict[str, tuple[int, ...]]:
 def map_taps(host: Host) -> tuple[Tap, ...]:
     """For a host that can go on from any of its layers: those that give NHWC maps."""
     return tuple(Tap(name) for name, shape in layer_shapes(host).items() if len(shape) == 3)
-
-
-def fingerprint_of(host: Host) -> str:
-    identity = getattr(host, "identity", None)
-    return fingerprint(host.preprocessing, {identity: ()} if identity else host.variables)
-
-
-def fingerprint(preprocessing: Preprocessing, variables: Any) -> str:
-    """A SHA-256 of the weights, statistics and input scale, wherever they were stored.
-
-    Stored lenses hold it, so it must come out the same in every release.
-    """
-    scale = [preprocessing.crop, *preprocessing.mean, *preprocessing.std]
-    digest = hashlib.sha256(np.array(scale, "<f4").tobytes())
-    for name, array in sorted(flatten_dict(variables, sep="/").items()):
-        digest.update(name.encode() + np.asarray(array, "<f4").tobytes())
-    return digest.hexdigest()

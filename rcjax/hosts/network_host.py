@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 from typing import Any
 
 from jaxtyping import Array
@@ -10,9 +11,12 @@ from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.graph_host import graph_taps
 from rcjax.hosts.host import Tap, answer, layer_shapes, map_taps, pooled
 from rcjax.hosts.predictor import Apply
+from rcjax.hosts.tasks import CLASSES, Task
 from rcjax.models.finite import check_weights
 from rcjax.models.graph.network import GraphNetwork
 from rcjax.models.network import Features, Network
+
+_FOR_TRAINING = "axis_name", "last_frozen", "keeps_statistics"
 
 
 @dataclasses.dataclass(eq=False)
@@ -21,10 +25,23 @@ class NetworkHost:
     variables: Any
     preprocessing: Preprocessing
     classes: tuple[str, ...] = ()
+    task: Task = CLASSES
     name: str | None = None
 
     def __post_init__(self) -> None:
         check_weights(self.variables)
+
+    @property
+    def architecture(self) -> str:
+        """Settings at their defaults are left out, so that a release may add one."""
+        settings = {
+            field.name: value
+            for field in dataclasses.fields(self.network)
+            if isinstance(value := getattr(self.network, field.name), int | float | str | tuple)
+            and value != field.default
+            and field.name not in _FOR_TRAINING
+        }
+        return json.dumps([type(self.network).__name__, settings], sort_keys=True)
 
     @functools.cached_property
     def taps(self) -> tuple[Tap, ...]:

@@ -20,7 +20,9 @@ from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images, Item, dataset_of, list_images
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages, readable
-from rcjax.hosts.host import Host, Output, answer, can_trace, fingerprint_of
+from rcjax.hosts.fingerprints import Identity, digest_of, identity_of
+from rcjax.hosts.host import Host, Output, answer, can_trace
+from rcjax.hosts.tasks import CLASSES, Task
 from rcjax.models.finite import check_outputs
 
 T = TypeVar("T")
@@ -46,20 +48,22 @@ class Predictor:
 
     Attributes:
       classes: the name of each column of `predict`.
-      fingerprint: equal for models whose embeddings can be compared, such as a host and its repair.
+      task: what those columns mean. Its `name` is "classes", "labels", "values" or "embedding".
       changes: what a repaired model can find, starting with "none". Other models have none.
       report: a repaired model's results on the photos that it held out. What `import_model`
-        returns has the settings that were "guessed", and the "summary" that the command prints.
+        returns has the "summary" that the command prints, and the settings that nothing stated,
+        as "guessed".
     """
 
     classes: tuple[str, ...]
     preprocessing: Preprocessing = dataclasses.field(repr=False)
     apply: Apply = dataclasses.field(repr=False)
     variables: Any = dataclasses.field(repr=False)
-    fingerprint: str = dataclasses.field(default="", repr=False)
+    task: Task = CLASSES
     changes: tuple[str, ...] = ()
     report: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     host: Any = dataclasses.field(default=None, repr=False)  # The `Host`, if it is only that.
+    _identity: Identity | None = dataclasses.field(default=None, repr=False)
     _host_name: str | None = dataclasses.field(default=None, repr=False)  # Of a model with lenses.
     _side: int = dataclasses.field(default=0, repr=False)  # From `at_size`.
     _compiles: bool = dataclasses.field(default=True, repr=False)  # A black box doesn't.
@@ -67,17 +71,23 @@ class Predictor:
     _finds_angles: bool = dataclasses.field(default=False, repr=False)
     _times: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the graph, weights, preprocessing and task. A repair has its host's."""
+        return next(iter(known_as(self)), "")
+
     def predict(self, images: Images) -> Float[np.ndarray, "images classes"]:
-        """Classifies images.
+        """Gives the model's answer for each image.
 
         Args:
           images: one image or several, in any of the forms that `Predictor` lists.
 
         Returns:
-          The probability of each of `classes`, [images, classes]. One image gives one row.
+          A number for each of `classes`, [images, classes]: a classifier's probabilities, each
+          label's own score, or the values as the model gives them. One image gives one row.
         """
         check_classifies(self)
-        return self._collect(images, "probabilities")
+        return self._collect(images, "scores")
 
     def embed(self, images: Images) -> Float[np.ndarray, "images dimensions"]:
         """Describes each image by one vector. Similar pictures get similar vectors.
@@ -153,7 +163,13 @@ class Predictor:
             except ScopeParamShapeError as error:
                 raise RcjaxError(f"This model takes only {pixels.shape[1]} px input.") from error
 
-        return dataclasses.replace(self, apply=apply, host=None, _side=max(side, self._side))
+        identity = self._identity
+        if identity and side != self.preprocessing.crop and not has_lenses(self):
+            resized = tuple(digest_of(network, side) for network in identity.networks)
+            identity = identity._replace(networks=resized)
+        return dataclasses.replace(
+            self, apply=apply, host=None, _identity=identity, _side=max(side, self._side)
+        )
 
     def _collect(self, images: Images, name: str, layer: str | None = None) -> np.ndarray:
         dataset = dataset_of(list_images(images, self.preprocessing), self.preprocessing.exif)
@@ -190,7 +206,19 @@ Model = PathLike | Predictor  # As the public functions take one.
 
 def predictor_of(host: Host) -> Predictor:
     parts = host.classes, host.preprocessing, functools.partial(answer, host), host.variables
-    return Predictor(*parts, fingerprint_of(host), host=host, _compiles=can_trace(host))
+    return Predictor(
+        *parts, host.task, host=host, _identity=identity_of(host), _compiles=can_trace(host)
+    )
+
+
+def known_as(model: Predictor) -> list[str]:
+    """Its fingerprint, and then the others by which a stored file may know it."""
+    return model._identity.fingerprints(model.preprocessing, model.task) if model._identity else []
+
+
+def network_digest(model: Predictor) -> str | None:
+    """The part of its fingerprint that an exported graph holds."""
+    return model._identity.networks[0] if model._identity else None
 
 
 def finds_angles(model: Predictor) -> bool:
@@ -216,14 +244,14 @@ def check_classifies(model: Predictor) -> None:
     if not model.classes:
         raise RcjaxError(
             "This model has no classifier, and so no classes to predict. It gives only "
-            "embeddings: use embed or search."
+            "embeddings: use embed or search. If they are scores or values, import it with --task."
         )
 
 
 def predict_files(
     predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages
 ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-    """Streams each readable file's "probabilities", "embedding", "change" and "angle".
+    """Streams each readable file's "scores", "logits", "embedding", "change" and "angle".
 
     The last two are None unless the model is repaired. The other files go to `skipped`. A picture
     without a path is named by its place: "image 0".
@@ -257,9 +285,10 @@ def answers_for(
     model: Predictor, squares: Iterable[tuple[T, np.ndarray]], layer: str | None = None
 ) -> Iterator[tuple[T, dict[str, np.ndarray]]]:
     """The outputs for pictures that are already fitted to the model, each with its key."""
-    keep = _answers if layer is None else _layer(layer)
+    keep = _answers(model.task) if layer is None else _layer(layer)
     for key, row in outputs_for(model, squares, Preprocessing.centre_crop, keep, _REPAIRED_BATCHES):
-        check_outputs(row, model.variables)
+        # A logit of minus infinity only rules its class out.
+        check_outputs(row | {"logits": None}, model.variables)
         yield key, row
 
 
@@ -276,9 +305,11 @@ def outputs_for(
     return in_batches(model._program(to_pixels, keep), [model._on_device], examples, size)
 
 
-def _answers(output: Output) -> dict[str, Any]:
-    return {
-        "probabilities": jax.nn.softmax(output.logits),
+@functools.cache
+def _answers(task: Task) -> Keep:
+    return lambda output: {
+        "scores": task.scores(output.logits),
+        "logits": output.logits,
         "embedding": output.embedding,
         "change": output.findings.change,
         "angle": output.findings.angle,

@@ -1,6 +1,7 @@
 """What lenses store about their host."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Required, TypedDict
 
@@ -8,15 +9,24 @@ import msgspec
 
 from rcjax.core.paths import as_path, is_remote
 from rcjax.core.schemas import Digest
-from rcjax.hosts.host import Host, fingerprint_of
+from rcjax.hosts.fingerprints import fingerprints_of
+from rcjax.hosts.host import Host
 
 _Place = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 class HostRecord(TypedDict, total=False):
-    """`path` starts from the lenses' folder. `setup` covers the classes and the resizing."""
+    """Where a host is, and how to recognise it.
+
+    Attributes:
+      fingerprint: `Identity.weights`, which is all that older records have.
+      full_fingerprint: `Predictor.fingerprint`.
+      setup: covers the classes and the resizing.
+      path: from the lenses' folder.
+    """
 
     fingerprint: Required[Digest]
+    full_fingerprint: Digest
     setup: Digest
     hub: _Place
     path: _Place
@@ -34,4 +44,9 @@ def describe_host(folder: Path, host: Host) -> dict[str, str]:
         place = {"absolute_path": str(path)}
     else:  # The two may be moved together, or the workdir alone.
         place = {"path": os.path.relpath(path, folder.resolve()), "absolute_path": str(path)}
-    return {**place, "fingerprint": fingerprint_of(host)}
+    full, *_, weights = fingerprints_of(host)
+    return {**place, "fingerprint": weights, "full_fingerprint": full}
+
+
+def is_recorded(host: Host, record: Mapping[str, str]) -> bool:
+    return record.get("full_fingerprint", record["fingerprint"]) in fingerprints_of(host)

@@ -6,11 +6,14 @@ from pathlib import Path
 from rcjax.core.errors import RcjaxError, suggestion
 from rcjax.core.model_files import CONFIG, is_import, is_repair, is_run
 from rcjax.core.paths import as_path, is_remote
-from rcjax.hosts.host import Host, fingerprint_of
+from rcjax.hosts.host import Host
 from rcjax.hosts.importers import stored
+from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.on_demand import import_host
 from rcjax.hosts.importers.saved import is_hub_name
+from rcjax.hosts.importers.settling import NEVER_GUESSED
 from rcjax.hosts.predictor import Model, Predictor
+from rcjax.hosts.record import is_recorded
 
 
 def name_of(model: object) -> str:
@@ -22,20 +25,23 @@ def name_of(model: object) -> str:
     return os.fspath(model)
 
 
-def open_host(model: Model) -> Host:
-    """Opens a network without lenses: a workdir's, a pretrained one, or a predictor's."""
+def open_host(model: Model, *, may_guess: bool = False) -> Host:
+    """Opens a network without lenses: a workdir's, a pretrained one, or a predictor's.
+
+    It `may_guess` the preprocessing of a host whose stored fingerprint will confirm the guess.
+    """
     if isinstance(model, Predictor):
         if model.host is None:
             raise RcjaxError("A host must have no lenses and its usual size. Give the original.")
         return model.host
     name = name_of(model)
     path = as_path(name)
-    host = _open(name, path)
+    host = _open(name, path, Choices(may_guess=NEVER_GUESSED if may_guess else ()))
     host.name = str(path.resolve()) if path.exists() else name
     return host
 
 
-def _open(name: str, path: Path) -> Host:
+def _open(name: str, path: Path, choices: Choices) -> Host:
     if is_repair(path):
         raise RcjaxError(
             f"{name} is already repaired. Give its host, with all the changes at once."
@@ -53,7 +59,7 @@ def _open(name: str, path: Path) -> Host:
                 f"{name} does not exist. Give a workdir, a hub name such as timm/resnet18.a1_in1k, "
                 f"or a model's folder or file.{suggestion(name, neighbours)}"
             )
-    return import_host(str(path))
+    return import_host(str(path), choices)
 
 
 def _open_run(name: str, folder: Path) -> Host:
@@ -85,12 +91,11 @@ def find_host(folder: Path, record: dict[str, str], moved_to: Model | None) -> H
             else f"The host of {folder} is a model of your own. Open it in Python, with "
             "rcjax.load(folder, host=rcjax.from_flax(...)), or from_function."
         )
-    host = open_host(model)
-    wanted, found = record["fingerprint"], fingerprint_of(host)
-    if found != wanted:
+    host = open_host(model, may_guess="full_fingerprint" not in record)
+    if not is_recorded(host, record):
         raise RcjaxError(
-            f"{folder} was trained on another host: its fingerprint is {wanted[:12]}, and that of "
-            f"{host.name or 'the one given'} is {found[:12]}. Use the original host, or train new "
-            "lenses for this one."
+            f"{folder} was trained on another host: {host.name or 'the one given'} has other "
+            "weights, layers or preprocessing. Use the original host, or train new lenses for "
+            "this one."
         )
     return host

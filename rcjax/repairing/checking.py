@@ -69,8 +69,8 @@ def check(
 def _agrees(clean: Answers, other: Answers) -> np.ndarray:
     """Without a head, the answer is the clean photo with the nearest embedding."""
     wanted, found = (
-        x["probabilities"]
-        if x["probabilities"].size
+        x["scores"]
+        if x["scores"].size
         else np.asarray(likeness(x["embedding"], clean["embedding"]))
         for x in (clean, other)
     )

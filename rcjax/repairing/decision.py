@@ -21,6 +21,7 @@ class Tries(NamedTuple):
     evidence: Evidence
     logits: Float[Array, "batch candidates classes"]
     embeddings: Float[Array, "batch candidates dimensions"]
+    confidences: Float[Array, "batch candidates 1"]
 
 
 class Try(NamedTuple):
@@ -29,23 +30,24 @@ class Try(NamedTuple):
     signs: Float[Array, "batch signs"]
     logits: Float[Array, "batch classes"]
     embedding: Float[Array, "batch dimensions"]
+    confidence: Float[Array, "batch 1"]
 
 
 def untried(proposed: Float[Array, "batch candidates"], like: Try) -> Tries:
     """From the guide's log-probabilities, and the shapes that a try will give."""
-    signs, logits, embeddings = (jnp.zeros((*proposed.shape, x.shape[1]), x.dtype) for x in like)
-    return Tries(Evidence(proposed, jnp.zeros(proposed.shape, bool), signs), logits, embeddings)
+    signs, *answers = (jnp.zeros((*proposed.shape, x.shape[1]), x.dtype) for x in like)
+    return Tries(Evidence(proposed, jnp.zeros(proposed.shape, bool), signs), *answers)
 
 
 @jax.jit
 def with_try(tries: Tries, candidate: Int[Array, "batch"], outcome: Try) -> Tries:
     proposed, tried, signs = tries.evidence
     cell = candidate[:, None] == jnp.arange(tried.shape[1])[None]
-    signs, logits, embeddings = (
+    signs, *answers = (
         jnp.where(cell[..., None], new[:, None], old)
-        for new, old in zip(outcome, (signs, tries.logits, tries.embeddings), strict=True)
+        for new, old in zip(outcome, (signs, *tries[1:]), strict=True)
     )
-    return Tries(Evidence(proposed, tried | cell, signs), logits, embeddings)
+    return Tries(Evidence(proposed, tried | cell, signs), *answers)
 
 
 @jax.jit
@@ -66,8 +68,7 @@ def next_try(
     """
     untried = jnp.where(tries.evidence.tried, -1, jax.nn.softmax(judge(tries.evidence)))
     best = leader(judge, tries)
-    logits = tries.logits[jnp.arange(len(best)), best]
-    confidence = jax.nn.softmax(logits).max(axis=1) if logits.size else 0
+    confidence = tries.confidences[jnp.arange(len(best)), best][:, 0]
     worth = untried.max(axis=1) * jnp.sqrt(_LEAST_DOUBT + 1 - confidence)
     is_first = ~tries.evidence.tried.any(axis=1)
     return untried.argmax(axis=1), is_first | (worth > thresholds[jnp.minimum(best, 1)])

@@ -49,16 +49,13 @@ class Judge(NamedTuple):
         return jnp.where(tried, seen, self.proposed[1] * proposed)
 
 
-def signs(logits: Array, embedding: Array, direction: Array) -> Float[Array, "batch 2"]:
+def signs(margin: Array, embedding: Array, direction: Array) -> Float[Array, "batch 2"]:
     """Two signs that a pass is that of a clean picture.
 
-    They are the host's confidence, and how far the embedding lies in the `direction` from changed
-    pictures to clean ones. A host without a head has no confidence.
+    They are the `margin` of the host's answer, and how far the embedding lies in the `direction`
+    from changed pictures to clean ones.
     """
-    confidence = (
-        logits.max(axis=-1) - logits.mean(axis=-1) if logits.size else jnp.zeros(len(logits))
-    )
-    return jnp.stack([confidence, embedding @ direction], axis=-1)
+    return jnp.stack([margin, embedding @ direction], axis=-1)
 
 
 def clean_direction(differences: Float[np.ndarray, "pairs dimensions"]) -> Array:

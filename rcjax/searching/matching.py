@@ -12,7 +12,7 @@ from rcjax.core.errors import RcjaxError
 from rcjax.data.files import find_images
 from rcjax.data.inputs import Item
 from rcjax.data.streaming import SkippedImages
-from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.predictor import Predictor, known_as
 from rcjax.searching.embeddings import Embeddings, embed_files, read_embeddings
 from rcjax.searching.neighbours import nearest
 
@@ -46,7 +46,7 @@ def _open_gallery(model: Predictor, gallery: Path, skipped: SkippedImages) -> Em
     if not gallery.is_file():
         return embed_files(model, find_images([gallery]), skipped)
     stored = read_embeddings(gallery)
-    if stored.fingerprint != model.fingerprint:
+    if stored.fingerprint not in known_as(model):
         raise RcjaxError(
             f"{gallery} was made by an incompatible model: its fingerprint is "
             f"{stored.fingerprint[:12]}, and this model's is {model.fingerprint[:12]}. Search with "

@@ -12,6 +12,7 @@ import rcjax
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.host import Tap, answer
 from rcjax.hosts.predictor import predictor_of
+from rcjax.hosts.tasks import CLASSES, EMBEDDING
 from rcjax.papers.feature_lenses.variants import make_method
 from rcjax.repairing.stacks.token_lens import train_token_lenses
 from tests.helpers import scenes, sketch_model
@@ -26,7 +27,7 @@ class Tokens:
 
     variables: Any
     classes: tuple[str, ...] = tuple("abcdef")
-    preprocessing, name = PREPROCESSING, None
+    preprocessing, name, task, architecture = PREPROCESSING, None, CLASSES, "tokens"
     taps = (Tap("block0", grid=(4, 4)), Tap("block1", grid=(4, 4)))
 
     def run(self, variables, x, *, after=None, until=None):
@@ -62,7 +63,11 @@ class Function:
     function: Any
     classes: tuple[str, ...] = ()
     variables: Any = dataclasses.field(default_factory=dict)
-    preprocessing, name, taps = PREPROCESSING, None, ()
+    preprocessing, name, taps, architecture = PREPROCESSING, None, (), "function"
+
+    @property
+    def task(self):
+        return CLASSES if self.classes else EMBEDDING
 
     def run(self, variables, x, *, after=None, until=None):
         return {"logits" if self.classes else "output": self.function(x)}

@@ -80,7 +80,7 @@ def test_a_batch_gives_what_a_loop_over_its_pictures_does(seed):
 
 def test_with_nothing_tried_the_likeliest_goes_first_however_dear_a_try_is():
     judge = Judge(jnp.ones(2), jnp.zeros(2), jnp.ones(2), jnp.zeros(3))
-    like = decision.Try(*(jnp.zeros((2, n)) for n in (2, 5, 3)))
+    like = decision.Try(*(jnp.zeros((2, n)) for n in (2, 5, 3, 1)))
     tries = decision.untried(jnp.log(jnp.array([[0.2, 0.7, 0.1], [0.4, 0.3, 0.3]])), like)
     candidate, is_worth = decision.next_try(judge, jnp.array([9.0, 9.0]), tries)
     assert candidate.tolist() == [1, 0] and is_worth.all()

@@ -13,7 +13,11 @@ from jaxtyping import Array
 
 from rcjax.core.errors import RcjaxError, suggestion
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import Tap, pooled
+from rcjax.hosts.fingerprints import behaviour
+from rcjax.hosts.host import Architecture, Tap, pooled
+from rcjax.hosts.importers.activations import as_logits
+from rcjax.hosts.importers.heads import Said, probe_inputs, read_head
+from rcjax.hosts.tasks import CLASSES, Task
 from rcjax.models.network import Features
 
 # From a submodule's path and output, to the output to go on with.
@@ -26,7 +30,8 @@ class FlaxHost:
     """Runs a model from one submodule to another, by replacing the first one's output.
 
     The whole model is traced on blank images, and the compiler drops the part that is not needed.
-    Its own output is called `last`: "logits", or "embedding" if it has no head.
+    Its own output is called `last`: "logits", or "embedding" if it has no head. If it
+    `gives_probabilities`, the logits are worked out from those.
     """
 
     forward: Forward
@@ -34,7 +39,10 @@ class FlaxHost:
     preprocessing: Preprocessing
     layers: Sequence[str]
     last: str
+    task: Task = CLASSES
     classes: tuple[str, ...] = ()
+    gives_probabilities: bool = False
+    architecture: Architecture = ""
     taps: tuple[Tap, ...] = ()
     name: str | None = None
 
@@ -64,7 +72,8 @@ class FlaxHost:
             self.last,
         ]
         span = order[order.index(after) + 1 if after else 0 : order.index(until or self.last) + 1]
-        outputs[self.last] = result.astype(jnp.float32).reshape(len(result), -1)
+        result = result.astype(jnp.float32).reshape(len(result), -1)
+        outputs[self.last] = as_logits(result, self.task) if self.gives_probabilities else result
         return {name: outputs[name] for name in span}
 
     def embedding(self, features: Features) -> Array:
@@ -121,6 +130,22 @@ def _watch(module: Any, name: str, visit: Visit) -> None:
         return visit(name, kind.__call__(self, *args, **kwargs))
 
     object.__setattr__(module, "__class__", type(kind.__name__, (kind,), {"__call__": call}))
+
+
+def with_head(host: FlaxHost, said: Said) -> FlaxHost:
+    """Learns what its output means, and how it behaves, by running it on some made-up pictures."""
+
+    @jax.jit
+    def ends(variables: Any, x: Array) -> tuple[Array, Array]:
+        with jax.default_matmul_precision("highest"):  # So that each device gives the same.
+            features = host.run(variables, x)
+        return features[host.last], host.embedding(features)
+
+    inputs = probe_inputs(host.preprocessing)
+    outputs, embeddings = jax.device_get(ends(host.variables, inputs))
+    head = read_head(lambda x: np.asarray(ends(host.variables, x)[0]), inputs, outputs, said)
+    architecture = behaviour(np.concatenate([outputs, embeddings], axis=1))
+    return dataclasses.replace(host, **head._asdict(), architecture=architecture)
 
 
 def check_nothing_bypasses(host: FlaxHost) -> None:

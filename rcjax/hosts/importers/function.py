@@ -1,8 +1,9 @@
 """Any function from pictures to scores or vectors as a host: a black box, which has no taps."""
 
 import dataclasses
+import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,11 +13,12 @@ from jaxtyping import Array
 
 from rcjax.core.errors import RcjaxError
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.data.probes import probe_pictures
-from rcjax.hosts.classes import are_probabilities, name_logits
+from rcjax.hosts.fingerprints import behaviour
+from rcjax.hosts.host import Architecture
+from rcjax.hosts.importers.activations import as_logits
+from rcjax.hosts.importers.heads import Said, probe_inputs, read_head
+from rcjax.hosts.tasks import Task
 from rcjax.models.network import Features
-
-_PROBES, _TINY = 3, 1e-30
 
 
 @dataclasses.dataclass(eq=False)
@@ -26,17 +28,17 @@ class FunctionHost:
     It can't be compiled. A callback from compiled code would hang if the function used JAX itself.
 
     Attributes:
-      width: the number of values that it gives for a picture.
-      gives_probabilities: they are those, and not logits.
+      gives_probabilities: its outputs are those, and not logits.
       identity: its name, and the order of its largest values on some fixed pictures.
     """
 
     function: Callable[[np.ndarray], Any]
     preprocessing: Preprocessing
-    width: int
+    task: Task
+    classes: tuple[str, ...]
     gives_probabilities: bool
     identity: str
-    classes: tuple[str, ...] = ()
+    architecture: Architecture
     variables: Any = dataclasses.field(default_factory=dict)
     name: str | None = None
     lock: Any = dataclasses.field(default_factory=threading.Lock)
@@ -57,34 +59,27 @@ class FunctionHost:
             return {"output": values}
         if not self.gives_probabilities:
             return {"output": values, "logits": values}
-        logit, other = (jnp.log(jnp.maximum(x, _TINY)) for x in (values, 1 - values))
-        return {"output": values, "logits": logit - other if self.width == 1 else logit}
+        if values.min() < 0 or values.max() > 1 + 1e-3:
+            raise RcjaxError(
+                "The function gave a number that is not from 0 to 1, so its outputs aren't "
+                "probabilities. Wrap it with probabilities=False, or task='values'."
+            )
+        return {"output": values, "logits": as_logits(values, self.task)}
 
     def embedding(self, features: Features) -> Array:
         return features["output"]
 
 
 def function_host(
-    function: Callable[[np.ndarray], Any],
-    fit: Preprocessing,
-    classes: Sequence[str] | None,
-    probabilities: bool | None,
+    function: Callable[[np.ndarray], Any], fit: Preprocessing, said: Said
 ) -> FunctionHost:
-    """Learns the form of the function's output, by calling it once."""
-    pictures = probe_pictures(_PROBES, fit.crop, fit.channels)
-    values = _values(function, np.array(fit.normalise(pictures)))
-    width = values.shape[1]
-    names = name_logits(width, classes) if classes is None or len(classes) else ()
-    if probabilities is None:
-        if names and width == 1 and values.min() >= 0 and values.max() <= 1:
-            raise RcjaxError(
-                "The function's one value could be a probability or a logit. Say which, with "
-                "probabilities=True or False."
-            )
-        probabilities = are_probabilities(values)
+    """Learns the form of the function's output, by calling it on some made-up pictures."""
+    run, inputs = functools.partial(_values, function), probe_inputs(fit)
+    values = run(inputs.copy())
     name = getattr(function, "__qualname__", type(function).__qualname__)
-    identity = f"{name} {width} {np.argsort(-values, stable=True)[:, :3].tolist()}"
-    return FunctionHost(function, fit, width, probabilities, identity, names)
+    identity = f"{name} {values.shape[1]} {np.argsort(-values, stable=True)[:, :3].tolist()}"
+    head = read_head(run, inputs, values, said)
+    return FunctionHost(function, fit, *head, identity, behaviour(values))
 
 
 def _values(function: Callable[[np.ndarray], Any], images: np.ndarray) -> np.ndarray:

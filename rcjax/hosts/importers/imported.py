@@ -4,69 +4,75 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rcjax.hosts.classes import default_names
+from rcjax.core.terminal import printable
+from rcjax.hosts.classes import Numbers, imagenet_classes
 from rcjax.hosts.host import Host
+from rcjax.hosts.importers.conventions import numbers
 from rcjax.hosts.importers.settling import Origin
 
-_WORDS = {"given": "as given", "stated": "from the model", "guessed": "GUESSED"}
+_WORDS = {
+    "given": "as given",
+    "stated": "from the model",
+    "usual": "by default",
+    "measured": "from the photos",
+}
+_FLAGS = {"crop": "--resize or --squash", "filter": "--interpolation", "output": "--task"}
 
 
 class Imported(NamedTuple):
-    """A host, and how far to trust its setup.
+    """A host, and where its setup came from.
 
     Attributes:
       origins: who chose each setting, by its row in `table`.
       notes: a sentence on each other choice that the user should know of.
       check: a sentence on how it was compared with its source, or why it wasn't.
+      revision: the commit that it came from, if that was on the hub.
     """
 
     host: Host
     origins: Mapping[str, Origin] = {}
     notes: Sequence[str] = ()
     check: str = ""
+    revision: str | None = None
 
-    def guesses(self) -> list[str]:
-        return [key for key, origin in self.origins.items() if origin == "guessed"]
+    def defaults(self) -> list[str]:
+        """The settings that nothing stated."""
+        return [key for key, origin in self.origins.items() if origin == "usual"]
 
     def table(self) -> str:
         values = self._values()
         return "\n".join(
-            f"  {key:<9}{_WORDS[origin]:<16}{values[key]}" for key, origin in self.origins.items()
+            f"  {key:<9}{_WORDS[origin]:<17}{values[key]}" for key, origin in self.origins.items()
         )
 
     def advice(self) -> list[str]:
-        """Sentences on what may be wrong, and how to put it right."""
-        sentences, guesses = list(self.notes), self.guesses()
-        if "classes" in guesses and 10 < len(self.host.classes) != 1000:
-            sentences.append(
-                "The order of the classes is a guess: they are numbered as the logits come. "
-                "Training folders are usually sorted as text (0, 1, 10, 11, 2), so give yours as "
-                "--classes."
-            )
-        named = {"crop": "--resize or --squash", "filter": "--interpolation"}
-        named["output"] = "--embedding" if self.host.classes else "--classes"
-        if flags := ", ".join(named.get(key, f"--{key}") for key in guesses):
-            sentences.append(
-                "A wrong guess lowers accuracy and raises no error. Compare each with your "
-                f"training code, and correct it with `rcjax import` and {flags}."
-            )
-        return sentences
+        """The notes, and a sentence on how to change the defaults."""
+        flags = ", ".join(_FLAGS.get(key, f"--{key}") for key in self.defaults())
+        change = f"If a default differs from your training code, give `rcjax import` {flags}."
+        return [*self.notes, change] if flags else list(self.notes)
 
     def _values(self) -> dict[str, str]:
-        fit, classes = self.host.preprocessing, self.host.classes
-        resize, sides = fit.short_side or fit.size, "both sides" if fit.squash else "the short side"
+        fit = self.host.preprocessing
+        resize, sides = fit.scaled_side, "both sides" if fit.squash else "the short side"
         kept = "" if fit.squash and resize == fit.size else f", then the central {fit.size} px"
-        names = textwrap.shorten(", ".join(classes[:20]), 60, placeholder=" ...")
-        names = "ImageNet's" if classes == default_names(1000) else names
-        raw = " (it takes the pixels from 0 to 255 as they are)" * (
-            set(fit.std) == {1} and not any(fit.mean)
-        )
+        is_raw = set(fit.std) == {1} and not any(fit.mean)
+        mean, std = (numbers(round(x / 255, 9) for x in values) for values in (fit.mean, fit.std))
+        colours = "grey" if fit.channels == 1 else "BGR" if fit.bgr else "RGB"
         return {
-            "size": f"{fit.size} px, {'grey' if fit.channels == 1 else 'RGB'}",
+            "size": f"{fit.size} px, {colours}",
             "crop": f"{sides} scaled to {resize} px ({fit.interpolation}){kept}",
             "filter": fit.interpolation,
-            "mean": ",".join(f"{value / 255:.4g}" for value in fit.mean),
-            "std": ",".join(f"{value / 255:.4g}" for value in fit.std) + raw,
-            "classes": f"{len(classes):,}: {names}" if classes else "none, so it only embeds",
-            "output": "a score for each class" if classes else "an embedding",
+            "mean": mean,
+            "std": std + " (it takes the pixels from 0 to 255 as they are)" * is_raw,
+            "classes": _described(self.host.classes),
+            "output": self.host.task.description,
         }
+
+
+def _described(classes: tuple[str, ...]) -> str:
+    if not classes:
+        return "none, so it only embeds"
+    if isinstance(classes, Numbers):
+        return f"{len(classes):,}, without names, so they are numbered from 0"
+    names = textwrap.shorten(", ".join(map(printable, classes[:20])), 60, placeholder=" ...")
+    return f"{len(classes):,}: " + ("ImageNet's" if classes == imagenet_classes() else names)

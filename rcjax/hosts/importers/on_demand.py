@@ -1,4 +1,4 @@
-"""Opens a model that was never given to `rcjax import`, and warns of what had to be guessed."""
+"""Opens a model that was never given to `rcjax import`."""
 
 import logging
 from pathlib import Path
@@ -10,6 +10,7 @@ from rcjax.core.model_files import CONFIG, is_import
 from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers import stored
+from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.saved import SavedModel
 from rcjax.hosts.importers.table import run_importer
@@ -17,13 +18,11 @@ from rcjax.hosts.importers.table import run_importer
 logger = logging.getLogger(__name__)
 
 
-def import_host(name: str) -> Host:
+def import_host(name: str, choices: Choices | None = None) -> Host:
     """Opens a hub name, a folder or a file."""
-    model = SavedModel(name)
+    model = SavedModel(name, choices)
     imported = run_importer(model) if model.path.exists() else _from_hub(model)
-    # A thousand classes on a hub are ImageNet's, and timm's files leave their names out.
-    is_plain = imported.guesses() == ["classes"] and len(imported.host.classes) == 1000
-    if imported.notes or (imported.guesses() and not is_plain):
+    if imported.advice() and not model.choices.may_guess:
         logger.warning(
             "%s", "\n".join([f"{name} is opened like this:", imported.table(), *imported.advice()])
         )
@@ -41,7 +40,7 @@ def _from_hub(model: SavedModel) -> Imported:
     except RcjaxError as error:
         logger.warning("Importing %s again, as its copy can't be used: %s", model.name, error)
     imported = run_importer(model)
-    if isinstance(imported.host, GraphHost):
+    if isinstance(imported.host, GraphHost) and not model.choices.may_guess:
         try:
             stored.save(folder, imported, model.name)
             logger.info("%s It is kept in %s.", imported.check, folder)

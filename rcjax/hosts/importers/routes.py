@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from rcjax.core.errors import RcjaxError
 from rcjax.hosts.importers.checking import check_against
+from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.native import Native, NotNativeError
 from rcjax.hosts.importers.pytorch import has_pytorch, require_pytorch
-from rcjax.hosts.importers.saved import Choices
-from rcjax.hosts.importers.settling import Parties
+from rcjax.hosts.importers.settling import Parties, Setup
 from rcjax.hosts.network_host import NetworkHost
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ def from_weights(
     choices: Choices, parties: Parties, natively: Callable[[], Native], build: Build | None
 ) -> Imported:
     """Without `build`, the architecture isn't known, and so there is nothing to check against."""
+    if choices.output:
+        raise RcjaxError("only an ONNX file has named outputs, so it takes no --output")
     try:
         native = natively()
         if choices.embedding and native.network.num_classes:
@@ -40,13 +42,16 @@ def from_weights(
         return import_module(build(parties, None), parties, embedding=choices.embedding)
 
     built, check = _for_checking(build if choices.thorough else None, parties, native)
-    parties = parties._replace(guessed=parties.guessed | built.guessed) if built else parties
+    parties = parties._replace(usual=parties.usual | built.usual) if built else parties
     if side := native.network.trained_size:
-        usual = parties.guessed.get("size", 224)
-        resize = parties.guessed.get("resize", usual) * side // usual
-        parties = parties._replace(guessed=parties.guessed | {"size": side, "resize": resize})
-    preprocessing, classes, origins = parties.settle(native.channels, native.network.num_classes)
-    host = NetworkHost(native.network, native.variables, preprocessing, classes)
+        own = parties.usual.get("size", 224)
+        resize = parties.usual.get("resize", own) * side // own
+        parties = parties._replace(
+            stated=Setup(size=side) | parties.stated,
+            usual=parties.usual | {"size": side, "resize": resize},
+        )
+    fit, classes, task, origins = parties.settle(native.channels, native.network.num_classes)
+    host = NetworkHost(native.network, native.variables, fit, classes, task)
     if built:
         check = check_against(host, built.run, built.library)
     return Imported(host, origins, native.notes, check)

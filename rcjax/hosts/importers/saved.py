@@ -15,6 +15,7 @@ from rcjax.core.counts import MAX_SIDE
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CONFIG, MODEL_SUFFIXES
 from rcjax.core.schemas import mismatch
+from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.settling import Parties, Setup
 from rcjax.hosts.importers.state_dicts import State
 from rcjax.hosts.importers.tensor_files import read_tensors
@@ -24,25 +25,6 @@ Share = Annotated[float, Meta(ge=0.1, le=2)]
 PerChannel = Annotated[list[float], Meta(min_length=1, max_length=3)]
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
-
-
-@dataclasses.dataclass(frozen=True)
-class Choices:
-    """What the user told `rcjax import`.
-
-    Attributes:
-      setup: the preprocessing and the classes.
-      arch: the architecture of a file that holds only weights.
-      key: the prefix, in a checkpoint, of the tensors to use.
-      embedding: the output is one, though it may look like scores.
-      thorough: even weights that need no PyTorch are checked against it, if it is installed.
-    """
-
-    setup: Setup = dataclasses.field(default_factory=Setup)  # type: ignore[arg-type]
-    arch: str | None = None
-    key: str | None = None
-    embedding: bool = False
-    thorough: bool = False
 
 
 class _MissingError(RcjaxError):
@@ -77,8 +59,8 @@ class SavedModel:
                 }
         raise RcjaxError(f"it has no {_WEIGHTS[0]}. Save the weights there, or give their own file")
 
-    def parties(self, stated: Setup, guessed: Setup) -> Parties:
-        return Parties(self.choices.setup, stated, guessed)
+    def parties(self, stated: Setup, usual: Setup) -> Parties:
+        return Parties(self.choices.setup, stated, usual, self.choices.may_guess)
 
     def fetch(self, file: str) -> Path:
         if not self.path.exists():
@@ -109,11 +91,11 @@ class Borrowing(SavedModel):
         super().__init__(base, dataclasses.replace(weights.choices, arch=None))
         self.state = weights.state
 
-    def parties(self, stated: Setup, guessed: Setup) -> Parties:
+    def parties(self, stated: Setup, usual: Setup) -> Parties:
         """The fine-tuning may have changed any of it."""
-        guessed = guessed | stated
-        guessed.pop("classes", None)
-        return Parties(self.choices.setup, Setup(), guessed)
+        usual = usual | stated
+        usual.pop("classes", None)
+        return super().parties(Setup(), usual)
 
 
 def is_hub_name(name: str) -> bool:

@@ -1,22 +1,28 @@
-"""Settles how a model is fed and what its classes are, and remembers which of that is a guess."""
+"""Settles how a model is fed and what its output means, or says what it would take to."""
 
 import collections
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from rcjax.core.errors import RcjaxError
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.classes import name_logits
+from rcjax.hosts.classes import imagenet_classes, name_outputs
+from rcjax.hosts.importers.conventions import CONVENTIONS, IMAGENET_MEAN, IMAGENET_STD, Convention
+from rcjax.hosts.tasks import CLASSES, EMBEDDING, TASKS, Task
 
-Origin = Literal["given", "stated", "guessed"]  # By the user, by the model's files, or by us.
+# By the user, by the model's files, by custom, or by a trial on labelled photos.
+Origin = Literal["given", "stated", "usual", "measured"]
 Filter = Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
+
+# A model gives wrong answers if one of these is wrong, so custom doesn't settle them.
+NEVER_GUESSED = frozenset({"size", "mean", "std", "classes", "task", "output"})
 
 
 class Setup(TypedDict, total=False):
     """As much as one party knows. `resize` is `Preprocessing.short_side`, and its like follow.
 
-    The `mean` and `std` are on the scale of 0 to 1.
+    The `mean` and `std` are on the scale of 0 to 1, and `task` is the name of one.
     """
 
     size: int
@@ -24,69 +30,95 @@ class Setup(TypedDict, total=False):
     squash: bool
     interpolation: Filter
     round_margin: bool
+    exif: bool
     mean: Sequence[float]
     std: Sequence[float]
+    bgr: bool
     classes: Sequence[str]
+    task: str
 
 
 class Settled(NamedTuple):
     preprocessing: Preprocessing
     classes: tuple[str, ...]
+    task: Task
     origins: dict[str, Origin]
 
 
-IMAGENET = Setup(size=224, resize=256, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+IMAGENET = Setup(size=224, resize=256, mean=IMAGENET_MEAN, std=IMAGENET_STD)
 _LAST_RESORT = Setup(
     size=224,
     interpolation="bilinear",
     round_margin=True,
-    mean=IMAGENET["mean"],
-    std=IMAGENET["std"],
+    exif=True,
+    mean=IMAGENET_MEAN,
+    std=IMAGENET_STD,
 )
 
 
 class Parties(NamedTuple):
-    """What each party says. The first that says anything of a setting decides it."""
+    """What each party says. The first that says anything of a setting decides it.
+
+    Attributes:
+      given: what the user says.
+      stated: what the model's files say.
+      usual: what other models of its kind have.
+      may_guess: those of `NEVER_GUESSED` that the caller will check in some other way.
+    """
 
     given: Setup
     stated: Setup
-    guessed: Setup
+    usual: Setup
+    may_guess: Collection[str] = ()
 
     @property
     def size(self) -> int:
         return self._lookup("size")[0]
 
-    def settle(self, channels: int, logits: int) -> Settled:
+    @property
+    def task(self) -> Task | None:
+        """If the user or the files say what it is."""
+        name, origin = self._lookup("task")
+        return None if origin == "usual" else TASKS[name]
+
+    def settle(self, channels: int, outputs: int) -> Settled:
+        """`outputs` is the number of values from the model's head, or 0 if it has none."""
         if channels not in (1, 3):
             raise RcjaxError(f"it takes {channels} channels, and rcjax's pictures have 1 or 3")
-        if "classes" in self.given and not logits:
-            raise RcjaxError("it has no classifier, so it takes no --classes")
+        if self.given.get("bgr") and channels == 1:
+            raise RcjaxError("it takes grey pictures, so it takes no --bgr")
         origins = {"size": self._lookup("size")[1]}
         resize, origins["crop"] = self._resize()
         interpolation, origin = self._lookup("interpolation")
-        # Bilinear is what --resize means, as in torchvision. Another filter may be a guess.
-        if origin == "guessed" != origins["crop"] and interpolation != "bilinear":
+        # Bilinear is what --resize means, as in torchvision. Another filter deserves a mention.
+        if origin == "usual" != origins["crop"] and interpolation != "bilinear":
             origins["filter"] = origin
-        scale = []
-        for key in ("mean", "std"):
-            values, origins[key] = self._per_channel(key, channels)
-            scale.append(tuple(255.0 * value for value in values))
-        names, origins["classes"] = self._lookup("classes") if logits else (None, "stated")
-        if origins["classes"] == "guessed" and len(names or ()) != logits:
-            names = None
+        mean, origins["mean"] = self._per_channel("mean", channels)
+        std, origins["std"] = self._per_channel("std", channels)
+        names, origins["classes"] = self._names(outputs)
+        task, origins["output"] = self._task(outputs, names)
+        classes = name_outputs(task, outputs, names)
+        unknown = {key for key in ("size", "mean", "std") if origins[key] == "usual"}
+        if unknown := unknown.difference(self.may_guess):
+            raise RcjaxError(self._what_to_give(unknown, channels, Convention("", mean, std)))
         preprocessing = Preprocessing(
-            *(self.size, self.size, scale[0], scale[1]),
+            size=self.size,
+            crop=self.size,
+            mean=tuple(255.0 * value for value in mean),
+            std=tuple(255.0 * value for value in std),
+            exif=self._lookup("exif")[0],
             short_side=resize,
             interpolation=interpolation,
             round_margin=self._lookup("round_margin")[0],
             squash=bool(self._lookup("squash")[0]),
+            bgr=bool(self._lookup("bgr")[0]) and channels == 3,
         )
-        return Settled(preprocessing, name_logits(logits, names), origins)
+        return Settled(preprocessing, classes, task, origins)
 
     def _lookup(self, key: str) -> tuple[Any, Origin]:
-        parties: dict[Any, Any] = self._asdict()
+        parties: dict[Any, Any] = {"given": self.given, "stated": self.stated, "usual": self.usual}
         found = ((party[key], origin) for origin, party in parties.items() if key in party)
-        return next(found, (_LAST_RESORT.get(key), "guessed"))
+        return next(found, (_LAST_RESORT.get(key), "usual"))
 
     def _resize(self) -> tuple[int, Origin]:
         resize, origin = self._lookup("resize")
@@ -95,12 +127,12 @@ class Parties(NamedTuple):
                 raise RcjaxError(f"--resize can't be less than its size, {self.size}")
             return resize, origin
         if self.given.get("squash") or resize is None:
-            return self.size, "given" if "squash" in self.given else "guessed"
-        usual = collections.ChainMap[str, Any](dict(self.stated), dict(self.guessed)).get("size")
-        if usual == self.size:
+            return self.size, "given" if "squash" in self.given else "usual"
+        own = collections.ChainMap[str, Any](dict(self.stated), dict(self.usual)).get("size")
+        if own == self.size:
             return resize, origin
-        # A crop that the model's files state keeps its share of the picture. A guess is dropped.
-        return self.size * resize // usual if origin == "stated" else self.size, "guessed"
+        # A crop that the model's files state keeps its share of the picture.
+        return self.size * resize // own if origin == "stated" else self.size, "usual"
 
     def _per_channel(self, key: str, channels: int) -> tuple[Sequence[float], Origin]:
         values, origin = self._lookup(key)
@@ -110,4 +142,50 @@ class Parties(NamedTuple):
             raise RcjaxError(
                 f"its {key} has {len(values)} values, but its pictures' channels number {channels}"
             )
-        return [statistics.fmean(values)], "guessed"
+        return [statistics.fmean(values)], "usual"
+
+    def _names(self, outputs: int) -> tuple[Sequence[str] | None, Origin]:
+        if not outputs:
+            if "classes" in self.given:
+                raise RcjaxError("it has no classifier, so it takes no --classes")
+            return None, "stated"
+        names, origin = self._lookup("classes")
+        if origin != "usual" or len(names or ()) == outputs:
+            return names, origin
+        is_imagenet = outputs == 1000 and "classes" in self.may_guess
+        return imagenet_classes() if is_imagenet else None, origin
+
+    def _task(self, outputs: int, names: Sequence[str] | None) -> tuple[Task, Origin]:
+        task, origin = self.task, self._lookup("task")[1]
+        if not outputs:
+            if origin == "given" and task is not EMBEDDING:
+                raise RcjaxError("it has no head, so its only --task is embedding")
+            return EMBEDDING, origin if origin == "given" else "stated"
+        if task:
+            return task, origin
+        if outputs == 1 and len(names or ()) != 2 and "task" not in self.may_guess:
+            raise RcjaxError(
+                "it gives one number, which could be a value such as an age, or the logit of the "
+                "second of two classes. Say which, with --task values or --task classes"
+            )
+        return CLASSES, self._lookup("classes")[1]
+
+    def _what_to_give(self, unknown: set[str], channels: int, usual: Convention) -> str:
+        size = f"--size {self.size} " * ("size" in unknown)
+        if unknown == {"size"}:
+            return (
+                f"nothing says what size its pictures are. Import it with its own, as {size[:-1]}"
+            )
+        rows = {each.flags: each.name for each in CONVENTIONS[channels]}
+        if "mean" in self.usual and "mean" in unknown and channels == 3:
+            name = rows.get(usual.flags, "That of the original")
+            rows = {usual.flags: ""} | rows | {usual.flags: f"{name}; usual for this architecture"}
+        width = max(map(len, rows))
+        return "\n".join(
+            [
+                f"nothing says how its pixels are scaled{', or what size it takes' * bool(size)}. "
+                "Give `rcjax import` the flags that match your training code. The usual ones are:",
+                *(f"  {size}{flags:<{width}}  # {name}" for flags, name in rows.items()),
+                f"Or have rcjax try them on labelled photos, with {size}--photos FOLDER",
+            ]
+        )

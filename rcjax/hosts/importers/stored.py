@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 import numpy as np
@@ -12,14 +12,17 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
 from rcjax.core.model_files import IMPORT_ARRAYS
 from rcjax.core.model_folders import ModelFolder
-from rcjax.core.schemas import edited_error
+from rcjax.core.schemas import edited_error, mismatch
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.classes import Numbers, numbered
+from rcjax.hosts.fingerprints import digest_of
 from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.saved import PerChannel, Side
 from rcjax.hosts.importers.settling import Filter, Origin
 from rcjax.hosts.network_host import NetworkHost
+from rcjax.hosts.tasks import TASKS
 from rcjax.models.graph.graph import Graph
 from rcjax.models.graph.nodes import Node
 from rcjax.models.graph.operators import OPERATORS
@@ -35,12 +38,22 @@ class _Preprocessing(TypedDict):
     squash: bool
     interpolation: Filter
     round_margin: bool
+    exif: bool
     mean: PerChannel
     std: PerChannel
+    bgr: bool
+
+
+class _First(TypedDict):
+    preprocessing: dict[str, Any]
+    origins: dict[str, str]
+    classes: list[str]
 
 
 class _Record(TypedDict):
     source: str
+    revision: str | None
+    task: Literal["classes", "labels", "values", "embedding"]
     preprocessing: _Preprocessing
     origins: dict[str, Origin]
     notes: list[str]
@@ -49,7 +62,20 @@ class _Record(TypedDict):
     classes: list[str]
 
 
-FOLDER = ModelFolder("import", "weights", Format(version=1, schema=_Record))
+def _with_task(record: Any) -> Any:
+    """Format 1 had only classes and embeddings, in RGB."""
+    if mismatch(record, _First):  # Left for the reader to report.
+        return record
+    origins = record["origins"].items()
+    return record | {
+        "revision": None,
+        "task": "classes" if record["classes"] else "embedding",
+        "preprocessing": record["preprocessing"] | {"exif": True, "bgr": False},
+        "origins": {key: "usual" if x == "guessed" else x for key, x in origins},
+    }
+
+
+FOLDER = ModelFolder("import", "weights", Format(2, _Record, upgrades={1: _with_task}))
 
 # The network is JSON too. It lies among the arrays, as bytes, where it can't be edited by mistake.
 _NETWORK = "network.json"
@@ -67,6 +93,7 @@ def save(folder: Path, imported: Imported, source: str) -> None:
         "channels": fit.channels,
         "size": fit.size,
         "classes": len(host.classes),
+        "task": host.task.name,
     }
     if isinstance(host, GraphHost):
         nodes, features, taps, settings = host.graph
@@ -74,6 +101,8 @@ def save(folder: Path, imported: Imported, source: str) -> None:
         network |= {
             "kind": "graph",
             "identity": host.identity,
+            "architecture": host.architecture,
+            "exported_from": host.exported_from,
             "nodes": nodes,
             "features": features,
             "taps": taps,
@@ -86,10 +115,13 @@ def save(folder: Path, imported: Imported, source: str) -> None:
     else:
         raise RcjaxError(f"{source} needs no importing. Give it as the MODEL of any command.")
     arrays[_NETWORK] = np.frombuffer(json.dumps(network).encode(), np.uint8)
+    unnamed = {"classes": "usual"} if isinstance(host.classes, Numbers) and host.classes else {}
     record = {
         "source": source,
+        "revision": imported.revision,
+        "task": host.task.name,
         "preprocessing": {key: getattr(fit, key) for key in _Preprocessing.__annotations__},
-        "origins": imported.origins,
+        "origins": {**imported.origins, **unnamed},
         "notes": imported.notes,
         "check": imported.check,
     }
@@ -105,7 +137,11 @@ def restore(folder: Path) -> Imported:
     )
     fit = Preprocessing(crop=steps["size"], **steps)
     classes, variables = tuple(record["classes"]), unflatten_dict(arrays, sep="/")
-    found = {
+    if record["origins"].get("classes") == "usual" and classes == numbered(len(classes)):
+        classes = Numbers(classes)
+    task, network = TASKS[record["task"]], {"task": record["task"]} | network
+    found: dict[str, list[Any]] = {
+        "task": [task.name],
         "size": [fit.size],
         "channels": [fit.channels, len(fit.std)],
         "classes": [len(classes)],
@@ -117,12 +153,14 @@ def restore(folder: Path) -> Imported:
         nodes = [Node(*node) for node in network["nodes"]]
         _check_known({node.operator for node in nodes} - set(OPERATORS), folder)
         graph = Graph(nodes, network["features"], network["taps"], variables.pop("settings", {}))
-        host = GraphHost(graph, {"params": {}} | variables, fit, classes, network["identity"])
+        architecture = _with_tuples(network).get("architecture") or digest_of(nodes)
+        source = network["identity"], architecture, network.get("exported_from")
+        host = GraphHost(graph, {"params": {}} | variables, fit, classes, task, *source)
     else:
         _check_known({network["kind"]} - set(NATIVE), folder)
         fields = _with_tuples(network["fields"])
-        host = NetworkHost(NATIVE[network["kind"]][0](**fields), variables, fit, classes)
-    return Imported(host, record["origins"], record["notes"], record["check"])
+        host = NetworkHost(NATIVE[network["kind"]][0](**fields), variables, fit, classes, task)
+    return Imported(host, *(record[key] for key in ("origins", "notes", "check", "revision")))
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CONFIG
-from rcjax.hosts.classes import imagenet_names
+from rcjax.hosts.classes import imagenet_classes, imagenet_names
 from rcjax.hosts.importers import saved
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.native import Native, NotNativeError, require
@@ -61,20 +61,22 @@ def open_timm(model: saved.SavedModel) -> Imported | None:
         arguments.setdefault("global_pool", config["global_pool"])
     stated = timm_setup(config.get("pretrained_cfg", config))
     size = stated.get("size", 224)
-    guessed = IMAGENET | {"size": size, "resize": int(size / _CROP_SHARE)}
+    usual = IMAGENET | {"size": size, "resize": int(size / _CROP_SHARE)}
     if (own := arguments.get("img_size")) and (own := _square(own)) != size:
-        guessed |= {"size": own, "resize": stated.pop("resize", guessed["resize"]) * own // size}
+        usual |= {"size": own, "resize": stated.pop("resize", usual["resize"]) * own // size}
         stated["size"] = own
     if names := config.get("label_names"):
         words = {**imagenet_names(), **(config.get("label_descriptions") or {})}
         stated["classes"] = [words.get(name, name) for name in _in_order(names)]
+    elif config.get("num_classes") == 1000 and "in1k" in str(config.get("pretrained_cfg")):
+        stated["classes"] = imagenet_classes()
 
     def build(parties: Parties, native: Native | None) -> Any:
         from rcjax.hosts.importers.pytorch.architectures import build_timm
 
         return build_timm(architecture, arguments, model, parties.size, native)
 
-    parties = model.parties(stated, guessed)
+    parties = model.parties(stated, usual)
     return from_weights(
         model.choices, parties, lambda: natively(architecture, arguments, model), build
     )

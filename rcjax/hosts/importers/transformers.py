@@ -39,14 +39,14 @@ def open_transformers(model: saved.SavedModel) -> Imported | None:
 
 def transformers_parties(model: saved.SavedModel) -> Parties:
     saved.check_schema(config := model.config, _Config, CONFIG)
-    usual = _PROCESSORS.get(config.get("model_type", ""), "")
-    stated = processor_setup(model.read_json(PROCESSOR), usual)
-    guessed = Setup(size=size) if isinstance(size := config.get("image_size"), int) else Setup()
+    processor = _PROCESSORS.get(config.get("model_type", ""), "")
+    stated = processor_setup(model.read_json(PROCESSOR), processor)
+    usual = Setup(size=size) if isinstance(size := config.get("image_size"), int) else Setup()
     if names := config.get("id2label"):
         # Transformers calls the classes LABEL_0 and so on when it isn't told their names.
         are_made_up = all(name == f"LABEL_{index}" for index, name in names.items())
-        (guessed if are_made_up else stated)["classes"] = [names[i] for i in sorted(names, key=int)]
-    return model.parties(stated, guessed)
+        (usual if are_made_up else stated)["classes"] = [names[i] for i in sorted(names, key=int)]
+    return model.parties(stated, usual)
 
 
 def _natively(model: saved.SavedModel) -> Native:

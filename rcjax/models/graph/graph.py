@@ -53,15 +53,23 @@ def assemble(
     *,
     channels_first: bool,
     has_head: bool,
+    embedding: Structure | None = None,
 ) -> tuple[Graph, dict[str, np.ndarray]]:
-    """Names the input, the taps and the ends of a graph. Returns it with its weights."""
+    """Names the input, the taps and the ends of a graph. Returns it with its weights.
+
+    `embedding` is the same graph up to its embedding. By default that is its head's input.
+    """
     own, output = _own_name, structure.output
     nodes = [
         _transpose("image", own(image), _TO_FIRST if channels_first else {"perm": [0, 1, 2, 3]})
     ]
-    places = {place.value: (f"stage{n}", place) for n, place in enumerate(structure.taps(), 1)}
+    shared = [x for x in structure.taps() if not embedding or x.value in embedding.cuts]
+    places = {place.value: (f"stage{n}", place) for n, place in enumerate(shared, 1)}
+    own_nodes = (
+        [x for x in embedding.nodes if x.outputs[0] not in structure.makers] if embedding else []
+    )
     features, taps = [], dict[str, int | None]()
-    for node in structure.nodes:
+    for node in [*structure.nodes, *own_nodes]:
         outputs = [own(name) + "'" * (name in places) for name in node.outputs]
         nodes.append(node._replace(inputs=list(map(own, node.inputs)), outputs=outputs))
         for name, place in (places[value] for value in node.outputs if value in places):
@@ -78,7 +86,8 @@ def assemble(
             ]
             features.append(name)
             taps[name] = place.side if rank == 3 else None
-    ends = {"pooled": structure.head_input(), "logits": output} if has_head else {"pooled": output}
+    pooled = embedding.output if embedding else structure.head_input() if has_head else output
+    ends = {"pooled": pooled, "logits": output} if has_head else {"pooled": pooled}
     for name, value in ends.items():
         nodes += _pooled(structure, value, name)
     features += ends

@@ -19,6 +19,11 @@ _LINEAR = ("Conv", "Gemm", "MatMul", "Einsum")
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast")
 _AFFINE = (*_RESHAPES, "Add", "Sub", "Mul", "Div", "BatchNormalization")
 _MEANS = ("GlobalAveragePool", "AveragePool", "ReduceMean")
+_BLOCK_ENDS = (
+    *("Relu", "LeakyRelu", "PRelu", "Clip", "Gelu", "HardSwish", "Tanh", "Add", "Mul", "MaxPool"),
+    *("BatchNormalization", "LayerNormalization", "RMSNormalization"),
+)
+_NORMS = {"LpNormalization", "ReduceL2", "Sqrt"}
 _FEWEST_TAPS, _MOST_TAPS, _MOST_LEADING_TOKENS = 4, 6, 8
 
 
@@ -55,10 +60,19 @@ class Structure:
 
     def activation(self) -> Node | None:
         """The softmax or sigmoid that the graph ends with, if it does."""
-        node = self.makers.get(self.output)
-        while node and node.operator in _RESHAPES:
-            node = self.makers.get(node.inputs[0])
+        node = self._last_node()
         return node if node and node.operator in ("Softmax", "LogSoftmax", "Sigmoid") else None
+
+    def ends_in_features(self) -> bool:
+        """Whether it ends as a block does. Boxes and masks come from a head, or are gathered."""
+        node = self._last_node()
+        return bool(node and node.operator in _BLOCK_ENDS) and not self.ends_linearly()
+
+    def ends_in_unit_vector(self) -> bool:
+        """Whether it ends by normalising, which bounds an embedding as a sigmoid bounds scores."""
+        node = self._last_node()
+        nearby = {each.operator for each in self.nodes[-8:]}
+        return bool(node and node.operator in ("Div", "Mul", "LpNormalization") and nearby & _NORMS)
 
     def ends_linearly(self) -> bool:
         """Whether the output is a linear layer's, as scores are, or a mean of such outputs."""
@@ -133,6 +147,12 @@ class Structure:
         if max(shape, default=1) == math.prod(shape):
             return []
         return [axis for axis in range(len(shape)) if axis != self.channel_axis(value)]
+
+    def _last_node(self) -> Node | None:
+        node = self.makers.get(self.output)
+        while node and node.operator in _RESHAPES:
+            node = self.makers.get(node.inputs[0])
+        return node
 
     def _place(self, value: str) -> Place | None:
         shape = self.shapes[value]

@@ -11,7 +11,8 @@ from rcjax.core.formats import Format
 from rcjax.core.model_files import HOST
 from rcjax.core.outputs import write_record
 from rcjax.core.paths import as_path
-from rcjax.hosts.host import Host, fingerprint_of
+from rcjax.hosts.fingerprints import fingerprints_of
+from rcjax.hosts.host import Host
 from rcjax.hosts.record import HostRecord, describe_host
 from rcjax.papers.opening import open_host
 from rcjax.training.workdir.claiming import is_claimed, is_stripped
@@ -25,7 +26,7 @@ HOST_FORMAT = Format(version=1, schema=HostRecord)
 def record_host(folder: Path, host: Host) -> None:
     """Notes where a new run's host is, or checks that a resumed run's is unchanged."""
     if is_claimed(folder) and (folder / HOST).exists():
-        check_unchanged(folder, _identity(host))
+        check_unchanged(folder, _identity(host) | {"full_fingerprint": fingerprints_of(host)[0]})
         return
     write_record(folder / HOST, describe_host(folder, host) | _identity(host), HOST_FORMAT)
 
@@ -49,7 +50,7 @@ def check_unchanged(folder: Path, identity: dict[str, str] | None) -> None:
 
 
 def _identity(host: Host) -> dict[str, str]:
-    """A host's own fingerprint leaves out what changes its scores but not its features."""
+    """Unlike a predictor's fingerprint, it covers the names of the classes."""
     fit = host.preprocessing
     setup: list[object] = [
         host.classes,
@@ -60,4 +61,4 @@ def _identity(host: Host) -> dict[str, str]:
     ]
     setup += ["squash"] * fit.squash
     digest = hashlib.sha256(json.dumps(setup).encode()).hexdigest()
-    return {"fingerprint": fingerprint_of(host), "setup": digest}
+    return {"fingerprint": fingerprints_of(host)[-1], "setup": digest}

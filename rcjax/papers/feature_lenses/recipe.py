@@ -19,9 +19,11 @@ from rcjax.core.progress import progress_bar
 from rcjax.data.dataset import Dataset, Source
 from rcjax.data.loader import Loader
 from rcjax.data.streaming import SkippedImages
+from rcjax.hosts import fingerprints
 from rcjax.hosts.classes import match_classes
-from rcjax.hosts.host import Host, fingerprint
+from rcjax.hosts.host import Host
 from rcjax.hosts.predictor import Model, Predictor, predictor_of
+from rcjax.hosts.tasks import LABELS, VALUES
 from rcjax.models import MODELS
 from rcjax.papers.feature_lenses import variants
 from rcjax.papers.feature_lenses.changes import CHANGES
@@ -62,6 +64,11 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
         run_host = functools.partial(rccnn.run, open_host=open_host)
         workdir.complete(folder / "host", host_config, run_host)
     host = open_host(host_name)
+    if host.task in (LABELS, VALUES):
+        raise RcjaxError(
+            f"The paper's lenses are scored by a model's classes, and {host_name} gives "
+            f"{host.task.name}. Use `rcjax repair`, which takes any model."
+        )
     method, encode = variants.make_method(config, host)
     baseline = "" if config.method.name == "lenses" else f"Unlike lenses, {config.method.name}"
     labels = _host_labels(source, host, config, needed_by=baseline)
@@ -154,10 +161,10 @@ def load(config: ConfigDict, folder: Path, host_moved_to: Model | None) -> Predi
     shapes = jax.eval_shape(method.init, jax.random.key(0))
     variables = {**load_variables(folder / CHECKPOINTS, like=shapes), "host": host.variables}
     # Lenses aim at the host's own features. The baselines make features of their own.
-    space = host.variables if config.method.name == "lenses" else variables
+    identity = fingerprints.identity_of(host, None if config.method.name == "lenses" else variables)
     fit = dataclasses.replace(host.preprocessing, exif=config.data.exif)
     parts = host.classes, fit, method.predict, variables
-    return Predictor(*parts, fingerprint(fit, space), _host_name=host.name)
+    return Predictor(*parts, host.task, _identity=identity, _host_name=host.name)
 
 
 def config_of_host(config: ConfigDict) -> ConfigDict:

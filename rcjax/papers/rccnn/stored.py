@@ -12,7 +12,8 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CHECKPOINTS, CONFIG, DATA, START, is_import, is_run
 from rcjax.core.paths import as_path, is_remote
 from rcjax.core.storage import replacing
-from rcjax.hosts.host import Host, fingerprint_of
+from rcjax.hosts.fingerprints import identity_of
+from rcjax.hosts.host import Host
 from rcjax.hosts.importers import stored as imports
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.network_host import NetworkHost
@@ -22,7 +23,7 @@ from rcjax.training.checkpoints import load_variables, sound_step
 from rcjax.training.variables import overlaid
 from rcjax.training.workdir.records import DATA_FORMAT, read_config, read_model_facts
 
-OpenHost = Callable[[str], Host]
+OpenHost = Callable[..., Host]
 
 
 def load(config: ConfigDict, folder: Path) -> NetworkHost:
@@ -68,11 +69,15 @@ def check_start(config: ConfigDict, folder: Path, open_host: OpenHost) -> None:
     name = config.model.pretrained
     if not (name and as_path(name).exists() and (folder / START).exists()):
         return
-    if fingerprint_of(open_host(name)) != fingerprint_of(load_start(folder)):
+    if _setup(open_host(name, may_guess=True)) != _setup(load_start(folder)):
         raise RcjaxError(
             f"{folder} holds a run from another model: {name} has changed since it started. "
             "Restore that, or use another --workdir."
         )
+
+
+def _setup(host: Host) -> object:
+    return identity_of(host).weights, host.preprocessing
 
 
 def _files(folder: Path) -> list[Path]:

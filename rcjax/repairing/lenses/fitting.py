@@ -57,11 +57,13 @@ def fit_lenses(host: Host, photos: Photos, skipped: SkippedImages) -> Fitted:
     seen = survey(host, variables, photos, skipped)
     site, candidates = _best_lenses(seen, variables)
     clean = seen.held_out["none"]
-    before = {name: score(clean, reading).agreement for name, reading in seen.held_out.items()}
+    before = {
+        name: score(host.task, clean, reading).agreement for name, reading in seen.held_out.items()
+    }
 
     def helps(lensing: Lensing, name: str) -> bool:
         repaired = over_rows(_repaired, (lensing, variables), seen.held_out[name])
-        return score(clean, repaired).agreement > before[name]
+        return score(host.task, clean, repaired).agreement > before[name]
 
     # A lens must help when it is told the change, and then when the model has to find that out.
     kept = [name for name, candidate in candidates.items() if candidate.agreement > before[name]]
@@ -92,7 +94,7 @@ def _best_lenses(seen: Survey, variables: Any) -> tuple[Site, dict[str, _Candida
     def scored(site: Site, name: str, solution: Solution, *, refined: bool = False) -> _Candidate:
         clean, changed = pairs(name)[1]
         found = lensed_reading(site, variables, solution.lens, changed)
-        return _Candidate(solution, refined, *score(clean, found))
+        return _Candidate(solution, refined, *score(site.host.task, clean, found))
 
     def solved(site: Site, name: str) -> _Candidate:
         return scored(site, name, solve_lens(site, variables, *pairs(name)))

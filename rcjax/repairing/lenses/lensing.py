@@ -51,9 +51,10 @@ def observe(
     The router's belief that the picture is clean is one more sign that it is.
     """
     routed = router(grid_of(site, reading))
-    seen = signs(reading.logits, reading.embedding - hosts_embedding, direction)
+    task, logits = site.host.task, reading.logits
+    seen = signs(task.margin(logits), reading.embedding - hosts_embedding, direction)
     seen = jnp.concatenate([routed[:, :1], seen], axis=1)
-    return routed, Try(seen, reading.logits, reading.embedding)
+    return routed, Try(seen, logits, reading.embedding, task.confidence(logits)[:, None])
 
 
 def lensed(

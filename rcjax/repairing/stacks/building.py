@@ -47,11 +47,16 @@ def build_stack(
     pixel_lens = train_pixel_lens(changed[fit], clean.pixels[fit], _size(passes.host), rng, start)
     pixels = passes.through(pixel_lens, np.concatenate([changed, clean.pixels[:spoiled]]))
     deepen = _token_depths if last_tokens(passes.host) else _map_depths
+    task = passes.host.task
 
     def built(taps: dict[str, Any], after: Tap | None, values: np.ndarray) -> Built:
         answers = passes.answers(after, values)
-        on_changed = score(rows(clean.answers, slice(held_out)), rows(answers, slice(held_out)))
-        on_clean = score(rows(clean.answers, slice(spoiled)), rows(answers, slice(held_out, None)))
+        on_changed = score(
+            task, rows(clean.answers, slice(held_out)), rows(answers, slice(held_out))
+        )
+        on_clean = score(
+            task, rows(clean.answers, slice(spoiled)), rows(answers, slice(held_out, None))
+        )
         return Built(Stack(pixel_lens, dict(taps)), on_changed, on_clean)
 
     best = built({}, None, np.delete(pixels, fit, axis=0))

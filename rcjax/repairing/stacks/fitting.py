@@ -63,7 +63,7 @@ class _Bench:
 
     def score(self, clean: Reference, changed: np.ndarray) -> Score:
         answers = self.passes.answers(None, changed)
-        return score(rows(clean.answers, slice(len(changed))), answers)
+        return score(self.passes.host.task, rows(clean.answers, slice(len(changed))), answers)
 
     def trial(self, change: Change) -> Score:
         photos = dataclasses.replace(self.photos, changes={change.name: change})

@@ -10,9 +10,9 @@ from jaxtyping import Array
 
 from rcjax.data.batching import chunk_size, over_rows
 from rcjax.hosts.host import Host, Tap, can_trace, output_of
+from rcjax.hosts.tasks import Answers
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features
-from rcjax.repairing.scores import Answers
 
 
 class Passes(NamedTuple):

@@ -13,10 +13,10 @@ from rcjax.core.trees import stacked
 from rcjax.data.batching import in_batches
 from rcjax.data.streaming import SkippedImages, readable
 from rcjax.hosts.host import Host, Tap, can_trace, layer_shapes, output_of
+from rcjax.hosts.tasks import Answers
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features
 from rcjax.repairing.photos import Photos, View
-from rcjax.repairing.scores import Answers
 from rcjax.repairing.stacks.map_lens import input_count
 from rcjax.repairing.stacks.passes import Passes, compact, run_from
 

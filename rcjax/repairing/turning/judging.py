@@ -46,7 +46,7 @@ def fit_turn_judge(
         restorer = Restorer(host, own, restoring, packs=True)
         pictures = sort(restoring, fit.centre_crop(batch[0]))
         output = tried_at(restorer, turning.plan, pictures, batch[1])
-        return try_of(output, turning.direction).signs
+        return try_of(host.task, output, turning.direction).signs
 
     ranked = in_batches(jax.jit(rank), [turning, variables], cases, size)
     degrees, proposed = stacked(proposal for _, proposal in ranked)

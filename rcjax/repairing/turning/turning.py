@@ -12,6 +12,7 @@ from rcjax.changes.turns import nearest_turn
 from rcjax.core.backends import tuning
 from rcjax.data.batching import chunk_size
 from rcjax.hosts.host import Findings, Output, blank_output
+from rcjax.hosts.tasks import Task
 from rcjax.models.network import Features
 from rcjax.repairing import decision
 from rcjax.repairing.cascade import Candidates, cascade
@@ -71,14 +72,15 @@ def turned_back(restorer: Restorer, turning: Turning, pictures: Sorted, wanted: 
     """
     pixels = mended(restorer.restoring, pictures, packs=restorer.packs)
     degrees, belief = propose(turning, restorer.variables, pixels, wanted)
+    task = restorer.host.task
 
     def attempt(inputs: tuple[Sorted, Array], candidate: Array) -> tuple[Try, Features]:
         angle = inputs[1][jnp.arange(len(candidate)), candidate]
         output = tried_at(restorer, turning.plan, inputs[0], angle)
-        return try_of(output, turning.direction), output.features
+        return try_of(task, output, turning.direction), output.features
 
     blank = blank_output(restorer.host, len(pixels))
-    start = decision.untried(belief, try_of(blank, turning.direction)), blank.features
+    start = decision.untried(belief, try_of(task, blank, turning.direction)), blank.features
     everyone, chunk = jnp.ones(len(pixels), bool), chunk_size(pixels.shape[1])
     candidates = Candidates(attempt, (pictures, degrees), everyone, chunk)
     output = cascade(turning.judge, turning.thresholds, candidates, start, wanted)
@@ -111,8 +113,9 @@ def tried_at(
     return mean_answer(restorer, [undo(reflect=bool(i)) for i in range(plan.fills)], choice)
 
 
-def try_of(output: Output, direction: Array) -> Try:
-    return Try(signs(output.logits, output.embedding, direction), output.logits, output.embedding)
+def try_of(task: Task, output: Output, direction: Array) -> Try:
+    seen = signs(task.margin(output.logits), output.embedding, direction)
+    return Try(seen, output.logits, output.embedding, task.confidence(output.logits)[:, None])
 
 
 def averaged(restorer: Restorer, count: int, pictures: Sorted) -> Output:

@@ -84,7 +84,7 @@ def test_what_a_black_box_cannot_do_is_said(tmp_path):
     model = rcjax.from_function(halves, size=16)
     with pytest.raises(rcjax.RcjaxError, match="black box"):
         rcjax.export(model, tmp_path / "model.onnx")
-    with pytest.raises(rcjax.RcjaxError, match="a probability or a logit"):
+    with pytest.raises(rcjax.RcjaxError, match="a value such as an age"):
         rcjax.from_function(lambda x: x.mean(axis=(1, 2, 3)), size=16)
     for function in (lambda x: x, lambda x: {"logits": x}, lambda x: x[0, 0]):
         with pytest.raises(rcjax.RcjaxError, match="a row of numbers for each picture"):

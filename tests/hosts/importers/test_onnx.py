@@ -1,5 +1,4 @@
 import json
-import logging
 
 import jax
 import numpy as np
@@ -66,7 +65,7 @@ def test_the_taps_are_the_stages_and_the_network_goes_on_from_each(imported):
         f"map{i}": x for i, x in enumerate(stages)
     }
     logits, *maps = run(graph := pad.model(["n", 3, 16, 16], ends), X)
-    host = imported(graph).host
+    host = imported(graph, output="logits").host
 
     @jax.jit
     def resumed(x):
@@ -105,7 +104,7 @@ def test_a_map_as_deep_as_it_is_wide_keeps_its_channels_apart(imported):
         ),
         X,
     )
-    model = imported(graph)
+    model = imported(graph, output="logits")
     np.testing.assert_allclose(
         model.features(PICTURES, model.host.taps[-1].name), wanted.transpose(0, 2, 3, 1), atol=1e-4
     )
@@ -169,12 +168,6 @@ def test_a_graph_in_half_precision_with_a_constant_branch(imported):
     )
 
 
-def test_an_onnx_file_opens_directly_and_its_guesses_are_told(tmp_path, caplog):
-    with caplog.at_level(logging.WARNING, "rcjax"):
-        model = rcjax.load(save_classifier(tmp_path / "model.onnx"))
-    assert model.classes == tuple("01234") and "mean     GUESSED" in caplog.text
-
-
 def test_a_folder_from_optimum_brings_its_processor_and_classes(tmp_path):
     save_classifier(tmp_path / "model.onnx", classes=2)
     (tmp_path / "config.json").write_text(
@@ -226,7 +219,7 @@ def huge_constant():
         (ending_with("Reshape", [1, 7]), {}, "Reshape node.*can't run"),
         (ending_with("Add", "lost"), {}, "reads 'lost'"),
         (ending_with("Gemm", np.full((4, 4), np.nan)), {}, "Gemm node"),
-        (ending_with("Flatten"), {"classes": ["one", "two"]}, "256 logits, but 2 classes"),
+        (ending_with("Flatten"), {"classes": ["one", "two"]}, "256 outputs, but 2 classes"),
         (huge_constant(), {}, "makes over"),
     ],
 )

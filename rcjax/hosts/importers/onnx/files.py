@@ -50,6 +50,15 @@ def weights_digest(model: onnx.ModelProto) -> str:
     return hashed.hexdigest()
 
 
+def graph_digest(model: onnx.ModelProto) -> str:
+    """The same, of all that it computes with. The metadata is left out."""
+    hashed = hashlib.sha256()
+    graph = model.graph
+    for part in (*model.opset_import, *graph.input, *graph.node, *graph.initializer, *graph.output):
+        hashed.update(part.SerializeToString(deterministic=True))
+    return hashed.hexdigest()
+
+
 def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
     """Wherever they are: among the weights, in an attribute, or in a branch."""
     if isinstance(message, onnx.TensorProto):

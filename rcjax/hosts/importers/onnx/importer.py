@@ -1,6 +1,7 @@
 """An ONNX file as a host, checked against ONNX Runtime."""
 
-import json
+import contextlib
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,80 +12,96 @@ import numpy as np
 import onnx
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.onnx_runtime import session_of
-from rcjax.core.schemas import mismatch
-from rcjax.hosts.classes import are_probabilities
+from rcjax.core.onnx_runtime import Run, session_of
+from rcjax.data.probes import probe_pictures
+from rcjax.hosts.fingerprints import digest_of
 from rcjax.hosts.graph_host import GraphHost
+from rcjax.hosts.importers.activations import TINY, Activation, activation_of
 from rcjax.hosts.importers.checking import TOLERANCE, check_against
+from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.imported import Imported
-from rcjax.hosts.importers.onnx import ends
-from rcjax.hosts.importers.onnx.files import MAX_BYTES, read_onnx, weights_digest
+from rcjax.hosts.importers.onnx import metadata, outputs
+from rcjax.hosts.importers.onnx.files import MAX_BYTES, graph_digest, read_onnx, weights_digest
 from rcjax.hosts.importers.onnx.freezing import Frozen, freeze
-from rcjax.hosts.importers.saved import Choices
-from rcjax.hosts.importers.settling import Origin, Parties, Setup
+from rcjax.hosts.importers.onnx.inputs import Input, Layout, input_of
+from rcjax.hosts.importers.settling import Parties, Setup
+from rcjax.hosts.tasks import CLASSES, EMBEDDING, LABELS, VALUES, Task
 from rcjax.models.graph.graph import assemble
 from rcjax.models.graph.nodes import Node
 from rcjax.models.graph.structure import Structure
 
 _HALF_TOLERANCE = 3e-2  # We compute in float32 what the file does in float16.
 _FLOOR = 1e-4  # Probabilities are compared by their logarithms, down to this.
-_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
-    "": lambda x: x,
-    "Softmax": lambda x: jnp.log(jax.nn.softmax(x) + _FLOOR),
-    "Sigmoid": lambda x: jnp.log(jax.nn.sigmoid(x) + _FLOOR),
+_ACTIVATIONS: dict[str, Activation] = {
+    "Softmax": "softmax",
+    "LogSoftmax": "softmax",
+    "Sigmoid": "sigmoid",
+}
+_FORWARD: dict[str, Callable[[Any], Any]] = {
+    "Softmax": jax.nn.softmax,
     "LogSoftmax": jax.nn.log_softmax,
+    "Sigmoid": jax.nn.sigmoid,
+    "Exp": jnp.exp,
 }
 
 
 def import_onnx(path: Path, choices: Choices, parties: Parties) -> Imported:
     model = read_onnx(path)
-    image = ends.input_of(model.graph)
-    output = ends.output_of(model.graph, embedding=choices.embedding)
-    stated = parties.stated | _from_metadata(model) | _scale_of(image, choices)
-    layout, parties, frozen = _frozen(model, image, output, parties._replace(stated=stated))
-    whole = Structure(frozen.nodes, frozen.shapes, frozen.outputs[0])
+    image = input_of(model.graph)
+    stated = parties.stated | metadata.stated_setup(model) | _scale_of(image, choices)
+    parties = parties._replace(stated=stated)
     # Past 2 GB a model can't be passed as bytes. Its external data has been vetted by now.
-    is_large = sum(x.nbytes for x in frozen.constants.values()) > 0.9 * MAX_BYTES
-    run = session_of(path if is_large else model)
+    is_large = sum(len(x.raw_data) for x in model.graph.initializer) > 0.9 * MAX_BYTES
+    session = functools.cache(lambda: session_of(path if is_large else model))
+    layout, parties, names, frozen = _frozen(model, image, session, choices, parties)
+    whole = Structure(frozen.nodes, frozen.shapes, frozen.outputs[0])
 
-    def source(x: np.ndarray) -> np.ndarray:
-        x = x.transpose(0, 3, 1, 2) if layout.channels_first else x
-        (y,) = run([output], {image.name: x.repeat(image.batch, axis=0).astype(image.dtype)})
-        y = (
-            y.astype(np.float32)
-            .reshape(image.batch, -1)[0]
-            .reshape(frozen.shapes[frozen.outputs[0]])
-        )
-        return y.mean(tuple(whole.spatial_axes(frozen.outputs[0]))).reshape(1, -1)
+    def source(pictures: np.ndarray) -> np.ndarray:
+        """The chosen output for each normalised picture, as a vector."""
+        rows = [session()(names[:1], _feed(image, layout, x))[0] for x in pictures]
+        ones = np.array(rows, np.float32).reshape(len(rows), image.batch, -1)[:, 0]
+        maps = ones.reshape(len(rows), *frozen.shapes[whole.output])
+        axes = tuple(axis + 1 for axis in whole.spatial_axes(whole.output))
+        return maps.mean(axes).reshape(len(rows), -1)
 
-    _check_is_vector(whole, output, choices)
-    sample = source(np.zeros((1, parties.size, parties.size, layout.channels)))
-    has_head, origin = _has_head(whole, output, sample, choices, stated)
-    preprocessing, classes, origins = parties.settle(layout.channels, sample.size * has_head)
-    structure, activation = _to_logits(whole, sample) if has_head else (whole, "")
+    outputs.check_is_usable(whole, names[0], [x.name for x in model.graph.output], parties.task)
+    probes = probe_pictures(3, parties.size, layout.channels).astype(np.float32)
+    probes = probes if image.dtype == np.uint8 else (probes / 64 - 2).astype(np.float32)
+    sample = source(probes)
+    activation = _activation(whole, source, probes, sample)
+    parties, has_head = _with_task(parties, whole, names[0], activation, sample.shape[1])
+    fit, classes, task, origins = parties.settle(layout.channels, sample.shape[1] * has_head)
+
+    structure, last = _to_logits(whole, activation, task, sample.shape[1])
     graph, weights = assemble(
         structure,
         frozen.constants,
         image.name,
         channels_first=layout.channels_first,
         has_head=has_head,
+        embedding=Structure(frozen.nodes, frozen.shapes, frozen.outputs[1]) if names[1:] else None,
     )
-    host = GraphHost(graph, {"params": weights}, preprocessing, classes, weights_digest(model))
-
+    host = GraphHost(
+        *(graph, {"params": weights}, fit, classes, task),
+        identity=weights_digest(model),
+        architecture=digest_of(graph_digest(model), names[0]),
+        exported_from=None if fit.bgr or choices.output else metadata.exported_from(model),
+    )
     is_half = any(tensor.data_type in (10, 16) for tensor in model.graph.initializer)
+    in_logs = (lambda x: jnp.log(x + _FLOOR)) if last not in (None, "LogSoftmax") else lambda x: x
     check = check_against(
         host,
-        (lambda x: np.log(source(x) + _FLOOR)) if activation in ("Softmax", "Sigmoid") else source,
+        lambda x: np.asarray(in_logs(source(x))),
         "ONNX Runtime",
-        finish=_ACTIVATIONS[activation],
+        finish=lambda x: in_logs(_FORWARD[last](x) if last else x),
         tolerance=_HALF_TOLERANCE if is_half else TOLERANCE,
     )
-    notes = ["It gives each class a sigmoid of its own. rcjax takes a softmax of the same logits."]
-    is_multilabel = activation == "Sigmoid" and sample.size > 1
-    return Imported(host, origins | {"output": origin}, notes * is_multilabel, check)
+    unused = [x.name for x in model.graph.output if x.name not in names]
+    note = f"It uses the output {names[0]!r}, and not {', '.join(map(repr, unused))}."
+    return Imported(host, origins, [note] * bool(unused), check)
 
 
-def _scale_of(image: ends.Input, choices: Choices) -> Setup:
+def _scale_of(image: Input, choices: Choices) -> Setup:
     if image.dtype != np.uint8:
         return Setup()
     if {"mean", "std"} & choices.setup.keys():
@@ -94,26 +111,22 @@ def _scale_of(image: ends.Input, choices: Choices) -> Setup:
     return Setup(mean=[0], std=[1 / 255])
 
 
-def _to_logits(whole: Structure, scores: np.ndarray) -> tuple[Structure, str]:
-    """The graph without its last activation, and that operator. `scores` are one of its outputs."""
-    if node := whole.activation():
-        return Structure(whole.nodes, whole.shapes, node.inputs[0]), node.operator
-    if not are_probabilities(scores):
-        return whole, ""
-    # A softmax that is spelled out, or the mean of several.
-    floored, logits = f"{whole.output}[floored]", f"{whole.output}[log]"
-    nodes = (
-        Node("Clip", [whole.output], [floored], {"min": 1e-30}),
-        Node("Log", [floored], [logits], {}),
-    )
-    shapes = {**whole.shapes, **dict.fromkeys((floored, logits), whole.shapes[whole.output])}
-    return Structure([*whole.nodes, *nodes], shapes, logits), "Softmax"
+def _feed(image: Input, layout: Layout, picture: np.ndarray) -> dict[str, np.ndarray]:
+    x = picture.transpose(2, 0, 1) if layout.channels_first else picture
+    return {image.name: x[None].repeat(image.batch, axis=0).astype(image.dtype)}
 
 
 def _frozen(
-    model: onnx.ModelProto, image: ends.Input, output: str, parties: Parties
-) -> tuple[ends.Layout, Parties, Frozen]:
-    """With the first layout that runs, as a file need not declare its channels."""
+    model: onnx.ModelProto,
+    image: Input,
+    session: Callable[[], Run],
+    choices: Choices,
+    parties: Parties,
+) -> tuple[Layout, Parties, list[str], Frozen]:
+    """With the first layout that runs, as a file need not declare its channels.
+
+    The names are those of the chosen output and, for rcjax's own export, of its embedding.
+    """
     errors = []
     for layout, size in image.layouts.items():
         if size and parties.given.get("size", size) != size:
@@ -121,45 +134,97 @@ def _frozen(
             continue
         sized = parties._replace(stated=parties.stated | {"size": size}) if size else parties
         try:
-            return (
-                layout,
-                sized,
-                freeze(model, image.name, layout.shape(sized.size), [output], image.batch),
-            )
+            found = _outputs(model, image, layout, sized.size, session)
+            names = [outputs.choose_output(found, choices, parties.task)]
+            is_export = model.producer_name == "rcjax" and "embedding" in found.keys() - names
+            if is_export and parties.task is not EMBEDDING:
+                names.append("embedding")
+            shape = layout.shape(sized.size)
+            return layout, sized, names, freeze(model, image.name, shape, names, image.batch)
         except RcjaxError as error:
             is_open = not size and "can't run on" in str(error)
             errors.append(RcjaxError(f"{error}. Is its --size {sized.size}?") if is_open else error)
     raise errors[0]
 
 
-def _check_is_vector(whole: Structure, output: str, choices: Choices) -> None:
-    is_named = ends.names_scores(output) is False and "classes" not in choices.setup
-    if whole.spatial_axes(whole.output) and not (choices.embedding or is_named):
-        raise RcjaxError(
-            f"its output {output!r} has the shape {whole.shapes[whole.output]} for one picture, so "
-            "it is neither scores nor a vector. If it is a map of features, give --embedding to "
-            "average it"
-        )
+def _outputs(
+    model: onnx.ModelProto, image: Input, layout: Layout, size: int, session: Callable[[], Run]
+) -> outputs.Outputs:
+    """Those for a blank picture, if there is a choice. A file needn't declare their shapes."""
+    names = [value.name for value in model.graph.output]
+    found: list[Any] = [None] * len(names)
+    if len(names) > 1:
+        with contextlib.suppress(RcjaxError):  # Freezing the graph says more of why it can't run.
+            found = session()(names, _feed(image, layout, np.zeros((size, size, layout.channels))))
+    tensors = (x if isinstance(x, np.ndarray) else None for x in found)
+    is_batched = image.batch > 1
+    return {
+        name: x[:1] if is_batched and x is not None and x.ndim else x
+        for name, x in zip(names, tensors, strict=True)
+    }
 
 
-def _has_head(
-    whole: Structure, output: str, sample: np.ndarray, choices: Choices, stated: Setup
-) -> tuple[bool, Origin]:
-    """Whether the output is scores. A last linear layer may as well project an embedding."""
-    if choices.embedding or "classes" in choices.setup:
-        return not choices.embedding, "given"
-    if whole.activation() or are_probabilities(sample):
-        return True, "stated"
-    if (named := ends.names_scores(output)) is not None:
-        return named, "stated"
-    return "classes" in stated or whole.ends_linearly() or sample.size == 1000, "guessed"
+def _activation(
+    whole: Structure,
+    source: Callable[[np.ndarray], np.ndarray],
+    probes: np.ndarray,
+    sample: np.ndarray,
+) -> Activation | None:
+    """It may be one operator, or be spelled out, or be several heads' that are joined."""
+    if node := whole.activation():
+        return _ACTIVATIONS[node.operator]
+    if whole.ends_linearly() or whole.ends_in_unit_vector() or whole.spatial_axes(whole.output):
+        return None
+    return activation_of(source, probes, sample)
 
 
-def _from_metadata(model: onnx.ModelProto) -> Setup:
-    """What `rcjax export` wrote there."""
-    texts = {entry.key: entry.value for entry in model.metadata_props}
-    try:
-        setup: Any = {key: json.loads(texts[key]) for key in Setup.__annotations__ if key in texts}
-    except ValueError:
-        return Setup()
-    return setup if model.producer_name == "rcjax" and not mismatch(setup, Setup) else Setup()
+def _with_task(
+    parties: Parties, whole: Structure, name: str, activation: Activation | None, width: int
+) -> tuple[Parties, bool]:
+    """Adds what the graph shows of its task. Also says whether the output is a head's."""
+    is_named = "classes" in parties.given
+    shown: Task | None = None
+    if activation:
+        shown = LABELS if activation == "sigmoid" and width > 1 else CLASSES
+    elif outputs.names_features(name) and not is_named:
+        shown = EMBEDDING
+    if shown:
+        parties = parties._replace(stated=Setup(task=shown.name) | parties.stated)
+    if parties.task:
+        return parties, parties.task is not EMBEDDING
+    if is_named or "classes" in parties.stated or outputs.names_scores(name):
+        return parties, True
+    has_head = whole.ends_linearly() or width in (1, 1000)
+    if has_head and width > 1 and "task" not in parties.may_guess:
+        outputs.check_could_be_logits(name)
+    return parties, has_head
+
+
+def _to_logits(
+    whole: Structure, activation: Activation | None, task: Task, width: int
+) -> tuple[Structure, str | None]:
+    """The graph up to its logits, and the operator that makes the file's output of those."""
+    if not activation or task in (VALUES, EMBEDDING):
+        return whole, None
+    node = whole.activation()
+    is_softmax_of_labels = task is LABELS and activation == "softmax"
+    if node and not is_softmax_of_labels:
+        return Structure(whole.nodes, whole.shapes, node.inputs[0]), node.operator
+    if node and node.operator == "LogSoftmax":
+        raise RcjaxError("it ends in a LogSoftmax, so its --task is classes or values, not labels")
+    scores = whole.output
+    nodes = _logarithm(scores)
+    if is_separate := task is LABELS or width == 1:
+        rest = Node("HardSigmoid", [scores], [f"{scores}[rest]"], {"alpha": -1.0, "beta": 1.0})
+        nodes += [rest, *_logarithm(rest.outputs[0])]
+        nodes.append(Node("Sub", [f"{scores}[log]", nodes[-1].outputs[0]], [f"{scores}[odds]"], {}))
+    shapes = {**whole.shapes, **{node.outputs[0]: whole.shapes[scores] for node in nodes}}
+    structure = Structure([*whole.nodes, *nodes], shapes, nodes[-1].outputs[0])
+    return structure, "Sigmoid" if is_separate else "Exp"
+
+
+def _logarithm(value: str) -> list[Node]:
+    return [
+        Node("Clip", [value], [f"{value}[floored]"], {"min": TINY}),
+        Node("Log", [f"{value}[floored]"], [f"{value}[log]"], {}),
+    ]

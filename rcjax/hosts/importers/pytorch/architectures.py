@@ -98,7 +98,7 @@ def _build_timm_with_defaults(
     name: str, model: SavedModel, size: int | None, native: Native | None
 ) -> Built:
     built = build_timm(name, {}, model, size, native)
-    return dataclasses.replace(built, guessed=timm_setup(built.module.pretrained_cfg))
+    return dataclasses.replace(built, usual=timm_setup(built.module.pretrained_cfg))
 
 
 def _build_torchvision(name: str, model: SavedModel, size: int | None) -> Built:
@@ -130,14 +130,14 @@ def _build_torchvision(name: str, model: SavedModel, size: int | None) -> Built:
             "That it was trained with transform_input, as torchvision's weights were, is a guess."
         )
         built = dataclasses.replace(built, notes=[*built.notes, note])
-    guessed = Setup(
+    usual = Setup(
         size=steps.crop_size[0],
         resize=steps.resize_size[0],
         interpolation=steps.interpolation.value,
         mean=steps.mean,
         std=steps.std,
     )
-    return dataclasses.replace(built, guessed=guessed)
+    return dataclasses.replace(built, usual=usual)
 
 
 def _fit(marked: torch.nn.Module, model: SavedModel) -> _Fit:

@@ -21,7 +21,7 @@ class Built:
       module: from normalised NCHW pictures to logits or, without a head, to embeddings.
       library: the name of the one that built it.
       state: the tensors that were put into it.
-      stated, guessed: what the library adds about its setup.
+      stated, usual: what the library adds about its setup.
     """
 
     module: torch.nn.Module
@@ -30,7 +30,7 @@ class Built:
     channels: int
     has_head: bool
     stated: Setup
-    guessed: Setup
+    usual: Setup
     notes: Sequence[str]
 
     def run(self, pictures: np.ndarray) -> np.ndarray:

@@ -13,6 +13,8 @@ import numpy as np
 import torch
 
 from rcjax.core.errors import RcjaxError
+from rcjax.data.probes import probe_pictures
+from rcjax.hosts.fingerprints import behaviour
 from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.importers.checking import check_against
 from rcjax.hosts.importers.imported import Imported
@@ -31,13 +33,19 @@ _OPSET = 18
 
 def import_module(built: Built, parties: Parties, *, embedding: bool) -> Imported:
     """PyTorch's older exporter is five times quicker, and its newer one knows more operators."""
-    parties = Parties(parties.given, parties.stated | built.stated, parties.guessed | built.guessed)
+    parties = parties._replace(
+        stated=parties.stated | built.stated, usual=parties.usual | built.usual
+    )
     shape = (1, built.channels, parties.size, parties.size)
-    output = built.run(np.zeros(shape, np.float32).transpose(0, 2, 3, 1))
+    probes = probe_pictures(3, parties.size, built.channels).astype(np.float32) / 64 - 2
+    outputs = [built.run(probe[None]) for probe in probes]
+    output = outputs[0]
     has_head = built.has_head and not embedding
     if max(output.shape) != output.size:
         raise RcjaxError(f"it gives an array of {output.shape[1:]} for a picture, not a vector")
-    preprocessing, classes, origins = parties.settle(built.channels, output.size * has_head)
+    fit, classes, task, origins = parties.settle(built.channels, output.size * has_head)
+    # Each release of PyTorch writes another graph, so that can't stand for the architecture.
+    source = digest(built.state), behaviour(np.reshape(outputs, (len(probes), -1)))
     logger.info("Converting the model from %s.", built.library)
 
     def convert(*, dynamo: bool) -> Imported:
@@ -48,7 +56,7 @@ def import_module(built: Built, parties: Parties, *, embedding: bool) -> Importe
         graph, weights = assemble(
             structure, frozen.constants, "image", channels_first=True, has_head=has_head
         )
-        host = GraphHost(graph, {"params": weights}, preprocessing, classes, digest(built.state))
+        host = GraphHost(graph, {"params": weights}, fit, classes, task, *source)
         return Imported(host, origins, built.notes, check_against(host, built.run, built.library))
 
     with contextlib.suppress(RcjaxError):

@@ -16,7 +16,7 @@ from rcjax.data.probes import probe_pictures
 from rcjax.hosts.importers.processors import PROCESSOR, processor_setup
 from rcjax.hosts.importers.pytorch.loading import Built, MisfitError, as_tensors, one_line
 from rcjax.hosts.importers.saved import Borrowing, SavedModel
-from rcjax.hosts.importers.settling import Parties, Setup
+from rcjax.hosts.importers.settling import NEVER_GUESSED, Parties, Setup
 from rcjax.hosts.importers.state_dicts import State, find_part, left_out, unwrapped
 
 
@@ -61,10 +61,10 @@ def build_transformers(model: SavedModel, parties: Parties) -> Built:
             f"rcjax can't follow its {type(processor).__name__}. Say how to prepare its pictures, "
             "with --size, --resize, --mean and --std"
         )
-    stated, guessed = (Setup(), setup) if isinstance(model, Borrowing) else (setup, Setup())
+    stated, usual = (Setup(), setup) if isinstance(model, Borrowing) else (setup, Setup())
     has_head = "ForImageClassification" in type(network).__name__
     module = _OnPixels(network, flips=flips).eval()
-    return Built(module, "Transformers", state, channels, has_head, stated, guessed, notes)
+    return Built(module, "Transformers", state, channels, has_head, stated, usual, notes)
 
 
 def _architecture(model: SavedModel) -> tuple[Any, Any]:
@@ -137,7 +137,7 @@ def _followed(processor: Any, channels: int, flips: bool) -> Setup:
         return np.moveaxis(pixels[::-1] if flips else pixels, 0, -1)
 
     def is_followed(setup: Setup) -> bool:
-        fit = Parties(Setup(), setup, Setup()).settle(channels, 0).preprocessing
+        fit = Parties(Setup(), setup, Setup(), NEVER_GUESSED).settle(channels, 0).preprocessing
         theirs, ours = process(picture) * fit.std + fit.mean, fit.fit(picture)
         return theirs.shape == ours.shape and np.abs(theirs - ours).mean() < 1
 

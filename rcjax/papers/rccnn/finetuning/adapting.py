@@ -15,6 +15,7 @@ from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.host import Host
 from rcjax.hosts.network_host import NetworkHost
+from rcjax.hosts.tasks import CLASSES
 from rcjax.models.graph.network import Blueprint, GraphNetwork
 from rcjax.models.network import Network
 from rcjax.models.vit import ViT
@@ -52,7 +53,7 @@ def check_keys(config: ConfigDict) -> None:
 def adapt(config: ConfigDict, host: Host, classes: tuple[str, ...]) -> Adapted:
     """Without `classes`, the host's head stays."""
     name, model = config.model.pretrained, config.model
-    if not classes and not host.classes:
+    if not classes and host.task is not CLASSES:
         raise RcjaxError(
             f"{config.data.source} has no labels, and {name} has no classes whose answers could "
             "stand in for them. Give labelled photos, or use `rcjax repair`, which needs neither."

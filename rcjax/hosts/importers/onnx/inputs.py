@@ -1,15 +1,11 @@
-"""What an ONNX graph takes, and which of its outputs to use."""
+"""What an ONNX graph takes."""
 
-import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from rcjax.core.errors import RcjaxError
-
-_SCORES = re.compile(r"logit|prob|score|softmax|class|pred", re.IGNORECASE)
-_VECTORS = re.compile(r"emb|feat|pooler|hidden|descriptor", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
@@ -59,24 +55,6 @@ def input_of(graph: onnx.GraphProto) -> Input:
     # A side of 3 px is the less likely reading of [batch, 3, ?, ?].
     likely = {layout: size for layout, size in layouts.items() if size not in (1, 3)} or layouts
     return Input(inputs[0].name, onnx.helper.tensor_dtype_to_np_dtype(kind), shape[0] or 1, likely)
-
-
-def output_of(graph: onnx.GraphProto, *, embedding: bool) -> str:
-    """A vector of floats, if there is one: by its name, the kind that is wanted."""
-    wanted = _VECTORS if embedding else _SCORES
-
-    def rank(value: Any) -> tuple[bool, ...]:
-        is_float = value.type.tensor_type.elem_type in (1, 10, 11, 16)
-        is_vector = sum(side != 1 for side in _shape(value)[1:]) <= 1
-        return is_float, is_vector, bool(wanted.search(value.name))
-
-    return max(graph.output, key=rank).name
-
-
-def names_scores(output: str) -> bool | None:
-    """Whether an output's name says that it is scores or a vector. None if it says neither."""
-    last = output.rstrip("/").rpartition("/")[2]
-    return True if _SCORES.search(last) else False if _VECTORS.search(last) else None
 
 
 def _shape(value: onnx.ValueInfoProto) -> list[int | None]:
