@@ -6,9 +6,10 @@ import pytest
 
 import rcjax
 from rcjax.cli import main
+from rcjax.hosts.fingerprints import Identity
 from tests.known_models import brittle, invariant, repaired, write_lit
 
-HOST = dataclasses.replace(brittle(), fingerprint="same")
+HOST = dataclasses.replace(brittle(), _identity=Identity(("same",), ""))
 
 
 def spoiled_below(level):
@@ -55,7 +56,7 @@ def test_a_repair_that_gains_nothing_or_spoils_clean_photos_is_not_worth_shippin
 
 
 def test_only_a_hosts_own_repair_is_weighed(lit):
-    other = dataclasses.replace(HOST, fingerprint="other")
+    other = dataclasses.replace(HOST, _identity=Identity(("other",), ""))
     report = rcjax.audit([other, HOST, HOST, repaired(invariant(), "rot180")], lit, against="dark")
     weighed = [(x["first"], x["second"]) for x in report["comparisons"] if "shipping" in x]
     assert weighed == [("model (2)", "model (4)"), ("model (3)", "model (4)")]

@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from rcjax.core.trees import rows
 from rcjax.hosts.host import Output, Tap
+from rcjax.hosts.tasks import CLASSES
 from rcjax.repairing import decision
 from rcjax.repairing.cascade import Candidates, cascade
 from rcjax.repairing.judge import Evidence, Judge, fit_judge
@@ -15,7 +16,8 @@ from rcjax.repairing.lenses.lensing import Routing, observe
 from rcjax.repairing.lenses.readings import Site
 
 pytestmark = pytest.mark.every_jax
-SITE, PICTURES, CANDIDATES = Site(None, Tap("a"), Tap("b"), ()), 21, 4
+HOST = type("Classifier", (), {"task": CLASSES})
+SITE, PICTURES, CANDIDATES = Site(HOST, Tap("a"), Tap("b"), ()), 21, 4
 
 
 def router(grid):
