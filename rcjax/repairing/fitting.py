@@ -1,6 +1,5 @@
 """From a host and photos to a repair. Turns are undone in the pixels, and the rest by lenses."""
 
-import logging
 from typing import Any
 
 from rcjax.changes.names import has_family
@@ -18,8 +17,6 @@ from rcjax.repairing.turning.efforts import effort_for
 from rcjax.repairing.turning.fitting import fit_turning
 from rcjax.repairing.turning.proposals import Turns
 
-logger = logging.getLogger(__name__)
-
 _TO_SEE_UPRIGHT = 48  # Photos.
 
 
@@ -27,8 +24,6 @@ def fit_repair(host: Host, photos: Photos, effort: str) -> Repair:
     skipped, turns = SkippedImages(), Turns.among(photos.changes)
     settings = effort_for(effort, turns)
     dinov2 = open_dinov2(settings.side) if turns.names and settings.side else None
-    if turns.names and not dinov2:
-        effort, settings = "fast", effort_for("fast", turns)
 
     repair, choices, tried = _with_stacks(host, photos, turns, skipped)
     report: dict[str, Any] = {"effort": effort, "layer": None}

@@ -1,7 +1,5 @@
 """DINOv2, whose features tell which way up a photo is far better than a classifier's do."""
 
-import logging
-
 from rcjax.core.errors import RcjaxError
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.host import Tap
@@ -9,18 +7,19 @@ from rcjax.hosts.importers.saved import SavedModel
 from rcjax.hosts.importers.table import run_importer
 from rcjax.hosts.network_host import NetworkHost
 
-logger = logging.getLogger(__name__)
-
 NAME = "facebook/dinov2-small"
 
 
-def open_dinov2(side: int) -> NetworkHost | None:
-    """For pictures of `side` pixels. None, with a warning, if it can't be had."""
+def open_dinov2(side: int) -> NetworkHost:
+    """For pictures of `side` pixels."""
     try:
         host = run_importer(SavedModel(NAME)).host
     except RcjaxError as error:
-        logger.warning("%s\nGoing on with --effort fast, which needs no download.", error)
-        return None
+        raise RcjaxError(
+            f"{error}\nA repair against turns needs DINOv2. Try again when it can be downloaded, "
+            'or pass --effort fast (effort="fast" in Python), which needs no download but finds '
+            "fewer turns."
+        ) from error
     assert isinstance(host, NetworkHost)
     fit = Preprocessing(side, side, host.preprocessing.mean, host.preprocessing.std)
     return NetworkHost(host.network, host.variables, fit)
