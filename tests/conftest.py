@@ -21,9 +21,12 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 import pytest
 
 import rcjax
+from rcjax.evaluation import timing
 from rcjax.repairing.turning import dinov2, efforts
 from tests.helpers import tiny_config, write_classes
 from tests.torch_in_numpy import MEAN, STD, TorchViT, save
+
+timing._LEAST_SECONDS = 0  # No test needs a true time.
 
 
 @pytest.fixture(autouse=True, scope="session")

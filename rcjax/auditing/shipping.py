@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,12 +16,12 @@ from rcjax.evaluation.distortions import DISTORTIONS, unwarped
 from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.intervals import difference
 from rcjax.evaluation.outcomes import Outcomes, differences
-from rcjax.evaluation.timing import timed
+from rcjax.evaluation.payoff import payoff
+from rcjax.evaluation.timing import compare_times
 from rcjax.hosts.predictor import Predictor
 
-_MOST_BREAK_EVEN = 0.25
 _NOTABLY_SLOWER, _MUCH_SLOWER = 1.5, 4
-_TIMED_PHOTOS, _ROUNDS = 64, 2
+_TIMED_PHOTOS = 96
 _NAMED_CLASSES = 5
 
 Record = dict[str, Any]
@@ -31,7 +30,10 @@ Record = dict[str, Any]
 def milliseconds(
     host: Predictor, repair: Predictor, aims: Sequence[Change], examples: Examples
 ) -> dict[str, dict[str, float]]:
-    """Each model's time for a decoded photo, as ["clean" or "changed"]["host" or "repair"]."""
+    """Each model's time for a photo, as ["clean" or "changed"]["host" or "repair"].
+
+    A kind of photo is left out if its rounds disagree.
+    """
     indices = examples.at_most(_TIMED_PHOTOS).indices.tolist()
     aim_of, fit = dict(zip(indices, itertools.cycle(aims))), host.preprocessing
 
@@ -39,13 +41,11 @@ def milliseconds(
         changes = DISTORTIONS["none"], aim_of[index]
         return [x.square for x in unwarped(examples.dataset(fit.exif), index, changes, fit)[0]]
 
-    both = zip(*(pair for _, pair in readable(indices, read, examples.skipped)), strict=True)
-    times = {}
-    for kind, squares in zip(("clean", "changed"), both, strict=True):
-        # The two take turns. The least leaves out compiling, and most of any other load.
-        rounds = [[timed(x, squares)[1] for x in (host, repair)] for _ in range(_ROUNDS)]
-        least = 1000 * np.min(rounds, axis=0) / len(squares)
-        times[kind] = dict(zip(("host", "repair"), least.tolist(), strict=True))
+    pictures = dict(readable(indices, read, examples.skipped))
+    photos, times = examples.dataset(fit.exif).take(np.array(list(pictures))), {}
+    for place, kind in enumerate(("clean", "changed")):
+        if spent := compare_times(host, repair, [x[place] for x in pictures.values()], photos):
+            times[kind] = {"host": 1000 * spent.host, "repair": 1000 * spent.repair}
     return times
 
 
@@ -57,17 +57,9 @@ def weigh(before: Outcomes, after: Outcomes, aims: list[str], classes: Sequence[
     truth, was_right = before["none"].truth, before["none"].right
     is_right = after["none"].answer == truth
     clean, changes = difference(was_right, is_right), differences(before, after)
-    gain = statistics.fmean(changes[name]["difference"] for name in aims)
-    is_sure = gain > 0 and any(
-        changes[name]["difference"] > 0 and changes[name]["p"] < 0.05 / len(aims) for name in aims
-    )
-    loss = max(0.0, -clean["difference"])
-    break_even = loss / (gain + loss) if gain > 0 else None
     return {
-        "worth_shipping": is_sure and loss / (gain + loss) <= _MOST_BREAK_EVEN,
+        **payoff([changes[name] for name in aims], clean),
         "gains": {name: changes[name] for name in aims},
-        "gain": gain,
-        "gain_is_sure": is_sure,
         "losses": {
             name: change
             for name, change in changes.items()
@@ -75,7 +67,6 @@ def weigh(before: Outcomes, after: Outcomes, aims: list[str], classes: Sequence[
         },
         "clean": clean,
         "classes": _classes_that_lose(truth, was_right, is_right, classes),
-        "break_even": break_even,
     }
 
 
@@ -101,6 +92,8 @@ def explain(shipping: Mapping[str, Any], repair: Subject, *, labelled: bool) -> 
 
 def _headline(shipping: Mapping[str, Any]) -> str:
     repair, host = shipping["repair"], shipping["host"]
+    if shipping["worth_shipping"] is None:
+        return f"It takes more photos to tell if {repair} is worth shipping in place of {host}."
     if not shipping["gain_is_sure"]:
         return f"{repair} is not worth shipping: it gains no more over {host} than chance would."
     share = f"more than {math.ceil(100 * shipping['break_even'])}% of your photos are changed"
@@ -132,13 +125,17 @@ def _reasons(shipping: Mapping[str, Any], labelled: bool) -> Iterator[str]:
         ]
         more = [counted(len(classes) - len(named), "other")] * (len(classes) > len(named))
         yield f"The classes that lose clean photos are {listed(named + more)}."
-    times = shipping["milliseconds"]["clean"]
-    yield (
-        f"It takes {_slowdown(shipping, 'clean'):.1f} times as long on a clean photo "
-        f"({times['repair']:.1f} ms against {times['host']:.1f}), and "
-        f"{_slowdown(shipping, 'changed'):.1f} times on a changed one."
-    )
+    for kind in ("clean", "changed"):
+        if times := shipping["milliseconds"].get(kind):
+            yield (
+                f"It takes {_slowdown(shipping, kind):.1f} times as long on a {kind} photo "
+                f"({times['repair']:.1f} ms against {times['host']:.1f})."
+            )
+        else:
+            yield f"Its time on a {kind} photo is left out, as repeated runs disagreed."
 
 
 def _slowdown(shipping: Mapping[str, Any], photos: str) -> float:
-    return shipping["milliseconds"][photos]["repair"] / shipping["milliseconds"][photos]["host"]
+    """It is 0 if it isn't known."""
+    times = shipping["milliseconds"].get(photos)
+    return times["repair"] / times["host"] if times else 0

@@ -1,7 +1,6 @@
 """The table that ends a repair, and what to make of it."""
 
 import math
-import statistics
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,11 +23,14 @@ def format_repair(report: dict[str, Any], times: Mapping[str, float]) -> str:
             f"{100 * row[key]:.1f}" if key in row else "-" for key in ("before", "after", "found")
         )
         interval = " to ".join(f"{100 * bound:.0f}" for bound in row["interval"])
-        cells = f"{before:>8}{after:>8}{interval:>12}{found:>8}{times[name]:>6.1f}x"
+        time = f"{times[name]:.1f}x" if name in times else "-"
+        cells = f"{before:>8}{after:>8}{interval:>12}{found:>8}{time:>7}"
         lines.append(f"{name:<{width}}{cells}  {_method(report, name)}".rstrip())
     notes = [
         "interval: of `after`, at 95%; found: how often the model names the change correctly; "
-        "time: against the host's, on this machine",
+        "time: against the host's, on this machine"
+        + ", and left out where repeated runs disagreed"
+        * (len(times) < len(rows)),
         *_guide(report),
         *(f"Warning: {row['warning']}" for row in rows.values() if "warning" in row),
     ]
@@ -88,27 +90,33 @@ def _guide(report: dict[str, Any]) -> list[str]:
 
 def _verdict(report: dict[str, Any], times: Mapping[str, float]) -> str:
     """Agreement overstates both the gain and the loss, as some of the host's answers are wrong."""
-    rows = {name: row for name, row in report["changes"].items() if row.get("kept")}
-    if not rows:
+    kept = [name for name, row in report["changes"].items() if row.get("kept")]
+    if not kept:
         return "It is not worth using: nothing helps, so it answers exactly as its host does."
-    if not any(row["gain"][0] > 0 for row in rows.values()):
+    if report["worth_shipping"] is None:
         return (
             "It may not be worth using: its gain is within chance on so few photos, so check it on "
             "others first with `rcjax audit HOST REPAIRED --data PHOTOS --out report/`."
         )
-    gain = statistics.fmean(row["after"] - row["before"] for row in rows.values())
-    loss, spent = 1 - report["changes"]["none"]["after"], [times[name] for name in ("none", *rows)]
-    if gain <= 0:
-        return "It is not worth using as it is: what it gains on some changes it loses on others."
-    time = " to ".join(dict.fromkeys(f"{x:.1f}" for x in (min(spent), max(spent))))
+    if not report["gain_is_sure"]:
+        return "It is not worth using: it gains no more over its host than chance would."
+    gain, loss = report["gain"], 1 - report["changes"]["none"]["after"]
+    time = _time([times.get(name, 0) for name in ("none", *kept)])
     if report.get("averages"):  # No photo is then cleaner than its turned copy.
         return (
             f"It is worth using if a turn shouldn't change the answer: it gains {100 * gain:.0f} "
-            f"points of agreement, and takes {time} times as long."
+            f"points of agreement.{time}"
         )
-    share = math.ceil(100 * loss / (gain + loss))
-    when = f" if more than {share}% of your photos are changed" if loss else ""
+    share = f"more than {math.ceil(100 * report['break_even'])}% of your photos are changed"
+    worth = "worth using" + f" if {share}" * bool(loss)
     return (
-        f"It is worth using{when}: it gains {100 * gain:.0f} points on changed photos, alters "
-        f"{100 * loss:.1f}% of the answers on clean ones, and takes {time} times as long."
+        f"It is {worth if report['worth_shipping'] else f'not worth using, unless {share}'}: it "
+        f"gains {100 * gain:.0f} points on changed photos, and alters {100 * loss:.1f}% of the "
+        f"answers on clean ones.{time}"
     )
+
+
+def _time(ratios: list[float]) -> str:
+    """A range would mislead if one of its ends might be missing."""
+    ends = " to ".join(dict.fromkeys(f"{x:.1f}" for x in (min(ratios), max(ratios))))
+    return f" It takes {ends} times as long." if all(ratios) else ""

@@ -1,19 +1,72 @@
-"""How long a model takes to answer."""
+"""How long a repair takes against its host, where that can be told."""
 
-import time
+import math
+import statistics
 from collections.abc import Sequence
-from typing import Any
+from time import perf_counter
+from typing import NamedTuple
 
-from rcjax.core.trees import stacked
+from rcjax.data.batching import batch_size
+from rcjax.data.dataset import Dataset
 from rcjax.data.images import Picture
-from rcjax.hosts.predictor import Predictor, answers_for
+from rcjax.data.streaming import SkippedImages, readable
+from rcjax.hosts.predictor import _REPAIRED_BATCHES, Predictor, answers_for
+
+_LEAST_PHOTOS, _MOST_PHOTOS = 32, 4096  # In a round.
+_LEAST_SECONDS = 0.1  # In a shorter round, starting up would count.
+_ROUNDS = 8  # At most.
+_TOLERANCE = 0.1
 
 
-def timed(model: Predictor, squares: Sequence[Picture]) -> tuple[dict[str, Any], float]:
-    """The outputs of `predict` for pictures that are fitted to the model, and the seconds spent.
+class Times(NamedTuple):
+    """Seconds for a photo."""
 
-    A model's first call includes compiling.
+    host: float
+    repair: float
+
+
+def compare_times(
+    host: Predictor, repair: Predictor, squares: Sequence[Picture], photos: Dataset
+) -> Times | None:
+    """The times that `predict` would take, or None if the rounds disagree on their ratio.
+
+    The models see the `squares`. Each is charged for reading its original among the `photos`.
     """
-    start = time.perf_counter()
-    answers = stacked(row for _, row in answers_for(model, enumerate(squares)))
-    return answers, time.perf_counter() - start
+    fit, photos = host.preprocessing.fit, photos.for_scale(host.preprocessing.scale)
+
+    def read(place: int) -> Picture:
+        fit(photos.read(place % len(squares))[0])
+        return squares[place % len(squares)]
+
+    def seconds(model: Predictor, start: int, count: int) -> float:
+        began = perf_counter()
+        for _ in answers_for(model, readable(range(start, start + count), read, SkippedImages())):
+            pass
+        return (perf_counter() - began) / count
+
+    for model in (host, repair):
+        seconds(model, 0, 1)  # Compiles.
+    # Only whole batches: a host works on the padding of a last one, and a repair skips it.
+    whole = batch_size(host.preprocessing.size, _REPAIRED_BATCHES if repair._packs else 1)
+    count = whole * math.ceil(_LEAST_PHOTOS / whole)
+    while count < _MOST_PHOTOS and count * seconds(host, 0, count) < _LEAST_SECONDS:
+        count *= 2
+
+    host_times, ratios = [], []
+    for number in range(_ROUNDS):
+        # They take turns to go first, so that a machine's slow spell hits both.
+        order = slice(None, None, -1 if number % 2 else 1)
+        spent = [seconds(model, number * count, count) for model in (host, repair)[order]][order]
+        host_times.append(spent[0])
+        ratios.append(spent[1] / spent[0])
+        if _agree(ratios):
+            usual = statistics.median(host_times)
+            return Times(usual, usual * statistics.median(ratios))
+    return None
+
+
+def _agree(ratios: list[float]) -> bool:
+    """Four of four, five of six or six of eight must be near their median."""
+    median = statistics.median(ratios)
+    near = sum(abs(ratio / median - 1) <= _TOLERANCE for ratio in ratios)
+    return near >= (len(ratios) + 4) / 2

@@ -1,16 +1,19 @@
 """Runs a finished repair on the held-out photos, as `predict` would, for its report."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rcjax.core.progress import progress_bar
+from rcjax.core.trees import stacked
 from rcjax.data.images import Picture
 from rcjax.data.streaming import SkippedImages, readable
 from rcjax.evaluation.intervals import difference, interval
-from rcjax.evaluation.timing import timed
+from rcjax.evaluation.payoff import payoff
+from rcjax.evaluation.timing import compare_times
 from rcjax.hosts.likeness import likeness
-from rcjax.hosts.predictor import predictor_of
+from rcjax.hosts.predictor import Predictor, answers_for, predictor_of
 from rcjax.repairing.photos import Photos
 from rcjax.repairing.repair import Repair
 from rcjax.repairing.turning.proposals import Turns, apart
@@ -24,7 +27,7 @@ def check(
     """The measured part of a report, and the time under each change as a multiple of the host's."""
     host, model = predictor_of(repair.host), repair.predictor()
     rows: dict[str, dict[str, Any]] = {name: {} for name in ("none", *photos.names)}
-    turns, times = Turns.among(photos.changes), {}
+    turns, times, gains = Turns.among(photos.changes), {}, {}
     clean: dict[str, Answers] = {}
 
     def read(index: int) -> dict[str, tuple[Picture, Picture, float]]:
@@ -34,23 +37,23 @@ def check(
         shown = ((pictures[a], pictures[b], degrees) for a, b, degrees in cases)
         return dict(zip(rows, shown, strict=True))
 
-    cases = [case for _, case in readable(range(photos.held_out), read, skipped)]
+    cases = dict(readable(range(photos.held_out), read, skipped))
     usable = photos.check_readable(skipped, any_read=bool(cases))
-    for each in (host, model):
-        timed(each, cases[0]["none"][:1])  # Compiles.
+    originals = photos.originals.take(np.array(list(cases)))
 
     for name, row in progress_bar(rows.items(), "Checking", len(rows), unit="change"):
         turn, rest = photos.sums.get(name, (name, name))
-        upright, changed, degrees = zip(*(case[name] for case in cases), strict=True)
-        (before, hosts_time), (after, own_time) = (timed(x, changed) for x in (host, model))
+        upright, changed, degrees = zip(*(case[name] for case in cases.values()), strict=True)
+        before, after = _answers(host, changed), _answers(model, changed)
         clean = clean or {"host": before, "model": after}
-        wanted = timed(host, upright)[0] if turn in dict(turns.tilts) else clean["host"]
+        wanted = _answers(host, upright) if turn in dict(turns.tilts) else clean["host"]
         was_right = _agrees(wanted, before)
         if repair.averages and turn in turns.names:  # The host's answer is then an arbitrary one.
-            wanted = timed(model, upright)[0] if turn in dict(turns.tilts) else clean["model"]
+            wanted = _answers(model, upright) if turn in dict(turns.tilts) else clean["model"]
         is_right = _agrees(wanted, after)
         row |= {"before": was_right.mean().item(), "after": is_right.mean().item()}
-        row |= {"interval": interval(is_right), "gain": difference(was_right, is_right)["interval"]}
+        gains[name] = difference(was_right, is_right)
+        row |= {"interval": interval(is_right), "gain": gains[name]["interval"]}
         if name in model.changes:
             row["found"] = np.mean(after["change"] == model.changes.index(name)).item()
         if turn in dict(turns.tilts) and repair.turning:
@@ -60,10 +63,16 @@ def check(
             row["kept"] = is_averaged or turn in model.changes or rest in model.changes
         if name in photos.sums:
             row["parts"] = [turn, rest]
-        times[name] = own_time / hosts_time
+        if spent := compare_times(host, model, changed, originals):
+            times[name] = spent.repair / spent.host
 
     counts = {"photos": usable - len(cases), "held_out": len(cases)}
-    return counts | {"skipped_images": skipped.names(), "changes": rows}, times
+    weighed = payoff([gains[name] for name in photos.names], gains["none"])
+    return {**counts, "skipped_images": skipped.names(), "changes": rows, **weighed}, times
+
+
+def _answers(model: Predictor, squares: Sequence[Picture]) -> Answers:
+    return stacked(row for _, row in answers_for(model, enumerate(squares)))
 
 
 def _agrees(clean: Answers, other: Answers) -> np.ndarray:

@@ -15,6 +15,7 @@ from rcjax.core.counts import MIN_REPAIR_PHOTOS
 from rcjax.core.errors import RcjaxError
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import Picture, in_colour, read_image
+from rcjax.data.inputs import dataset_of
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages
 from rcjax.repairing.pairs import FilePair
@@ -63,6 +64,12 @@ class Photos:
     @property
     def names(self) -> list[str]:
         return [*self.changes_of(0), *self.sums]
+
+    @property
+    def originals(self) -> Dataset:
+        """The clean photos that the held-out ones are the first of."""
+        befores = dataset_of([pair.before for pair in self.pairs], self.preprocessing.exif)
+        return befores if self.pairs else self.others
 
     def check_readable(self, skipped: SkippedImages, *, any_read: bool) -> int:
         """The number that aren't known to be broken. Refuses too few."""

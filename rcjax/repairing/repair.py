@@ -36,7 +36,7 @@ class Repair(NamedTuple):
       sums: the pairs of a turn and one of those changes that have a name of their own.
       report: how it did on the photos that were held out.
       times: its time on those as a multiple of the host's, by change. They hold only for the
-        machine that fitted it, and aren't stored.
+        machine that fitted it, and aren't stored. Any that couldn't be told is left out.
     """
 
     host: Host

@@ -21,7 +21,7 @@ def test_repair_then_predict_and_embed(trained, tmp_path, monkeypatch, capsys):
     assert main(["repair", str(trained), "--pairs", "before", "after", "--out=fixed"]) == 0
     table = capsys.readouterr().out
     assert re.search(
-        r"paired +0\.0 +100\.0 +76 to 100 +100\.0 +\d+\.\dx  lens on the pixels", table
+        r"paired +0\.0 +100\.0 +76 to 100 +100\.0 +(\d+\.\dx|-)  lens on the pixels", table
     )
     assert table.splitlines()[-1].startswith("It is worth using: it gains 100 points")
 
@@ -35,7 +35,7 @@ def test_repair_then_predict_and_embed(trained, tmp_path, monkeypatch, capsys):
     np.testing.assert_allclose(stored["embeddings"], host.embed(list(stored["paths"])), atol=1e-4)
 
 
-def test_offline_it_says_so_and_goes_on_and_predict_gives_angles(
+def test_offline_it_offers_the_fast_effort_and_predict_gives_angles(
     trained, tmp_path, monkeypatch, capsys
 ):
     def refuse(*_):
@@ -45,11 +45,11 @@ def test_offline_it_says_so_and_goes_on_and_predict_gives_angles(
     monkeypatch.chdir(tmp_path)
     write_pictures(tmp_path / "photos", scenes(60) // 2 + SKY)
     write_pictures(tmp_path / "new", [np.rot90(scenes(1, 1)[0] // 2 + SKY, n) for n in range(2)])
-    assert (
-        main(["repair", str(trained), "photos", "--against=quarter-turns:90", "--out=fixed"]) == 0
-    )
-    printed = capsys.readouterr()
-    assert "Going on with --effort fast" in printed.err and "lens after" in printed.out
+    command = ["repair", str(trained), "photos", "--against=quarter-turns:90", "--out=fixed"]
+    assert main(command) == 1 and not (tmp_path / "fixed").exists()
+    assert "pass --effort fast" in capsys.readouterr().err
+    assert main([*command, "--effort=fast"]) == 0
+    assert "lens after" in capsys.readouterr().out
 
     for _ in range(2):  # The second replaces the first, and so must know it for its own.
         assert main(["predict", "fixed", "new", "--out=labels.csv"]) == 0

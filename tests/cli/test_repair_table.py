@@ -1,24 +1,41 @@
+import numpy as np
 import pytest
 
 from rcjax.cli.repair_table import format_repair
+from rcjax.evaluation.intervals import difference
+from rcjax.evaluation.payoff import payoff
+
+TIMES = {"none": 1.2, "rot90": 2.0}
 
 
-def verdict(before, after, least_gain, clean=1.0, kept=True):
-    row = {"before": before, "after": after, "interval": [0, 1], "gain": [least_gain, 1]}
-    changes = {"none": row | {"before": 1, "after": clean}, "rot90": row | {"kept": kept}}
-    report = {"held_out": 128, "skipped_images": [], "averages": 0, "changes": changes}
-    return format_repair(report, {"none": 1.2, "rot90": 2.0}).splitlines()[-1]
+def table(before, after, clean=80, kept=True, times=TIMES):
+    """The scores are counts among 80 photos."""
+    gain, loss = (
+        difference(np.arange(80) < old, np.arange(80) < new)
+        for old, new in [(before, after), (80, clean)]
+    )
+    row = {"before": before / 80, "after": after / 80, "interval": [0, 1]}
+    changes = {"none": row | {"before": 1, "after": clean / 80}, "rot90": row | {"kept": kept}}
+    report = {"held_out": 80, "skipped_images": [], "averages": 0, "changes": changes}
+    return format_repair(report | payoff([gain], loss), times)
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ((0.5, 0.9, 0.3), "It is worth using: it gains 40 points"),
-        ((0.5, 0.75, 0.1, 0.9375), "if more than 20% of your photos are changed"),
-        ((0.5, 0.9, 0.3), "takes 1.2 to 2.0 times as long"),
-        ((0.5, 0.6, -0.05), "may not be worth using"),
-        ((0.5, 0.5, -0.01, 1.0, False), "is not worth using"),
+        ((40, 72), "It is worth using: it gains 40 points"),
+        ((40, 70, 70), "is worth using if more than 25% of your photos are changed"),
+        ((40, 60, 60), "is not worth using, unless more than 50% of your photos are changed"),
+        ((40, 72), "takes 1.2 to 2.0 times as long"),
+        ((40, 43), "may not be worth using"),
+        ((40, 40), "no more over its host than chance"),
+        ((40, 40, 80, False), "nothing helps"),
     ],
 )
 def test_the_last_sentence_follows_from_the_figures(arguments, words):
-    assert words in verdict(*arguments)
+    assert words in table(*arguments).splitlines()[-1]
+
+
+def test_a_time_that_is_not_known_is_left_out():
+    text = table(40, 72, times={"none": 1.2})
+    assert "1.2x" in text and "runs disagreed" in text and "times as long" not in text
