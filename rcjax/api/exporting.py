@@ -16,6 +16,13 @@ from rcjax.hosts.source_files import source_files
 logger = logging.getLogger(__name__)
 
 
+def _kind(model: Model) -> str:
+    """Another model's export may be in use, as a host or by a server, so it is backed up."""
+    if isinstance(model, Predictor):
+        return f"export {model.fingerprint} {has_lenses(model)} {model.changes}"
+    return f"export {as_path(model).resolve()}"
+
+
 def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
     """Writes a model as an ONNX file, if ONNX Runtime gives the same answers with it.
 
@@ -40,9 +47,7 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
     with explained("Can't export this model"):
         exported = to_onnx(predictor)
         difference = checked_difference(exported, predictor)
-    # Another model's export may be in use, as a host or by a server, so it is backed up.
-    source = predictor.fingerprint if isinstance(model, Predictor) else as_path(model).resolve()
-    with outputs.writing(file, f"export {source} {has_lenses(predictor)}") as stream:
+    with outputs.writing(file, _kind(model)) as stream:
         stream.write(exported.SerializeToString())
     size, channels = predictor.preprocessing.size, predictor.preprocessing.channels
     *others, last = (f"`{x.name}`" for x in exported.graph.output)

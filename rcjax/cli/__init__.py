@@ -2,12 +2,14 @@
 
 import _thread
 import argparse
+import contextlib
 import logging
 import re
+import signal
 import sys
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import rcjax
@@ -40,6 +42,7 @@ _USUAL_WAY = (
     "rcjax repair mine/ photos/ --against quarter-turns,blur --out fixed/",
     "rcjax export fixed/ --out fixed.onnx",
 )
+_TRAINING = ("train", "reproduce")
 _OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|Out of memory"  # As XLA reports it.
 
 
@@ -60,7 +63,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser, commands = make_parser()
     arguments, rest = parser.parse_known_args(argv)
     arguments.overrides = rest
-    if rest and arguments.command not in ("train", "reproduce"):
+    if rest and arguments.command not in _TRAINING:
         commands[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
     return arguments
 
@@ -82,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
     message = ""
     try:
-        with process.environment(loader_settings(arguments)):
+        with process.environment(loader_settings(arguments)), _tidy_on_sigterm(arguments):
             status = arguments.run(arguments)
         sys.stdout.flush()
         return status
@@ -96,6 +99,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         message = "rcjax: error: Out of memory. Use a smaller batch, model or image size."
         return 1
+    except _Terminated:
+        message = "rcjax: terminated."
+        return 128 + signal.SIGTERM
     except KeyboardInterrupt:
         message = "rcjax: interrupted."
         return 130
@@ -107,10 +113,29 @@ def main(argv: Sequence[str] | None = None) -> int:
         logger.propagate = True
 
 
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+@contextlib.contextmanager
+def _tidy_on_sigterm(arguments: argparse.Namespace) -> Iterator[None]:
+    """Makes SIGTERM unwind as Ctrl-C does, which removes scratch files. Training saves instead."""
+
+    def stop(*_: Any) -> None:
+        raise _Terminated
+
+    is_free = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    with contextlib.ExitStack() as stack:
+        if is_free and on_main_thread and arguments.command not in _TRAINING:
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, stop))
+        yield
+
+
 def _repeat_lost_interrupt(lost: Any) -> None:
     """Python drops a Ctrl-C that lands in JAX's callback for the garbage collector."""
-    if lost.exc_type is KeyboardInterrupt:
-        threading.Timer(0.05, _thread.interrupt_main).start()
+    if number := {KeyboardInterrupt: signal.SIGINT, _Terminated: signal.SIGTERM}.get(lost.exc_type):
+        threading.Timer(0.05, _thread.interrupt_main, [number]).start()
     else:
         _unless_abandoned(lost)
 

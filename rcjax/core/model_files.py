@@ -28,10 +28,9 @@ PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pth.tar", ".pt.tar", ".pkl"
 MODEL_SUFFIXES = (".safetensors", ".onnx", *PICKLE_SUFFIXES)
 
 _PRETRAINED_WEIGHTS = "model.safetensors"
-_PRETRAINED_PARTS = (
-    r"((pre)?processor_)?config\.json"
-    r"|(model.*\.safetensors|pytorch_model.*\.bin)(\.index\.json)?"
-)
+_PRETRAINED_GRAPH = "model.onnx"
+_PRETRAINED_CONFIGS = (CONFIG, "preprocessor_config.json", "processor_config.json")
+_PRETRAINED_SHARDS = r"(model.*\.safetensors|pytorch_model.*\.bin)(\.index\.json)?"
 
 
 def is_run(folder: Path) -> bool:
@@ -52,10 +51,24 @@ def is_import(folder: Path) -> bool:
     return bool(kind_of(folder / IMPORT))
 
 
-def _is_pretrained(folder: Path) -> bool:
-    """A folder as timm or Transformers saves one, with its weights in one file or in shards."""
+def files_of(model: Path) -> list[Path]:
+    """What opening a model reads, besides the parts that `model_that_has` knows."""
+    if not model.is_dir():
+        return [model]
+    if is_import(model) or is_run(model) or kind_of(model / _PRETRAINED_WEIGHTS):
+        return []
+    return [model / name for name in (_PRETRAINED_GRAPH, *_PRETRAINED_CONFIGS)]
+
+
+def _is_pretrained_part(folder: Path, name: str) -> bool:
+    """In a folder as timm or Transformers saves one, with its weights in one file or in shards."""
+    if name == _PRETRAINED_GRAPH:  # It would be opened in place of any weights but these.
+        is_part = not kind_of(folder / _PRETRAINED_WEIGHTS)
+    else:
+        is_part = name in _PRETRAINED_CONFIGS or bool(re.fullmatch(_PRETRAINED_SHARDS, name))
     weights = (_PRETRAINED_WEIGHTS, "pytorch_model.bin")
-    return any(kind_of(folder / f"{name}{end}") for name in weights for end in ("", ".index.json"))
+    files = (folder / f"{file}{end}" for file in weights for end in ("", ".index.json"))
+    return is_part and any(map(kind_of, files))
 
 
 def model_that_has(path: Path) -> Path | None:
@@ -67,7 +80,7 @@ def model_that_has(path: Path) -> Path | None:
             (name in (*RUN_PARTS, LOCK) and is_run(folder))
             or (re.fullmatch(f"{REPAIR}|{REPAIR_ARRAYS}|{ATTACHMENT}", name) and is_repair(folder))
             or (re.fullmatch(f"{IMPORT}|{IMPORT_ARRAYS}|{ATTACHMENT}", name) and is_import(folder))
-            or (re.fullmatch(_PRETRAINED_PARTS, name) and _is_pretrained(folder))
+            or _is_pretrained_part(folder, name)
         ):
             return folder
     return next((x for x in spellings if x.suffix.lower() == ".safetensors" and x.is_file()), None)

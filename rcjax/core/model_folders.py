@@ -10,7 +10,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,9 @@ from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
 from rcjax.core.model_files import ATTACHMENT
+from rcjax.core.paths import is_remote
 from rcjax.core.reaching import patiently
+from rcjax.core.scratch import locked
 from rcjax.core.storage import check_writable, copy_folder, delete, files_in
 
 logger = logging.getLogger(__name__)
@@ -76,28 +78,27 @@ class ModelFolder:
         content = safetensors.numpy.save(arrays, {"format_version": str(self.form.version)})
         file = folder / self._file_name(content)
         attached = _attachment_name(attachment) if attachment else None
-        parts = [file, folder / attached] if attached else [file]
-        made = [path for path in (*parts, folder, *folder.parents) if not path.exists()]
-        try:
-            if attachment and not self._matches_its_name(parts[1]):
-                outputs.back_up(parts[1])
-                copy_folder(attachment, parts[1])
-            with outputs.writing(file, "arrays") as stream:
-                stream.write(content)
-            outputs.write_record(self.record_in(folder), record_for(file.name, attached), self.form)
-        except BaseException:
-            for path in made:
-                with contextlib.suppress(OSError):
-                    if path not in parts:
-                        path.rmdir()
-                    elif not _records_naming(path):  # Ctrl-C may come just after the last step.
-                        delete(path)
-            raise
-        for earlier in sorted(set(self._parts(folder)) - set(parts)):
-            if records := _records_naming(earlier):
-                logger.info("%s is kept, as %s names it.", earlier, records[0].name)
-            elif self._matches_its_name(earlier):
-                delete(earlier)
+        with _holding(folder):
+            try:
+                if attachment and attached and not self._matches_its_name(folder / attached):
+                    outputs.back_up(folder / attached)
+                    copy_folder(attachment, folder / attached)
+                with outputs.writing(file, "arrays") as stream:
+                    stream.write(content)
+                record = record_for(file.name, attached)
+                outputs.write_record(self.record_in(folder), record, self.form)
+            finally:
+                self._remove_unused(folder)
+
+    def _remove_unused(self, folder: Path) -> None:
+        """A record that the user has kept, or that has just been backed up, needs its parts."""
+        records = {x.name: x.read_bytes() for x in sorted(folder.glob("*.json*")) if x.is_file()}
+        for part in self._parts(folder):
+            users = [name for name, text in records.items() if os.fsencode(part.name) in text]
+            if not users and self._matches_its_name(part):
+                delete(part)
+            elif users and self.record_in(folder).name not in users:
+                logger.info("%s is kept, as %s names it.", part, users[0])
 
     def read_record(self, folder: Path) -> dict[str, Any]:
         return self.form.read(self.record_in(folder))
@@ -131,7 +132,18 @@ def _attachment_name(folder: Path) -> str:
     return f"host-{hashlib.sha256(os.fsencode(''.join(lines))).hexdigest()[:12]}"
 
 
-def _records_naming(part: Path) -> list[Path]:
-    """A record that the user has kept, or that has just been backed up, still needs its parts."""
-    records = sorted(part.parent.glob("*.json*"))
-    return [x for x in records if x.is_file() and os.fsencode(part.name) in x.read_bytes()]
+@contextlib.contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    """Two saves at once would take each other's parts for unused. A new folder left empty goes."""
+    if is_remote(folder):
+        yield
+        return
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder, wait=True):
+            yield
+    finally:
+        with contextlib.suppress(OSError):
+            for path in made:
+                path.rmdir()

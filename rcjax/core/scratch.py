@@ -32,7 +32,7 @@ def scratch_beside(path: Path, make: Callable[[Path], None]) -> Iterator[Path]:
             except OSError as error:
                 error.filename = str(path)
                 raise
-            with _locked(scratch, wait=True):
+            with locked(scratch, wait=True):
                 if scratch.exists():  # Until it was locked, it looked abandoned.
                     yield scratch
                     return
@@ -42,7 +42,7 @@ def scratch_beside(path: Path, make: Callable[[Path], None]) -> Iterator[Path]:
 
 def _remove_abandoned(folder: Path) -> None:
     for scratch in folder.glob(_NAMES):
-        with contextlib.suppress(OSError), _locked(scratch, wait=False) as is_free:
+        with contextlib.suppress(OSError), locked(scratch, wait=False) as is_free:
             # A shared disk may not show the locks of another machine.
             is_local = scratch.name.startswith(_THIS_MACHINE)
             if is_free and (is_local or time.time() - scratch.stat().st_mtime > _DAY):
@@ -50,7 +50,7 @@ def _remove_abandoned(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _locked(path: Path, *, wait: bool) -> Iterator[bool]:
+def locked(path: Path, *, wait: bool) -> Iterator[bool]:
     """Yields whether it has the lock. Where there are no locks, nothing looks abandoned."""
     with contextlib.ExitStack() as stack:
         has_lock = False

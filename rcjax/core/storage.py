@@ -78,8 +78,13 @@ def copy_folder(source: Path, target: Path) -> None:
     """Copies a local folder's files to a new folder. In a bucket they appear one by one."""
     names = files_in(source)
     if is_remote(target):
-        for name in names:
-            upload(source / name, target / name)
+        try:
+            for name in names:
+                upload(source / name, target / name)
+        except BaseException:
+            with contextlib.suppress(Exception):  # The bucket may be out of reach.
+                delete(target)
+            raise
         return
     with naming(target), scratch_beside(target, Path.mkdir) as scratch:
         for name in names:

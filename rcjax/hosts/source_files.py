@@ -3,24 +3,24 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from rcjax.core.model_files import files_of
+from rcjax.core.paths import as_path
 from rcjax.hosts.predictor import Predictor, host_name
 
 
-def source_files(*models: Predictor) -> Iterator[str]:
-    """Each model's own file or its host's, and the external data of an ONNX file.
-
-    `core.model_files` knows the parts of a folder.
-    """
+def source_files(*models: Predictor) -> Iterator[Path]:
+    """Those of each model or of its host, with the external data of an ONNX file."""
     for name in filter(None, map(host_name, models)):
-        yield name
-        if (file := Path(name)).suffix.lower() == ".onnx" and file.is_file():
-            yield from _external_data(file)
+        for file in files_of(as_path(name)):
+            yield file
+            if file.suffix.lower() == ".onnx" and file.is_file():
+                yield from _external_data(file)
 
 
-def _external_data(file: Path) -> Iterator[str]:
+def _external_data(file: Path) -> Iterator[Path]:
     import onnx
 
     from rcjax.hosts.importers.onnx.files import _tensors
 
     for tensor in _tensors(onnx.load_model_from_string(file.read_bytes())):
-        yield from (str(file.parent / x.value) for x in tensor.external_data if x.key == "location")
+        yield from (file.parent / x.value for x in tensor.external_data if x.key == "location")

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from rcjax.cli import main, predict
+from rcjax.core.outputs import writing
 
 
 @pytest.fixture
@@ -45,3 +46,14 @@ def test_a_reader_that_leaves_early_is_no_error(trained, photos):
     os.close(writing)
     assert ended.returncode == 141
     assert "Broken pipe" not in ended.stderr
+
+
+def test_sigterm_leaves_no_scratch_file(tmp_path, monkeypatch):
+    def run(arguments):
+        with writing(tmp_path / "labels.csv", "predict"):
+            assert callable(signal.getsignal(signal.SIGTERM))
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(predict, "run", run)
+    assert main(["predict", "model", "photos"]) == 143
+    assert not list(tmp_path.iterdir()) and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -1,6 +1,7 @@
 import errno
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
 import numpy as np
@@ -119,3 +120,13 @@ def test_an_attachment_is_part_of_its_model(tmp_path):
         FOLDER.check_destination(out / name)
     (out / "repair.json").unlink()  # As after a kill.
     FOLDER.check_destination(out)
+
+
+def test_saves_at_the_same_time_leave_one_whole_model(tmp_path):
+    hosts = [host_in(tmp_path / text, text) for text in "abcd"]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: save(tmp_path / "out", n, hosts[n % 4]), range(16)))
+    assert names(tmp_path / "out") == {
+        "repair.json",
+        *FOLDER.read_record(tmp_path / "out").values(),
+    }

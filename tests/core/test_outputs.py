@@ -1,5 +1,8 @@
+import contextlib
 import io
+import itertools
 import os
+import resource
 import shutil
 
 import numpy as np
@@ -110,3 +113,72 @@ def test_an_output_may_lie_beside_a_model(stored, name):
     check_output(stored / name, {"the gallery": ["embeddings-1.npz"]})
     write_text(stored / name, "ours 1", OURS)
     assert (stored / name).read_text() == "ours 1"
+
+
+def test_an_edit_is_noticed_even_with_the_same_size_and_time(tmp_path):
+    write_text(path := tmp_path / "labels.csv", "cat", OURS)
+    before = path.stat()
+    path.write_text("dog")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    write_text(path, "cat", OURS)
+    assert contents(tmp_path) == {"labels.csv": b"cat", "labels.csv.backup-1": b"dog"}
+
+
+def test_a_moved_output_is_still_ours_and_a_renamed_one_is_the_users(tmp_path):
+    write_text(tmp_path / "a/out", "first", OURS)
+    folder = (tmp_path / "a").rename(tmp_path / "b")
+    shutil.copy(folder / "out", folder / "final")
+    for name in ("out", "final"):
+        write_text(folder / name, "second", OURS)
+    assert contents(folder) == {"out": b"second", "final": b"second", "final.backup-1": b"first"}
+
+
+def test_without_a_cache_whatever_differs_is_backed_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda _: os.devnull)
+    for text in ("first", "first", "second"):
+        write_text(tmp_path / "out", text, OURS)
+    assert contents(tmp_path) == {"out": b"second", "out.backup-1": b"first"}
+
+
+@pytest.mark.parametrize("call", ["fsync", "replace", "unlink"])
+@pytest.mark.parametrize("count", range(4))
+def test_no_stop_leaves_a_new_file_beside_an_old_one(tmp_path, monkeypatch, call, count):
+    files = [tmp_path / "report.html", tmp_path / "report.json"]
+    write_together(dict.fromkeys(files, "old"), OURS)
+    calls, real = itertools.count(), getattr(os, call)
+
+    def stop(*arguments):
+        if next(calls) == count:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        patch.setattr(os, call, stop)
+        write_together(dict.fromkeys(files, "new"), OURS)
+    assert set(tmp_path.iterdir()) <= set(files) and len(set(contents(tmp_path).values())) == 1
+
+
+@pytest.mark.parametrize("large", ["report.html", "report.json"])
+def test_a_write_that_has_no_room_is_named_and_changes_nothing(tmp_path, large):
+    texts = {tmp_path / "report.html": "old", tmp_path / "report.json": "old"}
+    write_together(texts, OURS)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, limits[1]))
+    try:
+        with pytest.raises(OSError, match=f"too large.*{large}"):
+            write_together(dict.fromkeys(texts, "new") | {tmp_path / large: "new" * 10**6}, OURS)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(tmp_path) == {"report.html": b"old", "report.json": b"old"}
+
+
+@pytest.mark.parametrize("weights", ["pytorch_model.bin", "model.safetensors.index.json"])
+@pytest.mark.parametrize(
+    "name", ["config.json", "processor_config.json", "pytorch_model-1-of-2.bin", "model.onnx"]
+)
+def test_every_part_of_a_pretrained_folder_is_refused(tmp_path, weights, name):
+    (tmp_path / weights).write_text("weights")
+    check_output(tmp_path / "labels.csv", {})
+    for each in (name, weights):
+        with pytest.raises(RcjaxError, match="stored model"):
+            check_output(tmp_path / each, {})

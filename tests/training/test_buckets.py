@@ -17,6 +17,7 @@ from rcjax.data.fingerprint import source_fingerprint
 from rcjax.data.sources import open_source
 from rcjax.training.checkpoints import Checkpoints, saved_steps
 from rcjax.training.workdir import locking
+from tests.core.test_model_folders import host_in, save
 from tests.emulator import emulator
 from tests.helpers import assert_trees_equal, read_metrics, tiny_config, write_shapes
 from tests.papers.feature_lenses.test_recipe import tiny as tiny_lenses
@@ -141,6 +142,18 @@ def test_an_object_in_the_way_is_kept(bucket, photos, trained):
         )
     assert sorted(entries(bucket / "kept")) == ["my [1].csv", "my [1].csv.backup-1"]
     assert read_remote(bucket / "kept/my [1].csv.backup-1") == b"mine"
+
+
+def test_a_model_with_an_attachment_is_replaced_in_a_bucket(bucket, tmp_path):
+    hosts = [host_in(tmp_path / text, text) for text in "ab"]
+    for number, host in enumerate([hosts[0], *hosts]):
+        record = save(bucket / "fixed", number, host)
+        assert set(entries(bucket / "fixed")) == {"repair.json", *record.values()}
+    (edited := bucket / "fixed" / record["host"] / "config.json").write_bytes(b"mine")
+    save(bucket / "fixed", 3, hosts[1])
+    assert read_remote(bucket / f"fixed/{record['host']}.backup-1/config.json") == b"mine"
+    assert read_remote(edited) == b"{}"
+    assert read_remote(edited.parent / "checkpoints/1/state") == b"b"
 
 
 def test_data_has_the_same_fingerprint_in_a_bucket(remote_photos, photos):
