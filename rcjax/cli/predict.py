@@ -3,6 +3,8 @@
 import argparse
 import itertools
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 import rcjax
 from rcjax.cli.arguments import add_command, add_csv_out, add_exact, add_model, add_paths, check_out
@@ -14,8 +16,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         commands,
         "predict",
         help="label images with a model",
-        description="Write each image's most likely class and its probability, as CSV. A repaired "
-        "model also says which change it found in the image.",
+        description="Write each image's most likely class and its probability, as CSV. A model "
+        "of labels or values gets a column for each. A repaired model also says which change it "
+        "found in the image.",
         examples=[
             "rcjax predict timm/resnet18.a1_in1k photo.jpg",
             "rcjax predict fixed/ photos/ --out labels.csv",
@@ -48,18 +51,29 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.size is not None:
         predictor = predictor.at_size(arguments.size)
     skipped, changes = SkippedImages(), predictor.changes
-    columns = ["path", "class_index", "class_name", "score"]
-    columns += ["change"] * bool(changes) + ["angle"] * finds_angles(predictor)
+    findings = ["change"] * bool(changes) + ["angle"] * finds_angles(predictor)
     with csv_writer(arguments.out, "predict") as writer:
         rows = predict_files(predictor, paths, skipped)
         rows = itertools.chain([next(rows)], rows)  # A refusal must come before the header.
-        writer.writerow(columns)
+        writer.writerow(["path", *_headings(predictor, ["path", *findings]), *findings])
         hidden = not arguments.out and sys.stdout.isatty()  # The rows themselves show the progress.
         for file, row in progress_bar(rows, "Predicting", len(paths), unit="image", disable=hidden):
-            best = int(row["scores"].argmax())
-            name, score = predictor.classes[best], row["scores"][best]
             found = [text_cell(changes[row["change"]])] if changes else []
-            found += [str(row["angle"])] if "angle" in columns else []
-            writer.writerow([path_cell(file), best, text_cell(name), f"{score:.6f}", *found])
+            found += [str(row["angle"])] if "angle" in findings else []
+            writer.writerow([path_cell(file), *_cells(predictor, row["scores"]), *found])
     fail_if_broken(skipped.names(), len(paths))
     return 0
+
+
+def _headings(model: "rcjax.Predictor", taken: Sequence[str]) -> list[str]:
+    """A value may well be called "angle", so one that clashes gets the task's name before it."""
+    if model.task.name == "classes":
+        return ["class_index", "class_name", "score"]
+    return [text_cell(f"{model.task.name}.{x}" if x in taken else x) for x in model.classes]
+
+
+def _cells(model: "rcjax.Predictor", scores: Any) -> list[Any]:
+    if model.task.name != "classes":
+        return [str(score) for score in scores]  # Every digit that a float32 has, and no more.
+    best = int(scores.argmax())
+    return [best, text_cell(model.classes[best]), f"{scores[best]:.6f}"]

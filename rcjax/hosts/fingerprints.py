@@ -23,27 +23,28 @@ class Identity(NamedTuple):
         its own, and any others are what it could have on another machine.
       weights: a digest of only the weights and the scale. Older repairs and galleries have it as
         their fingerprint.
+      is_reframed: those are known to have been made with other preprocessing.
     """
 
     networks: tuple[str, ...]
     weights: str
+    is_reframed: bool = False
 
     def fingerprints(self, fit: Preprocessing, task: Task) -> list[str]:
         """Its own, and then the others by which a stored file may know it."""
         framing = fit.size, fit.scaled_side, fit.squash, fit.interpolation, fit.round_margin
         own = (digest_of(network, framing, fit.exif, task.name) for network in self.networks)
-        return [*own, self.weights]
+        return [*own, *[self.weights] * (not self.is_reframed)]
 
 
 def identity_of(host: Host, variables: Any = None) -> Identity:
     """`variables` take the place of the host's, for a model that has changed its features."""
     fit, source = host.preprocessing, getattr(host, "identity", None)
     weights = weights_digest(fit, variables or ({source: ()} if source else host.variables))
+    networks = tuple(digest_of(weights, fit.bgr, x) for x in _spellings(host.architecture))
     if exported_from := getattr(host, "exported_from", None):
-        return Identity((exported_from,), weights)
-    return Identity(
-        tuple(digest_of(weights, fit.bgr, x) for x in _spellings(host.architecture)), weights
-    )
+        networks = (exported_from,)
+    return Identity(networks, weights, getattr(host, "is_reframed", False))
 
 
 def fingerprints_of(host: Host) -> list[str]:

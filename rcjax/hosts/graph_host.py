@@ -32,6 +32,7 @@ class GraphHost:
     architecture: Architecture
     exported_from: str | None = None
     name: str | None = None
+    is_reframed: bool = False
 
     def __post_init__(self) -> None:
         check_weights(self.variables)

@@ -27,6 +27,7 @@ class NetworkHost:
     classes: tuple[str, ...] = ()
     task: Task = CLASSES
     name: str | None = None
+    is_reframed: bool = False
 
     def __post_init__(self) -> None:
         check_weights(self.variables)

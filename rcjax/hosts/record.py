@@ -9,7 +9,7 @@ import msgspec
 
 from rcjax.core.paths import as_path, is_remote
 from rcjax.core.schemas import Digest
-from rcjax.hosts.fingerprints import fingerprints_of
+from rcjax.hosts.fingerprints import fingerprints_of, identity_of
 from rcjax.hosts.host import Host
 
 _Place = Annotated[str, msgspec.Meta(min_length=1)]
@@ -44,8 +44,13 @@ def describe_host(folder: Path, host: Host) -> dict[str, str]:
         place = {"absolute_path": str(path)}
     else:  # The two may be moved together, or the workdir alone.
         place = {"path": os.path.relpath(path, folder.resolve()), "absolute_path": str(path)}
-    full, *_, weights = fingerprints_of(host)
-    return {**place, "fingerprint": weights, "full_fingerprint": full}
+    return {**place, **digests_of(host)}
+
+
+def digests_of(host: Host) -> dict[str, str]:
+    identity = identity_of(host)
+    full, *_ = identity.fingerprints(host.preprocessing, host.task)
+    return {"fingerprint": identity.weights, "full_fingerprint": full}
 
 
 def is_recorded(host: Host, record: Mapping[str, str]) -> bool:

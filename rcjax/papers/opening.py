@@ -82,7 +82,8 @@ def find_host(folder: Path, record: dict[str, str], moved_to: Model | None) -> H
     """The host that the lenses in `folder` were trained on. Any other is refused."""
     paths = [folder / record["path"]] if "path" in record else []
     paths += [as_path(record["absolute_path"])] if "absolute_path" in record else []
-    model = moved_to or record.get("hub") or next((str(p) for p in paths if p.exists()), None)
+    hub = record.get("hub") and f"hf:{record['hub'].removeprefix('hf:')}"
+    model = moved_to or hub or next((str(p) for p in paths if p.exists()), None)
     if model is None:
         raise RcjaxError(
             f"The host of {folder} is no longer at {paths[-1]}. Say where it is with --host, or "

@@ -1,4 +1,4 @@
-"""The folder of a repaired model: repair.json, and the file of arrays that it names."""
+"""The folder of a repaired model: repair.json, a file of arrays, and a copy of the host."""
 
 import itertools
 from pathlib import Path
@@ -11,7 +11,7 @@ from rcjax.core.model_files import REPAIR, REPAIR_ARRAYS
 from rcjax.core.model_folders import ModelFolder
 from rcjax.core.schemas import Count, edited_error
 from rcjax.hosts.host import Host
-from rcjax.hosts.record import HostRecord, describe_host
+from rcjax.hosts.record import HostRecord, describe_host, digests_of
 from rcjax.repairing import keys
 from rcjax.repairing.lenses.lensing import Lensing
 from rcjax.repairing.lenses.readings import Site
@@ -60,7 +60,8 @@ _FORMAT = Format(version=3, schema=_Record, upgrades=_UPGRADES)
 FOLDER = ModelFolder("repair", "lenses", _FORMAT)
 
 
-def save(folder: Path, repair: Repair) -> None:
+def save(folder: Path, repair: Repair, host_copy: Path | None = None) -> None:
+    """`host_copy` is a folder that opens as the host, for the repair to hold."""
     arrays, site = storing.as_arrays(repair.turning) if repair.turning else {}, None
     if repair.restoring:
         arrays |= stacks.as_arrays(repair.restoring)
@@ -73,9 +74,10 @@ def save(folder: Path, repair: Repair) -> None:
             "rectified": where.rectified,
         }
 
-    def record(file: str, _attached: str | None) -> dict[str, Any]:
+    def record(file: str, held: str | None) -> dict[str, Any]:
+        host = repair.host
         return {
-            "host": describe_host(folder, repair.host),
+            "host": {"path": held, **digests_of(host)} if held else describe_host(folder, host),
             "site": site,
             "averages": repair.averages,
             "changes": repair.changes,
@@ -85,7 +87,7 @@ def save(folder: Path, repair: Repair) -> None:
             "report": repair.report,
         }
 
-    FOLDER.save(folder, arrays, record)
+    FOLDER.save(folder, arrays, record, host_copy)
 
 
 def restore(folder: Path, record: dict[str, Any], host: Host) -> Repair:

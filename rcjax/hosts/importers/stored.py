@@ -1,8 +1,9 @@
 """The folder that `rcjax import` writes: import.json, and the file of arrays that it names."""
 
+import contextlib
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 import numpy as np
@@ -10,8 +11,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
-from rcjax.core.model_files import IMPORT_ARRAYS
+from rcjax.core.model_files import IMPORT_ARRAYS, is_import
 from rcjax.core.model_folders import ModelFolder
+from rcjax.core.paths import as_path
 from rcjax.core.schemas import edited_error, mismatch
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.classes import Numbers, numbered
@@ -51,10 +53,16 @@ class _First(TypedDict):
 
 
 class _Record(TypedDict):
+    """`first_preprocessing` is that of an import in format 1, if the folder has ever held one.
+
+    Repairs and galleries of that time can't tell it from another, so the folder does it for them.
+    """
+
     source: str
     revision: str | None
     task: Literal["classes", "labels", "values", "embedding"]
     preprocessing: _Preprocessing
+    first_preprocessing: NotRequired[_Preprocessing]
     origins: dict[str, Origin]
     notes: list[str]
     check: str
@@ -66,11 +74,15 @@ def _with_task(record: Any) -> Any:
     """Format 1 had only classes and embeddings, in RGB."""
     if mismatch(record, _First):  # Left for the reader to report.
         return record
-    origins = record["origins"].items()
+    origins, steps = (
+        record["origins"].items(),
+        record["preprocessing"] | {"exif": True, "bgr": False},
+    )
     return record | {
         "revision": None,
         "task": "classes" if record["classes"] else "embedding",
-        "preprocessing": record["preprocessing"] | {"exif": True, "bgr": False},
+        "preprocessing": steps,
+        "first_preprocessing": steps,
         "origins": {key: "usual" if x == "guessed" else x for key, x in origins},
     }
 
@@ -84,6 +96,23 @@ NATIVE: dict[str, tuple[Any, tuple[str, ...]]] = {
     "resnet": (ResNet, ("num_classes", "width", "depths", "bottleneck")),
     "vit": (ViT, ("num_classes", "width", *_VIT, "epsilon", "pooling")),
 }
+
+
+def can_store(host: Host) -> bool:
+    natives = tuple(build for build, _ in NATIVE.values())
+    return isinstance(host, GraphHost) or (
+        isinstance(host, NetworkHost) and isinstance(host.network, natives)
+    )
+
+
+def save_copy(folder: Path, host: Host) -> None:
+    """Stores a host that is already open, and where it first came from."""
+    source = host.name or "Python"
+    revision = source.partition("@")[2] if source.startswith("hf:") else None
+    if is_import(original := as_path(source)):
+        record = FOLDER.read_record(original)
+        source, revision = record["source"], record["revision"]
+    save(folder, Imported(host, revision=revision), source)
 
 
 def save(folder: Path, imported: Imported, source: str) -> None:
@@ -125,6 +154,8 @@ def save(folder: Path, imported: Imported, source: str) -> None:
         "notes": imported.notes,
         "check": imported.check,
     }
+    with contextlib.suppress(RcjaxError, KeyError):
+        record["first_preprocessing"] = FOLDER.read_record(folder)["first_preprocessing"]
     FOLDER.save(folder, arrays, lambda file, _: record | {"arrays": file, "classes": host.classes})
 
 
@@ -148,7 +179,7 @@ def restore(folder: Path) -> Imported:
     }
     for key in (key for key, values in found.items() if set(values) != {network[key]}):
         raise edited_error(FOLDER.record_in(folder), f"its {key} should be {network[key]}")
-    host: Host
+    host: GraphHost | NetworkHost
     if network["kind"] == "graph":
         nodes = [Node(*node) for node in network["nodes"]]
         _check_known({node.operator for node in nodes} - set(OPERATORS), folder)
@@ -160,6 +191,9 @@ def restore(folder: Path) -> Imported:
         _check_known({network["kind"]} - set(NATIVE), folder)
         fields = _with_tuples(network["fields"])
         host = NetworkHost(NATIVE[network["kind"]][0](**fields), variables, fit, classes, task)
+    host.is_reframed = record["preprocessing"] != record.get(
+        "first_preprocessing", record["preprocessing"]
+    )
     return Imported(host, *(record[key] for key in ("origins", "notes", "check", "revision")))
 
 

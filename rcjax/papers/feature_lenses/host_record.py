@@ -11,9 +11,8 @@ from rcjax.core.formats import Format
 from rcjax.core.model_files import HOST
 from rcjax.core.outputs import write_record
 from rcjax.core.paths import as_path
-from rcjax.hosts.fingerprints import fingerprints_of
 from rcjax.hosts.host import Host
-from rcjax.hosts.record import HostRecord, describe_host
+from rcjax.hosts.record import HostRecord, describe_host, digests_of
 from rcjax.papers.opening import open_host
 from rcjax.training.workdir.claiming import is_claimed, is_stripped
 
@@ -26,7 +25,7 @@ HOST_FORMAT = Format(version=1, schema=HostRecord)
 def record_host(folder: Path, host: Host) -> None:
     """Notes where a new run's host is, or checks that a resumed run's is unchanged."""
     if is_claimed(folder) and (folder / HOST).exists():
-        check_unchanged(folder, _identity(host) | {"full_fingerprint": fingerprints_of(host)[0]})
+        check_unchanged(folder, _identity(host) | digests_of(host))
         return
     write_record(folder / HOST, describe_host(folder, host) | _identity(host), HOST_FORMAT)
 
@@ -61,4 +60,4 @@ def _identity(host: Host) -> dict[str, str]:
     ]
     setup += ["squash"] * fit.squash
     digest = hashlib.sha256(json.dumps(setup).encode()).hexdigest()
-    return {"fingerprint": fingerprints_of(host)[-1], "setup": digest}
+    return {"fingerprint": digests_of(host)["fingerprint"], "setup": digest}

@@ -1,6 +1,5 @@
 """The model in a workdir. A fine-tuned one needs its starting model, so the workdir has a copy."""
 
-import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,12 +9,11 @@ from ml_collections import ConfigDict
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CHECKPOINTS, CONFIG, DATA, START, is_import, is_run
-from rcjax.core.paths import as_path, is_remote
-from rcjax.core.storage import replacing
+from rcjax.core.paths import as_path
+from rcjax.core.storage import copy_folder, delete
 from rcjax.hosts.fingerprints import identity_of
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers import stored as imports
-from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.papers.rccnn import networks
 from rcjax.papers.rccnn.finetuning.adapting import adapt
@@ -54,14 +52,22 @@ def save_start(folder: Path, host: Host, name: str) -> None:
     """Replaces any copy that was left by a run which got no checkpoint."""
     with tempfile.TemporaryDirectory() as scratch:
         if is_run(source := as_path(name)):
-            checkpoint = source / CHECKPOINTS / str(sound_step(source / CHECKPOINTS))
-            files = [source / CONFIG, source / DATA, *_files(checkpoint), *_files(source / START)]
-            _copy(files, source, Path(scratch))
+            copy_run(source, Path(scratch))
         else:
-            imports.save(Path(scratch), Imported(host), name)
+            imports.save_copy(Path(scratch), host)
         if (start := folder / START).exists():
-            start.fs.rm(start.path, recursive=True) if is_remote(start) else shutil.rmtree(start)  # type: ignore[attr-defined]
-        _copy(_files(Path(scratch)), Path(scratch), start)
+            delete(start)
+        copy_folder(Path(scratch), start)
+
+
+def copy_run(folder: Path, to: Path) -> None:
+    """As much as it takes to open its model."""
+    checkpoint = f"{CHECKPOINTS}/{sound_step(folder / CHECKPOINTS)}"
+    for name in (CONFIG, DATA):
+        (to / name).write_bytes((folder / name).read_bytes())
+    for name in (checkpoint, START):
+        if (folder / name).exists():
+            copy_folder(folder / name, to / name)
 
 
 def check_start(config: ConfigDict, folder: Path, open_host: OpenHost) -> None:
@@ -78,13 +84,3 @@ def check_start(config: ConfigDict, folder: Path, open_host: OpenHost) -> None:
 
 def _setup(host: Host) -> object:
     return identity_of(host).weights, host.preprocessing
-
-
-def _files(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*") if path.is_file()] if folder.exists() else []
-
-
-def _copy(files: list[Path], source: Path, target: Path) -> None:
-    for file in files:
-        with replacing(target.joinpath(*file.parts[len(source.parts) :])) as scratch:
-            scratch.write_bytes(file.read_bytes())
