@@ -119,11 +119,11 @@ def assert_served_alike(model, pictures, folder):
     changes = json.loads(served.get_modelmeta().custom_metadata_map["changes"])
     methods = {
         "embedding": model.embed,
-        "probabilities": model.predict,
+        **dict.fromkeys(("probabilities", "scores", "values"), model.predict),
         "change": lambda x: [changes.index(name) for name in model.detect(x)],
         "angle": model.angles,
     }
-    assert ("probabilities" in names) == bool(model.classes) and "change" in names
+    assert model.task.output in names and "change" in names
     assert ("angle" in names) == any(name.startswith("rot") for name in model.report["changes"])
     squares = np.stack([model.preprocessing.fit(picture) for picture in pictures])
     whole = served.run(names, {"image": squares})

@@ -1,15 +1,18 @@
 import json
 import re
+import shlex
 
 import pytest
 
 import rcjax
 from rcjax.cli import main
 from rcjax.core import outputs
+from tests.helpers import scenes, write_pictures
 from tests.onnx_graphs import save_classifier
 from tests.torch_in_numpy import TIMM, TorchResNet, save
 
 pytestmark = pytest.mark.usefixtures("without_pytorch")
+SCALE = ["--mean=0", "--std=1"]
 EVERYTHING = ["--size=16", "--resize=20", "--mean=(0.4, 0.5, 0.6)", "--std=0.25"]
 
 
@@ -20,19 +23,41 @@ def graph(tmp_path, monkeypatch):
 
 
 def origins(text):
-    return dict(re.findall(r"^  (\w+) +(as given|from the model|GUESSED)", text, re.MULTILINE))
+    return dict(re.findall(r"^  (\w+) +(as given|from the model|by default)", text, re.MULTILINE))
 
 
-def test_each_guess_is_marked_and_a_second_import_replaces_the_first(photos, capsys, tmp_path):
-    assert main(["import", "model.onnx", "--out=mine"]) == 0
+@pytest.mark.parametrize("source", ["model.onnx", "model.safetensors"])
+def test_a_scale_is_never_guessed_and_each_one_offered_can_be_pasted(source, capsys, tmp_path):
+    save(tmp_path, TorchResNet(False).state, {})
+    assert main(["predict", source, str(write_pictures(tmp_path / "photos", scenes(1)))]) == 1
+    assert "nothing says how its pixels are scaled" in capsys.readouterr().err
+    assert main(["import", source, "--mean=0.5", "--out=mine"]) == 1
+    offers = re.findall(r"(?m)^  (--.*)", capsys.readouterr().err)
+    assert len(offers) >= 5 and not (tmp_path / "mine").exists()
+    fits = set()
+    for flags in offers:
+        assert main(["import", source, *shlex.split(flags, comments=True), "--out=mine"]) == 0
+        fits.add(rcjax.load("mine").preprocessing)
+    assert len(fits) == len(offers) and any(fit.bgr for fit in fits)
+
+
+def test_a_size_is_never_guessed(tmp_path):
+    save(tmp_path, TorchResNet(False).state, {})
+    with pytest.raises(rcjax.RcjaxError, match="what size its pictures are"):
+        rcjax.import_model("model.safetensors", "mine", mean=0, std=1)
+
+
+def test_each_default_is_marked_and_a_second_import_replaces_the_first(photos, capsys, tmp_path):
+    assert main(["import", "model.onnx", *SCALE, "--out=mine"]) == 0
     printed = capsys.readouterr()
-    guessed = dict.fromkeys(["crop", "mean", "std", "classes", "output"], "GUESSED")
-    assert origins(printed.out) == {"size": "from the model", **guessed} and not printed.err
+    wanted = {"size": "from the model", "mean": "as given", "std": "as given"}
+    wanted |= dict.fromkeys(["crop", "classes", "output"], "by default")
+    assert origins(printed.out) == wanted and not printed.err
     assert "Checked against ONNX Runtime" in printed.out
 
     assert main(["import", "model.onnx", *EVERYTHING, f"--classes={photos}", "--out=mine"]) == 0
     printed = capsys.readouterr().out
-    assert "guess" not in printed.lower() and "3: blue, green, red" in printed
+    assert "default" not in printed and "3: blue, green, red" in printed
     (tmp_path / "model.onnx").unlink()
     fit = rcjax.load("mine").preprocessing
     assert (fit.short_side, fit.mean, fit.std) == (20, (102, 127.5, 153), (63.75,) * 3)
@@ -51,7 +76,7 @@ def test_what_a_config_states_is_no_guess_until_the_size_changes(tmp_path, capsy
     assert set(origins(printed).values()) == {"from the model"} and "Not checked" in printed
     assert rcjax.load("mine").fingerprint == rcjax.load("timm").fingerprint
     assert main(["import", "timm", "--size=32", "--out=mine"]) == 0
-    assert re.search("crop +GUESSED +the short side scaled to 40 px", capsys.readouterr().out)
+    assert re.search("crop +by default +the short side scaled to 40 px", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +90,8 @@ def test_what_a_config_states_is_no_guess_until_the_size_changes(tmp_path, capsy
         ("model.onnx --interpolation=sharp", "Choose from: nearest"),
         ("model.onnx --classes=nowhere", "nowhere does not exist"),
         ("model.onnx --arch=resnet18", "takes no --arch"),
+        ("model.onnx --task=boxes", "Choose from: classes"),
+        ("model.onnx --output=nowhere", "Choose from: y"),
         ("some/model.onnx", "does not exist"),
         ("pointer.safetensors", "git lfs pull"),
         ("resnet.safetensors --arch=resnet50", "a resnet14's, not a resnet50's"),
@@ -91,12 +118,13 @@ def test_a_folder_of_the_users_is_refused_and_a_full_disk_leaves_nothing(
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(outputs, "write_record", fail)
-    assert main(["import", "model.onnx", "--out=new/mine"]) == 1
+    assert main(["import", "model.onnx", *SCALE, "--out=new/mine"]) == 1
+    assert "No space" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [tmp_path / "model.onnx"]
 
 
 def test_names_may_be_edited_but_not_their_number_or_the_arrays(tmp_path):
-    rcjax.import_model("model.onnx", "mine")
+    rcjax.import_model("model.onnx", "mine", mean=0, std=1)
     record = json.loads((file := tmp_path / "mine/import.json").read_text())
     file.write_text(json.dumps(record | {"classes": ["a", "b", "c"]}))
     assert rcjax.load("mine").classes == ("a", "b", "c")

@@ -19,6 +19,7 @@ from rcjax.papers.rccnn import baselines
 from tests.helpers import ROOT, python_examples, scenes, sketch_model
 from tests.onnx_graphs import save_classifier, save_transformer, session
 
+SCALE = {"mean": 0.5, "std": 0.25}
 STORED = ROOT / "tests/stored"
 
 
@@ -86,7 +87,7 @@ def test_a_model_in_bfloat16_is_written_in_float32(tmp_path):
 @pytest.mark.every_jax
 @pytest.mark.parametrize("save", [save_classifier, save_transformer])
 def test_a_graph_of_one_picture_comes_out_for_any_batch_and_goes_in_again(save, tmp_path):
-    options = {"classes": list("abcde"), "resize": 19, "interpolation": "bicubic"}
+    options = {"classes": list("abcde"), "resize": 19, "interpolation": "bicubic", **SCALE}
     model = rcjax.import_model(save(tmp_path / "in.onnx", batch=1), tmp_path / "mine", **options)
     assert_exports(tmp_path / "mine", tmp_path / "out.onnx")
     again = rcjax.import_model(tmp_path / "out.onnx", tmp_path / "again")
@@ -96,11 +97,12 @@ def test_a_graph_of_one_picture_comes_out_for_any_batch_and_goes_in_again(save, 
 
 
 @pytest.mark.parametrize("options", [{"resize": 19}, {"squash": True, "interpolation": "bicubic"}])
-def test_the_manuals_lines_serve_a_file_as_predict_would(options, tmp_path, monkeypatch, capsys):
+def test_the_manuals_lines_serve_a_file_as_predict_would(options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    model = rcjax.import_model(save_classifier("in.onnx"), "mine", classes=list("abcde"), **options)
+    model = rcjax.import_model(
+        save_classifier("in.onnx"), "mine", classes=list("abcde"), **SCALE, **options
+    )
     assert main(["export", "mine", "--out", "repaired.onnx"]) == 0
-    assert "what `import` guessed: the mean, std" in capsys.readouterr().err
     Image.fromarray(scenes(1)[0]).resize((47, 30)).save("photo.jpg")
     (lines,) = python_examples("tutorial")
     exec(lines, names := {})

@@ -32,11 +32,6 @@ from rcjax.models.graph.structure import Structure
 
 _HALF_TOLERANCE = 3e-2  # We compute in float32 what the file does in float16.
 _FLOOR = 1e-4  # Probabilities are compared by their logarithms, down to this.
-_ACTIVATIONS: dict[str, Activation] = {
-    "Softmax": "softmax",
-    "LogSoftmax": "softmax",
-    "Sigmoid": "sigmoid",
-}
 _FORWARD: dict[str, Callable[[Any], Any]] = {
     "Softmax": jax.nn.softmax,
     "LogSoftmax": jax.nn.log_softmax,
@@ -171,8 +166,9 @@ def _activation(
     sample: np.ndarray,
 ) -> Activation | None:
     """It may be one operator, or be spelled out, or be several heads' that are joined."""
-    if node := whole.activation():
-        return _ACTIVATIONS[node.operator]
+    node = whole.activation()
+    if node and node.operator != "Softmax":  # That may be over several heads at once.
+        return "sigmoid" if node.operator == "Sigmoid" else "softmax"
     if whole.ends_linearly() or whole.ends_in_unit_vector() or whole.spatial_axes(whole.output):
         return None
     return activation_of(source, probes, sample)
@@ -207,8 +203,8 @@ def _to_logits(
     if not activation or task in (VALUES, EMBEDDING):
         return whole, None
     node = whole.activation()
-    is_softmax_of_labels = task is LABELS and activation == "softmax"
-    if node and not is_softmax_of_labels:
+    is_whole = activation == "softmax" and task is CLASSES
+    if node and (is_whole or node.operator == "Sigmoid"):
         return Structure(whole.nodes, whole.shapes, node.inputs[0]), node.operator
     if node and node.operator == "LogSoftmax":
         raise RcjaxError("it ends in a LogSoftmax, so its --task is classes or values, not labels")
