@@ -46,7 +46,7 @@ def trial(name: str, photos: str, scratch: Path) -> str:
         fit, text = model.preprocessing, model.report["summary"]
         found, wanted = np.divide([fit.mean, fit.std], 255), [truth["mean"], truth["std"]]
         verdict = "right" if np.allclose(found, wanted) and not fit.bgr else "WRONG"
-    rows = re.findall(r"(?m)^ +\S+% of .*", text)
+    rows = re.findall(r"(?m)^ +(?:photos|[\d,]+ +\S+%) .*", text)
     return "\n".join([f"{name}: {verdict}, in {time.perf_counter() - start:.0f} s", *rows])
 
 

@@ -16,6 +16,7 @@ from scipy import optimize, special, stats
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import PathLike
 from rcjax.core.progress import progress_bar
+from rcjax.core.trees import rows
 from rcjax.data.batching import batch_size, in_batches
 from rcjax.data.dataset import Source
 from rcjax.data.preprocessing import Preprocessing
@@ -47,13 +48,10 @@ class _Entrant(NamedTuple):
         logits /= logits.std(axis=1).mean() + 1e-12
 
         def at(sharpness: float) -> np.ndarray:
-            return -special.log_softmax(sharpness * logits, axis=1)[self._rows, self.labels]
+            beliefs = special.log_softmax(sharpness * logits, axis=1)
+            return -beliefs[np.arange(len(beliefs)), self.labels]
 
         return at(optimize.minimize_scalar(lambda x: at(x).mean(), bounds=(0, 20)).x)
-
-    @property
-    def _rows(self) -> np.ndarray:
-        return np.arange(len(self.labels))
 
 
 def open_trial_photos(photos: PathLike) -> Source:
@@ -78,11 +76,12 @@ def with_best_scale(imported: Imported, photos: Source, name: str) -> Imported:
             "--mean and --std."
         )
     entrants, standing = _race(host, photos, name)
-    ranked = sorted(entrants, key=lambda x: (x not in standing, -entrants[x].accuracy))
-    table = [
-        f"  {entrants[x].accuracy:>6.1%} of {len(entrants[x].labels):>5,} right with {x.flags}"
-        for x in ranked
-    ]
+    # The longer one lasted, the better it did.
+    ranked = sorted(
+        entrants,
+        key=lambda x: (x not in standing, -len(entrants[x].labels), entrants[x].losses().mean()),
+    )
+    table = _table({each: entrants[each] for each in ranked})
     if not _beats_chance(entrants[ranked[0]]):
         verdict = (
             f"With no usual scale does {name} beat chance. Check its --size and its --classes:"
@@ -97,8 +96,20 @@ def with_best_scale(imported: Imported, photos: Source, name: str) -> Imported:
     return imported._replace(
         host=dataclasses.replace(host, preprocessing=_scaled(host.preprocessing, ranked[0])),  # type: ignore[type-var]
         origins={**imported.origins, "mean": "measured", "std": "measured"},
-        notes=[*imported.notes, "\n".join(["The first of these is clearly the best:", *table])],
+        notes=[
+            *imported.notes,
+            "\n".join(["The first of these scales clearly fits the labels best:", *table]),
+        ],
     )
+
+
+def _table(ranked: dict[Convention, _Entrant]) -> list[str]:
+    """Each is compared with the first, on the photos that it saw before it dropped out."""
+    first, lines = next(iter(ranked.values())), ["  photos   right  the first  flags"]
+    for convention, own in ranked.items():
+        rival = rows(first, slice(count := len(own.labels)))
+        lines.append(f"{count:>8,}{own.accuracy:>8.1%}{rival.accuracy:>11.1%}  {convention.flags}")
+    return lines
 
 
 def _race(
@@ -122,7 +133,7 @@ def _race(
         return output_of(host, host.run(variables, inputs)).logits
 
     standing = _candidates(fit, is_grey=all(np.ptp(x, axis=-1).max() == 0 for _, x in examples))
-    rows: dict[Convention, list[tuple[int, np.ndarray]]] = {each: [] for each in standing}
+    results: dict[Convention, list[tuple[int, np.ndarray]]] = {each: [] for each in standing}
     variables, start, entrants = jax.device_put(host.variables), 0, {}
     with progress_bar(None, "Trying scales", 0, unit="image") as bar:
         for stop in _ROUNDS:
@@ -131,8 +142,8 @@ def _race(
             for each in standing if some else ():
                 scaled = _scaled(fit, each)
                 inputs = ((label, scaled.normalise(x[None])[0]) for label, x in some)
-                rows[each] += in_batches(run, [variables], inputs, batch_size(fit.size))
-                labels, logits = map(np.array, zip(*rows[each], strict=True))
+                results[each] += in_batches(run, [variables], inputs, batch_size(fit.size))
+                labels, logits = map(np.array, zip(*results[each], strict=True))
                 entrants[each] = _Entrant(logits, labels)
                 bar.update(len(some))
             if len(standing := _unbeaten({x: entrants[x].losses() for x in standing})) == 1:

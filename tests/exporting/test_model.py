@@ -3,6 +3,7 @@ import shutil
 
 import jax
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -122,7 +123,9 @@ def test_a_mismatch_keeps_no_file_and_spares_the_earlier_one(tmp_path, monkeypat
 
 
 def test_the_users_own_onnx_file_is_never_lost(tmp_path):
-    original = save_classifier(file := tmp_path / "model.onnx").read_bytes()
+    graph = onnx.load(save_classifier(file := tmp_path / "model.onnx"))
+    onnx.helper.set_model_props(graph, {"Image.NominalPixelRange": "Normalized_0_1"})
+    file.write_bytes(original := graph.SerializeToString())
     with pytest.raises(rcjax.RcjaxError, match="which is an input"):
         rcjax.export(file, file)
     for _ in range(2):

@@ -108,6 +108,7 @@ def test_an_older_repair_is_refused_while_its_host_is_imported_otherwise(tmp_pat
     np.testing.assert_array_equal(rcjax.load("repair-3-vit").embed(PICTURES), wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["import", "file", "workdir", "finetuned"])
 def test_a_repair_outlives_its_host(kind, tmp_path):
     host = {"file": "host.onnx"}.get(kind, "host")
