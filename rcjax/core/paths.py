@@ -1,5 +1,6 @@
 """Paths on a disk or in a Cloud Storage bucket, behind one interface."""
 
+import base64
 import contextlib
 import errno
 import functools
@@ -9,7 +10,7 @@ import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.reaching import patiently
@@ -95,22 +96,35 @@ def entries(folder: Any) -> dict[str, bool]:
         return {entry.name: is_folder(entry) for entry in listing}
 
 
-def file_sizes(files: Sequence[str]) -> list[int]:
-    """In bytes, and 0 for a link that leads nowhere. A bucket is asked once for each folder."""
+class FileStatus(NamedTuple):
+    """A link that leads nowhere has the size 0. Only a bucket knows an MD5, and not always."""
+
+    size: int = 0
+    version: int = 0
+    changed_ns: int = 0
+    md5: bytes = b""
+
+
+def file_statuses(files: Sequence[str]) -> list[FileStatus]:
+    """A bucket is asked once for each folder."""
     listing = functools.cache(lambda folder: _listing(as_path(folder)))
 
-    def size(file: str) -> int:
+    def status(file: str) -> FileStatus:
         if is_remote(file):
             folder, _, name = file.rpartition("/")
-            return listing(folder)[name]["size"]
+            entry = listing(folder)[name]
+            md5 = base64.b64decode(entry.get("md5Hash", ""))
+            return FileStatus(entry["size"], int(entry["generation"]), md5=md5)
         try:
-            return os.stat(file).st_size  # noqa: PTH116  # A million `Path`s would take seconds.
+            found = os.stat(file)  # noqa: PTH116  # A million `Path`s would take seconds.
         except OSError as error:
             if leads_nowhere(error):
-                return 0
+                return FileStatus()
             raise
+        # A copy may keep an old mtime, and on some file systems the ctime is that of creation.
+        return FileStatus(found.st_size, found.st_ino, max(found.st_mtime_ns, found.st_ctime_ns))
 
-    return [size(file) for file in files]
+    return [status(file) for file in files]
 
 
 @contextlib.contextmanager
@@ -136,13 +150,10 @@ def _listing(folder: Any) -> dict[str, Any]:
 
 @functools.cache
 def _bucket(name: str) -> Any:
-    import fsspec
     from upath import UPath
 
-    # Other machines and TensorStore write here too. Orbax reads this setting as well.
-    for protocol in ("gs", "gcs"):
-        fsspec.config.conf.setdefault(protocol, {}).setdefault("use_listings_cache", False)
-    bucket = UPath(f"gs://{name}/")
+    # Other machines and TensorStore write here too.
+    bucket = UPath(f"gs://{name}/", use_listings_cache=False)
     try:
         bucket.fs.ls(name, prefix=".rcjax")  # Lists nothing, and fails as any use would.
     except Exception as error:  # gcsfs, its HTTP client and Google's sign-in each have their own.

@@ -26,6 +26,7 @@ class Dataset:
       labels: every label, where the source knows them without reading the pictures.
       paths: every picture's file, where each has one.
       record: gives an example's stored bytes, label included, where it is encoded but has no file.
+      shards: the files that hold those records.
       decoded_for: where the pictures are encoded, gives what `for_scale` does.
     """
 
@@ -34,6 +35,7 @@ class Dataset:
     labels: np.ndarray | None = None
     paths: Sequence[str] | None = None
     record: Callable[[int], bytes] | None = None
+    shards: Sequence[str] = ()
     decoded_for: Callable[[Scale], "Dataset"] | None = None
 
     @classmethod

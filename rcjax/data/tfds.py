@@ -58,8 +58,10 @@ def open_tfds(name: str, *, exif: bool) -> Source:
             # Not the serialised example, whose fields have no fixed order.
             return b"%b %d" % stored(index)
 
-        # A competition's test split, such as ImageNet's, has -1 for every label.
-        return Dataset.of_encoded(len(records), read, record=record) if stored(0)[1] >= 0 else None
+        if stored(0)[1] < 0:  # A competition's test split, such as ImageNet's, has no labels.
+            return None
+        shards = [file.filename for file in info.splits[split].file_instructions]
+        return Dataset.of_encoded(len(records), read, record=record, shards=shards)
 
     splits = {SPLIT_NAMES[s]: d for s in info.splits if s in SPLIT_NAMES and (d := dataset(s))}
     return Source(tuple(label.names), 1 if image.shape[-1] == 1 else 3, **splits)

@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from rcjax.data import fingerprint
 from rcjax.data.sources import open_source
 
 # Workdirs store these, so they may never change.
-FOLDER = "b01f22128e43507607d009413ecef870ec6adcb1ace4cf625902322ccb6c1628"
+FOLDER = "f5f99215612d94b4e98e635a828e834b873fcc6a48b6583bf79255e36ecd6af3"
+SAMPLED = "b01f22128e43507607d009413ecef870ec6adcb1ace4cf625902322ccb6c1628"
 ARRAYS = "b4f90b39ce7d9bf7ab17e6336008dd3c99630138056025eb73b8343d15a0bbac"
 
 
@@ -52,6 +54,7 @@ def test_a_copy_has_the_same_one_in_every_release(folder, tmp_path):
     (copy / "b/é.jpg").rename(copy / "b/e\N{COMBINING ACUTE ACCENT}.jpg")  # As macOS spells it.
     (copy / "a/.DS_Store").write_text("junk")
     assert of(copy) == of(folder) == FOLDER
+    assert fingerprint.source_fingerprint(open_source(str(copy)), sampled=True) == SAMPLED
 
 
 def test_arrays_count_by_their_values_and_not_their_archive(tmp_path):
@@ -67,15 +70,30 @@ def test_arrays_count_by_their_values_and_not_their_archive(tmp_path):
     assert found[0] == ARRAYS and len(set(found)) == 3
 
 
-def test_few_of_many_files_are_opened_and_every_size_counts(tmp_path, monkeypatch):
-    files, opened = [tmp_path / f"{number}.jpg" for number in range(3000)], []
+def test_every_byte_of_every_file_counts(tmp_path):
+    files = [tmp_path / f"{number}.bmp" for number in range(1500)]
     for file in files:
         file.write_bytes(b"x")
-    monkeypatch.setattr(fingerprint, "_start_of", lambda file: opened.append(file) or b"")
-    before = fingerprint.files_fingerprint(list(map(str, files)))
-    assert len(opened) == 1024 and str(files[1]) not in opened
-    files[1].write_bytes(b"xy")
-    assert fingerprint.files_fingerprint(list(map(str, files))) != before
+    files[0].write_bytes(bytes(2**20 + 1))
+    found = {fingerprint.files_fingerprint(list(map(str, files)))}
+    for file in files[:4]:
+        file.write_bytes(file.read_bytes()[:-1] + b"y")
+        found.add(fingerprint.files_fingerprint(list(map(str, files))))
+    assert len(found) == 5
+
+
+def test_a_large_set_is_read_again_only_after_an_edit(folder, monkeypatch):
+    monkeypatch.setattr(fingerprint, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(fingerprint, "_SETTLED_NS", 0)
+    time.sleep(0.02)  # A tick of the file system's clock.
+    before = of(folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(fingerprint, "_md5", None)
+        assert of(folder) == before
+    dates = (file := folder / "a/1.jpg").stat()
+    file.write_bytes(b"?" * 100)
+    os.utime(file, ns=(dates.st_atime_ns, dates.st_mtime_ns))
+    assert of(folder) != before
 
 
 def test_a_pipe_or_a_dead_link_is_not_opened(folder):

@@ -10,6 +10,7 @@ import tensorflow_datasets as tfds
 
 import rcjax
 from rcjax.core.reaching import UnreachableError
+from rcjax.data.fingerprint import source_fingerprint
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.sources import open_source
@@ -73,6 +74,14 @@ def test_a_record_is_the_encoded_image_and_its_label(prepare, photos):
         path.read_bytes() + b" %d" % ["red", "green", "blue"].index(path.parent.name)
         for path in photos.glob("*/1*.png")
     }
+
+
+def test_the_fingerprint_covers_every_byte_of_the_shards(prepare, tmp_path):
+    prepare()
+    source = open_source("tfds:colours")
+    before, (shard,) = source_fingerprint(source), tmp_path.glob("tfds/**/*-train.array_record-*")
+    shard.write_bytes(shard.read_bytes()[:-1] + b"?")
+    assert source_fingerprint(source) != before
 
 
 def test_a_shard_out_of_reach_is_tried_again_and_then_stops_the_job(prepare, tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from typing import Any
 import optax
 from ml_collections import ConfigDict
 
+from rcjax.core.environment import wants_exact_pixels
 from rcjax.data.dataset import Dataset, Source
 from rcjax.data.fingerprint import source_fingerprint
 from rcjax.data.sources import open_source, train_and_held_out
@@ -29,7 +30,9 @@ def data_facts(source: Source, train: Dataset, held_out: Dataset) -> dict[str, A
         "channels": source.channels,
         "train": train.size,
         "held_out": held_out.size,
+        "exact_pixels": wants_exact_pixels(),
         "fingerprint": source_fingerprint(source),
+        "sampled": source_fingerprint(source, sampled=True),  # Only to check older workdirs.
     }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rcjax.core import parallel
+from rcjax.core.environment import EXACT_PIXELS
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import (
     CHECKPOINTS,
@@ -123,12 +124,24 @@ def check_is_ours(workdir: Path, config: ConfigDict, flag: str = "--workdir") ->
 def check_data(workdir: Path, data: dict[str, Any], flag: str = "--workdir") -> None:
     """Refuses data that is not what a run was trained and scored on."""
     stored = DATA_FORMAT.read(workdir / DATA)
-    facts = [{key: each[key] for key in data if key != "fingerprint"} for each in (stored, data)]
+    keys = [key for key in data if key in stored and key not in ("fingerprint", "exact_pixels")]
+    facts = [{key: each[key] for key in keys} for each in (stored, data)]
     _check_same(workdir, "other data", facts[0], facts[1], flag)
+    if (was_exact := stored.get("exact_pixels", data["exact_pixels"])) != data["exact_pixels"]:
+        raise RcjaxError(
+            f"The run in {workdir} was started {'with' if was_exact else 'without'} --exact "
+            f"(${EXACT_PIXELS}). Make the same choice, or use another {flag}."
+        )
     if "fingerprint" not in stored:
         logger.warning(
             "%s has no fingerprint of its data, so only the classes and the counts were compared.",
             workdir,
+        )
+    elif stored["fingerprint"] == data["sampled"] != data["fingerprint"]:
+        logger.warning(
+            "%s is from an older rcjax, so only a sample of its data was compared. If you have "
+            "edited any image since, use another %s.",
+            *(workdir, flag),
         )
     elif stored["fingerprint"] != data["fingerprint"]:
         raise RcjaxError(
@@ -165,8 +178,8 @@ def _record(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
         CONFIG_FORMAT.write(workdir / CONFIG, config.to_dict())
     else:
         check_data(workdir, data)
-    if not (workdir / RESULTS).exists():  # A run that had no fingerprint gets one as it resumes.
-        write_record(workdir / DATA, data, DATA_FORMAT)
+    if not (workdir / RESULTS).exists():  # An older run gets today's fingerprint as it resumes.
+        write_record(workdir / DATA, {k: v for k, v in data.items() if k != "sampled"}, DATA_FORMAT)
 
 
 def _check_same(

@@ -34,6 +34,7 @@ class _Data(TypedDict):
     channels: Literal[1, 3]
     train: Count
     held_out: Count
+    exact_pixels: NotRequired[bool]
     fingerprint: NotRequired[Digest]
 
 

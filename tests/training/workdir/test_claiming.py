@@ -7,11 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import rcjax
 from rcjax.cli import main
 from rcjax.cli.tables import format_results
 from rcjax.training import loop
+from rcjax.training.config.sections import data_facts, open_data
+from rcjax.training.workdir.claiming import check_data, claim
 from rcjax.training.workdir.locking import locked
 from rcjax.training.workdir.records import read_results
 from tests.helpers import ROOT, tiny_config, tiny_flags
@@ -35,6 +38,32 @@ def test_results_stand_for_a_copy_of_the_data_and_not_for_swapped_classes(run, p
         (copy / old).rename(copy / new)
     with pytest.raises(rcjax.RcjaxError, match="images or their labels have changed"):
         rcjax.train_and_evaluate(tiny_config(copy), run)
+
+
+def test_an_edit_at_the_end_of_a_large_file_shows(photos, tmp_path):
+    copy, run = shutil.copytree(photos, tmp_path / "copy"), tmp_path / "run"
+    (picture := Image.new("RGB", (300, 300), "red")).save(copy / "red/large.bmp")
+    config, facts = tiny_config(copy), lambda: data_facts(*open_data(tiny_config(copy)))
+    run.mkdir()
+    claim(run, config, facts())
+    check_data(run, facts())
+    picture.putpixel((0, 0), (0, 0, 0))  # A BMP's top row comes last.
+    picture.save(copy / "red/large.bmp")
+    with pytest.raises(rcjax.RcjaxError, match="images or their labels have changed"):
+        check_data(run, facts())
+
+
+def test_a_finished_run_with_the_older_fingerprint_is_given_with_a_warning(run, photos, caplog):
+    sampled = data_facts(*open_data(tiny_config(photos)))["sampled"]
+    edit(run / "data.json", lambda x: (x.update(fingerprint=sampled), x.pop("exact_pixels")))
+    assert rcjax.train_and_evaluate(tiny_config(photos), run)["examples"] == 6
+    assert "only a sample" in caplog.text
+
+
+def test_a_run_keeps_its_choice_of_exact_pixels(run, photos, monkeypatch):
+    monkeypatch.setenv("RCJAX_EXACT_PIXELS", "1")
+    with pytest.raises(rcjax.RcjaxError, match="started without --exact"):
+        rcjax.train_and_evaluate(tiny_config(photos), run)
 
 
 def test_a_run_without_a_fingerprint_is_given_with_a_warning(run, photos, caplog):
