@@ -9,7 +9,7 @@ import numpy as np
 
 from rcjax.core.errors import RcjaxError
 from rcjax.data.dataset import SPLIT_NAMES, UNLABELLED, Dataset, Source
-from rcjax.data.levels import are_fractions, to_uint8
+from rcjax.data.levels import MAX_FRACTION, to_uint8
 from rcjax.data.reading import read_arrays
 
 logger = logging.getLogger(__name__)
@@ -45,8 +45,8 @@ def open_npz(path: Path, *, labels: bool = True) -> Source:
 
 def _source(archive: Arrays) -> Source:
     keys = _keys_by_split(list(archive))
-    images = {split: _stack(archive, key["images"]) for split, key in keys.items()}
-    _check_one_scale({key["images"]: archive[key["images"]] for key in keys.values()})
+    stacks = {key["images"]: archive[key["images"]] for key in keys.values()}
+    images = {split: _stack(stacks, key["images"]) for split, key in keys.items()}
     channels = images["train"].shape[-1]
     if "labels" not in keys["train"]:
         unlabelled = {s: _dataset(x, np.full(len(x), UNLABELLED)) for s, x in images.items()}
@@ -90,20 +90,34 @@ def _as_text(array: np.ndarray) -> np.ndarray:
     return np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array.astype(str)
 
 
-def _check_one_scale(splits: Arrays) -> None:
-    """Next to a split of its type that runs to 255, one that stops at 1 may just be dark."""
-    for kinds in ("f", "iu"):
-        lit = {name: x for name, x in splits.items() if x.dtype.kind in kinds and x.any()}
-        by_scale = {are_fractions(x): name for name, x in lit.items()}
-        if len(by_scale) > 1:
+def _white(stacks: Arrays, kind: str) -> int | None:
+    """One scale for all of a file's integers, and one for all of its floats."""
+    if kind in "iu":
+        lit = {x.max() > 1: name for name, x in stacks.items() if x.dtype.kind in "iu" and x.any()}
+        if len(lit) > 1:
             raise RcjaxError(
-                f"{by_scale[True]} runs from 0 to 1, but {by_scale[False]} reaches "
-                f"{lit[by_scale[False]].max():g}; store every split on one scale"
+                f"{lit[False]} runs from 0 to 1, but {lit[True]} goes higher; store every split on "
+                "one scale"
             )
+        return 1 if False in lit else 255
+    floats = {name: x for name, x in stacks.items() if x.dtype.kind == "f"}
+    bright = next((name for name, x in floats.items() if x.max() > MAX_FRACTION), None)
+    if kind != "f" or not bright:
+        return None
+    for name, stack in floats.items():
+        for index, picture in enumerate(stack):
+            # Black is the same on both scales, and a few bright pixels may be strays.
+            if 10 * np.count_nonzero(picture > MAX_FRACTION) < np.count_nonzero(picture > 1 / 510):
+                raise RcjaxError(
+                    f"{name}[{index}] seems to run from 0 to 1, but {bright} reaches "
+                    f"{floats[bright].max():g}; store every picture as uint8 from 0 to 255, or "
+                    "every one as floats from 0 to 1"
+                )
+    return 255
 
 
-def _stack(archive: Arrays, name: str) -> np.ndarray:
-    array = archive[name]
+def _stack(stacks: Arrays, name: str) -> np.ndarray:
+    array = stacks[name]
     if array.ndim == 4 and {array.shape[1], array.shape[3]} <= {1, 3} and array.size > len(array):
         raise RcjaxError(
             f"{name} has the shape {array.shape}, so its channels could be first or last; store "
@@ -114,8 +128,9 @@ def _stack(archive: Arrays, name: str) -> np.ndarray:
             f"{name} has the shape {array.shape}, which could be grey pictures 3 px across, one "
             "colour picture, or flattened ones; give it the axes [count, height, width, channels]"
         )
+    white = _white({name: x for name, x in stacks.items() if x.size and x.ndim}, array.dtype.kind)
     try:
-        return as_images(array)
+        return as_images(array, white)
     except RcjaxError as error:
         raise RcjaxError(f"in {name}, {error}") from error
 
@@ -144,7 +159,7 @@ def _keys_by_split(names: list[str], labels: bool = True) -> dict[str, dict[str,
     return keys
 
 
-def as_images(array: np.ndarray) -> np.ndarray:
+def as_images(array: np.ndarray, white: int | None = None) -> np.ndarray:
     """Brings a stack of pictures to uint8 [count, height, width, 1 or 3]."""
     if array.ndim == 3:
         array = array[..., None]
@@ -155,8 +170,7 @@ def as_images(array: np.ndarray) -> np.ndarray:
             f"the images have the shape {array.shape}, but should be [count, height, width], "
             "with an optional axis of 1 or 3 channels before or after the height and width"
         )
-    is_binary = array.dtype.kind in "iu" and array.min() >= 0 and array.max() == 1
-    return to_uint8(array.astype(bool) if is_binary else array)
+    return to_uint8(array, white)
 
 
 def _label_values(labels: np.ndarray) -> np.ndarray:

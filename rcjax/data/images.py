@@ -56,7 +56,7 @@ def read_image(
       The pixels, as uint8 RGB, [height, width, 3].
 
     Raises:
-      RcjaxError: the file is out of reach, damaged, not an image, or over 200 megapixels.
+      RcjaxError: the file is out of reach, damaged, not an image, or too large.
     """
     if isinstance(path, Image.Image):
         return read_pil(path).picture(exif)
@@ -176,7 +176,9 @@ def _naming_damage(name: str) -> Iterator[None]:
     try:
         yield
     except Image.DecompressionBombError as error:
-        raise BrokenImageError(name, "it is over the limit of 200 megapixels; shrink it") from error
+        limit = 2e-6 * (Image.MAX_IMAGE_PIXELS or 0)
+        reason = f"it is over Pillow's limit of {limit:.3g} megapixels; shrink it"
+        raise BrokenImageError(name, reason) from error
     except UnidentifiedImageError as error:
         raise BrokenImageError(name, "it is not an image in a known format") from error
     except Exception as error:

@@ -5,11 +5,14 @@ import json
 import shutil
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
 from rcjax.cli import main
 from tests.helpers import tiny_flags
+
+pillow_heif.register_heif_opener()  # To write such files.
 
 ODD = {
     "a b ü 写真.JPG": (14, 10),

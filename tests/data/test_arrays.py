@@ -68,7 +68,9 @@ def test_splits_share_one_class_list(tmp_path):
         ({"x": IMAGES, "y": LABELS, "classes": []}, "one name per class"),
         ({"x": IMAGES, "y": LABELS, "classes": 3}, "label 1"),
         ({"x": IMAGES, "y": LABELS + np.inf}, "whole number"),
-        ({"x": IMAGES * 1.0, "x_test": IMAGES / 255}, "x_test runs from 0 to 1, but x reaches"),
+        ({"x": IMAGES * 1.0, "x_test": IMAGES / 255}, r"x_test.0. seems to run from 0 to 1, but x"),
+        ({"x": np.concatenate([IMAGES, IMAGES / 255])}, r"x.6. seems to run from 0 to 1"),
+        ({"x": np.where(IMAGES.max() == IMAGES, 255, IMAGES / 255)}, "seems to run from 0 to 1"),
         ({"x": IMAGES, "x_test": IMAGES // 128}, "one scale"),
     ],
 )
@@ -91,6 +93,12 @@ def test_binary_images_are_black_and_white_and_unknown_arrays_are_named(tmp_path
     np.testing.assert_array_equal(source.train.read(0)[0], IMAGES[0] // 128 * 255)
     assert source.classes == ("a", "b", "c")
     assert "arrays ids," in caplog.text
+
+
+@pytest.mark.parametrize("store", [np.uint8, np.int64, lambda x: x / 255])
+def test_a_dark_picture_stays_dark_among_others(tmp_path, store):
+    source = opened(tmp_path, x=store(np.concatenate([IMAGES // 128, IMAGES])))
+    np.testing.assert_array_equal(source.train.read(0)[0], IMAGES[0] // 128)
 
 
 def test_splits_whose_types_tell_their_scales_may_differ(tmp_path):

@@ -91,7 +91,7 @@ def png(samples, bits=8, before=b"", after=b""):
 
 
 def deep(pixels, dtype):
-    scale = {"u1": 1, "u2": 257, "u4": 0x01010101, "i2": 1, "i4": 257}.get(dtype, 1 / 255)
+    scale = {"u1": 1, "u2": 257, "u4": 1, "i2": 1, "i4": 1}.get(dtype, 1 / 255)
     return (pixels * np.float64(scale)).astype(dtype)
 
 
@@ -118,12 +118,12 @@ def test_a_tiff_of_any_depth_and_layout(dtype, order):
             np.testing.assert_array_equal(picture, rgb(pixels), f"{planar=} {layout}")
 
 
-@pytest.mark.parametrize("bits", [1, 2, 4, 8, 12, 16, 32])
+@pytest.mark.parametrize("bits", [1, 2, 4, 8, 12, 16])
 @pytest.mark.parametrize("order", "<>")
 @pytest.mark.parametrize("white_is_zero", [False, True])
 def test_grey_runs_from_black_to_white_at_any_depth(bits, order, white_is_zero):
     top = 2**bits - 1
-    samples = np.rint(GREY[:, :31] / 255 * top).astype({16: "u2", 32: "u4"}.get(bits, "u8"))
+    samples = np.rint(GREY[:, :31] / 255 * top).astype("u2" if bits == 16 else "u8")
     stored = top - samples if white_is_zero else samples
     options = {"bits": bits if bits < 16 else None, "tags": {262: 0 if white_is_zero else 1}}
     for zipped in (False, True):
@@ -139,6 +139,15 @@ def test_negative_samples_are_refused_with_their_true_range(dtype, high):
     for form in (data, loaded):
         with pytest.raises(BrokenImageError, match=f"from -{high} to {high};"):
             read_image(form)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4", "u4", "f4"])
+@pytest.mark.parametrize("bright", [256, 30_000])
+def test_one_bright_pixel_never_darkens_the_rest(dtype, bright):
+    samples = deep(GREY, dtype)
+    samples[0, 0] = bright
+    with pytest.raises(BrokenImageError, match=f"to {bright};"):
+        read_image(tiff(samples))
 
 
 def test_a_dark_16_bit_pgm_stays_dark():
@@ -253,6 +262,21 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(progressive, restarts, pix
     for length in [*boundaries, *range(len(data) - 5, 100, -13)]:
         with pytest.raises(BrokenImageError):
             read_image(data[:length])
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_a_cut_jpeg_is_broken_even_with_an_end_marker_but_a_grey_one_is_not(mode, restarts):
+    file, pixels = io.BytesIO(), np.pad(NOISE, [(0, 43), (0, 34), (0, 0)], constant_values=128)
+    Image.fromarray(pixels).convert(mode).save(file, "JPEG", restart_marker_blocks=restarts)
+    data = file.getvalue()
+    for whole in (data, data + bytes(99)):
+        np.testing.assert_array_equal(read_image(whole), Image.open(file).convert("RGB"))
+    scan = data.index(b"\xff\xda") + 20
+    for length in range(scan, len(data) - 40, 37):
+        for end in (b"\xff\xd9", bytes(9 * len(data))):
+            with pytest.raises(BrokenImageError, match="truncated"):
+                read_image(data[:length] + end)
 
 
 def test_a_tiff_whose_pixels_lie_outside_it_is_broken(tmp_path):

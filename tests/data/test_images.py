@@ -1,8 +1,13 @@
+import struct
+
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
 from rcjax import RcjaxError, read_image
+
+pillow_heif.register_heif_opener()  # To write such files.
 
 Y, X = np.mgrid[:24, :32]
 COLOUR = np.stack([8 * X, 10 * Y, 255 - 4 * (X + Y)], axis=-1).astype(np.uint8)
@@ -90,13 +95,16 @@ def test_a_phones_photo_is_turned_once(tmp_path, orientation, saved_as):
 
 
 @pytest.mark.parametrize(
-    ("size", "refused"), [("16320 12240", False), ("20001 10000", True), ("90000 90000", True)]
+    ("sides", "refused"), [((16320, 12240), False), ((20001, 10000), True), ((60000, 60000), True)]
 )
-def test_the_size_limit_is_applied_from_the_header(tmp_path, size, refused, recwarn):
-    (tmp_path / "header.pbm").write_text(f"P4 {size} ")
+def test_a_jpegs_size_limit_is_applied_from_its_header(tmp_path, sides, refused, recwarn):
+    Image.fromarray(GREY).save(path := tmp_path / "a.jpg", progressive=True)
+    size = b"\x08" + struct.pack(">HH", *GREY.shape)
+    data = path.read_bytes().replace(size, b"\x08" + struct.pack(">HH", *sides))
+    path.write_bytes(data[: data.index(b"\xff\xda") + 12])
     with pytest.raises(RcjaxError, match="200 megapixels" if refused else "truncated"):
-        read_image(tmp_path / "header.pbm")
-    assert refused or not recwarn
+        read_image(path)
+    assert not recwarn
 
 
 @pytest.mark.parametrize("saved_as", ["JPEG", "PNG", "GIF", "TIFF", "WEBP", "BMP", "AVIF", "HEIF"])

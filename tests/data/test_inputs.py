@@ -72,13 +72,13 @@ def test_panoramas_and_stacks_are_taken(shape, count):
 def test_fractions_with_a_stray_pixel_are_refused(fractions, stray):
     fractions = fractions.copy()
     fractions[0, 0, 0] = stray
-    with pytest.raises(RcjaxError, match=f"reach {stray:g}, so their scale could be"):
+    with pytest.raises(RcjaxError, match=f"to {stray:g}; store them as uint8"):
         pictures(fractions)
 
 
-@pytest.mark.parametrize("dark", [COLOUR / 20, COLOUR // 100 * 1.0, (COLOUR > 250) * 200.0])
-def test_a_dark_picture_of_floats_stays_dark(dark):
-    np.testing.assert_array_equal(pictures(dark), [np.rint(dark)])
+@pytest.mark.parametrize("store", [np.uint8, np.int64, lambda x: x / 255])
+def test_a_dark_picture_stays_dark(store):
+    np.testing.assert_array_equal(pictures(store(COLOUR // 128)), [COLOUR // 128])
 
 
 @pytest.mark.parametrize("given", [None, 3, [[0, 1], [1, 0]], io.StringIO("text")])

@@ -7,6 +7,7 @@ import resource
 import threading
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -16,6 +17,8 @@ from rcjax.core.reaching import UnreachableError
 from rcjax.data import images
 from rcjax.data.images import BrokenImageError
 from tests.data.test_images import COLOUR
+
+pillow_heif.register_heif_opener()  # To write such files.
 
 
 @pytest.fixture(autouse=True)
@@ -117,6 +120,6 @@ def test_a_huge_picture_is_refused_without_being_read(tmp_path, monkeypatch):
         file.write(b"P5 20000 20000 255 ")
         file.truncate(400_000_019)
     reads = fail_reads(monkeypatch, lambda _: False)
-    with pytest.raises(BrokenImageError, match="200 megapixels"):
+    with pytest.raises(BrokenImageError, match="Pillow's limit of 179 megapixels"):
         read_image(tmp_path / "a.pgm")
     assert 0 < sum(reads) < 1000

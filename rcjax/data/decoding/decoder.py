@@ -1,11 +1,12 @@
 """Decodes with Pillow and, where that fails, once more without the file's metadata."""
 
+import contextlib
 import io
 import re
 from typing import Any, BinaryIO
 
 import pillow_heif
-from PIL import Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from rcjax.core.errors import RcjaxError
 from rcjax.data.decoding import jpeg, png, tiff
@@ -16,14 +17,16 @@ from rcjax.data.reading import is_damage
 
 _MAX_PIXELS = 200_000_000
 _MAX_SIDE = 2**24  # Pillow reports a longer row as a lack of memory.
+# A phone's photos are opened directly. `Image.open` would refuse the largest of them, and knows no
+# HEIC, unless settings were changed for the whole program.
+_OPENERS: dict[bytes, Any] = {
+    rb"\xff\xd8\xff": JpegImagePlugin.jpeg_factory,
+    rb"....ftyp(he|m[is]f1)": pillow_heif.HeifImageFile,
+}
 
 # Pillow would load each plugin on first use, and drop it for good if no descriptor were free.
 Image.preinit()
-pillow_heif.register_heif_opener()
 Image.init()
-# Pillow's own limit would warn of a phone's largest photos, or refuse them.
-if Image.MAX_IMAGE_PIXELS:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, _MAX_PIXELS)
 
 
 def decode(file: BinaryIO, scale: Scale | None = None) -> Stored:
@@ -45,17 +48,29 @@ def from_pil(image: Image.Image) -> Stored:
     return Stored(to_rgb(image), orientation_of(image))
 
 
+def _open(file: BinaryIO) -> Any:
+    file.seek(0)
+    start = file.read(12)
+    for signature, opener in _OPENERS.items():
+        if re.match(signature, start, re.DOTALL):
+            file.seek(0)
+            with contextlib.suppress(SyntaxError):  # Pillow's word for "not my format".
+                return opener(file)
+    return Image.open(file)
+
+
 def _decode(file: BinaryIO, info: dict[str, Any], scale: Scale | None) -> Stored:
-    with Image.open(file) as image:
+    with _open(file) as image:
         _check_size(*image.size)
-        image.info.update(info)  # type: ignore[arg-type]
+        image.info.update(info)
         if image.format == "TIFF" and tiff.is_misread(image, file):
             raise UnidentifiedImageError
         if image.format == "PNG" and image.tile:
             png.apply_colour_key(image, file)
-        if scale and (scaled := scaled_while_decoding(image, scale)):
-            return Stored(to_rgb(scaled), orientation_of(image))
-        return from_pil(image)
+        scaled = scale and scaled_while_decoding(image, scale)
+        if image.format in ("JPEG", "MPO"):
+            jpeg.check_is_whole(image, file)
+        return Stored(to_rgb(scaled), orientation_of(image)) if scaled else from_pil(image)
 
 
 def _decode_mended(file: BinaryIO, scale: Scale | None) -> Stored | None:
@@ -78,7 +93,7 @@ def _decode_mended(file: BinaryIO, scale: Scale | None) -> Stored | None:
 
 def _check_size(width: int, height: int) -> None:
     if width * height > _MAX_PIXELS or max(width, height) > _MAX_SIDE:
-        raise Image.DecompressionBombError
+        raise RcjaxError("it is over the limit of 200 megapixels; shrink it")
 
 
 def _mend_webp(data: bytes) -> tuple[bytes, dict[str, Any]]:

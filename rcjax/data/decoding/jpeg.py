@@ -1,17 +1,19 @@
-"""JPEGs with damaged metadata, or without their end marker."""
+"""JPEGs with damaged metadata, without their end marker, or cut short."""
 
 import io
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _END, _SCAN, _PROGRESSIVE = 0xD9, 0xDA, (0xC2, 0xCA)
 _FRAMES = (0xC0, 0xC1, 0xC9, *_PROGRESSIVE)
 _METADATA = {*range(0xE0, 0xF0), 0xFE}
+_PADDING = bytes(64)  # As a stopped download leaves. The decoder would make pixels of it.
 
 
 def mend(data: bytes) -> tuple[bytes, dict[str, Any]]:
@@ -31,6 +33,18 @@ def mend(data: bytes) -> tuple[bytes, dict[str, Any]]:
     return _with_end_marker(bare), info
 
 
+def check_is_whole(image: Image.Image, file: BinaryIO) -> None:
+    """The decoder accepts a cut file that ends in zeros, or in a marker: then the rest is grey."""
+    is_grey = set(np.ravel(image.getpixel((image.width - 1, image.height - 1)))) <= {127, 128}
+    file.seek(-len(_PADDING), io.SEEK_END)
+    if is_grey or file.read() == _PADDING:
+        file.seek(0)
+        data = file.read()
+        end = next((span.start for marker, _, span in _segments(data) if marker == _END), None)
+        if is_grey or end is None:
+            _with_end_marker(data[:end])
+
+
 def _segments(data: bytes) -> Iterator[tuple[int, bytes, slice]]:
     position = 0
     while found := _MARKER.search(data, position):
@@ -48,6 +62,8 @@ def _with_end_marker(data: bytes) -> bytes:
     if any(marker == _END for marker, _, _ in _segments(data)):
         return data
     data, end = data.removesuffix(b"\xff"), bytes([0xFF, _END])
+    if data.endswith(_PADDING):
+        data = data.rstrip(b"\0")
     if not _has_every_scan(data):
         raise OSError("image file is truncated")
     # Noise after the last scan is ignored if that is whole, and changes the picture if it is not.
@@ -74,4 +90,4 @@ def _has_every_scan(data: bytes) -> bool:
 
 
 def _decoded(data: bytes) -> bytes:
-    return Image.open(io.BytesIO(data), formats=["JPEG"]).tobytes()
+    return JpegImageFile(io.BytesIO(data)).tobytes()

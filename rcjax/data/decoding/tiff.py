@@ -10,7 +10,7 @@ from PIL import TiffImagePlugin as tiff
 from rcjax.data.decoding import orientation
 from rcjax.data.decoding.colour import to_rgb
 from rcjax.data.decoding.tags import Tags, byte_order, first, read_tags, with_tags
-from rcjax.data.levels import from_deep
+from rcjax.data.levels import to_uint8
 
 _MAX_CHANNELS, _MAX_TILE = 4, 2**16
 
@@ -98,11 +98,11 @@ def _from_samples(data: bytes, tags: Tags) -> Image.Image:
     colours = 3 if photometric == 2 else 1
     if channels > colours + 1 or (channels > colours and tiff.EXTRASAMPLES not in tags):
         raise OSError("its channels are neither grey nor RGB")
-    levels = from_deep(samples[..., :colours], white)
+    levels = to_uint8(samples[..., :colours], white)
     levels = np.broadcast_to(255 - levels if photometric == 0 else levels, (*levels.shape[:2], 3))
     if channels == colours or not (extra := first(tags, tiff.EXTRASAMPLES, 0)):
         return Image.fromarray(levels)
-    levels = np.dstack([levels, from_deep(samples[..., colours], white)])
+    levels = np.dstack([levels, to_uint8(samples[..., colours], white)])
     return Image.frombytes("RGBa" if extra == 1 else "RGBA", levels.shape[1::-1], levels.tobytes())
 
 
