@@ -68,7 +68,10 @@ def split_folders(root: Folder) -> dict[str, list[Folder]]:
     """The folders of each split. Without any, the root is the training set."""
     if not (named := named_splits(root)):
         if {"train", "test"} <= {SPLIT_NAMES.get(f.name.lower()) for f in root.image_folders}:
-            logger.warning("Taking train and test in %s for classes, like those beside them.", root)
+            raise RcjaxError(
+                f"In {root}, train and test could be splits, or classes like the folders beside "
+                "them. Move those others away, or if all are classes, rename test."
+            )
         return {"train": [root]}
     if "train" not in named.values() and (
         len(root.image_folders) == 1 or all(map(_is_flat, named))

@@ -162,7 +162,6 @@ def test_split_folders_are_never_classes(tmp_path, names):
         ("control", "test"),
         ("bus_images", "train_images"),
         ("test1", "test2"),
-        ("exam", "quiz", "test", "train"),
         ("docs", "images"),
     ],
 )
@@ -183,8 +182,13 @@ def test_a_folder_named_sample_needs_its_dot(tmp_path, monkeypatch, caplog):
         assert open_source(name).classes == ("blue", "red")
     assert not caplog.text
     assert is_packed("sample")
-    assert open_source("sample").classes == tuple("0123456789")
-    assert "write ./sample" in caplog.text
+    with pytest.raises(RcjaxError, match=r"write \./sample"):
+        open_source("sample")
+
+
+def test_train_and_test_among_other_folders_of_images_are_refused(tmp_path):
+    with pytest.raises(RcjaxError, match="could be splits, or classes"):
+        open_source(write_classes(tmp_path, dict.fromkeys(["exam", "quiz", "test", "train"], 1)))
 
 
 def test_an_empty_path_is_not_the_current_folder(photos, monkeypatch):

@@ -160,11 +160,23 @@ def test_numbered_labels_are_in_numeric_order(tmp_path):
     assert open_source(tmp_path).classes == ("2", "10")
 
 
-def test_near_spellings_of_a_class_are_pointed_out(tmp_path, caplog):
-    table = "a.png,sea lion\nb.png,sea\xa0 lion\nc.png,Sea lion.\n"
+def test_near_spellings_of_a_class_are_refused(tmp_path):
+    table = "a.png,sea lion\nb.png,sea\xa0 lion\nc.png,Sea_lion.\n"
     write(tmp_path, "a.png b.png c.png", {"labels.csv": table})
-    assert open_source(tmp_path).classes == ("Sea lion.", "sea lion")
-    assert "both 'Sea lion.' and 'sea lion'" in warnings_in(caplog)
+    with pytest.raises(RcjaxError, match=r"both 'Sea_lion.' and 'sea lion'"):
+        open_source(tmp_path)
+
+
+def test_a_sign_tells_classes_apart(tmp_path):
+    write(tmp_path, "a.png b.png c.png", {"labels.csv": "a.png,AB+\nb.png,AB-\nc.png,AB\n"})
+    assert open_source(tmp_path).classes == ("AB", "AB+", "AB-")
+
+
+def test_one_hot_columns_beside_another_that_could_be_the_labels_are_refused(tmp_path):
+    table = "file,male,female,finding\na.png,1,0,cyst\nb.png,0,1,cyst\nc.png,0,1,mole\n"
+    write(tmp_path, "a.png b.png c.png", {"labels.csv": table})
+    with pytest.raises(RcjaxError, match=r"could be the one-hot columns .*finding"):
+        open_source(tmp_path)
 
 
 def test_captions_are_not_classes(tmp_path, caplog):

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
@@ -149,11 +150,15 @@ def _report(table: Table, found: Labels | None) -> None:
         logger.warning("%d rows of %s have no label, such as line %d.", blank, table.path, line)
     spellings: dict[str, str] = {}
     for name in sorted(set(found.names)):
-        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name))).casefold()
-        other = spellings.setdefault(letters, name)
-        if other != name and len(letters) > 1 and not letters.isdigit():
-            logger.warning("%s has both %r and %r, which are two classes.", table.path, other, name)
-            break
+        # A sign at either end tells classes apart, as in AB+ and AB-.
+        plain = re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", unicodedata.normalize("NFKC", name))
+        if (other := spellings.setdefault(plain.casefold().rstrip("."), name)) != name and len(
+            plain
+        ) > 1:
+            raise RcjaxError(
+                f"{table.path} has both {other!r} and {name!r}. If they are one class, spell them "
+                "alike. If not, rename one."
+            )
 
 
 def _may_hold_labels(path: Path) -> bool:

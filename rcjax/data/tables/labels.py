@@ -61,9 +61,9 @@ def labels_of(table: Table, expected: Collection[str] = ()) -> Labels | None:
     if len(bits) > 1:
         labels = _from_one_hot(table, bits)
         if rest := [column for column in possible if column not in bits]:
-            logger.warning(
-                "Taking the one-hot columns of %s for the labels, not %s. %s",
-                *(table.path, _listed(rest), _FIX),
+            raise RcjaxError(
+                f"The labels in {table.path} could be the one-hot columns {_listed(bits)}, or "
+                f"{_listed(rest)}. To choose the one-hot ones, delete the others. {_FIX}"
             )
         return labels
     raise RcjaxError(f"The labels in {table.path} could be any of {_listed(possible)}. {_FIX}")
