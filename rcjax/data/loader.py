@@ -6,17 +6,20 @@ import math
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
-import grain
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt8
 
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
+from rcjax.core.root_logger import root_logger_kept
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import BrokenImageError, Picture
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages
 from rcjax.data.workers import read_ahead, worker_count
+
+with root_logger_kept():
+    import grain
 
 _MAX_BROKEN_IN_A_ROW = 1000
 

@@ -31,8 +31,6 @@ class Shards:
         names = [file.filename for file in files]
         _drop(names)  # They may have been replaced since they were opened.
         weakref.finalize(self, _drop, names)
-        # Opening a file again is slow, above all in a bucket. Leave room for the other splits too.
-        _ask_for_descriptors(4 * sum(map(_descriptors, names)))
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -71,10 +69,3 @@ def _drop(names: Sequence[str]) -> None:
 
 def _descriptors(name: str) -> int:
     return _DESCRIPTORS_IN_A_BUCKET if name.startswith("gs://") else 1
-
-
-def _ask_for_descriptors(count: int) -> None:
-    """Raises the soft limit on open files, as far as the hard one allows."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft < min(count, hard):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))

@@ -1,18 +1,16 @@
 """From the name of a data source to the examples that a run trains and is scored on."""
 
 import contextlib
-import logging
 from pathlib import Path
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import PathLike, as_path, kind_of
 from rcjax.core.reaching import UnreachableError
+from rcjax.core.root_logger import root_logger_kept
 from rcjax.data.arrays import open_npz
 from rcjax.data.dataset import Dataset, Source
 from rcjax.data.files import Folder, has_table_suffix
 from rcjax.data.folders import open_folder, open_table
-
-logger = logging.getLogger(__name__)
 
 SAMPLE = Path(__file__).with_name("sample.npz")
 
@@ -24,12 +22,16 @@ def open_source(name: PathLike, *, exif: bool = True, labels: bool = True) -> So
     """
     name = source_name(name)
     if name.startswith("tfds:"):
-        from rcjax.data.tfds import open_tfds  # Slow to import, and seldom needed.
+        with root_logger_kept():
+            from rcjax.data.tfds import open_tfds  # Slow to import, and seldom needed.
 
-        return open_tfds(name.removeprefix("tfds:"), exif=exif)
+            return open_tfds(name.removeprefix("tfds:"), exif=exif)
     # The bare name stands in stored configs, so it can't depend on the working directory.
     if name == "sample" and has_namesake():
-        logger.warning("Using the packaged digits. For your folder of that name, write ./sample.")
+        raise RcjaxError(
+            "`sample` could be the packaged digits or your folder of that name. For the folder, "
+            "write ./sample. For the digits, run this in another folder."
+        )
     path = SAMPLE if name == "sample" else as_path(name)
     kind = kind_of(path)
     if kind == "folder":

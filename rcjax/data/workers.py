@@ -14,12 +14,14 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
-import grain
-
 from rcjax.core.backends import tuning
 from rcjax.core.environment import WORKERS
 from rcjax.core.errors import RcjaxError
+from rcjax.core.root_logger import root_logger_kept
 from rcjax.core.threads import cores, readers
+
+with root_logger_kept():
+    import grain
 
 _CORES_PER_WORKER = 2  # Each has as many threads, so that it isn't idle while it waits for a file.
 _LEAST_WORKERS, _MOST_WORKERS, _MOST_PER_CORE = 4, 32, 4

@@ -12,12 +12,16 @@ from typing import Any, Required, TypedDict
 
 import jax
 import numpy as np
-from orbax.checkpoint import v1 as ocp
+from etils.epath.backend import fsspec_backend
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import check_version
 from rcjax.core.paths import entries, is_remote, plainly_named
+from rcjax.core.root_logger import root_logger_kept
 from rcjax.core.schemas import mismatch
+
+with root_logger_kept():
+    from orbax.checkpoint import v1 as ocp
 
 _VERSION = 1
 # TensorStore raises a ValueError for everything. These of its codes say nothing about a file.
@@ -46,6 +50,18 @@ def metadata_for(parts: dict[str, Any], notes: Notes) -> Notes:
     return {"format_version": _VERSION, "crc32": sums, **notes}
 
 
+@contextlib.contextmanager
+def for_orbax(path: Path) -> Iterator[Path]:
+    """A path that Orbax reads rightly. Meanwhile it sees what others have written to a bucket."""
+    with root_logger_kept(), contextlib.ExitStack() as stack:
+        if is_remote(path):
+            listings = fsspec_backend.fs(str(path)).dircache  # The program may use it too.
+            stack.callback(setattr, listings, "use_listings_cache", listings.use_listings_cache)
+            listings.use_listings_cache = False
+            listings.clear()
+        yield stack.enter_context(plainly_named(path))
+
+
 def read_parts(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
     """Orbax hides some errors of the disk, so damage must show again after a plain read."""
     for part in (checkpoint / name for name in parts):
@@ -64,7 +80,7 @@ def _decode(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
         if fault := mismatch(notes, _Notes):
             raise ValueError(fault)
         check_version(checkpoint, notes["format_version"], newest=_VERSION)
-        with plainly_named(checkpoint) as plain, _indexed(plain, parts) as place:
+        with for_orbax(checkpoint) as plain, _indexed(plain, parts) as place:
             trees = [ocp.load(str(place), checkpointable_name=part) for part in parts]
         if "crc32" in notes and list(map(_crc32, trees)) != [notes["crc32"][x] for x in parts]:
             raise ValueError("The checksum is wrong.")

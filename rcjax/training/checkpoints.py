@@ -10,14 +10,23 @@ from typing import Any
 
 import jax
 import numpy as np
-from orbax.checkpoint import v1 as ocp
 
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
-from rcjax.core.paths import entries, is_remote, move, plainly_named
+from rcjax.core.paths import entries, is_remote, move
 from rcjax.core.reaching import patiently
-from rcjax.training.checkpoint_format import DamagedError, Notes, metadata_for, read_parts
+from rcjax.core.root_logger import root_logger_kept
+from rcjax.training.checkpoint_format import (
+    DamagedError,
+    Notes,
+    for_orbax,
+    metadata_for,
+    read_parts,
+)
 from rcjax.training.step import TrainState, Variables
+
+with root_logger_kept():
+    from orbax.checkpoint import v1 as ocp
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +118,7 @@ class Checkpoints:
         self._folder = folder
         self._link = contextlib.ExitStack()
         self._checkpointer = ocp.training.Checkpointer(
-            str(self._link.enter_context(plainly_named(folder.parent)) / folder.name),
+            str(self._link.enter_context(for_orbax(folder.parent)) / folder.name),
             preservation_policy=ocp.training.preservation_policies.LatestN(_KEEP),
             cleanup_tmp_directories=True,
         )

@@ -4,9 +4,11 @@ import json
 from contextlib import closing
 from http import HTTPStatus
 
+import fsspec
 import numpy as np
 import pytest
 import tensorstore
+from etils.epath.backend import fsspec_backend
 from gcp_storage_emulator.handlers import objects
 
 import rcjax
@@ -30,8 +32,6 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
     """Every client is sent to the emulator, and none can look for credentials elsewhere."""
-    import fsspec
-
     with emulator("bucket") as address, pytest.MonkeyPatch.context() as patch:
         variables = {
             "STORAGE_EMULATOR_HOST": address,
@@ -159,6 +159,13 @@ def test_a_model_with_an_attachment_is_replaced_in_a_bucket(bucket, tmp_path):
 def test_data_has_the_same_fingerprint_in_a_bucket(remote_photos, photos):
     there, here = (source_fingerprint(open_source(name)) for name in (remote_photos, photos))
     assert there == here
+
+
+def test_using_a_bucket_leaves_the_programs_own_listings_cached(bucket):
+    with closing(Checkpoints(bucket / "settings")) as saver:
+        saver.save(state(1), {})
+    assert fsspec.config.conf["gcs"] == fsspec.config.conf["gs"] == {"token": "anon"}
+    assert fsspec_backend.fs("gs://bucket").dircache.use_listings_cache
 
 
 def test_a_missing_bucket_is_named(bucket):

@@ -1,0 +1,18 @@
+"""Keeps Orbax, Grain and TFDS from configuring the logging of the program that uses rcjax."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def root_logger_kept() -> Iterator[None]:
+    """They log with absl, even on import, which calls `basicConfig` if the root has no handler.
+
+    The program's own call to that would then do nothing.
+    """
+    with contextlib.ExitStack() as stack:
+        if not logging.root.handlers and logging.lastResort:
+            logging.root.addHandler(logging.lastResort)
+            stack.callback(logging.root.removeHandler, logging.lastResort)
+        yield
