@@ -1,9 +1,9 @@
 """The measures of an audit, one by one.
 
-A measure that uses only some of the images takes a fixed random sample. With `labels=False`, or
-data that has none, the model's own answer on the clean image stands in for the label, and
-"agreement" replaces "top1". A result has the keys that it has in report.json, and `rcjax.plots`
-draws it.
+A measure that uses only some of the images takes a fixed random sample. With `labels=False`, data
+that has none, or a model of labels or values, the model's own answer on the clean image stands in
+for the label, and "agreement" replaces "top1". A result has the keys that it has in report.json,
+and `rcjax.plots` draws it.
 """
 
 import os
@@ -17,9 +17,11 @@ from rcjax.data.inputs import Images
 from rcjax.evaluation import invariance as _invariance
 from rcjax.evaluation import outcomes as _outcomes
 from rcjax.evaluation import sweeps as _sweeps
+from rcjax.evaluation.answers import takes_labels as _takes_labels
 from rcjax.evaluation.distortions import DISTORTIONS as _DISTORTIONS
+from rcjax.evaluation.examples import Examples as _Examples
 from rcjax.evaluation.examples import open_examples as _open
-from rcjax.hosts.predictor import Model
+from rcjax.hosts.predictor import Model, Predictor
 from rcjax.training.history import loss_curves as _loss_curves
 
 __all__ = [
@@ -61,11 +63,10 @@ def accuracy(
     Returns:
       Shares from 0 to 1, as [measure][change]. The measures are "top1", "top5", top-1's 95%
       "interval", its paired difference "from_clean", and those of `flip_rate` and `correlation`.
-      "images" is the number that were scored.
+      "images" is the number that were scored. Labels and values also get the "mean_change" of their
+      scores, in the model's own units, and a list of "mean_changes" with one for each output.
     """
-    examples = _open(data, labels=labels).at_most(images)
-    outcomes = _outcomes.outcomes(_load(model), examples, distortions)
-    return _outcomes.scores(outcomes, labelled=bool(examples.classes))
+    return _outcomes.scores(_outcomes.outcomes(*_both(model, data, labels, images), distortions))
 
 
 def flip_rate(
@@ -127,9 +128,10 @@ def difference(
       For each change, the "difference", which is the second model's top-1 less the first's, its 95%
       "interval", and McNemar's "p".
     """
-    examples = _open(data, labels=labels).at_most(images)
-    before = _outcomes.outcomes(_load(first), examples, distortions)
-    return _outcomes.differences(before, _outcomes.outcomes(_load(second), examples, before))
+    second = _load(second)
+    first, examples = _both(first, data, labels and _takes_labels(second), images)
+    before = _outcomes.outcomes(first, examples, distortions)
+    return _outcomes.differences(before, _outcomes.outcomes(second, examples, before))
 
 
 def failures(
@@ -153,13 +155,14 @@ def failures(
 
     Returns:
       A dict for each failure, with the "image", its "index" in the data, the "distortion", the
-      "expected" class and the model's "answer".
+      "expected" answer and the model's "answer".
     """
     count = _as_count(count, "The number of failures", low=0)
-    model, examples = _load(model), _open(data, labels=labels).at_most(images)
-    rival = _outcomes.outcomes(_load(fixed_by), examples, _ALL) if fixed_by else None
+    other = _load(fixed_by) if fixed_by else None
+    model, examples = _both(model, data, labels and (not other or _takes_labels(other)), images)
+    rival = _outcomes.outcomes(other, examples, _ALL) if other else None
     own = _outcomes.outcomes(model, examples, _ALL)
-    return _outcomes.failures(model, examples, own, rival, min(count, len(examples)))
+    return _outcomes.failures(model, examples, _DISTORTIONS, own, rival, min(count, len(examples)))
 
 
 def curves(
@@ -178,7 +181,7 @@ def curves(
       lists "values", "top1" and "interval", with an entry per step. The result of `invariance`
       comes with it.
     """
-    return _sweeps.sweep(_load(model), _open(data, labels=labels).at_most(images))
+    return _sweeps.sweep(*_both(model, data, labels, images))
 
 
 def invariance(model: Model, data: Images, *, images: int | None = 100) -> dict[str, Any]:
@@ -218,7 +221,7 @@ def worst_case(
       "images".
     """
     draws = _as_count(draws, "The number of draws", high=_MAX_DRAWS)
-    return _sweeps.worst_case(_load(model), _open(data, labels=labels).at_most(images), draws)
+    return _sweeps.worst_case(*_both(model, data, labels, images), draws)
 
 
 def consistency(model: Model, data: Images, *, images: int | None = 100) -> dict[str, Any]:
@@ -234,7 +237,7 @@ def consistency(model: Model, data: Images, *, images: int | None = 100) -> dict
       ["consistency"][layer]. "relative_consistency" is that over the loss between views of
       different images: 0 for an invariant layer, and 1 for one that keeps nothing.
     """
-    return _invariance.consistency(_load(model), _open(data, labels=False).at_most(images))
+    return _invariance.consistency(*_both(model, data, False, images))
 
 
 def spin(model: Model, data: Images, *, labels: bool = True) -> dict[str, Any]:
@@ -247,10 +250,10 @@ def spin(model: Model, data: Images, *, labels: bool = True) -> dict[str, Any]:
 
     Returns:
       Under "spin", the "image", its "expected" class, and lists along the 360 "angles": the
-      embedding's first 20 principal "components", [components, angles], the "confidence" in the
-      expected class, and whether the answer is "right".
+      embedding's first 20 principal "components", [components, angles], a classifier's "confidence"
+      in the expected class, and whether the answer is "right".
     """
-    return _sweeps.spin(_load(model), _open(data, labels=labels))
+    return _sweeps.spin(*_both(model, data, labels, None))
 
 
 def history(workdir: str | os.PathLike[str]) -> dict[str, Any]:
@@ -264,3 +267,10 @@ def history(workdir: str | os.PathLike[str]) -> dict[str, Any]:
       classification losses, except that lenses are trained on a loss of their own.
     """
     return _loss_curves(_as_path(workdir))
+
+
+def _both(
+    model: Model, data: Images, labels: bool, images: int | None
+) -> tuple[Predictor, _Examples]:
+    model = _load(model)
+    return model, _open(data, labels=labels and _takes_labels(model)).at_most(images)

@@ -21,6 +21,7 @@ from rcjax.auditing.figures import (
 )
 from rcjax.auditing.figures import gallery as _gallery
 from rcjax.data.inputs import Images
+from rcjax.evaluation.answers import takes_labels as _takes_labels
 from rcjax.evaluation.distortions import DISTORTIONS as _DISTORTIONS
 from rcjax.evaluation.examples import open_examples as _open
 from rcjax.hosts.predictor import Model
@@ -67,4 +68,5 @@ def gallery(
     Returns:
       A figure with each changed picture, under the expected class and the model's answer.
     """
-    return _gallery(_load(model).preprocessing, _open(data, labels=labels), cases)
+    model = _load(model)
+    return _gallery(model.preprocessing, _open(data, labels=labels and _takes_labels(model)), cases)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rcjax import Predictor
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts.fingerprints import Identity
 from rcjax.hosts.host import Output
 from tests.helpers import write_pictures
 
@@ -40,8 +41,8 @@ def repaired(model, *changes, effort="normal"):
         model,
         apply=lambda variables, pixels, _: model.apply(variables, pixels),
         changes=("none", *changes),
-        fingerprint="same",
-        report={"effort": effort},
+        _identity=Identity(("same",), ""),
+        report={"effort": effort, "photo_digests": []},
         _host_name="mine",
     )
 

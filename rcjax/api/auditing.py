@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,33 +11,31 @@ from rcjax.api.models import Loaded, load_all
 from rcjax.auditing.agenda import make_agenda
 from rcjax.auditing.commands import Commands
 from rcjax.auditing.files import check_folder, write_report
-from rcjax.auditing.gate import as_threshold, gate
+from rcjax.auditing.gate import as_threshold, check_labels, gate
 from rcjax.auditing.headless import as_search
 from rcjax.auditing.report import Reporter
 from rcjax.auditing.scoring import FULL, QUICK, Scoring
 from rcjax.auditing.subjects import Subject
 from rcjax.auditing.text import format_decision
+from rcjax.auditing.unseen import open_pairs, remembered_folders, unseen
 from rcjax.changes.change import Change
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import METRICS, is_run
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.inputs import Images
 from rcjax.data.sources import source_name
+from rcjax.evaluation.answers import takes_labels
 from rcjax.evaluation.distortions import DISTORTIONS
 from rcjax.evaluation.examples import open_examples
-from rcjax.hosts.predictor import Model, has_lenses, host_name
-from rcjax.repairing.against import Against, as_changes
-from rcjax.repairing.photos import PAIRED
+from rcjax.evaluation.pairs import PAIRED, PAIRED_CHANGE, check_two_folders, is_paired
+from rcjax.hosts.predictor import Model, Predictor, has_lenses, host_name
+from rcjax.repairing.against import Against, as_changes, with_parts
 from rcjax.training.history import loss_curves
 
 logger = logging.getLogger(__name__)
 
 _EARLY = (
     "A first decision, with rough figures:\n\n%s\n\nThe audit now goes on to the exact figures.\n"
-)
-_HEADLESS = (
-    "{} has no classes, so its answer is the clean image with the nearest embedding. No labels are "
-    "used."
 )
 
 
@@ -46,6 +44,7 @@ def audit(
     data: Images,
     *,
     against: Against | None = None,
+    pairs: tuple[PathLike, PathLike] | None = None,
     out: PathLike | None = None,
     quick: bool = False,
     labels: bool = True,
@@ -58,12 +57,14 @@ def audit(
       models: what `load` takes, or predictors: one, a list, or a dict by name. Given a host and its
         repair, the report says whether the repair is worth shipping.
       data: a data source, whose test split is used if it has one; or images without labels, as
-        `Predictor.predict` takes them.
+        `Predictor.predict` takes them. Photos that a repair learned from are left out.
       against: the changes to score, as `repair` takes them. By default they are the usual ones, and
         the papers' measures are made too.
+      pairs: two folders with the same pictures before and after a change, which is scored as
+        "paired". Without `against`, a repair's own pairs are used if they are still there.
       out: a folder for report.json and report.html.
       quick: uses samples of the images, and coarser curves.
-      labels: whether to take subfolders for classes.
+      labels: whether to take subfolders for classes. Only classifiers are scored against them.
       host: as for `load`, for those of the models that have lenses.
       fail_under: a score from 0 to 1. The report's "gate" then says whether every score reaches it.
 
@@ -72,38 +73,44 @@ def audit(
       "verdicts", and its "advice", whose "command" repairs it.
 
     Raises:
-      RcjaxError: a change is unknown, or a class of the data is not one of a model's.
+      RcjaxError: a change is unknown, a class of the data is not one of a model's, a repair has
+        learned from nearly all the photos, or `fail_under` is given and labels are missing.
     """
     asked, folder = _parse(against), None if out is None else as_path(out)
+    check_two_folders(pairs)
     least = None if fail_under is None else as_threshold(fail_under)
     source = source_name(data) if isinstance(data, str | os.PathLike) else None
     if folder:
         check_folder(folder, {"the data": [source] if source else []})
-    examples, loaded = open_examples(data, labels=labels), load_all(models, host)
-    headless = [name for name, model in loaded.items() if not model.predictor.classes]
-    examples = dataclasses.replace(examples, classes=()) if headless else examples
+    loaded, plan = load_all(models, host), QUICK if quick else FULL
     predictors = {name: model.predictor for name, model in loaded.items()}
-    predictors |= {name: as_search(predictors[name], examples) for name in headless}
-    for name, predictor in predictors.items():  # A mismatch should be found before the long wait.
+    labels = labels and all(map(takes_labels, predictors.values()))
+    examples = open_examples(data, labels=labels)
+    for name, predictor in predictors.items() if labels else ():  # Before the long wait.
         examples.labels_for(predictor, name)
-    examples = examples.from_first_readable()
+    if least is not None and source and labels:
+        check_labels(source, examples)
+    examples = unseen(examples.from_first_readable(), predictors.values(), plan.clean)
+    if folders := _pair_folders(pairs, asked, predictors.values()):
+        paired = open_pairs(folders, predictors.values(), plan.clean, labels=bool(examples.classes))
+        examples = dataclasses.replace(examples, pairs=paired)
+    predictors |= {name: as_search(x, examples) for name, x in predictors.items() if not x.classes}
 
-    agenda = make_agenda(asked, predictors, examples, is_gated=least is not None)
-    scoring = Scoring(predictors, examples, agenda, QUICK if quick else FULL)
-    subjects = {name: _subject(model) for name, model in loaded.items()}
-    reporter = Reporter(scoring, subjects, Commands(source, examples, folder))
+    subjects = {name: _subject(model, loaded.values()) for name, model in loaded.items()}
+    agenda = make_agenda(asked, subjects.values(), examples, is_gated=least is not None)
+    scoring = Scoring(predictors, examples, agenda, plan)
+    reporter = Reporter(scoring, subjects, Commands(source, folders, examples, folder))
     scoring.decide()
     if scoring.passes_left:
         logger.info(_EARLY, format_decision(reporter.report()), extra={"is_early_result": True})
     report: dict[str, Any] = {"data": source or "the pictures given", "quick": quick}
     report |= reporter.report(scoring.finish())
 
-    report["summary"] += [_HEADLESS.format(name) for name in headless]
     for entry, model in zip(report["models"], loaded.values(), strict=True):
         if model.folder and (model.folder / METRICS).is_file():
             entry |= loss_curves(model.folder)
     if least is not None:
-        report["gate"] = gate(report, least)
+        report["gate"] = gate(report, examples, least)
     if folder:
         write_report(folder, report, predictors, examples, agenda.changes)
     return report
@@ -113,23 +120,35 @@ def _parse(against: Against | None) -> dict[str, Change]:
     if against is None:
         return {}
     papers = {name: change for name, change in DISTORTIONS.items() if name != "none"}
-    if not (changes := as_changes(against, papers)):
+    if not (changes := as_changes(against, papers | {PAIRED: PAIRED_CHANGE})):
         raise RcjaxError("No change is named. Name one, such as blur, or leave `against` out.")
-    if any(Change(PAIRED, None) in change.parts for change in changes.values()):
-        raise RcjaxError(
-            f"An audit can't simulate {PAIRED!r}. Give the folder of changed photos as the data."
-        )
+    with_parts(changes, has_pairs=True)  # Refuses a sum that pairs can't show.
     return changes
 
 
-def _subject(model: Loaded) -> Subject:
-    predictor, lensed = model.predictor, has_lenses(model.predictor)
-    host = str(model.folder) if model.folder and not lensed else _shortened(host_name(predictor))
-    return Subject(predictor, host, lensed, _trained_on_warps(host))
+def _pair_folders(
+    given: Sequence[PathLike] | None, asked: Mapping[str, Change], models: Iterable[Predictor]
+) -> list[str]:
+    is_asked = any(map(is_paired, asked.values()))
+    if (given or is_asked) and asked.get(PAIRED, PAIRED_CHANGE) != PAIRED_CHANGE:
+        raise RcjaxError(f"The name {PAIRED!r} stands for the pairs. Give the change another.")
+    folders = given or (remembered_folders(models) if is_asked or not asked else None)
+    if is_asked and not folders:
+        raise RcjaxError(f"An audit can't simulate {PAIRED!r}. Give --pairs BEFORE AFTER.")
+    return [_shortened(source_name(as_path(folder))) for folder in folders or ()]
 
 
-def _shortened(name: str | None) -> str | None:
-    return os.path.relpath(name) if name and Path(name).is_relative_to(Path.cwd()) else name
+def _subject(model: Loaded, audited: Iterable[Loaded]) -> Subject:
+    """A repair's host goes by the name that it is audited under, rather than that of a copy."""
+    predictor = model.predictor
+    plain = (x for x in (model, *audited) if x.folder and not has_lenses(x.predictor))
+    names = (str(x.folder) for x in plain if x.predictor.fingerprint == predictor.fingerprint)
+    host = next(names, None) or _shortened(host_name(predictor) or "") or None
+    return Subject(predictor, host, has_lenses(predictor), _trained_on_warps(host))
+
+
+def _shortened(name: str) -> str:
+    return os.path.relpath(name) if Path(name).is_relative_to(Path.cwd()) else name
 
 
 def _trained_on_warps(host: str | None) -> bool:

@@ -1,25 +1,28 @@
 """Repairs a model that is given by name, and opens the result again."""
 
 import logging
-import os
 
 import numpy as np
 
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.paths import PathLike, as_path
-from rcjax.data.dataset import Dataset
-from rcjax.data.inputs import Images, as_dataset
-from rcjax.data.sources import has_namesake, is_packed, open_source
+from rcjax.data.inputs import Images
+from rcjax.data.sources import has_namesake
+from rcjax.data.streaming import SkippedImages
+from rcjax.evaluation.pairs import PAIRED, check_two_folders, match_pairs
+from rcjax.evaluation.splits import files_by_split, open_splits
 from rcjax.hosts.predictor import Model, Predictor
 from rcjax.papers.opening import open_host
 from rcjax.repairing import files
 from rcjax.repairing.against import Against, as_changes, with_parts
 from rcjax.repairing.fitting import fit_repair
-from rcjax.repairing.pairs import match_pairs
-from rcjax.repairing.photos import PAIRED, check_enough, shuffled_photos
+from rcjax.repairing.photos import check_enough, shuffled_photos
+from rcjax.repairing.provenance import held_out_pairs, provenance
 from rcjax.repairing.turning.efforts import EFFORTS
 
 logger = logging.getLogger(__name__)
+
+_OF_SPLIT = " in the training split"
 
 
 def repair(
@@ -41,7 +44,7 @@ def repair(
       model: what `load` takes, or a predictor without lenses, such as `from_flax` or
         `from_function` gives.
       photos: at least 40 clean, upright pictures, given as to `Predictor.predict` or as a data
-        source. Of more than 1,000, a random 1,000 are used.
+        source, of which only the training split is used. Of more than 1,000, a random 1,000 are.
       against: names such as "jpeg,blur:1-4" or "quarter-turns+noise"; functions from a uint8 RGB
         array to a picture; a list of both; or a dict of functions by name. A function in the list
         can be named in a sum: ["quarter-turns+fade", fade].
@@ -55,11 +58,11 @@ def repair(
       The repaired model, which also has `detect`, `angles`, `changes` and a `report`.
 
     Raises:
-      RcjaxError: there are too few photos, a change is unknown, or the pairs don't match.
+      RcjaxError: there are too few photos, a change is unknown, the pairs don't match, or DINOv2
+        can't be downloaded.
     """
     changes = with_parts(as_changes(() if against is None else against), has_pairs=bool(pairs))
-    if pairs and (isinstance(pairs, str | os.PathLike) or len(pairs) != 2):
-        raise RcjaxError("Give the pairs as two folders: pairs=(before, after).")
+    check_two_folders(pairs)
     if not changes and not pairs:
         raise RcjaxError("Say what to repair against, such as quarter-turns, or give pairs.")
     if photos is None and not pairs:
@@ -73,23 +76,31 @@ def repair(
     if folder:
         files.FOLDER.check_destination(folder)
     matched = match_pairs(*pairs) if pairs else []
-    others = _open_photos(photos, exif=True)
-    check_enough(*((len(matched), "pairs") if pairs else (others.size, "photos")))
+    training = set(files_by_split(as_path(pairs[0]))["train"] if pairs else ())
+    learned = [pair for pair in matched if pair.before in training]
+    source = open_splits(_photos_meant(photos), labels=False)
+    if pairs:
+        check_enough(len(learned), "pairs" + _OF_SPLIT * (len(learned) < len(matched)))
+    else:
+        has_splits = bool(source(True).test or source(True).validation)
+        check_enough(source(True).train.size, "photos" + _OF_SPLIT * has_splits)
     host = open_host(model)
-    if not host.preprocessing.exif:
-        others = _open_photos(photos, exif=False)
 
-    chosen = shuffled_photos(matched, others, changes, host.preprocessing, seed)
+    others, skipped = source(host.preprocessing.exif).train, SkippedImages()
+    chosen = shuffled_photos(learned, others, changes, host.preprocessing, seed)
     logger.info("Repairing against %s, from %d photos.", ", ".join(chosen.names), len(chosen))
-    result = fit_repair(host, chosen, effort)
+    result = fit_repair(host, chosen, effort, skipped)
+    report = {**result.report, **provenance(chosen, changes, skipped)}
+    if pairs:
+        report["pairs"] = held_out_pairs(chosen, pairs, matched, skipped)
+    result = result._replace(report=report)
     if folder:
         files.save(folder, result)
     return result.predictor()
 
 
-def _open_photos(photos: Images | None, *, exif: bool) -> Dataset:
+def _photos_meant(photos: Images | None) -> Images:
     if isinstance(photos, str) and photos == "sample" and has_namesake():
         logger.warning("Using the folder ./sample, and not the packaged digits of that name.")
-    elif isinstance(photos, str | os.PathLike) and is_packed(photos):
-        return open_source(photos, exif=exif, labels=False).train
-    return as_dataset([] if photos is None else photos, exif=exif)
+        return "./sample"
+    return [] if photos is None else photos

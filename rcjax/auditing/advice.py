@@ -43,8 +43,11 @@ def advise(model: Entry, subject: Subject, agenda: Agenda, commands: Commands) -
     higher = _HIGHER_EFFORT.get(subject.effort) if turns else None
     new, still = _with_other_turns(new, changes), [x for x in still if not (higher and x in turns)]
     repair = _repair(model, subject, new, higher, commands) if new or higher else None
-    finetune = _finetune(model, subject, warps, commands)
-    steps = [repair, finetune, *_remarks(model, subject, agenda, still)]
+    if model["one_answer"]:
+        finetune, steps = None, [_on_one_answer(model), repair]
+    else:
+        finetune = _finetune(model, subject, warps, commands)
+        steps = [repair, finetune, *_remarks(model, subject, agenda, still)]
     return {
         "headline": _headline(model, hurts, needs_work=bool(new or warps)),
         "hurts": hurts,
@@ -60,10 +63,16 @@ def _with_verdict(model: Entry, verdict: str) -> list[str]:
 
 def _headline(model: Entry, hurts: list[str], *, needs_work: bool) -> str:
     name, count = model["name"], len(model["verdicts"])
+    images = counted(model["images"]["none"], "image")
+    if usual := model["one_answer"]:
+        return (
+            f"{name} gives one answer, {usual['answer']}, to {usual['images']:,} of {images}, so "
+            "no change can be called harmless."
+        )
     if not hurts:
-        images = counted(model["images"]["none"], "image")
-        unsure, matters = _with_verdict(model, "unsure"), LIMITS[score_key(model)][0]
-        if likely := [x for x in unsure if -model["from_clean"][x]["difference"] >= matters]:
+        unsure, changes = _with_verdict(model, "unsure"), model["from_clean"]
+        likely = [x for x in unsure if -changes[x]["difference"] >= LIMITS[score_key(model, x)][0]]
+        if likely:
             return (
                 f"With only {images}, it is too soon to tell if {name} is hurt by {listed(likely)}."
             )
@@ -72,6 +81,15 @@ def _headline(model: Entry, hurts: list[str], *, needs_work: bool) -> str:
     share = "all" if len(hurts) == count else f"{len(hurts)} of the"
     which = listed(hurts) if len(hurts) <= 3 else f"{share} {count} changes"
     return f"{name} is {'hurt' if needs_work else 'still hurt'} by {which}."
+
+
+def _on_one_answer(model: Entry) -> _Step:
+    text = (
+        "A model does that when its pixels are scaled wrongly, so check its mean and std. If the "
+        "photos truly all have that answer, add some that don't"
+    )
+    can_label = model["task"] == "classes" and "top1" not in model
+    return _Step(f"{text}{', or put them in a subfolder named after it' * can_label}.")
 
 
 def _has_turn(change: Change) -> bool:
@@ -95,7 +113,13 @@ def _repair(
     model: Entry, subject: Subject, new: list[str], higher_effort: str | None, commands: Commands
 ) -> _Step:
     names = [_FOR_REPAIR.get(name, name) for name in (*subject.repaired_against, *new)]
-    own = [x for x in names if not has_family(x) or model["descriptions"].get(x) == ""]
+    own = [
+        x
+        for x in names
+        if not (has_family(x) or commands.shows(x))
+        or model["descriptions"].get(x) == ""
+        or x in subject.own_changes
+    ]
     known = [x for x in names if x not in own]
     if not subject.repaired_against:
         text = "Repair it, which needs no labels."
@@ -110,15 +134,17 @@ def _repair(
     has_news = higher_effort or {*known} - {*subject.repaired_against}
     if not subject.host or not commands.data or not has_news:
         return _Step(f"{text} In Python, call rcjax.repair against {change_list(names)}.")
-    if not commands.photos:
+    has_pairs = any(map(commands.shows, known))
+    if not commands.photos and not has_pairs:
+        where = "the data" if commands.photos_are_audited else "the data's training split"
         return _Step(
-            f"{text} That takes {MIN_REPAIR_PHOTOS} or more clean photos, but the data has too "
+            f"{text} That takes {MIN_REPAIR_PHOTOS} or more clean photos, but {where} has too "
             f"few. Give a folder of them to rcjax repair, with --against {change_list(known)}."
         )
     if new and "," in change_list(known):
         text += " Leave out any change that your photos never have, as each adds to the time."
-    if commands.photos_are_audited:
-        text += " It learns from the audit's own photos, so audit the result on others."
+    if commands.photos_are_audited and not has_pairs:
+        text += " It learns from the audit's own photos, so you will need others to audit it on."
     effort = higher_effort or subject.effort
     return _Step(text, commands.repair(model["name"], subject.host, known, effort))
 
@@ -127,6 +153,11 @@ def _finetune(model: Entry, subject: Subject, warps: list[str], commands: Comman
     is_poor = "top1" in model and model["interval"]["none"][1] < _POOR
     if not warps and not is_poor:
         return None
+    if "outputs" in model:  # Fine-tuning makes a classifier.
+        return _Step(
+            f"A repair can't undo a shift or a zoom. To bear {listed(warps)}, train it on photos "
+            "that are changed in that way."
+        )
     if is_poor:
         text = "It is wrong on most clean photos, which no repair can mend. Fine-tuning may."
     elif subject.trained_on_warps:
@@ -152,7 +183,8 @@ def _remarks(model: Entry, subject: Subject, agenda: Agenda, still: list[str]) -
             f"It was repaired against {listed(still)} already. A repair wins back only part of a "
             f"loss, and {more if subject.had_few_photos else 'repeating it would win no more'}."
         )
-    hurts = _with_verdict(model, "hurts") if "agreement" in model else []
+    hurts = [x for x in _with_verdict(model, "hurts") if x in model.get("agreement", ())]
+    hurts = hurts if model["task"] == "classes" else []  # Labels can check no other.
     if mild := [name for name in hurts if model["flip_rate"][name] < _FEW_FLIPS]:
         yield _Step(
             f"Few answers flip under {listed(mild)}, and those may have been wrong anyway. If you "

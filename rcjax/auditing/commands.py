@@ -3,14 +3,15 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rcjax.changes.turns import TURNS
 from rcjax.core.counts import MIN_REPAIR_PHOTOS
 from rcjax.core.paths import is_remote
-from rcjax.data.sources import SAMPLE, has_namesake, is_packed
+from rcjax.data.sources import SAMPLE, has_namesake
 from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.pairs import PAIRED
 
 _PER_CLASS = 5  # The fewest photos, on average, that are worth fine-tuning on.
 
@@ -18,32 +19,26 @@ _PER_CLASS = 5  # The fewest photos, on average, that are worth fine-tuning on.
 class Commands:
     """Writes them for one audit, whose data is called `data`, unless it was given in memory."""
 
-    def __init__(self, data: str | None, examples: Examples, report: Path | None) -> None:
-        self.data, self._examples = data, examples
+    def __init__(
+        self, data: str | None, pairs: Sequence[str], examples: Examples, report: Path | None
+    ) -> None:
+        self.data, self.pairs, self._examples = data, pairs, examples
         self._folder = _beside(report)
         self._outputs: dict[tuple[str, str], Path] = {}
 
     @property
     def photos(self) -> str | None:
-        """What a repair can learn from: the data's training split, or failing that all of it."""
-        audited, training = self._examples.dataset(True), self._examples.training
-        if not self.data:
+        """The data, if a repair would find enough to learn from in it, or in its training split."""
+        examples = self._examples
+        count = examples.source.train.size - len(examples.skipped.names()) * self.photos_are_audited
+        if count < MIN_REPAIR_PHOTOS:
             return None
-        if training and training.size >= MIN_REPAIR_PHOTOS:
-            if self.data == "sample" and has_namesake():  # `repair` would take that folder.
-                return str(SAMPLE)
-            return self.data if is_packed(self.data) else self._training_folder() or self.data
-        if training and is_packed(self.data):  # `repair` reads no other split of it.
-            return None
-        count = audited.size - len(self._examples.skipped.names())
-        return (
-            self.data if count + (training.size if training else 0) >= MIN_REPAIR_PHOTOS else None
-        )
+        # `repair` would take a folder of that name.
+        return str(SAMPLE) if self.data == "sample" and has_namesake() else self.data
 
     @property
     def photos_are_audited(self) -> bool:
-        is_split = self._examples.training and is_packed(self.data or "")
-        return self.photos == self.data and not is_split
+        return not self._examples.training
 
     @property
     def can_finetune(self) -> bool:
@@ -51,9 +46,16 @@ class Commands:
         size = (training or self._examples.dataset(True)).size
         return bool(self.data) and len(classes) > 1 and size >= _PER_CLASS * len(classes)
 
-    def repair(self, model: str, host: str, against: Iterable[str], effort: str) -> str:
-        assert self.photos
-        words = [_argument(host), _argument(self.photos), "--against", change_list(against)]
+    def shows(self, change: str) -> bool:
+        """Whether the audit's pairs show it."""
+        return bool(self.pairs) and change.rpartition("+")[2] == PAIRED
+
+    def repair(self, model: str, host: str, against: list[str], effort: str) -> str:
+        words, others = [_argument(host)], [name for name in against if name != PAIRED]
+        has_pairs = any(map(self.shows, against))
+        words += [_argument(self.photos)] if self.photos and not has_pairs else []
+        words += ["--against", change_list(others)] * bool(others)
+        words += ["--pairs", *map(_argument, self.pairs)] * has_pairs
         words += ["--effort", effort] * (effort != "normal")
         return shlex.join(["rcjax", "repair", *words, "--out", self._new(model, host, "repaired")])
 
@@ -65,13 +67,6 @@ class Commands:
             "workdir": self._new(model, host, "tuned"),
         }
         return shlex.join(["rcjax", "train", *(f"--{k}={v}" for k, v in flags.items())])
-
-    def _training_folder(self) -> str | None:
-        """One that has the training photos, and none of those that are audited."""
-        assert self._examples.training
-        training, audited = self._examples.training.paths, self._examples.dataset(True).paths
-        folder = os.path.commonpath(training or ["."]).replace("gs:/", "gs://", 1)
-        return None if any(x.startswith(f"{folder}/") for x in audited or []) else folder
 
     def _new(self, model: str, host: str, kind: str) -> str:
         """A folder that doesn't exist, and that is the same each time that it is asked for."""

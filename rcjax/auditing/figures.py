@@ -54,7 +54,7 @@ def accuracy(results: Results) -> Figure:
     for number, (result, style) in enumerate(_styles(results)):
         label, scores = _score(result)
         values = 100 * np.array(list(scores.values()))
-        errors = np.abs(100 * np.array(list(result["interval"].values())).T - values)
+        errors = np.abs(100 * np.array([result["interval"][name] for name in scores]).T - values)
         rows = np.arange(len(values)) + 0.5 * ((number + 0.5) / len(results) - 0.5)
         axes.errorbar(values, rows, xerr=errors, linestyle="", **style)
         axes.set_yticks(range(len(scores)), list(scores), parse_math=False)
@@ -184,16 +184,18 @@ def spin(result: Mapping[str, Any]) -> Figure:
       result: what `measures.spin` gave.
 
     Returns:
-      A figure with three strips along the angle: the embedding's main components, the confidence in
-      the expected class, and whether the answer is right.
+      A figure with three strips along the angle: the embedding's main components, a classifier's
+      confidence in the expected class, and whether the answer is right.
     """
     turned, figure = result["spin"], _Figure((3.9, 2.6), layout="constrained")
-    rows = figure.subplots(3, sharex=True, height_ratios=(8, 1, 1))
     strips = {
         "Components": (turned["components"], "RdBu", -0.5, 0.5),
-        "Confidence": ([turned["confidence"]], "gray", 0, 1),
+        "Confidence": ([turned.get("confidence")], "gray", 0, 1),
         "Right": ([turned["right"]], ListedColormap(["#b2182b", "#7fd18b"]), 0, 1),
     }
+    if "confidence" not in turned:
+        del strips["Confidence"]
+    rows = figure.subplots(len(strips), sharex=True, height_ratios=(8, 1, 1)[: len(strips)])
     for axes, (name, (values, colours, low, high)) in zip(rows, strips.items(), strict=True):
         layout = {"aspect": "auto", "extent": (-180, 180, 1, 0), "interpolation": "nearest"}
         axes.imshow(np.array(values, float), colours, vmin=low, vmax=high, **layout)
@@ -206,13 +208,12 @@ def spin(result: Mapping[str, Any]) -> Figure:
 def gallery(
     preprocessing: Preprocessing, examples: Examples, cases: Sequence[Mapping[str, Any]]
 ) -> Figure:
-    dataset = examples.dataset(preprocessing.exif)
     rows = max(1, math.ceil(len(cases) / 5))
     figure = _Figure((8, 2.1 * rows), layout="constrained")
     for place, case in enumerate(cases, 1):
         index, axes = case["index"], figure.add_subplot(rows, 5, place)
         change = named(case["distortion"])[case["distortion"]]
-        axes.imshow(render(dataset, index, change, preprocessing))
+        axes.imshow(render(examples, index, change, preprocessing))
         words = [
             f"{key}: {case[key].split(',')[0]}" for key in ("expected", "answer") if key in case
         ]

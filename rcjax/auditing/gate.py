@@ -1,11 +1,19 @@
-"""Whether the scores are high enough for a user's own checks."""
+"""Whether the scores are high enough for a user's own checks, and can be trusted to say so."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rcjax.auditing.reading import change_rows, shippings
 from rcjax.core.errors import RcjaxError
+from rcjax.core.paths import as_path, kind_of
+from rcjax.data.sources import is_packed
+from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.pairs import PAIRED
+from rcjax.evaluation.splits import open_splits, splits_of, tables_in
+
+_MOST_MISSING = 0.1  # Of the images, that may be broken or lack a label.
+_OR_AGREEMENT = "or pass --no-labels (labels=False in Python) to check agreement instead."
 
 
 def as_threshold(value: Any) -> float:
@@ -14,14 +22,47 @@ def as_threshold(value: Any) -> float:
     return float(value)
 
 
-def gate(report: Mapping[str, Any], least: float) -> dict[str, Any]:
+def check_labels(data: str, examples: Examples) -> None:
+    """Refuses data that would be scored without its labels, or on only the part that has them."""
+    is_folder = not is_packed(data) and kind_of(as_path(data)) == "folder"
+    if not examples.classes:
+        for table in tables_in(as_path(data)) if is_folder else ():
+            raise RcjaxError(
+                f"--fail-under can't vouch for a score, as no labels could be read from {table}. "
+                f"Mend them, {_OR_AGREEMENT}"
+            )
+    elif audited := examples.dataset(True).paths:
+        splits = splits_of(open_splits(data, labels=False)(True))
+        held_out = [x.paths or () for name, x in splits.items() if name != "train"]
+        held_out = held_out or [splits["train"].paths or ()]
+        files = next((files for files in held_out if audited[0] in files), held_out[-1])
+        labelled = {file for x in splits_of(examples.source).values() for file in x.paths or ()}
+        missing = [file for file in files if file not in labelled]
+        if len(missing) > _MOST_MISSING * len(files):
+            raise RcjaxError(
+                f"--fail-under can't vouch for a score, as {len(missing):,} of the {len(files):,} "
+                f"images to test on have no label, such as {missing[0]}. Label or remove them, "
+                f"{_OR_AGREEMENT}"
+            )
+
+
+def gate(report: Mapping[str, Any], examples: Examples, least: float) -> dict[str, Any]:
     """A host is exempt if its repair is audited too, as it is there only for comparison."""
     hosts = {shipping["host"] for shipping in shippings(report)}
+    models = [model for model in report["models"] if model["name"] not in hosts]
     below = [
         {"model": model["name"], "change": row.name, "score": row.score}
-        for model in report["models"]
-        if model["name"] not in hosts
+        for model in models
         for row in change_rows(model)
         if round(row.score - least, 9) < 0
     ]
-    return {"fail_under": least, "passed": not below, "below": below}
+    faults = [model["advice"]["headline"] for model in models if model["one_answer"]]
+    faults += _broken(models[0]["images"], examples)
+    return {"fail_under": least, "passed": not below + faults, "below": below, "faults": faults}
+
+
+def _broken(images: Mapping[str, int], examples: Examples) -> Iterator[str]:
+    for noun, change, some in ("images", "none", examples), ("pairs", PAIRED, examples.pairs):
+        broken = len(some.skipped.names()) if some else 0
+        if broken > _MOST_MISSING * (total := broken + images.get(change, 0)):
+            yield f"{broken:,} of {total:,} {noun} can't be read."

@@ -10,6 +10,7 @@ from rcjax.evaluation.examples import Examples
 from rcjax.hosts.host import Output
 from rcjax.hosts.likeness import likeness
 from rcjax.hosts.predictor import Predictor, stream
+from rcjax.hosts.tasks import CLASSES
 
 _GALLERY = 1000
 
@@ -28,4 +29,6 @@ def as_search(model: Predictor, examples: Examples) -> Predictor:
 
     variables = {"model": model.variables, "gallery": np.array(list(found.values()))}
     classes = tuple(map(examples.name, found))
-    return dataclasses.replace(model, classes=classes, apply=apply, variables=variables, host=None)
+    return dataclasses.replace(
+        model, classes=classes, task=CLASSES, apply=apply, variables=variables, host=None
+    )

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from rcjax.auditing import figures
-from rcjax.auditing.reading import change_rows, replaced_hosts
+from rcjax.auditing.reading import change_rows, mean_changes, replaced_hosts
+from rcjax.auditing.text import gate_lines
 from rcjax.auditing.verdicts import LIMITS
 from rcjax.changes.change import Change
 from rcjax.evaluation.distortions import render
@@ -28,9 +29,9 @@ def render_page(
     examples: Examples,
     changes: Mapping[str, Change],
 ) -> str:
-    def picture(model: str, index: int, change: str) -> str:
-        preprocessing = models[model].preprocessing
-        pixels = render(examples.dataset(preprocessing.exif), index, changes[change], preprocessing)
+    def picture(model: str, change: str, index: int | None = None) -> str:
+        index = int(examples.under(changes[change]).indices[0]) if index is None else index
+        pixels = render(examples, index, changes[change], models[model].preprocessing)
         image, file = Image.fromarray(pixels), io.BytesIO()
         image.thumbnail((_THUMBNAIL, _THUMBNAIL))
         kind = "jpeg" if image.width > 64 else "png"  # A JPEG would smear a tiny picture.
@@ -48,6 +49,7 @@ def render_page(
     score = "top1" if report["labelled"] else "agreement"
     environment.globals |= {**report, "score": score, "first": report["models"][0]}
     environment.globals |= {"plots": figures, "picture": picture, "change_rows": change_rows}
+    environment.globals |= {"mean_changes": mean_changes, "gate_lines": gate_lines}
     template = environment.get_template("page.html")
     return template.render(replaced=replaced_hosts(report), limits=LIMITS[score])
 

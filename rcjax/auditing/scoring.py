@@ -12,6 +12,8 @@ from rcjax.changes.change import Change
 from rcjax.core.progress import progress_bar
 from rcjax.evaluation import invariance, sweeps
 from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.outcomes import Outcome
+from rcjax.evaluation.pairs import is_paired
 from rcjax.hosts.predictor import Predictor
 
 MEASURES = [
@@ -43,9 +45,13 @@ class Scoring:
         self, models: Mapping[str, Predictor], examples: Examples, agenda: Agenda, plan: Plan
     ) -> None:
         self.models, self.examples, self.agenda, self.plan = models, examples, agenda, plan
-        self.tally, self.score = Tally(models), "top1" if examples.classes else "agreement"
+        self.tally, self._pairs_tally = Tally(models), Tally(models)
+        self._paired = list(filter(is_paired, agenda.changes.values()))
         self._promised = [x for x in agenda.spoilers if x not in agenda.optional]
-        self._measures = MEASURES if agenda.has_measures else []
+        self._measures = MEASURES if agenda.is_usual else []
+
+    def outcome(self, model: str, change: Change) -> Outcome:
+        return (self._pairs_tally if is_paired(change) else self.tally).outcome(model, change)
 
     def decide(self) -> None:
         """Scores each change until its verdict is sure for every model."""
@@ -60,6 +66,10 @@ class Scoring:
                     break
             bar.total = bar.n + self.tally.passes([], clean)
             self.tally.extend([], examples.at_most(clean))
+            if examples.pairs:
+                pairs = dataclasses.replace(examples.pairs, bar=bar).at_most(self.plan.distorted)
+                bar.total = bar.n + self._pairs_tally.passes(self._paired, len(pairs))
+                self._pairs_tally.extend(self._paired, pairs)
 
     @property
     def passes_left(self) -> int:
@@ -91,4 +101,4 @@ class Scoring:
         return len(some.at_most(self.plan.clean)), len(some.at_most(self.plan.distorted))
 
     def _is_settled(self, change: Change) -> bool:
-        return all(is_settled(self.tally.outcome(x, change), self.score) for x in self.models)
+        return all(is_settled(self.outcome(x, change)) for x in self.models)

@@ -1,28 +1,27 @@
-"""Whether a repair is worth shipping in place of its host."""
+"""The figures that say whether a repair is worth shipping in place of its host."""
 
 import collections
 import itertools
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rcjax.auditing.subjects import Subject
-from rcjax.auditing.words import counted, listed, points
 from rcjax.changes.change import Change
 from rcjax.data.streaming import readable
+from rcjax.evaluation.answers import agree
 from rcjax.evaluation.distortions import DISTORTIONS, unwarped
 from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.intervals import difference
 from rcjax.evaluation.outcomes import Outcomes, differences
-from rcjax.evaluation.payoff import payoff
+from rcjax.evaluation.pairs import is_paired
+from rcjax.evaluation.payoff import Payoff, payoff
 from rcjax.evaluation.timing import compare_times
 from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.tasks import CLASSES
 
-_NOTABLY_SLOWER, _MUCH_SLOWER = 1.5, 4
-_TIMED_PHOTOS = 96
-_NAMED_CLASSES = 5
+_TIMED_PHOTOS = 128
+_UNKNOWN = Payoff(worth_shipping=None, gain=None, gain_is_sure=False, break_even=None)
 
 Record = dict[str, Any]
 
@@ -34,12 +33,16 @@ def milliseconds(
 
     A kind of photo is left out if its rounds disagree.
     """
+    if not aims:
+        return {}
+    if examples.pairs and any(map(is_paired, aims)):  # They can show every change.
+        examples = examples.pairs
     indices = examples.at_most(_TIMED_PHOTOS).indices.tolist()
     aim_of, fit = dict(zip(indices, itertools.cycle(aims))), host.preprocessing
 
     def read(index: int) -> list[np.ndarray]:
         changes = DISTORTIONS["none"], aim_of[index]
-        return [x.square for x in unwarped(examples.dataset(fit.exif), index, changes, fit)[0]]
+        return [x.square for x in unwarped(examples, index, changes, fit)[0]]
 
     pictures = dict(readable(indices, read, examples.skipped))
     photos, times = examples.dataset(fit.exif).take(np.array(list(pictures))), {}
@@ -52,13 +55,17 @@ def milliseconds(
 def weigh(before: Outcomes, after: Outcomes, aims: list[str], classes: Sequence[str]) -> Record:
     """Compares a host's outcomes with its repair's. `aims` are the changes that it is meant for.
 
-    On clean images both are held to the host's truth, which without labels is the host's answer.
+    On clean images both are held to the labels. If a gain is in agreement, the loss must be too,
+    so they are then held to the host's answers.
     """
-    truth, was_right = before["none"].truth, before["none"].right
-    is_right = after["none"].answer == truth
+    labelled = all(before[name].labelled for name in ("none", *aims))
+    truth = before["none"].truth if labelled else before["none"].clean
+    task = before["none"].task
+    was_right, is_right = (agree(task, truth, each["none"].answer) for each in (before, after))
     clean, changes = difference(was_right, is_right), differences(before, after)
     return {
-        **payoff([changes[name] for name in aims], clean),
+        **(payoff([changes[name] for name in aims], clean) if aims else _UNKNOWN),
+        "labelled": labelled,
         "gains": {name: changes[name] for name in aims},
         "losses": {
             name: change
@@ -66,7 +73,9 @@ def weigh(before: Outcomes, after: Outcomes, aims: list[str], classes: Sequence[
             if name != "none" and change["difference"] < 0 and change["p"] < 0.05
         },
         "clean": clean,
-        "classes": _classes_that_lose(truth, was_right, is_right, classes),
+        "classes": _classes_that_lose(truth, was_right, is_right, classes)
+        if task is CLASSES
+        else [],
     }
 
 
@@ -80,62 +89,3 @@ def _classes_that_lose(
         {"class": classes[x], "images": images[x], "host": before[x], "repair": after[x]}
         for x, _ in (before - after).most_common()
     ]
-
-
-def explain(shipping: Mapping[str, Any], repair: Subject, *, labelled: bool) -> Record:
-    """A "headline", and the "reasons" for it."""
-    reasons = list(_reasons(shipping, labelled))
-    if repair.could_be_quicker and _slowdown(shipping, "clean") >= _MUCH_SLOWER:
-        reasons.append("A repair with --effort fast would be quicker, but finds fewer turns.")
-    return {"headline": _headline(shipping), "reasons": reasons}
-
-
-def _headline(shipping: Mapping[str, Any]) -> str:
-    repair, host = shipping["repair"], shipping["host"]
-    if shipping["worth_shipping"] is None:
-        return f"It takes more photos to tell if {repair} is worth shipping in place of {host}."
-    if not shipping["gain_is_sure"]:
-        return f"{repair} is not worth shipping: it gains no more over {host} than chance would."
-    share = f"more than {math.ceil(100 * shipping['break_even'])}% of your photos are changed"
-    if not shipping["worth_shipping"]:
-        return f"{repair} is not worth shipping in place of {host}, unless {share}."
-    slower = _slowdown(shipping, "clean")
-    conditions = [share] * bool(shipping["break_even"])
-    conditions += [f"you can afford {slower:.1f} times the time"] * (slower >= _NOTABLY_SLOWER)
-    when = f", if {listed(conditions)}" if conditions else ""
-    return f"{repair} is worth shipping in place of {host}{when}."
-
-
-def _reasons(shipping: Mapping[str, Any], labelled: bool) -> Iterator[str]:
-    gains, clean, classes = shipping["gains"], shipping["clean"], shipping["classes"]
-    amount = f"{100 * abs(shipping['gain']):.1f} points{' on average' * (len(gains) > 1)}"
-    yield f"It {'loses' if shipping['gain'] < 0 else 'gains'} {amount} under {listed(gains)}."
-    for name, change in shipping["losses"].items():
-        yield f"It loses {points(change, -1)} under {name}."
-    if not labelled:
-        yield f"On clean photos it alters {abs(clean['difference']):.1%} of the host's answers."
-    elif clean["difference"] > 0:
-        yield f"On clean photos it gains {points(clean, 1)}."
-    else:
-        yield f"On clean photos it loses {points(clean, -1)}."
-    if classes:
-        named = [
-            f"{x['class'].split(',')[0]} ({x['host'] - x['repair']} of {x['images']} lost)"
-            for x in classes[:_NAMED_CLASSES]
-        ]
-        more = [counted(len(classes) - len(named), "other")] * (len(classes) > len(named))
-        yield f"The classes that lose clean photos are {listed(named + more)}."
-    for kind in ("clean", "changed"):
-        if times := shipping["milliseconds"].get(kind):
-            yield (
-                f"It takes {_slowdown(shipping, kind):.1f} times as long on a {kind} photo "
-                f"({times['repair']:.1f} ms against {times['host']:.1f})."
-            )
-        else:
-            yield f"Its time on a {kind} photo is left out, as repeated runs disagreed."
-
-
-def _slowdown(shipping: Mapping[str, Any], photos: str) -> float:
-    """It is 0 if it isn't known."""
-    times = shipping["milliseconds"].get(photos)
-    return times["repair"] / times["host"] if times else 0

@@ -1,11 +1,13 @@
 """What an audit knows of a model, besides its answers."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rcjax.changes.change import Change
 from rcjax.changes.names import has_family
-from rcjax.changes.turns import is_tilt, is_turn
-from rcjax.evaluation.distortions import named
+from rcjax.changes.turns import is_tilt, is_turn, turn_and_rest
+from rcjax.evaluation.distortions import is_own, named
+from rcjax.evaluation.pairs import PAIRED
 from rcjax.hosts.predictor import Predictor
 
 _ENOUGH_PHOTOS = 500  # To fit a repair on, besides those that it holds out.
@@ -33,6 +35,27 @@ class Subject(NamedTuple):
         return [x for x in dict.fromkeys([*asked, *self.predictor.changes]) if x != "none"]
 
     @property
+    def own_changes(self) -> list[str]:
+        """Those that were functions of the user's, whatever they were called."""
+        return self.predictor.report.get("own_changes", [])
+
+    @property
+    def built_in(self) -> dict[str, Change]:
+        """Those of its changes that an audit can make by itself."""
+        names = [x for x in self.repaired_against if has_family(x) and x not in self.own_changes]
+        return {name: change for name, change in named(names).items() if name != "none"}
+
+    @property
+    def on_pairs(self) -> list[str]:
+        """Those that it learned from pairs."""
+        names = (name for name in self.repaired_against if name not in self.own_changes)
+        return [name for name in names if name.rpartition("+")[2] == PAIRED]
+
+    @property
+    def knows_its_photos(self) -> bool:
+        return "photo_digests" in self.predictor.report
+
+    @property
     def effort(self) -> str:
         return self.predictor.report.get("effort", "normal")
 
@@ -46,8 +69,23 @@ class Subject(NamedTuple):
 
     def covers(self, name: str, change: Change) -> bool:
         """Whether it was repaired against a change, or against a range that includes it."""
-        built_in = named(filter(has_family, self.repaired_against)).values()
-        return name in self.repaired_against or any(_covers(x, change) for x in built_in)
+        return any(self._is_case_of(x, name, change) for x in self.repaired_against)
+
+    def untried(self, changes: Mapping[str, Change]) -> list[str]:
+        """Those that it undoes, and that are not among the `changes`, nor part of their sums."""
+        sides = [(x.name, x) for change in changes.values() for x in turn_and_rest(change) if x]
+        rows = self.predictor.report.get("changes", {})
+        return [
+            repaired
+            for repaired in self.repaired_against
+            if rows.get(repaired, {}).get("kept", True)
+            and not any(self._is_case_of(repaired, *x) for x in (*changes.items(), *sides))
+        ]
+
+    def _is_case_of(self, repaired: str, name: str, change: Change) -> bool:
+        if built_in := self.built_in.get(repaired):
+            return _covers(built_in, change)
+        return name == repaired and (is_own(change) or repaired not in self.own_changes)
 
     def is_repair_of(self, other: "Subject") -> bool:
         same = self.predictor.fingerprint == other.predictor.fingerprint != ""

@@ -26,9 +26,6 @@ class Tally:
     def outcome(self, model: str, change: Change) -> Outcome:
         return joined(self._parts[model, change])
 
-    def outcomes(self, model: str, changes: Mapping[str, Change]) -> dict[str, Outcome]:
-        return {name: self.outcome(model, change) for name, change in changes.items()}
-
     def extend(self, changes: Sequence[Change], examples: Examples) -> None:
         """Scores those of the examples that it hasn't yet. They must begin as they did before."""
         for start, stop, behind in self._runs(changes, len(examples)):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rcjax.auditing.reading import change_rows, replaced_hosts, shippings
+from rcjax.auditing.reading import change_rows, mean_changes, replaced_hosts, shippings
 from rcjax.core.terminal import aligned, printable
 
 Record = dict[str, Any]
@@ -19,13 +19,18 @@ def format_scores(report: Record) -> str:
 
 
 def _table(model: Record) -> str:
-    rows = [["change", "score", "loss", "95% interval", "images", "verdict"]]
+    moved = mean_changes(model)
+    rows = [
+        ["change", "score", "loss", "95% interval", *map(printable, moved), "images", "verdict"]
+    ]
     for row in change_rows(model):
         loss, low, high = (f"{100 * x:.1f}" for x in row.loss)
         judged = [loss, f"{low} to {high}"] if row.verdict else ["", ""]
+        judged += [column.get(row.name, "") for column in moved.values()]
         name = row.name if row.step is None else f"  at {row.step:g}"
         rows.append([name, f"{100 * row.score:.1f}", *judged, f"{row.images:,}", row.verdict or ""])
-    return "\n".join(map(str.rstrip, aligned(rows).splitlines()))
+    note = ["Δ: the mean absolute change of an output, in the model's own units"] * bool(moved)
+    return "\n".join([*map(str.rstrip, aligned(rows).splitlines()), *note])
 
 
 def format_decision(report: Record) -> str:
@@ -44,7 +49,7 @@ def format_decision(report: Record) -> str:
 
 
 def _advice(advice: Record, summary: str) -> Iterator[str]:
-    yield from (advice["headline"], summary)
+    yield from (printable(advice["headline"]), summary)
     for step in advice["steps"]:
         yield f"\n{step['text']}"
         if step["command"]:
@@ -52,8 +57,14 @@ def _advice(advice: Record, summary: str) -> Iterator[str]:
 
 
 def format_gate(gate: Record) -> str:
+    return "\n  ".join(gate_lines(gate))
+
+
+def gate_lines(gate: Record) -> list[str]:
+    """A headline, and then each cause of a failure."""
     least = f"{100 * gate['fail_under']:g}%"
     if gate["passed"]:
-        return f"Passed: every score is {least} or more."
-    lines = [f"  {x['model']} scores {x['score']:.1%} under {x['change']}" for x in gate["below"]]
-    return "\n".join([f"Failed: these scores are under {least}.", *lines])
+        return [f"Passed: every score is {least} or more."]
+    below = [f"{x['model']} scores {x['score']:.1%} under {x['change']}." for x in gate["below"]]
+    cause = "the scores can't be trusted" if gate["faults"] else f"these scores are under {least}"
+    return [f"Failed: {cause}.", *map(printable, gate["faults"]), *below]

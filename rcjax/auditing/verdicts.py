@@ -14,8 +14,8 @@ LIMITS = {"top1": (0.03, 0.05), "agreement": (0.10, 0.15)}
 _SETTLED = 0.998  # Stricter than a verdict's 95%, as the scores are looked at again and again.
 
 
-def verdict(outcome: Outcome, score: str) -> Verdict:
-    matters, bearable = LIMITS[score]
+def verdict(outcome: Outcome) -> Verdict:
+    matters, bearable = LIMITS[outcome.score]
     change = difference(outcome.was_right, outcome.right)
     loss = round(-change["difference"], 3)  # As it is printed.
     if change["p"] < 0.05 and change["interval"][1] < 0 and loss >= matters:
@@ -27,7 +27,7 @@ def worst(verdicts: Sequence[Verdict]) -> Verdict:
     return min(verdicts, key=("hurts", "unsure", "harmless").index)
 
 
-def is_settled(outcome: Outcome, score: str) -> bool:
-    matters, bearable = LIMITS[score]
+def is_settled(outcome: Outcome) -> bool:
+    matters, bearable = LIMITS[outcome.score]
     low, high = difference(outcome.was_right, outcome.right, _SETTLED)["interval"]
     return -high > matters or -low < bearable

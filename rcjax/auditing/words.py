@@ -5,6 +5,8 @@ from typing import Any
 
 from rcjax.changes.change import Change, Span
 from rcjax.changes.names import family_of
+from rcjax.evaluation.distortions import is_own
+from rcjax.evaluation.pairs import PAIRED_CHANGE
 
 _NAMED = {
     "none": "no change",
@@ -36,7 +38,9 @@ def describe(change: Change) -> str:
     >>> describe(*parse_changes("rot180+blur:1-4@input").values())
     "a half turn with a blur of 1 to 4 px at the model's input"
     """
-    if any(part.strength is None for part in change.parts or (change,)):
+    if change == PAIRED_CHANGE:
+        return "the change in your pairs"
+    if is_own(change):
         return ""
     if change.parts:
         return " with ".join(map(describe, change.parts))

@@ -39,13 +39,21 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "curve (default: the usual changes, and the papers' figures)",
     )
     parser.add_argument(
+        "--pairs",
+        metavar=("BEFORE", "AFTER"),
+        nargs=2,
+        help="also score a change of your own, from two folders that hold the same pictures before "
+        "and after it (default: without --against, the pairs that a repair held out)",
+    )
+    parser.add_argument(
         "--out", metavar="DIR", type=path, required=True, help="gets report.html and report.json"
     )
     parser.add_argument(
         "--fail-under",
         metavar="PERCENT",
         type=_share,
-        help=f"exit with status {_GATE_FAILED} if any score is lower, on clean or changed photos",
+        help=f"exit with status {_GATE_FAILED} if any score is lower, on clean or changed photos, "
+        "or if the scores can't be trusted",
     )
     parser.add_argument(
         "--quick", action="store_true", help="score only a sample of the photos, with fewer steps"
@@ -77,7 +85,7 @@ def _share(text: str) -> float:
 def run(arguments: argparse.Namespace) -> int:
     from rcjax.auditing.text import format_decision, format_gate, format_scores
 
-    names = "against", "out", "quick", "labels", "host", "fail_under"
+    names = "against", "pairs", "out", "quick", "labels", "host", "fail_under"
     options = {name: getattr(arguments, name) for name in names}
     report = rcjax.audit(arguments.model, arguments.data, **options)
     parts = format_scores(report), *skipped_line(report, "report.json"), format_decision(report)

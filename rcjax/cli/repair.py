@@ -33,7 +33,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         metavar="PHOTOS",
         nargs="?",
         help="a folder of 40 or more clean, upright photos, ideally 1,000; or a CSV file, an .npz "
-        "file or tfds:NAME",
+        "file or tfds:NAME. Only a training split is used",
     )
     add(
         "--against",

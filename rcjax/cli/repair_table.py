@@ -31,6 +31,7 @@ def format_repair(report: dict[str, Any], times: Mapping[str, float]) -> str:
         "time: against the host's, on this machine"
         + ", and left out where repeated runs disagreed"
         * (len(times) < len(rows)),
+        *_mean_changes(rows),
         *_guide(report),
         *(f"Warning: {row['warning']}" for row in rows.values() if "warning" in row),
     ]
@@ -43,6 +44,13 @@ def format_repair(report: dict[str, Any], times: Mapping[str, float]) -> str:
         )
     notes += skipped_line(report, "repair.json")
     return "\n".join([*lines, *notes, "", _verdict(report, times)])
+
+
+def _mean_changes(rows: dict[str, Any]) -> list[str]:
+    if "mean_change" not in rows["none"]:
+        return []
+    moves = ("{} {:.3g} to {:.3g}".format(name, *row["mean_change"]) for name, row in rows.items())
+    return [f"The outputs' mean absolute change, before and after the repair: {', '.join(moves)}."]
 
 
 def _method(report: dict[str, Any], name: str) -> str:

@@ -12,13 +12,15 @@ from jaxtyping import Array, Float
 from rcjax.changes.change import Change
 from rcjax.changes.names import has_family, parse_changes
 from rcjax.changes.shrinking import SCALES
+from rcjax.changes.turns import turn_and_rest
 from rcjax.changes.warps import TEST_DISTORTIONS, uniform_warp
 from rcjax.core.errors import choose
 from rcjax.core.geometry import Affine, warp
 from rcjax.core.trees import stacked
-from rcjax.data.dataset import Dataset
 from rcjax.data.images import Picture, in_colour
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.pairs import is_paired
 
 DISTORTIONS = {**TEST_DISTORTIONS, **parse_changes("quarter-turns"), **SCALES}
 
@@ -32,6 +34,11 @@ def named(names: Iterable[str]) -> dict[str, Change]:
         return choose(DISTORTIONS, name, "distortion")
 
     return {name: find(name) for name in ("none", *([names] if isinstance(names, str) else names))}
+
+
+def is_own(change: Change) -> bool:
+    """Whether it has a function of the user's, whatever that is called."""
+    return any(part.strength is None and part.of_photo for part in (change, *change.parts))
 
 
 def draw(ranges: Any, repeat: Array, example: Array, side: int) -> Affine:
@@ -50,7 +57,7 @@ class Unwarped(NamedTuple):
 
 
 def unwarped(
-    dataset: Dataset,
+    examples: Examples,
     index: int,
     changes: Sequence[Change],
     preprocessing: Preprocessing,
@@ -61,14 +68,25 @@ def unwarped(
     The clean photo is decoded as `predict` decodes it, perhaps at a reduced size. A change that
     can act on the photo gets the whole of it.
     """
+    dataset = examples.dataset(preprocessing.exif)
     clean, label = dataset.for_scale(preprocessing.scale).read(index)
     photo = functools.cache(lambda: in_colour(dataset.read(index)[0]))
+
+    def changed(change: Change) -> Picture:
+        rng, side = np.random.default_rng(index), preprocessing.scaled_side
+        if not is_paired(change):
+            return change.on_photo(photo(), rng, side)
+        assert examples.after
+        after, (turn, _) = examples.after(preprocessing.exif), turn_and_rest(change)
+        if turn:
+            return turn.on_photo(in_colour(after.read(index)[0]), rng, side)
+        return in_colour(after.for_scale(preprocessing.scale).read(index)[0])
+
     unchanged, drawn, rows = preprocessing.fit(in_colour(clean)), collections.Counter[Change](), []
     for change in changes:
         square, of_square = unchanged, change
-        if change.acts_on_photo:
-            rng = np.random.default_rng(index)
-            square = preprocessing.fit(change.on_photo(photo(), rng, preprocessing.scaled_side))
+        if is_paired(change) or change.acts_on_photo:
+            square = preprocessing.fit(changed(change))
             of_square = DISTORTIONS["none"]
         ranges = np.array(of_square.strength, np.float32)
         rows.append(Unwarped(square, ranges, first_draw + drawn[change], index))
@@ -82,9 +100,9 @@ def warped(preprocessing: Preprocessing, batch: Any) -> Array:
     return warp(batch.square, maps, shape=(preprocessing.crop, preprocessing.crop))
 
 
-def render(dataset: Dataset, index: int, change: Change, preprocessing: Preprocessing) -> Picture:
+def render(examples: Examples, index: int, change: Change, preprocessing: Preprocessing) -> Picture:
     """The picture that a model is given under a change, in RGB."""
-    rows, _ = unwarped(dataset, index, [change], preprocessing)
+    rows, _ = unwarped(examples.under(change), index, [change], preprocessing)
     pixels = _warped(preprocessing, stacked(rows))[0]
     return np.broadcast_to(np.rint(pixels).astype(np.uint8), (*pixels.shape[:2], 3))
 

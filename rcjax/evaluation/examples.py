@@ -1,22 +1,21 @@
 """The images that a model is measured on, and their labels in its terms."""
 
 import dataclasses
-import functools
-import os
 from collections.abc import Callable
 
 import numpy as np
 from tqdm import tqdm
 
+from rcjax.changes.change import Change
 from rcjax.core.counts import as_count
 from rcjax.core.errors import RcjaxError
-from rcjax.core.paths import as_path, kind_of
-from rcjax.data.dataset import Dataset
+from rcjax.data.dataset import Dataset, Source
 from rcjax.data.images import BrokenImageError
-from rcjax.data.inputs import Images, dataset_of, list_images
-from rcjax.data.sources import is_packed, open_source, source_name
+from rcjax.data.inputs import Images
 from rcjax.data.streaming import SkippedImages
-from rcjax.hosts.classes import match_classes, nearest_names
+from rcjax.evaluation.pairs import is_paired
+from rcjax.evaluation.splits import open_splits, tested_split
+from rcjax.hosts.classes import label_indices
 from rcjax.hosts.predictor import Predictor
 
 
@@ -34,7 +33,11 @@ class Examples:
       classes: the data's names for its labels; none if it has no labels.
       indices: the examples chosen. Each keeps its index, and with it its random distortions.
       skipped: the broken images met so far.
-      training: the data's training split, if the examples are from another.
+      source: all the splits of the data.
+      left_out: the number that were left out because a repair has learned from them.
+      pairs: other examples, which show the change "paired".
+      after: for pairs, opens the changed partners of the `dataset`'s pictures.
+      were_held_out: whether they are pairs that a repair chose its settings on.
       bar: a progress bar that several measures share.
     """
 
@@ -42,11 +45,24 @@ class Examples:
     classes: tuple[str, ...]
     indices: np.ndarray
     skipped: SkippedImages
-    training: Dataset | None = None
+    source: Source
+    left_out: int = 0
+    pairs: "Examples | None" = None
+    after: Callable[[bool], Dataset] | None = None
+    were_held_out: bool = False
     bar: tqdm | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    @property
+    def training(self) -> Dataset | None:
+        """The data's training split, if the examples are from another."""
+        return self.source.train if self.source.test or self.source.validation else None
+
+    def under(self, change: Change) -> "Examples":
+        """The examples that can show a change."""
+        return self.pairs if self.pairs and is_paired(change) else self
 
     def at_most(self, count: int | None) -> "Examples":
         """The examples are in a fixed random order, so these are a fair sample."""
@@ -60,7 +76,8 @@ class Examples:
         """For a caller that shows the first example by itself."""
         for start, index in enumerate(self.indices.tolist()):
             try:
-                self.dataset(True).read(index)
+                for dataset in filter(None, (self.dataset, self.after)):
+                    dataset(True).read(index)
             except BrokenImageError as error:
                 self.skipped.add(error)
             else:
@@ -76,43 +93,24 @@ class Examples:
         if not model.classes:
             raise RcjaxError(f"There are no classes in {model_name} to score it by.")
         are_files = self.dataset(True).paths is not None
-        matches = match_classes(self.classes, model.classes, by_index=are_files)
-        unknown = [name for name, found in zip(self.classes, matches, strict=True) if found is None]
-        if unknown:
-            lines = [
-                f"  {name!r}: nearest are {', '.join(nearest_names(name, model.classes))}"
-                for name in unknown[:10]
-            ]
-            cause = f"No single class of {model_name} matches {len(unknown)} of the data's:"
-            fix = (
-                "If the model and the data are the right ones, rename or remove those folders, or "
-                "pass --no-labels (labels=False in Python)."
-            )
-            raise RcjaxError("\n".join([cause, *lines, fix]))
-        return np.array(matches, int)
+        try:
+            places = label_indices(self.classes, model.classes, model_name, by_index=are_files)
+        except RcjaxError as error:
+            raise RcjaxError(f"{error} Or pass --no-labels (labels=False in Python).") from None
+        return np.array(places, int)
 
 
 def open_examples(data: Images | Examples, *, labels: bool = True) -> Examples:
     """Of a data source with splits, the held-out one. Any other images have no labels."""
     if isinstance(data, Examples):
         return data
-    name = source_name(data) if isinstance(data, str | os.PathLike) else ""
-    if is_packed(name) or (name and labels and kind_of(as_path(name)) == "folder"):
-        source = functools.cache(lambda exif: open_source(name, exif=exif, labels=labels))
-        classes = source(True).classes if labels else ()
-        training = source(True).train if source(True).test or source(True).validation else None
+    source = open_splits(data, labels=labels)
 
-        def dataset(exif: bool) -> Dataset:
-            return source(exif).test or source(exif).validation or source(exif).train
-
-    else:
-        classes, training, images = (), None, list_images(data)
-
-        @functools.cache
-        def dataset(exif: bool) -> Dataset:
-            return dataset_of(images, exif)
+    def dataset(exif: bool) -> Dataset:
+        return tested_split(source(exif))
 
     if not dataset(True).size:
         raise RcjaxError("No images were given.")
     order = np.random.RandomState(0).permutation(dataset(True).size)
-    return Examples(dataset, classes, order, SkippedImages(), training)
+    classes = source(True).classes if labels else ()
+    return Examples(dataset, classes, order, SkippedImages(), source(True))

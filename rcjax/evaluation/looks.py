@@ -15,10 +15,12 @@ from rcjax.core.progress import counted, progress_bar
 from rcjax.core.trees import stacked
 from rcjax.data.batching import in_lists
 from rcjax.data.streaming import readable
+from rcjax.evaluation.answers import answers_of
 from rcjax.evaluation.distortions import Unwarped, unwarped, warped
 from rcjax.evaluation.examples import Examples, NothingReadableError
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Keep, Predictor, outputs_for
+from rcjax.hosts.tasks import Task
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features, layer_names
 
@@ -27,13 +29,14 @@ _REPAIRED_BATCHES = 2  # Fewer than in a prediction, as whole layers may be kept
 
 
 class Looks(NamedTuple):
-    """A few examples. `logits` and the arrays in `kept` start with [examples, distortions].
+    """A few examples. The arrays after `truth` start with [examples, distortions].
 
     `truth` is the label or, without labels, the model's answer under the first distortion.
     """
 
     example: np.ndarray
     truth: np.ndarray
+    answers: np.ndarray
     logits: np.ndarray
     kept: Any
 
@@ -52,10 +55,10 @@ def looks(
     first_draw: int = 0,
 ) -> Iterator[Looks]:
     """Every readable example once. Rows of different changes share a batch."""
-    labels, dataset = examples.labels_for(model), examples.dataset(model.preprocessing.exif)
+    labels = examples.labels_for(model)
 
     def read(index: int) -> list[tuple[tuple[int, int], Unwarped]]:
-        rows, label = unwarped(dataset, index, changes, model.preprocessing, first_draw)
+        rows, label = unwarped(examples, index, changes, model.preprocessing, first_draw)
         return [((index, label), row) for row in rows]
 
     def by_example(x: np.ndarray) -> np.ndarray:
@@ -63,7 +66,7 @@ def looks(
 
     read_ones = readable(examples.indices.tolist(), read, examples.skipped)
     inputs = itertools.chain.from_iterable(each for _, each in read_ones)
-    results = outputs_for(model, inputs, warped, _with_logits(keep), _REPAIRED_BATCHES)
+    results = outputs_for(model, inputs, warped, _with_scores(model.task, keep), _REPAIRED_BATCHES)
     group = None
     with contextlib.ExitStack() as stack:
         bar = examples.bar
@@ -72,16 +75,17 @@ def looks(
             bar = stack.enter_context(progress_bar(None, "Measuring", total, unit="image"))
         for group in in_lists(counted(results, bar), _GROUP * len(changes)):
             keys, outputs = zip(*group, strict=True)
-            logits, kept = jax.tree.map(by_example, stacked(outputs))
-            # A logit of minus infinity only rules its class out.
-            check_outputs((logits.max(axis=-1), kept), model.variables)
+            logits, scores, kept = jax.tree.map(by_example, stacked(outputs))
+            check_outputs((scores, kept), model.variables)  # A logit may be minus infinity.
             index, label = np.array(keys[:: len(changes)]).T
-            truth = labels[label] if len(labels) else logits[:, 0].argmax(1)
-            yield Looks(index, truth, logits, kept)
+            answers = answers_of(model.task, logits)
+            yield Looks(
+                index, labels[label] if len(labels) else answers[:, 0], answers, logits, kept
+            )
     if group is None:
         raise NothingReadableError
 
 
 @functools.cache  # The same function, so that it is compiled once.
-def _with_logits(keep: Keep | None) -> Keep:
-    return lambda output: (output.logits, keep and keep(output))
+def _with_scores(task: Task, keep: Keep | None) -> Keep:
+    return lambda output: (output.logits, task.scores(output.logits), keep and keep(output))

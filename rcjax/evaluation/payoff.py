@@ -17,7 +17,7 @@ class Payoff(TypedDict):
     """
 
     worth_shipping: bool | None
-    gain: float
+    gain: float | None
     gain_is_sure: bool
     break_even: float | None
 

@@ -9,6 +9,8 @@ from scipy.special import softmax
 
 from rcjax.changes.change import Change
 from rcjax.changes.warps import uniform_warp
+from rcjax.core.trees import joined
+from rcjax.evaluation.answers import agree, as_text
 from rcjax.evaluation.distortions import DISTORTIONS
 from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.intervals import interval
@@ -16,6 +18,7 @@ from rcjax.evaluation.invariance import Firing, sampled_units
 from rcjax.evaluation.looks import looks
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.tasks import CLASSES, Task
 
 Steps = Mapping[str, Sequence[float]]
 
@@ -37,6 +40,7 @@ COARSE_STEPS: Steps = {
     "scale": [0.5, 0.7, 0.86, 1, 1.18, 1.5],
 }
 WORST_OF = 10
+_FOR_SPREAD = 100  # The images that set a value's tolerance, when only one is turned.
 
 
 def fixed(kind: str, value: float) -> Change:
@@ -63,11 +67,12 @@ def sweep(model: Predictor, examples: Examples, steps: Steps = STEPS) -> dict[st
         for kind, values in steps.items()
     }
     clean = looks(model, examples, distortions[:1], sampled_units)
-    firing, hits = Firing((seen.kept for seen in clean), len(examples), near), []
+    firing, parts = Firing((seen.kept for seen in clean), len(examples), near), []
     for seen in looks(model, examples, distortions, sampled_units):
         firing.add(seen.kept)
-        hits.append(seen.logits.argmax(axis=-1) == seen.truth[:, None])
-    right = np.concatenate(hits).T
+        parts.append((seen.truth, seen.answers))
+    truth, answers = joined(parts)
+    right = np.array([agree(model.task, truth, each) for each in answers.swapaxes(0, 1)])
     curves = {
         kind: {
             "values": list(values),
@@ -87,22 +92,14 @@ def worst_case(model: Predictor, examples: Examples, draws: int = WORST_OF) -> d
 
     So the draws are made in growing rounds, and one that has failed is left out of the later ones.
     """
-    truth = {
-        index: label
-        for seen in looks(model, examples, [DISTORTIONS["none"]])
-        for index, label in zip(seen.example, seen.truth, strict=True)
-    }
-    standing, done = list(truth), 0
-    while standing and done < draws:
+    indices, truth = _truths(model, examples)
+    right, done = np.ones(len(truth), bool), 0
+    while right.any() and done < draws:
         round_ = [DISTORTIONS["RTS"]] * min(1 + done // 2, draws - done)
-        standing = [
-            index
-            for seen in looks(model, examples.only(np.array(standing)), round_, first_draw=done)
-            for index, answers in zip(seen.example, seen.logits.argmax(axis=-1), strict=True)
-            if (answers == truth[index]).all()
-        ]
+        for seen in looks(model, examples.only(indices[right]), round_, first_draw=done):
+            rows = np.isin(indices, seen.example)
+            right[rows] = _agree_in(rows, model.task, truth, seen.answers).all(axis=0)
         done += len(round_)
-    right = np.isin(list(truth), standing)
     score = {"top1" if examples.classes else "agreement": float(right.mean())}
     return {
         "worst_case": score | {"interval": interval(right), "draws": draws, "images": len(right)}
@@ -114,20 +111,40 @@ def spin(model: Predictor, examples: Examples, step: int = 1) -> dict[str, Any]:
     angles = list(range(-180, 180, step))
     distortions = [DISTORTIONS["none"], *(fixed("angle", angle) for angle in angles)]
     (seen,) = looks(model, examples.at_most(1), distortions, _embedding)
-    logits, embeddings, truth = seen.logits[0, 1:], seen.kept[0, 1:].astype(float), seen.truth[0]
+    logits, embeddings, truth = seen.logits[0, 1:], seen.kept[0, 1:].astype(float), seen.truth
+    confidence = {}
+    if model.task is CLASSES:
+        confidence["confidence"] = softmax(logits.astype(float), 1)[:, truth[0]].round(4).tolist()
+    else:
+        truth = _truths(model, examples.at_most(_FOR_SPREAD))[1]
+    right = _agree_in(np.arange(len(truth)) == 0, model.task, truth, seen.answers[:, 1:])
     left, singular, _ = np.linalg.svd(embeddings - embeddings.mean(axis=0), full_matrices=False)
     # In units of the embedding's length, so that models can share a colour scale.
     length = np.linalg.norm(embeddings, axis=1).mean() + 1e-12
     return {
         "spin": {
             "image": examples.name(int(seen.example[0])),
-            "expected": model.classes[truth],
+            "expected": as_text(model, truth[0]),
             "angles": angles,
             "components": ((left * singular)[:, :20].T / length).round(4).tolist(),
-            "confidence": softmax(logits.astype(float), axis=1)[:, truth].round(4).tolist(),
-            "right": (logits.argmax(axis=1) == truth).tolist(),
+            **confidence,
+            "right": right[:, 0].tolist(),
         }
     }
+
+
+def _truths(model: Predictor, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+    """The readable examples, and the truth of each."""
+    return joined(seen[:2] for seen in looks(model, examples, [DISTORTIONS["none"]]))
+
+
+def _agree_in(rows: np.ndarray, task: Task, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """For `answers` to only some rows of the truth. The result is [distortions, those rows]."""
+    found, right = truth.copy(), []
+    for each in answers.swapaxes(0, 1):
+        found[rows] = each
+        right.append(agree(task, truth, found)[rows])
+    return np.array(right)
 
 
 def _embedding(output: Output) -> Any:

@@ -12,7 +12,7 @@ from rcjax.changes.turns import turn_and_rest
 from rcjax.core.errors import RcjaxError
 from rcjax.data.images import Picture
 from rcjax.data.inputs import list_images
-from rcjax.repairing.photos import PAIRED
+from rcjax.evaluation.pairs import PAIRED, PAIRED_CHANGE
 
 ImageFunction = Callable[[np.ndarray], Any]
 Against = str | ImageFunction | Iterable[str | ImageFunction] | Mapping[str, ImageFunction]
@@ -32,7 +32,7 @@ def as_changes(against: Against, further: Mapping[str, Change] = {}) -> dict[str
                     changes |= (
                         {word: further[word]}
                         if word in further
-                        else parse_changes(word, own | {PAIRED: Change(PAIRED, None)})
+                        else parse_changes(word, own | {PAIRED: PAIRED_CHANGE})
                     )
             else:
                 name = _name_of(item)
@@ -48,7 +48,7 @@ def with_parts(changes: dict[str, Change], *, has_pairs: bool) -> dict[str, Chan
     result: dict[str, Change] = {}
     for name, change in changes.items():
         turn, rest = turn_and_rest(change)
-        if Change(PAIRED, None) in change.parts and (rest.parts or not has_pairs):
+        if PAIRED_CHANGE in change.parts and (rest.parts or not has_pairs):
             raise RcjaxError(
                 f"In {name}, {PAIRED!r} stands for the pairs. It needs two folders of them, and "
                 f"can be joined only to a turn, as in quarter-turns+{PAIRED}."

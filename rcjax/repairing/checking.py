@@ -12,13 +12,13 @@ from rcjax.data.streaming import SkippedImages, readable
 from rcjax.evaluation.intervals import difference, interval
 from rcjax.evaluation.payoff import payoff
 from rcjax.evaluation.timing import compare_times
-from rcjax.hosts.likeness import likeness
 from rcjax.hosts.predictor import Predictor, answers_for, predictor_of
+from rcjax.hosts.tasks import LABELS, VALUES, Answers, Task
 from rcjax.repairing.photos import Photos
 from rcjax.repairing.repair import Repair
 from rcjax.repairing.turning.proposals import Turns, apart
 
-Answers = dict[str, Any]
+Rows = dict[str, Any]
 
 
 def check(
@@ -28,7 +28,7 @@ def check(
     host, model = predictor_of(repair.host), repair.predictor()
     rows: dict[str, dict[str, Any]] = {name: {} for name in ("none", *photos.names)}
     turns, times, gains = Turns.among(photos.changes), {}, {}
-    clean: dict[str, Answers] = {}
+    clean: dict[str, Rows] = {}
 
     def read(index: int) -> dict[str, tuple[Picture, Picture, float]]:
         cases = [photos.turned(index, name) for name in rows]
@@ -47,10 +47,12 @@ def check(
         before, after = _answers(host, changed), _answers(model, changed)
         clean = clean or {"host": before, "model": after}
         wanted = _answers(host, upright) if turn in dict(turns.tilts) else clean["host"]
-        was_right = _agrees(wanted, before)
+        was_right, hosts_own = _agrees(host.task, wanted, before), wanted
         if repair.averages and turn in turns.names:  # The host's answer is then an arbitrary one.
             wanted = _answers(model, upright) if turn in dict(turns.tilts) else clean["model"]
-        is_right = _agrees(wanted, after)
+        is_right = _agrees(host.task, wanted, after)
+        if host.task in (LABELS, VALUES):
+            row["mean_change"] = [_mean_change(hosts_own, before), _mean_change(wanted, after)]
         row |= {"before": was_right.mean().item(), "after": is_right.mean().item()}
         gains[name] = difference(was_right, is_right)
         row |= {"interval": interval(is_right), "gain": gains[name]["interval"]}
@@ -71,16 +73,13 @@ def check(
     return {**counts, "skipped_images": skipped.names(), "changes": rows, **weighed}, times
 
 
-def _answers(model: Predictor, squares: Sequence[Picture]) -> Answers:
+def _answers(model: Predictor, squares: Sequence[Picture]) -> Rows:
     return stacked(row for _, row in answers_for(model, enumerate(squares)))
 
 
-def _agrees(clean: Answers, other: Answers) -> np.ndarray:
-    """Without a head, the answer is the clean photo with the nearest embedding."""
-    wanted, found = (
-        x["scores"]
-        if x["scores"].size
-        else np.asarray(likeness(x["embedding"], clean["embedding"]))
-        for x in (clean, other)
-    )
-    return wanted.argmax(axis=1) == found.argmax(axis=1)
+def _agrees(task: Task, clean: Rows, other: Rows) -> np.ndarray:
+    return np.asarray(task.agrees(*(Answers(x["logits"], x["embedding"]) for x in (clean, other))))
+
+
+def _mean_change(clean: Rows, other: Rows) -> float:
+    return abs(other["scores"] - clean["scores"]).mean(dtype=float).item()

@@ -20,8 +20,8 @@ from rcjax.repairing.turning.proposals import Turns
 _TO_SEE_UPRIGHT = 48  # Photos.
 
 
-def fit_repair(host: Host, photos: Photos, effort: str) -> Repair:
-    skipped, turns = SkippedImages(), Turns.among(photos.changes)
+def fit_repair(host: Host, photos: Photos, effort: str, skipped: SkippedImages) -> Repair:
+    turns = Turns.among(photos.changes)
     settings = effort_for(effort, turns)
     dinov2 = open_dinov2(settings.side) if turns.names and settings.side else None
 

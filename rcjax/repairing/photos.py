@@ -18,9 +18,8 @@ from rcjax.data.images import Picture, in_colour, read_image
 from rcjax.data.inputs import dataset_of
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages
-from rcjax.repairing.pairs import FilePair
+from rcjax.evaluation.pairs import PAIRED, FilePair
 
-PAIRED = "paired"  # The name of the change that two folders show.
 MAX_PHOTOS = 1000
 _HELD_OUT = 128  # At most.
 _QUALITIES = (None, 75, 90, 95)  # A changed photo is saved again: losslessly, or as a JPEG.

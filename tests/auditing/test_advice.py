@@ -58,14 +58,14 @@ def test_the_output_is_new_and_each_models_own(lit):
     assert outputs == ["out/mine-repaired-2", "out/mine-repaired-3"]
 
 
-@pytest.mark.parametrize(("train", "photos"), [(20, "split/train"), (15, "split"), (5, None)])
+@pytest.mark.parametrize(("train", "photos"), [(20, "split"), (15, None)])
 def test_the_repair_learns_from_the_training_split_if_that_is_enough(train, photos):
     write_lit(Path("split/train"), train)
     write_lit(Path("split/test"), 10)
     found = advice(named(brittle()), "split", "rot180")
     assert (found["command"] and shlex.split(found["command"])[3]) == photos
-    assert ("audit's own photos" in texts(found)) == (photos == "split")
-    assert ("40 or more" in texts(found)) == (photos is None)
+    assert "audit's own photos" not in texts(found)
+    assert ("training split has too few" in texts(found)) == (photos is None)
 
 
 def test_what_a_shell_cannot_name_gets_no_command(lit):
@@ -120,7 +120,8 @@ def test_a_repair_is_redone_from_its_host_and_only_for_something_new(lit):
 def test_the_command_runs_in_a_shell_whatever_the_names(capsys):
     model, data = '-my "$(touch pwned)" model', "it's; a `folder` *"
     rcjax.import_model(save_classifier("in.onnx"), f"./{model}")
-    write_pictures(Path(data), scenes(120))
+    write_pictures(Path(data, "train"), scenes(120))
+    write_pictures(Path(data, "test"), scenes(100, seed=1))
     options = [f"--data={data}", "--against=dark:0.5", "--out=report"]
     assert main(["audit", *options, "--", model]) == 0
     command = json.loads(Path("report/report.json").read_text())["models"][0]["advice"]["command"]

@@ -73,8 +73,9 @@ def test_a_large_jpeg_is_decoded_for_the_clean_score_as_predict_decodes_it(tmp_p
     model.predict(Image.open(photo).convert("RGB"))
     model.predict(photo)
     whole, reduced = seen[-2:]
+    seen.clear()
     (entry,) = rcjax.audit(model, photo, against="blur")["models"]
-    assert np.array_equal(seen[-1], reduced) and not np.array_equal(whole, reduced)
+    assert np.array_equal(seen[0], reduced) and not np.array_equal(whole, reduced)
     assert "write blur@input" in entry["advice"]["steps"][-1]["text"]
 
 
@@ -114,7 +115,7 @@ def test_a_stretch_of_broken_files_is_skipped(tmp_path):
 
 @pytest.mark.parametrize(
     ("against", "cause"),
-    [("blurr", "Did you mean blur"), (" ,", "No change"), ("rot90+paired", "can't simulate")],
+    [("blurr", "Did you mean blur"), (" ,", "No change"), ("dark+paired", "only to a turn")],
 )
 def test_a_wrong_change_is_refused_before_anything_is_opened(against, cause):
     with pytest.raises(rcjax.RcjaxError, match=cause):

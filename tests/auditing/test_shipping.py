@@ -91,3 +91,58 @@ def test_an_unclear_threshold_is_refused(least, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["audit", "mine", "--data=photos", "--out=report", f"--fail-under={least}"])
     assert "--fail-under" in capsys.readouterr().err.splitlines()[-1]
+
+
+def flipped(picture):
+    return picture[::-1]
+
+
+def verdict(repair, lit, **options):
+    found = rcjax.audit([HOST, repair], lit, **options)["comparisons"][0]["shipping"]
+    return found["worth_shipping"], found["headline"]
+
+
+def test_a_change_that_was_not_tried_gets_no_verdict(lit):
+    worth, headline = verdict(repaired(invariant(), "blur:2", "paired"), lit, against="rot180")
+    assert worth is None and "Give --against blur:2 and --pairs BEFORE AFTER" in headline
+
+    own = repaired(invariant(), "rot180", "blur")
+    own.report["own_changes"] = ["blur"]
+    worth, headline = verdict(own, lit, quick=True)
+    assert worth is None and "your function for blur" in headline
+    assert verdict(own, lit, against={"blur": flipped})[0]
+
+
+def test_the_users_choice_of_changes_can_commend_a_repair_but_not_condemn_it(lit):
+    model = repaired(invariant(), "rot180", "dark")
+    worth, headline = verdict(model, lit, against="rot180")
+    assert worth and "nothing of dark" in headline
+    assert verdict(model, lit, against="dark")[0] is None
+    assert (
+        verdict(repaired(brittle(), "rot180", "dark", "rot180+dark"), lit, against="rot180+dark")[0]
+        is False
+    )
+
+
+def test_a_few_photos_cannot_condemn_a_repair(tmp_path):
+    found = shipping(invariant(), write_lit(tmp_path, 2))
+    assert found["gain"] == 1 and found["worth_shipping"] is None
+
+
+def test_a_repair_with_no_record_of_its_photos_gets_only_a_conditional_verdict(lit):
+    old = dataclasses.replace(repaired(invariant(), "rot180"), report={})
+    worth, headline = verdict(old, lit, against="rot180")
+    assert worth is None and "If none of them is in this audit, then" in headline
+
+
+def test_a_time_that_cannot_be_told_is_left_out(lit, monkeypatch):
+    monkeypatch.setattr("rcjax.auditing.shipping.compare_times", lambda *_: None)
+    found = shipping(invariant(), lit)
+    assert found["milliseconds"] == {} and "times as long" not in " ".join(found["reasons"])
+
+
+def test_advice_calls_a_repairs_host_by_the_name_that_it_is_audited_under(lit, monkeypatch):
+    models = {"original": HOST, "fixed": repaired(brittle(), "dark")}
+    monkeypatch.setattr("rcjax.api.models.load", lambda name, **_: models[name])
+    entry = rcjax.audit(["fixed", "original"], lit, against="rot180")["models"][0]
+    assert entry["advice"]["command"].startswith("rcjax repair original ")

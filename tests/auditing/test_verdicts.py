@@ -5,9 +5,9 @@ from rcjax.auditing.verdicts import is_settled, verdict
 from rcjax.evaluation.outcomes import Outcome
 
 
-def outcome(was_right, is_right):
+def outcome(was_right, is_right, labelled=True):
     zeros = np.zeros(len(was_right), int)
-    return Outcome(zeros, zeros, 1 - was_right, 1 - is_right, zeros, {})
+    return Outcome(zeros, zeros, 1 - was_right, 1 - is_right, zeros, {}, labelled)
 
 
 @pytest.mark.parametrize(
@@ -23,8 +23,8 @@ def outcome(was_right, is_right):
     ],
 )
 def test_a_loss_must_be_both_sure_and_large_enough(images, lost, with_labels, without):
-    found = outcome(np.ones(images, int), (np.arange(images) >= lost).astype(int))
-    assert (verdict(found, "top1"), verdict(found, "agreement")) == (with_labels, without)
+    answers = np.ones(images, int), (np.arange(images) >= lost).astype(int)
+    assert [verdict(outcome(*answers, x)) for x in (True, False)] == [with_labels, without]
 
 
 @pytest.mark.parametrize(("loss", "wrong"), [(0, "hurts"), (0.08, "harmless")])
@@ -34,7 +34,5 @@ def test_stopping_early_seldom_gives_the_wrong_verdict(loss, wrong):
     for _ in range(150):
         cells = rng.choice(3, 1024, p=[0.05 + loss, 0.05, 0.9 - loss])
         looks = [outcome(1 * (cells[:n] != 1), 1 * (cells[:n] != 0)) for n in (128, 256, 512, 1024)]
-        verdicts.append(
-            verdict(next((x for x in looks if is_settled(x, "top1")), looks[-1]), "top1")
-        )
+        verdicts.append(verdict(next((x for x in looks if is_settled(x)), looks[-1])))
     assert verdicts.count(wrong) <= 3

@@ -1,18 +1,42 @@
 """Matches the files of two folders, which show the same pictures before and after a change."""
 
+import hashlib
 import os
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from rcjax.changes.change import Change
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path
 from rcjax.data.files import find_images
+from rcjax.data.inputs import dataset_of
+from rcjax.data.streaming import SkippedImages
+from rcjax.evaluation.digests import digests_of
+
+PAIRED = "paired"  # The name of the change that two folders show.
+PAIRED_CHANGE = Change(PAIRED, None)
 
 
 class FilePair(NamedTuple):
     before: str
     after: str
+
+
+def is_paired(change: Change) -> bool:
+    return PAIRED_CHANGE in (change, *change.parts)
+
+
+def check_two_folders(pairs: Any) -> None:
+    if pairs and (isinstance(pairs, str | os.PathLike) or len(pairs) != 2):
+        raise RcjaxError("Give the pairs as two folders: pairs=(before, after).")
+
+
+def digest_of_pairs(pairs: Sequence[FilePair], skipped: SkippedImages | None = None) -> str:
+    files = dataset_of([file for pair in pairs for file in pair], exif=True)
+    digests = digests_of(files, range(files.size), skipped or SkippedImages())
+    return hashlib.sha256("".join(digests.values()).encode()).hexdigest()
 
 
 def match_pairs(before: str | os.PathLike[str], after: str | os.PathLike[str]) -> list[FilePair]:

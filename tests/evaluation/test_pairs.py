@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from rcjax import RcjaxError
-from rcjax.repairing.pairs import match_pairs
+from rcjax.evaluation.pairs import match_pairs
 
 
 def pairs(folder, before, after):
