@@ -112,7 +112,7 @@ class Reporter:
         aims = [x for x in names if subject.covers(x, self._changes[x])]
         aims = aims if subject.repaired_against else names  # The paper's lenses may name none.
         if (host, repair) not in self._times:
-            models = (self._subjects[name].predictor for name in (host, repair))
+            models = self._subjects[host].predictor, subject.predictor
             changes = [self._changes[name] for name in aims]
             self._times[host, repair] = shipping.milliseconds(*models, changes, self._examples)
         found = {

@@ -50,7 +50,7 @@ def unseen(
 
 def remembered_folders(models: Iterable[Predictor]) -> Sequence[str] | None:
     """Those of the repairs' pairs, if they all had the same, and these are still as they were."""
-    records = [model.report.get("pairs") for model in models if _is_for_pairs(model)]
+    records = [model.report.get("pairs", {}) for model in models if _is_for_pairs(model)]
     if not records or not all(x and x["folders"] == records[0]["folders"] for x in records):
         return None
     with contextlib.suppress(RcjaxError):

@@ -55,8 +55,8 @@ def compare_times(
     host_times, ratios = [], []
     for number in range(_ROUNDS):
         # They take turns to go first, so that a machine's slow spell hits both.
-        order = slice(None, None, -1 if number % 2 else 1)
-        spent = [seconds(model, number * count, count) for model in (host, repair)[order]][order]
+        step = -1 if number % 2 else 1
+        spent = [seconds(model, number * count, count) for model in [host, repair][::step]][::step]
         host_times.append(spent[0])
         ratios.append(spent[1] / spent[0])
         if _agree(ratios):

@@ -35,8 +35,11 @@ def agrees(task, clean, changed):
     return (abs(changed - clean) <= 0.25 * clean.std(axis=0)).all(axis=1)
 
 
-def dimmed(picture):
-    return np.uint8(0.985 * picture)
+def dimmed(pictures):
+    """In one corner."""
+    pictures = pictures.copy()
+    pictures[..., 0, 0, :] //= 2
+    return pictures
 
 
 @pytest.fixture(scope="module")

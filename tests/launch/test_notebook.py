@@ -49,6 +49,17 @@ def test_without_photos_the_notebook_keeps_some_of_each_downloaded_class(tmp_pat
     assert [len(list(Path(names[x]).glob("*/*"))) for x in ("photos", "test_photos")] == [80, 60]
 
 
+def test_without_test_photos_the_notebook_sets_some_aside(tmp_path, monkeypatch):
+    for name in ("cat", "dog"):
+        write_pictures(tmp_path / "mine" / name, scenes(45))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    exec(tagged_cell("photos"), names := {"photos": str(tmp_path / "mine"), "test_photos": ""})
+    train, test = (
+        {file.parts[-2:] for file in Path(names[x]).glob("*/*")} for x in ("photos", "test_photos")
+    )
+    assert (len(train), len(test), train & test) == (60, 30, set())
+
+
 class Runtime:
     """A kernel that has imported Pillow, and a pip that takes the newest Pillow that it may."""
 
