@@ -105,7 +105,7 @@ def test_any_folder_name_holds_checkpoints(tmp_path, name):
 
 def test_what_orbax_saved_under_brackets_without_an_index_opens(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints_module, "plainly_named", nullcontext)
+        patch.setattr(checkpoints_module, "for_orbax", nullcontext)
         with closing(Checkpoints(folder := tmp_path / "[old]/checkpoints")) as checkpoints:
             checkpoints.save(state(1), {})
     assert_trees_equal(restore(folder, like=state(0))[0], state(1))
