@@ -1,7 +1,7 @@
 """The models that are imported, each with its own library's way from a photo to its output."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ import torch
 import torchvision
 import transformers
 from PIL import Image
+
+from rcjax.hosts.importers.conventions import numbers
 
 NAMES = [
     "timm/resnet18.a1_in1k",
@@ -66,14 +68,19 @@ def open_source(name: str, photos: list[Image.Image], scratch: Path) -> Source:
         with warnings.catch_warnings(action="ignore"):
             module = torchvision.models.get_model(architecture, **options)
         prepare = torchvision.models.get_model_weights(architecture).IMAGENET1K_V1.transforms()
-        return _untrained(name, module, prepare, photos, scratch)
+        mean, std = ([0.5], [0.5]) if options else (prepare.mean, prepare.std)  # transform_input.
+        arguments = _arguments(name, prepare.crop_size[0], mean, std)
+        return _untrained(arguments, module, prepare, photos, scratch)
     if name.startswith("timm/"):
         architecture, pretrained = name.removeprefix("timm/"), _is_on_the_hub(name)
         module = timm.create_model(f"hf-hub:{name}" if pretrained else architecture, pretrained)
-        prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
+        steps = timm.data.resolve_model_data_config(module)
+        prepare = timm.data.create_transform(**steps)
         if pretrained:
             return Source([name], module.eval(), prepare, pretrained=True)
-        return _untrained(f"timm:{architecture}", module, prepare, photos, scratch)
+        size = steps["input_size"][-1]
+        arguments = _arguments(f"timm:{architecture}", size, steps["mean"], steps["std"])
+        return _untrained(arguments, module, prepare, photos, scratch)
     kind = (
         transformers.AutoModel if "dino" in name else transformers.AutoModelForImageClassification
     )
@@ -86,6 +93,13 @@ def open_source(name: str, photos: list[Image.Image], scratch: Path) -> Source:
     )
 
 
+def _arguments(
+    architecture: str, size: int, mean: Sequence[float], std: Sequence[float]
+) -> list[str]:
+    scale = [f"--mean={numbers(mean)}", f"--std={numbers(std)}"]
+    return [f"--arch={architecture}", f"--size={size}", *scale]
+
+
 def _is_on_the_hub(name: str) -> bool:
     try:
         huggingface_hub.hf_hub_download(name, "model.safetensors")
@@ -95,7 +109,7 @@ def _is_on_the_hub(name: str) -> bool:
 
 
 def _untrained(
-    architecture: str, module: Any, prepare: Any, photos: list[Image.Image], scratch: Path
+    arguments: list[str], module: Any, prepare: Any, photos: list[Image.Image], scratch: Path
 ) -> Source:
     """Gains that start at zero would hide whole branches, and tiny logits any error."""
     batch = torch.stack([prepare(photo) for photo in photos])
@@ -113,4 +127,4 @@ def _untrained(
         for parameter in head.parameters():
             parameter.mul_(gain)
     torch.save({"state_dict": module.state_dict()}, file := scratch / "weights.ckpt")
-    return Source([str(file), f"--arch={architecture}"], module, prepare, pretrained=False)
+    return Source([str(file), *arguments], module, prepare, pretrained=False)

@@ -17,7 +17,8 @@ from rcjax.hosts.class_lists import read_classes
 from rcjax.hosts.classes import imagenet_classes
 from rcjax.hosts.importers import stored
 from rcjax.hosts.importers.choices import Choices
-from rcjax.hosts.importers.saved import SavedModel, is_hub_name
+from rcjax.hosts.importers.hub import hub_name, missing_error
+from rcjax.hosts.importers.saved import SavedModel
 from rcjax.hosts.importers.settling import Filter
 from rcjax.hosts.importers.table import run_importer
 from rcjax.hosts.predictor import Predictor, predictor_of
@@ -134,6 +135,8 @@ def _source_name(source: PathLike) -> str:
             "Save the model first, with torch.onnx.export or torch.save, and give the "
             "file. Or wrap it with rcjax.from_function or rcjax.from_flax."
         )
+    if name := hub_name(str(source)):
+        return name
     path = as_path(source)
     if is_remote(path):
         raise RcjaxError(f"Copy {source} to a local folder first.")
@@ -142,8 +145,8 @@ def _source_name(source: PathLike) -> str:
             f"{source} is rcjax's own already. Give it as the MODEL of any command, or "
             "import its source again."
         )
-    if not path.exists() and not is_hub_name(str(path)):
-        raise RcjaxError(f"{source} does not exist. Give a model's file or folder, or a hub name.")
+    if not path.exists():
+        raise missing_error(str(source))
     return str(path)
 
 

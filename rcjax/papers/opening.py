@@ -9,8 +9,8 @@ from rcjax.core.paths import as_path, is_remote
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers import stored
 from rcjax.hosts.importers.choices import Choices
+from rcjax.hosts.importers.hub import hub_name, missing_error, without_url
 from rcjax.hosts.importers.on_demand import import_host
-from rcjax.hosts.importers.saved import is_hub_name
 from rcjax.hosts.importers.settling import NEVER_GUESSED
 from rcjax.hosts.predictor import Model, Predictor
 from rcjax.hosts.record import is_recorded
@@ -22,7 +22,7 @@ def name_of(model: object) -> str:
             f"A model is given by its name or path, not as a {type(model).__name__}. Wrap a Flax "
             "model with rcjax.from_flax, and any other with rcjax.from_function."
         )
-    return os.fspath(model)
+    return without_url(os.fspath(model))
 
 
 def open_host(model: Model, *, may_guess: bool = False) -> Host:
@@ -34,10 +34,11 @@ def open_host(model: Model, *, may_guess: bool = False) -> Host:
         if model.host is None:
             raise RcjaxError("A host must have no lenses and its usual size. Give the original.")
         return model.host
-    name = name_of(model)
-    path = as_path(name)
-    host = _open(name, path, Choices(may_guess=NEVER_GUESSED if may_guess else ()))
-    host.name = str(path.resolve()) if path.exists() else name
+    name, choices = name_of(model), Choices(may_guess=NEVER_GUESSED if may_guess else ())
+    if hub_name(name):
+        return import_host(name, choices)
+    host = _open(name, path := as_path(name), choices)
+    host.name = str(path.resolve())
     return host
 
 
@@ -54,11 +55,7 @@ def _open(name: str, path: Path, choices: Choices) -> Host:
         raise RcjaxError(f"{name} is not a workdir. Copy a pretrained model to a local folder.")
     if not path.exists():
         neighbours = [str(other) for other in path.parent.glob("*/") if _looks_like_a_run(other)]
-        if neighbours or not is_hub_name(name):
-            raise RcjaxError(
-                f"{name} does not exist. Give a workdir, a hub name such as timm/resnet18.a1_in1k, "
-                f"or a model's folder or file.{suggestion(name, neighbours)}"
-            )
+        raise missing_error(name, suggestion(name, neighbours))
     return import_host(str(path), choices)
 
 

@@ -21,7 +21,6 @@ class Native(NamedTuple):
     network: Network
     variables: Any
     channels: int
-    notes: Sequence[str]
 
 
 def require(settings: Mapping[str, Any], **allowed: Any) -> None:
@@ -65,4 +64,4 @@ def filled(
     if left:
         kind = type(network).__name__
         raise NotNativeError(f"it has tensors that a plain {kind} lacks, such as {min(left)}")
-    return Native(network, unflatten_dict(variables), image[-1], part.notes)
+    return Native(network, unflatten_dict(variables), image[-1])

@@ -6,11 +6,12 @@ from pathlib import Path
 import platformdirs
 
 from rcjax.core.errors import RcjaxError, explained
-from rcjax.core.model_files import CONFIG, is_import
+from rcjax.core.model_files import is_import
 from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers import stored
 from rcjax.hosts.importers.choices import Choices
+from rcjax.hosts.importers.hub import Repository
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.saved import SavedModel
 from rcjax.hosts.importers.table import run_importer
@@ -19,21 +20,25 @@ logger = logging.getLogger(__name__)
 
 
 def import_host(name: str, choices: Choices | None = None) -> Host:
-    """Opens a hub name, a folder or a file."""
+    """Opens a hub name, a folder or a file. A host from the hub is named with its commit."""
     model = SavedModel(name, choices)
-    imported = run_importer(model) if model.path.exists() else _from_hub(model)
+    imported = _from_hub(model, model.hub) if model.hub else run_importer(model)
     if imported.advice() and not model.choices.may_guess:
         logger.warning(
             "%s", "\n".join([f"{name} is opened like this:", imported.table(), *imported.advice()])
         )
+    if model.hub:
+        imported.host.name = model.hub.pinned_name
     return imported.host
 
 
-def _from_hub(model: SavedModel) -> Imported:
+def _from_hub(model: SavedModel, hub: Repository) -> Imported:
     """A conversion takes PyTorch and some seconds, so it is kept, for each revision of a model."""
     with explained(f"Can't load {model.name}"):
-        revision = model.fetch(CONFIG).parent.name
-    folder = Path(platformdirs.user_cache_dir("rcjax"), "imported", model.name, revision)
+        commit = hub.commit
+    # Format 1's copies may have a wrong task or preprocessing, which only an older repair wants.
+    copies = "imported" if model.as_before else "converted"
+    folder = Path(platformdirs.user_cache_dir("rcjax"), copies, hub.id, commit)
     try:
         if is_import(folder):
             return stored.restore(folder)

@@ -1,6 +1,7 @@
 """The steps that a Transformers image processor takes, from its settings."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
 import numpy as np
@@ -9,18 +10,57 @@ from PIL import Image
 
 from rcjax.core.errors import RcjaxError
 from rcjax.hosts.importers import saved
-from rcjax.hosts.importers.settling import IMAGENET, Setup
+from rcjax.hosts.importers.conventions import IMAGENET_MEAN, IMAGENET_STD
+from rcjax.hosts.importers.settling import Setup
 
-PROCESSOR = "preprocessor_config.json"
+_OWN_FILE, _JOINT_FILE = "preprocessor_config.json", "processor_config.json"
 
-# The defaults of the processors that rcjax's own networks come with, as those need no Transformers.
 _HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "ViT": {**_HALVES, "size": 224, "resample": 2},
-    "DeiT": {**_HALVES, "size": 256, "crop_size": 224, "do_center_crop": True, "resample": 3},
-    "ConvNext": {**_HALVES, "size": 224, "resample": 3},
-    "Bit": {"size": 224, "crop_size": 224, "do_center_crop": True, "resample": 3},
+_IMAGENET = {"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD}
+_CLIP = {
+    "image_mean": [0.48145466, 0.4578275, 0.40821073],
+    "image_std": [0.26862954, 0.26130258, 0.27577711],
 }
+_SQUARE = {"size": 224, "crop_size": 224, "default_to_square": True, "resample": 3}
+_CROPPED = {"size": 224, "crop_size": 224, "do_center_crop": True, "resample": 3}
+# The processors that rcjax follows without Transformers, and what each does unless told otherwise.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "Beit": _HALVES | _SQUARE,
+    "Bit": _CLIP | _CROPPED,
+    "CLIP": _CLIP | _CROPPED,
+    "ConvNext": _HALVES | {"size": 384, "resample": 3},
+    "DeiT": _HALVES | _SQUARE | {"size": 256, "do_center_crop": True},
+    "EfficientNet": _HALVES
+    | _SQUARE
+    | {"size": 346, "crop_size": 289, "include_top": True, "rescale_offset": False},
+    "Levit": _IMAGENET | _CROPPED,
+    "MobileNetV1": _HALVES | _CROPPED | {"size": 256, "resample": 2},
+    "MobileNetV2": _HALVES | _CROPPED | {"size": 256, "resample": 2},
+    "MobileViT": _CROPPED | {"crop_size": 256, "do_flip_channel_order": True},
+    "PoolFormer": _IMAGENET | _CROPPED,
+    "Pvt": _IMAGENET | _SQUARE,
+    "Segformer": _IMAGENET | _SQUARE | {"size": 512, "resample": 2},
+    "Siglip": _HALVES | {"size": {"height": 224, "width": 224}, "resample": 3},
+    "ViT": _HALVES | _SQUARE | {"resample": 2},
+}
+_RARE_STEPS = ("do_flip_channel_order", "include_top", "rescale_offset")
+_MISSING_STEPS = {"MobileViT": ["do_normalize"], "Segformer": ["do_center_crop"]}
+# Older repairs were fitted to hosts that were fed by these.
+_OLD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "Bit": _CROPPED,
+    "ConvNext": DEFAULTS["ConvNext"] | {"size": 224},
+    "DeiT": DEFAULTS["DeiT"],
+    "ViT": DEFAULTS["ViT"],
+}
+# For settings that don't name their processor: the types of model that use another type's.
+_BORROWED = {
+    "Beit": ("data2vec-vision",),
+    "Bit": ("dinov2", "dinov2_with_registers", "focalnet", "hiera"),
+    "ConvNext": ("convnextv2", "cvt", "regnet", "resnet"),
+    "ViT": ("swin", "swinv2", "vit_mae", "vit_msn"),
+}
+
+_Pair = Annotated[list[saved.Side], Meta(min_length=2, max_length=2)]
 
 
 class _Size(TypedDict, total=False):
@@ -30,8 +70,8 @@ class _Size(TypedDict, total=False):
 
 
 class _Processor(TypedDict, total=False):
-    size: saved.Side | _Size | None
-    crop_size: saved.Side | _Size | None
+    size: saved.Side | _Size | _Pair | None
+    crop_size: saved.Side | _Size | _Pair | None
     image_mean: saved.PerChannel | float | None
     image_std: saved.PerChannel | float | None
     rescale_factor: Annotated[float, Meta(gt=0)] | None
@@ -39,18 +79,80 @@ class _Processor(TypedDict, total=False):
     resample: Literal[0, 1, 2, 3, 4, 5] | None
 
 
-def processor_setup(settings: dict[str, Any], usual: str = "") -> Setup:
-    """As much as the settings say. `usual` is the kind of processor, if they don't name one."""
-    if not settings:
+def find_processor(model: saved.SavedModel) -> tuple[Path | None, dict[str, Any]]:
+    """Its file and its settings. Like Transformers, it prefers those in the joint file."""
+    path = None if model.as_before else model.find(_JOINT_FILE, _OWN_FILE)
+    is_joint = path and path.name == _JOINT_FILE
+    if not (settings := is_joint and model.read_json(_JOINT_FILE).get("image_processor")):
+        path, settings = model.find(_OWN_FILE), model.read_json(_OWN_FILE)
+    if path:
+        saved.check_schema(settings, _Processor, path.name)
+    return path, settings
+
+
+def processor_setup(model: saved.SavedModel) -> Setup:
+    """Empty if it has no processor, or one that rcjax can't follow."""
+    if not (settings := find_processor(model)[1]):
         return Setup()
-    saved.check_schema(settings, _Processor, PROCESSOR)
-    named = settings.get("image_processor_type") or settings.get("feature_extractor_type") or usual
-    kind = re.sub("(ImageProcessor|FeatureExtractor).*", "", str(named))
-    settings = _DEFAULTS.get(kind, {}) | {k: v for k, v in settings.items() if v is not None}
+    kind = _kind(settings, model.config.get("model_type", ""))
+    if model.as_before:
+        return _read(_OLD_DEFAULTS.get(kind, {}) | _without_nulls(settings), kind) | {"bgr": False}
+    if kind not in DEFAULTS:
+        return Setup()
+    # A setting that a processor has no step for is ignored.
+    skipped = [step for step in _RARE_STEPS if step not in DEFAULTS[kind]]
+    settings = DEFAULTS[kind] | _without_nulls(settings)
+    settings |= dict.fromkeys([*skipped, *_MISSING_STEPS.get(kind, ())], False)
+    setup = _read(settings, kind)
+    return setup if _is_exact(setup, settings, kind) else Setup()
+
+
+def literal_setup(settings: dict[str, Any]) -> Setup:
+    """From all the settings of any processor. It may yet do something else."""
+    saved.check_schema(settings, _Processor, _OWN_FILE)
+    return _read(_without_nulls(settings), _kind(settings, ""))
+
+
+def check_is_followed(model: saved.SavedModel, setup: Setup) -> None:
+    """If the model has a processor, then `setup` or the user must say what that does."""
+    given, settings = model.choices.setup, find_processor(model)[1]
+    is_given = {"size", "mean", "std"} <= {*given, *model.choices.may_guess} and (
+        "resize" in given or "squash" in given
+    )
+    if settings and not (setup or is_given or model.as_before):
+        kind = _kind(settings, model.config.get("model_type", ""))
+        raise RcjaxError(
+            f"rcjax can't follow its {kind or 'image'} processor. Give `rcjax import` the steps, "
+            "with --size, --resize or --squash, --interpolation, --mean and --std"
+        )
+
+
+def _kind(settings: dict[str, Any], model_type: str) -> str:
+    if named := settings.get("image_processor_type") or settings.get("feature_extractor_type"):
+        return re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", str(named))
+    kinds = {kind.lower(): kind for kind in DEFAULTS}
+    kinds |= {each: kind for kind, types in _BORROWED.items() for each in types}
+    return kinds.get(model_type) or kinds.get(model_type.replace("_", ""), "")
+
+
+def _without_nulls(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _read(settings: dict[str, Any], kind: str) -> Setup:
     setup: Any = _scale(settings) | _geometry(settings, kind) | Setup(round_margin=False)
     if "resample" in settings:
         setup["interpolation"] = Image.Resampling(settings["resample"]).name.lower()
-    return setup
+    return setup | {"bgr": bool(settings.get("do_flip_channel_order"))}
+
+
+def _is_exact(setup: Setup, settings: dict[str, Any], kind: str) -> bool:
+    """Otherwise it pads its pictures, crops them twice, or keeps their size or proportions."""
+    is_square = setup.get("squash") or settings.get("do_center_crop")
+    if kind == "ConvNext":
+        is_square = setup.get("size") == _side(settings["size"])[0]
+    pads = settings.get("do_pad") or setup.get("resize", 0) < setup.get("size", 0)
+    return bool("size" in setup and is_square and not pads)
 
 
 def _scale(settings: dict[str, Any]) -> Setup:
@@ -60,40 +162,36 @@ def _scale(settings: dict[str, Any]) -> Setup:
         if "image_mean" not in settings or "image_std" not in settings:
             return Setup()
         mean, std = settings["image_mean"], settings["image_std"]
-    gain = 255 * (
-        settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
-    )
+    rescales = settings.get("do_rescale", True)
+    gain = 255 * (settings.get("rescale_factor", 1 / 255) if rescales else 1)
     if settings.get("include_top"):  # EfficientNet's divides a second time.
-        std = np.multiply(std, settings.get("image_std", IMAGENET["std"]))
-    mean = np.add(mean, bool(settings.get("rescale_offset")))
+        std = np.multiply(std, settings.get("image_std", IMAGENET_STD))
+    mean = np.add(mean, bool(rescales and settings.get("rescale_offset")))
     return Setup(mean=np.ravel(mean / gain).tolist(), std=np.ravel(np.divide(std, gain)).tolist())
 
 
 def _geometry(settings: dict[str, Any], kind: str) -> Setup:
-    if "size" not in settings or not settings.get("do_resize", True):
+    side, squash = _side(settings.get("size"), is_square=bool(settings.get("default_to_square")))
+    crops = settings.get("do_center_crop") and "crop_size" in settings
+    size = _side(settings["crop_size"])[0] if crops else side
+    if not (side and size and settings.get("do_resize", True)):
         return Setup()
-    side, squash = _side(settings["size"], is_square=kind in ("ViT", "DeiT"))
-    size = (
-        _side(settings["crop_size"])[0]
-        if settings.get("do_center_crop") and "crop_size" in settings
-        else side
-    )
     if kind == "ConvNext" and not squash:
         squash = side >= 384
         side = side if squash else int(side / settings.get("crop_pct", 0.875))
     elif kind == "PoolFormer":
-        side = int(side / settings.get("crop_pct", 0.9))
+        side, squash = int(side / settings.get("crop_pct", 0.9)), False
     elif kind == "Levit" and not squash:
         side = int(256 / 224 * side)
     return Setup(size=size, resize=side, squash=squash)
 
 
-def _side(size: int | dict[str, Any], *, is_square: bool = False) -> tuple[int, bool]:
-    """A side, and whether both sides are scaled to it."""
-    if isinstance(size, int):
+def _side(size: Any, *, is_square: bool = False) -> tuple[int | None, bool]:
+    """A side, if one says it all, and whether both sides are scaled to it."""
+    if size is None or isinstance(size, int):
         return size, is_square
+    if isinstance(size, list):
+        size = {"height": size[0], "width": size[1]}
     if size.get("shortest_edge"):
-        return size["shortest_edge"], False
-    if not size.get("height") or size["height"] != size.get("width"):
-        raise RcjaxError(f"its processor has the size {size}, and rcjax makes square pictures")
-    return size["height"], True
+        return None if size.get("longest_edge") else size["shortest_edge"], False
+    return size.get("height") if size.get("height") == size.get("width") else None, True

@@ -4,8 +4,10 @@ import itertools
 import re
 from typing import Any
 
+from rcjax.core.errors import RcjaxError
+from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.native import Native, filled, renamed, tensor
-from rcjax.hosts.importers.state_dicts import State, find_part, with_head
+from rcjax.hosts.importers.state_dicts import Part, State, find_part, with_head
 from rcjax.models.resnet import ResNet
 
 _LANDMARKS = ("layer1.0.conv1.weight", "encoder.stages.0.layers.0.layer.0.convolution.weight")
@@ -19,6 +21,7 @@ _RENAMINGS: list[tuple[str, Any]] = [
     (r"\.shortcut\.convolution", ".downsample.0"),
     (r"\.shortcut\.normalization", ".downsample.1"),
 ]
+_OWN = r"(conv1|bn1|layer\d|fc)\."
 _LEAVES = {
     "kernel": "weight",
     "scale": "weight",
@@ -28,13 +31,19 @@ _LEAVES = {
 }
 
 
-def import_resnet(state: State, key: str | None) -> Native:
+def import_resnet(state: State, choices: Choices) -> Native:
     """Finds the plain ResNet that a checkpoint holds, at any width and depth."""
     state = {name: x for name, x in state.items() if not name.endswith("num_batches_tracked")}
-    part = renamed(find_part(state, _LANDMARKS, key), _RENAMINGS)
-    width, channels, _, _ = tensor(part, "conv1.weight", 4).shape
+    part = renamed(find_part(state, _LANDMARKS, choices), _RENAMINGS)
+    width, channels, side, _ = tensor(part, "conv1.weight", 4).shape
+    if side == 3 and _LANDMARKS[0] in part.tensors and "conv2.weight" not in part.tensors:
+        raise RcjaxError(
+            "its first convolution is 3 x 3, as in ResNets for CIFAR, and its weights don't show "
+            "its stride or whether a max pool follows. Export the model with torch.onnx.export, "
+            "and import that"
+        )
     bottleneck = "layer1.0.conv3.weight" in part.tensors
-    part = with_head(part, "fc", width * (32 if bottleneck else 8))
+    part = with_head(_with_others_beside(part), "fc", width * (32 if bottleneck else 8), choices)
 
     def depth(stage: int) -> int:
         return next(
@@ -48,6 +57,16 @@ def import_resnet(state: State, key: str | None) -> Native:
         bottleneck=bottleneck,
     )
     return filled(network, part, (32, 32, channels), _torch_name)
+
+
+def _with_others_beside(part: Part) -> Part:
+    """A head may have any name, such as last_linear."""
+    own = {name: x for name, x in part.tensors.items() if re.match(_OWN, name)}
+    others = {name: x for name, x in part.tensors.items() if name not in own}
+    is_one_layer = sorted(x.ndim for x in others.values()) in ([2], [1, 2])
+    if is_one_layer and not any(name.startswith("fc.") for name in own):
+        return part._replace(tensors=own, beside=part.beside | others)
+    return part
 
 
 def resnet_name(network: Any) -> str:

@@ -54,7 +54,7 @@ def from_weights(
     host = NetworkHost(native.network, native.variables, fit, classes, task)
     if built:
         check = check_against(host, built.run, built.library)
-    return Imported(host, origins, native.notes, check)
+    return Imported(host, origins, check=check)
 
 
 def _for_checking(

@@ -3,40 +3,48 @@
 import dataclasses
 import functools
 import json
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
-import huggingface_hub
-from huggingface_hub import errors
 from msgspec import Meta
 
 from rcjax.core.counts import MAX_SIDE
 from rcjax.core.errors import RcjaxError
-from rcjax.core.model_files import CONFIG, MODEL_SUFFIXES
+from rcjax.core.model_files import CONFIG
+from rcjax.core.paths import as_path
 from rcjax.core.schemas import mismatch
 from rcjax.hosts.importers.choices import Choices
+from rcjax.hosts.importers.hub import Repository, hub_name, missing_error
 from rcjax.hosts.importers.settling import Parties, Setup
-from rcjax.hosts.importers.state_dicts import State
+from rcjax.hosts.importers.state_dicts import State, is_as_before
 from rcjax.hosts.importers.tensor_files import read_tensors
 
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
 Share = Annotated[float, Meta(ge=0.1, le=2)]
 PerChannel = Annotated[list[float], Meta(min_length=1, max_length=3)]
 
-_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
-
-
-class _MissingError(RcjaxError):
-    """The model is there, and has no such file."""
+_INDEX = ".index.json"
+_WEIGHTS = [f"{x}{end}" for x in ("model.safetensors", "pytorch_model.bin") for end in ("", _INDEX)]
 
 
 class SavedModel:
     """One file, a folder, or a name on the hub, whose files are downloaded on demand."""
 
     def __init__(self, name: str, choices: Choices | None = None) -> None:
-        self.name, self.path, self.choices = name, Path(name), choices or Choices()
-        self._download = functools.cache(functools.partial(_from_hub, name))
+        self.name, self.choices = name, choices or Choices()
+        self.hub = Repository(remote) if (remote := hub_name(name)) else None
+        self.path = None if self.hub else as_path(name)
+        if self.path and not self.path.exists():
+            raise missing_error(name)
+
+    @property
+    def file(self) -> Path | None:
+        """Its path, if it is one file."""
+        return self.path if self.path and self.path.is_file() else None
+
+    @property
+    def as_before(self) -> bool:
+        return is_as_before(self.choices)
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
@@ -46,34 +54,32 @@ class SavedModel:
     @functools.cached_property
     def state(self) -> State:
         """Every tensor in its file of weights, or in all of that file's shards."""
-        if self.path.is_file():
-            return read_tensors(self.path)
-        for file in _WEIGHTS:
-            if path := self.find(file):
-                return read_tensors(path)
-            if index := self.read_json(f"{file}.index.json"):
-                check_schema(index.get("weight_map"), dict[str, str], f"{file}.index.json")
-                shards = sorted({Path(shard).name for shard in index["weight_map"].values()})
-                return {
-                    k: x for shard in shards for k, x in read_tensors(self.fetch(shard)).items()
-                }
-        raise RcjaxError(f"it has no {_WEIGHTS[0]}. Save the weights there, or give their own file")
+        if not (path := self.file or self.find(*_WEIGHTS)):
+            raise RcjaxError(
+                f"it has no {_WEIGHTS[0]}. Save the weights there, or give their own file"
+            )
+        if not path.name.endswith(_INDEX):
+            return read_tensors(path)
+        check_schema(
+            places := self.read_json(path.name).get("weight_map", ()), dict[str, str], path.name
+        )
+        shards = sorted({Path(shard).name for shard in places.values()})
+        return {k: x for shard in shards for k, x in read_tensors(self._fetch(shard)).items()}
 
     def parties(self, stated: Setup, usual: Setup) -> Parties:
         return Parties(self.choices.setup, stated, usual, self.choices.may_guess)
 
-    def fetch(self, file: str) -> Path:
-        if not self.path.exists():
-            return self._download(file)
-        if not (self.path / file).is_file():
-            raise _MissingError(f"it has no {file}")
-        return self.path / file
+    def find(self, *files: str) -> Path | None:
+        """The first of these alternatives that it has."""
+        if self.hub:
+            return self.hub.find(*files)
+        paths = [self.path / file for file in files] if self.path else []
+        return next(filter(Path.is_file, paths), None)
 
-    def find(self, file: str) -> Path | None:
-        try:
-            return self.fetch(file)
-        except _MissingError:
-            return None
+    def _fetch(self, file: str) -> Path:
+        if not (path := self.find(file)):
+            raise RcjaxError(f"it has no {file}")
+        return path
 
     def read_json(self, file: str) -> dict[str, Any]:
         """Empty if there is no such file."""
@@ -89,37 +95,20 @@ class Borrowing(SavedModel):
 
     def __init__(self, base: str, weights: SavedModel) -> None:
         super().__init__(base, dataclasses.replace(weights.choices, arch=None))
-        self.state = weights.state
+        self._weights = weights
+
+    @functools.cached_property
+    def state(self) -> State:
+        return self._weights.state
 
     def parties(self, stated: Setup, usual: Setup) -> Parties:
         """The fine-tuning may have changed any of it."""
         usual = usual | stated
         usual.pop("classes", None)
+        usual.pop("task", None)
         return super().parties(Setup(), usual)
-
-
-def is_hub_name(name: str) -> bool:
-    is_file = name.lower().endswith(MODEL_SUFFIXES)
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not is_file
 
 
 def check_schema(config: Any, schema: Any, file: str) -> None:
     if fault := mismatch(config, schema):
         raise RcjaxError(f"its {file} is not as its library writes it: {fault}")
-
-
-def _from_hub(repository: str, file: str) -> Path:
-    try:
-        return Path(huggingface_hub.hf_hub_download(repository, file))
-    except errors.RemoteEntryNotFoundError as error:
-        raise _MissingError(f"it has no {file}") from error
-    except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.HFValidationError) as error:
-        raise RcjaxError(
-            f"it is not a folder here, and huggingface.co gave no {file} for it. Check the name, "
-            "the connection, and for a private model `hf auth login`"
-        ) from error
-    except Exception as error:  # The hub's HTTP client, which varies by release, has its own.
-        raise RcjaxError(
-            f"the download of {file} failed ({type(error).__name__}: {error}). Check the "
-            "connection and the free space, and run it again"
-        ) from error

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rcjax.core.errors import RcjaxError
+from rcjax.hosts.importers.choices import Choices
 
 State = Mapping[str, np.ndarray]  # Nested dicts are flattened, with dots between their keys.
 
@@ -20,9 +21,11 @@ _FOR_TRAINING = re.compile(
     r"|acc(uracy)?(?![a-z])|(class|pos)_weight|tracked",
     re.IGNORECASE,
 )
+_HEADS = re.compile(r"(^|\.)(fc|head|classifier|(last_)?linear|logits)(\.\d)?$")
+_TOP = "."  # The key of the tensors that have no prefix.
 _UNKNOWN_LAYERS = (
     "and a checkpoint doesn't say how layers are joined. Export the whole model with "
-    "torch.onnx.export and import that, or name just the network with --key"
+    "torch.onnx.export and import that"
 )
 
 
@@ -31,23 +34,28 @@ class Part(NamedTuple):
 
     Attributes:
       tensors: its own, without their prefix.
-      beside: others that share its parent and may be part of the model, by their whole names.
-      notes: a sentence on each choice that was made.
+      beside: others that may be part of the model, by their whole names.
+      key: what `--key` would be for just this network.
     """
 
     tensors: dict[str, np.ndarray]
     beside: dict[str, np.ndarray]
-    notes: tuple[str, ...] = ()
+    key: str
+
+
+def is_as_before(choices: Choices) -> bool:
+    """Whether it is an older repair's host, which is opened with the guesses that it was then."""
+    return "task" in choices.may_guess
 
 
 def unwrapped(name: str) -> str:
     return _WRAPPERS.sub("", name)
 
 
-def find_part(state: State, names: Collection[str], key: str | None) -> Part:
-    """The tensors under the prefix that has the most of `names`. `key` says where to look."""
-    names = set(map(unwrapped, names))
-    wanted = f"{key.rstrip('.')}." if key else ""
+def find_part(state: State, names: Collection[str], choices: Choices) -> Part:
+    """The tensors under the prefix that has the most of `names`, within `choices.key`."""
+    names, key = set(map(unwrapped, names)), choices.key
+    wanted = f"{key.rstrip('.')}." if key and key != _TOP else ""
     if key and not any(name.startswith(wanted) for name in state):
         tops = dict.fromkeys(name.partition(".")[0] for name in state)
         raise RcjaxError(
@@ -62,7 +70,8 @@ def find_part(state: State, names: Collection[str], key: str | None) -> Part:
                 found[name[:start]].add(rest)
     most = max(map(len, found.values()), default=0)
     copies = sorted(
-        (p for p in found if len(found[p]) == most), key=lambda p: bool(_AVERAGED.search(p))
+        (p for p in found if len(found[p]) == most),
+        key=lambda p: (not key or p != wanted, bool(_AVERAGED.search(p))),
     )
     prefix, *others = copies or [wanted]
 
@@ -71,30 +80,38 @@ def find_part(state: State, names: Collection[str], key: str | None) -> Part:
         own = (name for name in state if name.startswith(prefix) and not name.startswith(rivals))
         return {unwrapped(name.removeprefix(prefix)): state[name] for name in own}
 
-    tensors, notes = under(prefix), []
-    if rivals := [other.rstrip(".") for other in others if digest(under(other)) != digest(tensors)]:
-        notes.append(
-            f"It holds several copies of the network. Using {prefix.rstrip('.')!r} is a guess; for "
-            f"another, give --key {' or '.join(rivals)}."
+    tensors, is_named = under(prefix), bool(key) and prefix == wanted
+    rivals = [other for other in others if digest(under(other)) != digest(tensors)]
+    own_key, *keys = (each.rstrip(".") or _TOP for each in (prefix, *rivals))
+    if rivals and not (is_named or is_as_before(choices)):
+        raise RcjaxError(
+            "it holds several copies of the network, with different weights. Say which to use, "
+            f"with `rcjax import` and --key {' or --key '.join([own_key, *keys])}"
         )
     parent = unwrapped(prefix).rstrip(".").rpartition(".")[0]
+
+    def is_beside(name: str) -> bool:
+        """A head may lie further out than the network's parent, but is then plainly a layer."""
+        is_near = name.startswith(parent and f"{parent}.")
+        is_layer = name.endswith((".weight", ".bias")) and not is_as_before(choices)
+        return (is_near or is_layer) and not _FOR_TRAINING.search(name.removeprefix(parent))
+
     beside = {
         unwrapped(name): x
         for name, x in state.items()
         if name.startswith(wanted)
         and not name.startswith((prefix, *others))
-        and unwrapped(name).startswith(parent and f"{parent}.")
-        and not _FOR_TRAINING.search(unwrapped(name).removeprefix(parent))
+        and is_beside(unwrapped(name))
     }
-    return Part(tensors, beside, tuple(notes))
+    return Part(tensors, beside, own_key)
 
 
-def with_head(part: Part, head: str, width: int) -> Part:
+def with_head(part: Part, head: str, width: int, choices: Choices) -> Part:
     """Finds the classifier, and calls it `head`. People wrap it with dropout, or keep it apart.
 
     `width` is the size of its input.
     """
-    tensors, beside, notes = dict(part.tensors), dict(part.beside), part.notes
+    tensors, beside = dict(part.tensors), dict(part.beside)
 
     def take(layer: str, source: dict[str, np.ndarray]) -> None:
         for leaf in ("weight", "bias"):
@@ -113,30 +130,27 @@ def with_head(part: Part, head: str, width: int) -> Part:
         for name, x in beside.items()
         if x.ndim > 1 and name.endswith(".weight")
     }
-    if f"{head}.weight" in tensors:
-        for layer in (
-            layer for layer in inputs if inputs[layer] == tensors[f"{head}.weight"].shape[:1]
-        ):
-            raise RcjaxError(f"its {layer} seems to follow the network's {head}, {_UNKNOWN_LAYERS}")
-    elif inputs:
-        if list(inputs.values()) != [(width,)] or _modules(beside) != list(inputs):
+    if f"{head}.weight" not in tensors and list(inputs.values()) == [(width,)]:
+        is_said = {"task", "classes"} & choices.setup.keys() or is_as_before(choices)
+        if _modules(beside) == [layer := min(inputs)] and not (is_said or _HEADS.search(layer)):
             raise RcjaxError(
-                f"beside the network it has {', '.join(_modules(beside))}, {_UNKNOWN_LAYERS}"
+                f"nothing says what its last layer, {layer}, gives. Give `rcjax import` --task "
+                "classes, labels, values or embedding"
             )
-        take(layer := min(inputs), beside)
-        if not re.search(r"(^|\.)classifier(\.1)?$", layer):  # Where Transformers always has it.
-            notes += (
-                f"The layer {layer} lies beside the network. As a guess, it is the classifier.",
-            )
+        take(layer, beside)
     if f"{head}.weight" in tensors:
         tensors.setdefault(f"{head}.bias", np.zeros(len(tensors[f"{head}.weight"]), np.float32))
-    return Part(tensors, {}, (*notes, *left_out(beside)))
+    check_none_left(beside and part.beside, part, choices)
+    return Part(tensors, {}, part.key)
 
 
-def left_out(names: Collection[str]) -> list[str]:
-    """A note on the tensors that aren't used, if there are any."""
-    modules = ", ".join(_modules(names))
-    return [f"These are not part of the network, and are left out: {modules}."] if names else []
+def check_none_left(names: Collection[str], part: Part, choices: Choices) -> None:
+    """Any of these tensors might change the model's answers."""
+    if names and not is_as_before(choices):
+        alone = f", or give --key {part.key} for just the network" * (choices.key != part.key)
+        raise RcjaxError(
+            f"beside the network it has {', '.join(_modules(names))}, {_UNKNOWN_LAYERS}{alone}"
+        )
 
 
 def _modules(names: Collection[str]) -> list[str]:

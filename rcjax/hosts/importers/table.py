@@ -5,10 +5,12 @@ from pathlib import Path
 
 from rcjax.core.errors import RcjaxError, explained
 from rcjax.core.model_files import CONFIG
+from rcjax.hosts.importers import detectors
 from rcjax.hosts.importers.checkpoint import open_checkpoint
+from rcjax.hosts.importers.hub import PREFIX
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.onnx import open_onnx
-from rcjax.hosts.importers.saved import Borrowing, SavedModel, is_hub_name
+from rcjax.hosts.importers.saved import Borrowing, SavedModel
 from rcjax.hosts.importers.timm import open_timm
 from rcjax.hosts.importers.transformers import open_transformers
 
@@ -23,18 +25,31 @@ IMPORTERS: list[Callable[[SavedModel], Imported | None]] = [
 
 def run_importer(model: SavedModel) -> Imported:
     """Opens a hub name, a folder or a file."""
-    arch = model.choices.arch
     with explained(f"Can't load {model.name}"):
-        if arch and (is_hub_name(arch) or Path(arch, CONFIG).is_file()):
-            model = Borrowing(arch, model)
+        described = _with_base(model)
         for importer in IMPORTERS:
-            if imported := importer(model):
-                return imported
-        raise RcjaxError(_why_not(model))
+            if imported := importer(described):
+                return imported._replace(revision=model.hub.commit if model.hub else None)
+        raise RcjaxError(_why_not(described))
+
+
+def _with_base(model: SavedModel) -> SavedModel:
+    """`arch` may name the model that it was fine-tuned from. Neither may be a detector."""
+    arch = model.choices.arch or ""
+    is_base = "/" in arch or arch.startswith(PREFIX) or (arch and Path(arch, CONFIG).is_file())
+    if not model.as_before:
+        detectors.check_names(model.config, None if is_base else arch)
+    if not is_base:
+        return model
+    detectors.check_names((base := Borrowing(arch, model)).config, None)
+    if not base.config:
+        raise RcjaxError(f"--arch {arch} has no {CONFIG}")
+    detectors.check_tensors(base.state)
+    return base
 
 
 def _why_not(model: SavedModel) -> str:
-    if model.path.is_file():
+    if model.file:
         return (
             "a model in one file must be an .onnx graph, or a state dict in a .safetensors, .pt, "
             ".pth or .ckpt file. Export a Keras or TensorFlow model to ONNX first"

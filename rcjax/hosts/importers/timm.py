@@ -14,6 +14,7 @@ from rcjax.hosts.importers.native import Native, NotNativeError, require
 from rcjax.hosts.importers.resnet_weights import import_resnet
 from rcjax.hosts.importers.routes import from_weights
 from rcjax.hosts.importers.settling import IMAGENET, Filter, Parties, Setup
+from rcjax.hosts.importers.transformers import head_setup
 from rcjax.hosts.importers.vit_weights import import_vit
 
 _RESNET = r"resnet(18|26|34|50|101|152|200)"
@@ -26,6 +27,7 @@ _HARMLESS = re.compile(
     r"|(dynamic_)?img_size|patch_size|embed_dim|depth|num_heads|mlp_ratio|qkv_bias|init_values"
 )
 _CROP_SHARE = 0.875
+_IMAGENET_TAG = r"(.*_)?in1k(_\d+)?"  # A tag ends in the last data set, and perhaps a size.
 
 
 class _Input(TypedDict, total=False):
@@ -34,6 +36,7 @@ class _Input(TypedDict, total=False):
     std: saved.PerChannel
     crop_pct: saved.Share
     interpolation: Filter
+    num_classes: int | None
 
 
 class _Arguments(TypedDict, total=False):
@@ -59,17 +62,21 @@ def open_timm(model: saved.SavedModel) -> Imported | None:
     architecture, arguments = config["architecture"], dict(config.get("model_args") or {})
     if config.get("global_pool"):
         arguments.setdefault("global_pool", config["global_pool"])
-    stated = timm_setup(config.get("pretrained_cfg", config))
+    stated = timm_setup(settings := config.get("pretrained_cfg", config))
+    is_framed = model.as_before or {"resize", "squash"} & model.choices.setup.keys()
+    if settings.get("crop_mode") == "border" and not is_framed:
+        raise RcjaxError(
+            "its pictures get a border to make them square, which rcjax can't add. To crop or "
+            "squash them instead, give `rcjax import` --resize or --squash"
+        )
     size = stated.get("size", 224)
     usual = IMAGENET | {"size": size, "resize": int(size / _CROP_SHARE)}
     if (own := arguments.get("img_size")) and (own := _square(own)) != size:
         usual |= {"size": own, "resize": stated.pop("resize", usual["resize"]) * own // size}
         stated["size"] = own
-    if names := config.get("label_names"):
-        words = {**imagenet_names(), **(config.get("label_descriptions") or {})}
-        stated["classes"] = [words.get(name, name) for name in _in_order(names)]
-    elif config.get("num_classes") == 1000 and "in1k" in str(config.get("pretrained_cfg")):
-        stated["classes"] = imagenet_classes()
+    words = {**imagenet_names(), **(config.get("label_descriptions") or {})}
+    names = [words.get(name, name) for name in _in_order(config.get("label_names") or [])]
+    stated |= head_setup(model, names or (imagenet_classes() if _is_imagenet(model) else ()))
 
     def build(parties: Parties, native: Native | None) -> Any:
         from rcjax.hosts.importers.pytorch.architectures import build_timm
@@ -82,6 +89,14 @@ def open_timm(model: saved.SavedModel) -> Imported | None:
     )
 
 
+def _is_imagenet(model: saved.SavedModel) -> bool:
+    """The tag of timm's own weights says what they were trained on. So does their name."""
+    settings, name = model.config.get("pretrained_cfg", {}), model.hub.id if model.hub else ""
+    tag = name.partition(".")[2] if name.startswith("timm/") else str(settings.get("tag"))
+    counts = {model.config.get("num_classes"), settings.get("num_classes", 1000)}
+    return counts == {1000} and bool(re.fullmatch(_IMAGENET_TAG, tag))
+
+
 def natively(architecture: str, arguments: dict[str, Any], model: saved.SavedModel) -> Native:
     vit = re.fullmatch(_VIT, architecture)
     if not vit and not re.fullmatch(_RESNET, architecture):
@@ -90,11 +105,11 @@ def natively(architecture: str, arguments: dict[str, Any], model: saved.SavedMod
         raise NotNativeError(f"its {name} is {arguments[name]!r}")
     if not vit:
         require(arguments, global_pool=["avg"])
-        return import_resnet(model.state, model.choices.key)
+        return import_resnet(model.state, model.choices)
     require(arguments, global_pool=["token", "avg"])
     pooling = "mean" if arguments.get("global_pool") == "avg" else "token"
     heads = arguments.get("num_heads", _HEADS[vit[1]])
-    native = import_vit(model.state, model.choices.key, heads=heads, pooling=pooling)
+    native = import_vit(model.state, model.choices, heads=heads, pooling=pooling)
     # The weights don't show the number of heads, so a wrong name would go unnoticed.
     width = native.network.width
     if "num_heads" not in arguments and width != arguments.get("embed_dim", _WIDTHS[vit[1]]):

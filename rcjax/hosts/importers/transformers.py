@@ -1,5 +1,6 @@
 """A model as Hugging Face Transformers saves it."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta
@@ -8,13 +9,14 @@ from rcjax.core.model_files import CONFIG
 from rcjax.hosts.importers import saved
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.native import Native, NotNativeError, require
-from rcjax.hosts.importers.processors import PROCESSOR, processor_setup
+from rcjax.hosts.importers.processors import check_is_followed, processor_setup
 from rcjax.hosts.importers.resnet_weights import import_resnet
 from rcjax.hosts.importers.routes import from_weights
 from rcjax.hosts.importers.settling import Parties, Setup
 from rcjax.hosts.importers.vit_weights import import_vit
 
-_PROCESSORS = {"resnet": "ConvNext", "vit": "ViT", "dinov2": "Bit", "dinov2_with_registers": "Bit"}
+_NATIVE = ("resnet", "vit", "dinov2", "dinov2_with_registers")
+_TASKS = {"multi_label_classification": "labels", "regression": "values"}
 
 
 class _Config(TypedDict, total=False):
@@ -32,27 +34,40 @@ def open_transformers(model: saved.SavedModel) -> Imported | None:
     def build(parties: Parties, native: Native | None) -> Any:
         from rcjax.hosts.importers.pytorch.transformers import build_transformers
 
-        return build_transformers(model, parties)
+        return build_transformers(model)
 
     return from_weights(model.choices, transformers_parties(model), lambda: _natively(model), build)
 
 
 def transformers_parties(model: saved.SavedModel) -> Parties:
     saved.check_schema(config := model.config, _Config, CONFIG)
-    processor = _PROCESSORS.get(config.get("model_type", ""), "")
-    stated = processor_setup(model.read_json(PROCESSOR), processor)
     usual = Setup(size=size) if isinstance(size := config.get("image_size"), int) else Setup()
-    if names := config.get("id2label"):
-        # Transformers calls the classes LABEL_0 and so on when it isn't told their names.
-        are_made_up = all(name == f"LABEL_{index}" for index, name in names.items())
-        (usual if are_made_up else stated)["classes"] = [names[i] for i in sorted(names, key=int)]
-    return model.parties(stated, usual)
+    names = {int(index): name for index, name in (config.get("id2label") or {}).items()}
+    in_order = [names[index] for index in sorted(names)]
+    if sorted(names) != list(range(len(names))) and not model.as_before:
+        in_order = []  # Nothing says which output has which of the numbers.
+    if model.as_before and in_order and _are_made_up(in_order):
+        usual["classes"] = in_order
+    return model.parties(processor_setup(model) | head_setup(model, in_order), usual)
+
+
+def head_setup(model: saved.SavedModel, names: Sequence[str]) -> Setup:
+    """What its config says of its outputs, which it calls `names`."""
+    setup = Setup() if _are_made_up(names) else Setup(classes=names)
+    task = _TASKS.get(str(model.config.get("problem_type")))
+    return setup | {"task": task} if task and not model.as_before else setup
+
+
+def _are_made_up(names: Sequence[str]) -> bool:
+    """As by Transformers, when it isn't told any."""
+    return all(name == f"LABEL_{index}" for index, name in enumerate(names))
 
 
 def _natively(model: saved.SavedModel) -> Native:
-    config, key = model.config, model.choices.key
-    if (kind := config["model_type"]) not in _PROCESSORS:
+    config = model.config
+    if (kind := config["model_type"]) not in _NATIVE:
         raise NotNativeError(f"its architecture is {(config.get('architectures') or [kind])[0]}")
+    check_is_followed(model, processor_setup(model))
     if kind == "resnet":
         require(
             config,
@@ -60,10 +75,10 @@ def _natively(model: saved.SavedModel) -> Native:
             downsample_in_first_stage=[False],
             downsample_in_bottleneck=[False],
         )
-        return import_resnet(model.state, key)
+        return import_resnet(model.state, model.choices)
     require(config, hidden_act=["gelu"], use_swiglu_ffn=[False])
     return import_vit(
-        *(model.state, key),
+        *(model.state, model.choices),
         heads=config.get("num_attention_heads", 12),
         epsilon=config.get("layer_norm_eps", 1e-12 if kind == "vit" else 1e-6),
         antialias=kind == "dinov2_with_registers",

@@ -7,7 +7,7 @@ from rcjax.hosts.importers.saved import SavedModel
 from rcjax.hosts.importers.table import run_importer
 from rcjax.hosts.network_host import NetworkHost
 
-NAME = "facebook/dinov2-small"
+NAME = "hf:facebook/dinov2-small"
 
 
 def open_dinov2(side: int) -> NetworkHost:

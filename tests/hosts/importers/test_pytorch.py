@@ -5,17 +5,20 @@ import collections
 import json
 import logging
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
+import platformdirs
 import pytest
 from PIL import Image
 
 import rcjax
 from rcjax.hosts.importers import pytorch
+from rcjax.papers.opening import open_host
+from tests.fake_hub import hub  # noqa: F401
 from tests.helpers import scenes
 
 pytestmark = pytest.mark.torch
@@ -127,9 +130,14 @@ def test_a_name_that_both_libraries_have_means_the_one_that_fits(tmp_path):
     ):
         imported(tmp_path, module.state_dict(), arch="efficientnet_b1")
     told = rcjax.import_model(
-        tmp_path / "last.ckpt", tmp_path / "out", arch="efficientnet_b0", size=32, resize=36
+        *(tmp_path / "last.ckpt", tmp_path / "out"),
+        arch="efficientnet_b0",
+        size=32,
+        resize=36,
+        mean=0,
+        std=1,
     )
-    assert told.report["guessed"] == ["filter", "mean", "std", "classes"]
+    assert told.report["guessed"] == ["filter", "classes", "output"]
     with pytest.raises(rcjax.RcjaxError, match="Did you mean mobilenetv2_035"):
         imported(tmp_path, module.state_dict(), arch="mobilenetv2_35")
 
@@ -174,20 +182,24 @@ def test_other_files_get_one_clear_error(tmp_path):
         rcjax.import_model(file, tmp_path / "out")
 
 
-def test_a_hub_name_is_imported_once_by_itself(tmp_path, monkeypatch, caplog):
+def test_a_hub_name_is_imported_once_by_itself(tmp_path, hub, monkeypatch, caplog):  # noqa: F811
     module = shaken(timm.create_model("test_nfnet", num_classes=3))
     timm.models._hub.save_for_hf(
         module, tmp_path, model_config={"label_names": list("abc")}, safe_serialization=True
     )
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, file: tmp_path / file)
+    commit = hub.push("me/net", tmp_path)
+    # A copy of format 1 may have been given the wrong task or pixels.
+    old = Path(platformdirs.user_cache_dir("rcjax"), "imported/me/net", commit)
+    shutil.copytree(Path(__file__).parents[2] / "stored/import-graph-1", old)
     with caplog.at_level(logging.INFO, "rcjax"):
-        first = rcjax.load("me/net")
+        first = rcjax.load("hf:me/net")
     assert_same(
         first, module, timm.data.create_transform(**timm.data.resolve_model_data_config(module))
     )
-    assert "Checked against timm" in caplog.text and "GUESSED" not in caplog.text
+    assert "Checked against timm" in caplog.text and "default" not in caplog.text
     monkeypatch.setattr(pytorch, "_PACKAGES", ["no_such_package"])
     assert rcjax.load("me/net").fingerprint == first.fingerprint
+    assert open_host("me/net", may_guess=True).identity == rcjax.load(old).host.identity
 
 
 def test_either_exporter_gives_the_same_model(tmp_path, monkeypatch):
@@ -275,7 +287,8 @@ def test_a_transformers_folder_follows_its_own_processor(
     for part in (module, processor):
         part.save_pretrained(tmp_path)
     model = rcjax.import_model(tmp_path, tmp_path / "out")
-    assert model.report["guessed"] == ["classes"] * ("Model" not in kind)
+    assert model.report["guessed"] == ["classes", "output"] * ("Model" not in kind)
+    assert model.preprocessing.bgr == ("MobileViT" in kind)
     assert "Checked against Transformers" in model.report["summary"]
     assert_same(
         model,
@@ -294,14 +307,43 @@ def test_a_checkpoint_borrows_the_config_of_its_base_model(tmp_path):
     assert_same(model, lambda x: module(x).logits, steps(24))
 
 
-def test_a_head_that_transformers_has_no_place_for_is_named(tmp_path, caplog):
+def test_a_head_that_transformers_has_no_place_for_is_refused(tmp_path):
     config = transformers.DeiTConfig(**SMALL, intermediate_size=8)
     config.save_pretrained(tmp_path / "base")
     module = torch.nn.ModuleDict(
         {"body": transformers.DeiTModel(config), "head": torch.nn.Linear(12, 2)}
     )
-    assert not imported(tmp_path, module.state_dict(), arch=str(tmp_path / "base"), size=24).classes
-    assert "left out: head." in caplog.text
+    options = {"arch": str(tmp_path / "base"), "size": 24}
+    with pytest.raises(rcjax.RcjaxError, match=r"beside the network it has head,.* --key body"):
+        imported(tmp_path, module.state_dict(), **options)
+    assert not imported(tmp_path, module.state_dict(), key="body", **options).classes
+
+
+@pytest.mark.parametrize("problem", ["multi_label_classification", "regression"])
+def test_a_transformers_model_answers_as_its_pipeline_does(tmp_path, problem):
+    config = transformers.ConvNextConfig(
+        hidden_sizes=[4] * 4, depths=[1] * 4, num_labels=3, problem_type=problem
+    )
+    module = shaken(transformers.ConvNextForImageClassification(config))
+    processor = transformers.ConvNextImageProcessorPil(size=40)
+    module.save_pretrained(tmp_path)
+    joint = {"image_processor": json.loads(processor.to_json_string())}
+    (tmp_path / "processor_config.json").write_text(json.dumps(joint))
+    pipeline = transformers.pipeline("image-classification", module, image_processor=processor)
+    wanted = [x["score"] for x in sorted(pipeline(PICTURES[0]), key=lambda x: x["label"])]
+    np.testing.assert_allclose(rcjax.load(tmp_path).predict(PICTURES[0])[0], wanted, atol=1e-4)
+
+
+def test_transform_input_is_only_another_mean_and_std(tmp_path):
+    module = torchvision.models.googlenet(
+        num_classes=3, transform_input=True, aux_logits=False, init_weights=False
+    )
+    torch.save(shaken(module).state_dict(), file := tmp_path / "weights.pt")
+    with pytest.raises(rcjax.RcjaxError, match=r"transform_input on.*--mean 0\.5 --std 0\.5"):
+        rcjax.import_model(file, tmp_path / "out", arch="googlenet", size=32)
+    model = imported(tmp_path, module.state_dict(), arch="googlenet", mean=0.5, std=0.5)
+    prepare = torchvision.transforms._presets.ImageClassification(crop_size=32, resize_size=32)
+    assert_same(model, module, prepare)
 
 
 def test_a_model_that_is_not_for_pictures_or_brings_its_own_code_is_refused(tmp_path):

@@ -41,7 +41,8 @@ def test_each_librarys_weights_compute_what_it_would(tmp_path, kind, has_head):
         }
         config = TRANSFORMERS | {"model_type": kind}
     source = save(tmp_path, state | tensors if has_head else state, config, PROCESSOR)
-    assert rcjax.import_model(source, tmp_path / "out").report["guessed"] == ["classes"] * has_head
+    defaults = rcjax.import_model(source, tmp_path / "out").report["guessed"]
+    assert defaults == ["classes", "output"] * has_head
     model = rcjax.load(tmp_path / "out")
     np.testing.assert_allclose(model.embed(PICTURE)[0], embedding, atol=1e-5)
     assert model.host.taps == tuple(Tap(name, (4, 4)) for name in ("tokens", "block1", "block2"))

@@ -14,11 +14,15 @@ from rcjax.hosts.importers.native import Native
 from rcjax.hosts.importers.pytorch.loading import Built, MisfitError, as_tensors, load, one_line
 from rcjax.hosts.importers.saved import SavedModel
 from rcjax.hosts.importers.settling import Setup
-from rcjax.hosts.importers.state_dicts import Part, find_part, with_head
+from rcjax.hosts.importers.state_dicts import Part, check_none_left, find_part, with_head
 from rcjax.hosts.importers.timm import timm_setup
 
 _MARK = 1237  # No layer is this wide, so a model built with this many classes shows its heads.
 _READS_FILES = ("pretrained", "checkpoint_path", "cache_dir")
+_TRANSFORM_INPUT = (
+    "A model that started from torchvision's weights has transform_input on, which turns "
+    "ImageNet's mean and std into --mean 0.5 --std 0.5, so give those for it."
+)
 
 
 class _Fit(NamedTuple):
@@ -124,12 +128,6 @@ def _build_torchvision(name: str, model: SavedModel, size: int | None) -> Built:
         f"torchvision's {name}",
     )
     built = _built(module, "torchvision", fit)
-    if has_switch and fit.channels == 3:
-        module.transform_input = True
-        note = (
-            "That it was trained with transform_input, as torchvision's weights were, is a guess."
-        )
-        built = dataclasses.replace(built, notes=[*built.notes, note])
     usual = Setup(
         size=steps.crop_size[0],
         resize=steps.resize_size[0],
@@ -137,7 +135,16 @@ def _build_torchvision(name: str, model: SavedModel, size: int | None) -> Built:
         mean=steps.mean,
         std=steps.std,
     )
-    return dataclasses.replace(built, usual=usual)
+    if not has_switch or fit.channels != 3:
+        return dataclasses.replace(built, usual=usual)
+    if not {"mean", "std"} <= {*model.choices.setup, *model.choices.may_guess}:
+        raise RcjaxError(
+            f"nothing says how its pixels are scaled. {_TRANSFORM_INPUT} If yours had it off, give "
+            f"the mean and std of your training code. Its usual --size is {usual['size']}"
+        )
+    is_half = list(model.choices.setup.get("mean", [0.5]))[:1] == [0.5]
+    usual |= {"mean": [0.5], "std": [0.5]}
+    return dataclasses.replace(built, usual=usual, notes=[] if is_half else [_TRANSFORM_INPUT])
 
 
 def _fit(marked: torch.nn.Module, model: SavedModel) -> _Fit:
@@ -145,12 +152,13 @@ def _fit(marked: torch.nn.Module, model: SavedModel) -> _Fit:
     weights = {n.removesuffix(".weight"): x for n, x in own.items() if n.endswith(".weight")}
     heads = [name for name, x in weights.items() if x.ndim > 1 and len(x) == _MARK]
     first = next((n for n, x in weights.items() if x.ndim == 4 and x.shape[1] == 3), "")
-    part, classes = find_part(model.state, own, model.choices.key), 0
+    part, classes = find_part(model.state, own, model.choices), 0
     if heads:
-        part = with_head(part, heads[-1], weights[heads[-1]].shape[1])
+        part = with_head(part, heads[-1], weights[heads[-1]].shape[1], model.choices)
         classes = len(part.tensors.get(f"{heads[-1]}.weight", ()))
         if f"{heads[-1]}.bias" not in own:
             part.tensors.pop(f"{heads[-1]}.bias", None)
+    check_none_left(part.beside, part, model.choices)
     stem = part.tensors.get(f"{first}.weight")
     return _Fit(
         part, first, heads, stem.shape[1] if stem is not None and stem.ndim == 4 else 3, classes
@@ -158,13 +166,4 @@ def _fit(marked: torch.nn.Module, model: SavedModel) -> _Fit:
 
 
 def _built(module: torch.nn.Module, library: str, fit: _Fit) -> Built:
-    return Built(
-        module,
-        library,
-        fit.part.tensors,
-        fit.channels,
-        fit.classes > 0,
-        Setup(),
-        Setup(),
-        fit.part.notes,
-    )
+    return Built(module, library, fit.part.tensors, fit.channels, fit.classes > 0, Setup(), Setup())

@@ -31,7 +31,7 @@ class Built:
     has_head: bool
     stated: Setup
     usual: Setup
-    notes: Sequence[str]
+    notes: Sequence[str] = ()
 
     def run(self, pictures: np.ndarray) -> np.ndarray:
         """On normalised NHWC pictures."""

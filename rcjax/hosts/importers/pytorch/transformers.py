@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,11 +14,11 @@ from PIL import Image
 
 from rcjax.core.errors import RcjaxError
 from rcjax.data.probes import probe_pictures
-from rcjax.hosts.importers.processors import PROCESSOR, processor_setup
+from rcjax.hosts.importers.processors import check_is_followed, find_processor, literal_setup
 from rcjax.hosts.importers.pytorch.loading import Built, MisfitError, as_tensors, one_line
 from rcjax.hosts.importers.saved import Borrowing, SavedModel
 from rcjax.hosts.importers.settling import NEVER_GUESSED, Parties, Setup
-from rcjax.hosts.importers.state_dicts import State, find_part, left_out, unwrapped
+from rcjax.hosts.importers.state_dicts import State, check_none_left, find_part, unwrapped
 
 
 class _OnPixels(torch.nn.Module):
@@ -44,27 +45,24 @@ class _OnPixels(torch.nn.Module):
         return last.mean((2, 3)) if last.ndim == 4 else last[:, 0] if has_token else last.mean(1)
 
 
-def build_transformers(model: SavedModel, parties: Parties) -> Built:
+def build_transformers(model: SavedModel) -> Built:
     with _quietly():
         try:
-            network, state, notes = _network(model)
+            network, state = _network(model)
             processor = _processor(model)
         except (RcjaxError, MemoryError):
             raise
         except Exception as error:  # The config comes from a file, and can be anything.
             raise RcjaxError(f"Transformers can't build it ({one_line(error)})") from error
     channels = getattr(getattr(network.config, "vision_config", network.config), "num_channels", 3)
-    flips = bool(getattr(processor, "do_flip_channel_order", False))
-    setup = _followed(processor, channels, flips) if processor else Setup()
-    if processor and not setup and not {"size", "resize", "mean", "std"} <= parties.given.keys():
-        raise RcjaxError(
-            f"rcjax can't follow its {type(processor).__name__}. Say how to prepare its pictures, "
-            "with --size, --resize, --mean and --std"
-        )
+    setup = _followed(processor, channels) if processor else Setup()
+    check_is_followed(model, setup)
+    # An older repair's lenses were fitted to a network that reversed the channels itself.
+    flips = model.as_before and setup.pop("bgr", False)
     stated, usual = (Setup(), setup) if isinstance(model, Borrowing) else (setup, Setup())
     has_head = "ForImageClassification" in type(network).__name__
     module = _OnPixels(network, flips=flips).eval()
-    return Built(module, "Transformers", state, channels, has_head, stated, usual, notes)
+    return Built(module, "Transformers", state, channels, has_head, stated, usual)
 
 
 def _architecture(model: SavedModel) -> tuple[Any, Any]:
@@ -85,18 +83,17 @@ def _architecture(model: SavedModel) -> tuple[Any, Any]:
         build = getattr(transformers, named)
     else:
         build = transformers.MODEL_MAPPING[type(config)]
-    takes_pictures = "pixel_values" in inspect.signature(build.forward).parameters
-    if not takes_pictures or "ForObjectDetection" in named or "Segmentation" in named:
+    if "pixel_values" not in inspect.signature(build.forward).parameters:
         raise RcjaxError(f"its architecture, {named or kind}, doesn't classify or embed pictures")
     return build, config
 
 
-def _network(model: SavedModel) -> tuple[Any, State, list[str]]:
-    """With its weights, which are returned too, and notes on them."""
+def _network(model: SavedModel) -> tuple[Any, State]:
+    """With its weights, which are returned too."""
     build, config = _architecture(model)
     with torch.device("meta"):
         names = {unwrapped(name): name for name in build(config).state_dict()}
-    part = find_part(model.state, names, model.choices.key)
+    part = find_part(model.state, names, model.choices)
     heads = [x for name, x in part.tensors.items() if "classifier" in name and x.ndim == 2]
     if heads and len(heads[-1]) != config.num_labels:
         config.num_labels = len(heads[-1])
@@ -116,34 +113,42 @@ def _network(model: SavedModel) -> tuple[Any, State, list[str]]:
     faults += [f"its {name} has another shape" for name, *_ in sorted(report["mismatched_keys"])]
     if faults:
         raise MisfitError(f"Transformers' {build.__name__}", faults)
-    unused = [name for name in sorted(report["unexpected_keys"]) if "pooler" not in name]
-    return network, part.tensors, [*part.notes, *left_out([*part.beside, *unused])]
+    # Older files have buffers that are now computed, and pretraining has layers of its own.
+    unused = [x for x in report["unexpected_keys"] if x.endswith("weight") and "pooler" not in x]
+    is_pretraining = re.search("PreTraining|MaskedImage", str(config.architectures))
+    if (is_pretraining and not isinstance(model, Borrowing)) or model.choices.key == part.key:
+        unused, part = [], part._replace(beside={})
+    check_none_left([*part.beside, *sorted(unused)], part, model.choices)
+    return network, part.tensors
 
 
 def _processor(model: SavedModel) -> Any:
-    if not (path := model.find(PROCESSOR)):
+    if not (path := find_processor(model)[0]):
         return None
     return transformers.AutoImageProcessor.from_pretrained(
         path.parent, backend="pil", trust_remote_code=False
     )
 
 
-def _followed(processor: Any, channels: int, flips: bool) -> Setup:
+def _followed(processor: Any, channels: int) -> Setup:
     """A setup that does what the processor does, or an empty one. Its settings can mislead."""
 
     def process(picture: np.ndarray) -> np.ndarray:
         image = Image.fromarray(picture if channels == 3 else picture[..., 0])
         pixels = np.asarray(processor(image, return_tensors="np")["pixel_values"])[0]
-        return np.moveaxis(pixels[::-1] if flips else pixels, 0, -1)
+        return np.moveaxis(pixels, 0, -1)
 
     def is_followed(setup: Setup) -> bool:
+        if not {"size", "mean"} <= setup.keys():
+            return False
         fit = Parties(Setup(), setup, Setup(), NEVER_GUESSED).settle(channels, 0).preprocessing
         theirs, ours = process(picture) * fit.std + fit.mean, fit.fit(picture)
+        ours = ours[..., ::-1] if fit.bgr else ours
         return theirs.shape == ours.shape and np.abs(theirs - ours).mean() < 1
 
     picture = probe_pictures(1, 400, channels)[0, :300]
     settings = json.loads(processor.to_json_string())
-    setups = [processor_setup(settings), processor_setup(settings | {"do_normalize": False})]
+    setups = [literal_setup(settings), literal_setup(settings | {"do_normalize": False})]
     return next(filter(is_followed, setups), Setup())
 
 
