@@ -40,10 +40,10 @@ def test_a_hub_model_is_its_folder_and_is_named_with_its_commit(hub, folder, nam
 
 
 @pytest.mark.parametrize("name", ["acme-secret/model", "./timm/model", "google/model"])
-def test_a_mistyped_path_is_never_sent(hub, folder, name, capsys):
+def test_a_mistyped_path_is_never_sent(hub, folder, photos, name, capsys):
     Path("google").mkdir()
     for command in (
-        ["predict", name, "source"],
+        ["predict", name, str(photos)],
         ["import", name, "--out=out"],
         ["import", "source/model.safetensors", f"--arch={name}", "--out=out"],
     ):

@@ -328,7 +328,7 @@ def test_numbered_folders_are_in_the_order_that_imagefolder_gives_them(tmp_path,
     test = write_classes(tmp_path / "test", {"10": 2})
     model = rcjax.import_model(source, tmp_path / "out", classes=train)
     assert rcjax.measures.accuracy(model, test, ["none"])["top1"] == {"none": 1}
-    with pytest.raises(rcjax.RcjaxError, match="no names|No single class"):
+    with pytest.raises(rcjax.RcjaxError, match=r"no names|No single class"):
         rcjax.measures.accuracy(rcjax.load(source), test, ["none"])
 
 
