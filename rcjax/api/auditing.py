@@ -80,10 +80,10 @@ def audit(
     check_two_folders(pairs)
     least = None if fail_under is None else as_threshold(fail_under)
     source = source_name(data) if isinstance(data, str | os.PathLike) else None
-    if folder:
-        check_folder(folder, {"the data": [source] if source else []})
     loaded, plan = load_all(models, host), QUICK if quick else FULL
     predictors = {name: model.predictor for name, model in loaded.items()}
+    if folder:
+        check_folder(folder, source, predictors.values())
     labels = labels and all(map(takes_labels, predictors.values()))
     examples = open_examples(data, labels=labels)
     for name, predictor in predictors.items() if labels else ():  # Before the long wait.

@@ -1,6 +1,6 @@
 """The two files of an audit."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -10,6 +10,7 @@ from rcjax.core import outputs
 from rcjax.core.formats import Format
 from rcjax.evaluation.examples import Examples
 from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.source_files import source_files
 
 
 class _Report(TypedDict):
@@ -25,8 +26,12 @@ _FORMAT = Format(version=1, schema=_Report)
 _RECORD, _PAGE = "report.json", "report.html"
 
 
-def check_folder(folder: Path, inputs: outputs.Inputs) -> None:
+def check_folder(folder: Path, data: str | None, models: Collection[Predictor]) -> None:
     for name in (_RECORD, _PAGE):
+        inputs: outputs.Inputs = {
+            "the data": [data] if data else [],
+            "the model": source_files(*models),
+        }
         outputs.check_output(folder / name, inputs)
 
 

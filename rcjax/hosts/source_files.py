@@ -1,5 +1,6 @@
 """The files that a model was opened from, which no output may replace."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,18 +14,24 @@ from rcjax.hosts.predictor import Predictor, host_name
 def source_files(*models: Predictor) -> Iterator[Path]:
     """Those of each model or of its host, with the external data of an ONNX file."""
     for name in filter(None, map(host_name, models)):
-        if re.fullmatch(ATTACHMENT, (path := as_path(name)).name) and is_import(path):
-            yield as_path(stored.FOLDER.read_record(path)["source"])  # The original of a copy.
-        for file in files_of(path):
-            yield file
-            if file.suffix.lower() == ".onnx" and file.is_file():
-                yield from _external_data(file)
+        yield from _with_external_data(path := as_path(name))
+        if re.fullmatch(ATTACHMENT, path.name) and is_import(path):  # The original of a copy.
+            yield from _with_external_data(as_path(stored.FOLDER.read_record(path)["source"]))
+
+
+def _with_external_data(model: Path) -> Iterator[Path]:
+    for file in files_of(model):
+        yield file
+        if file.suffix.lower() == ".onnx" and file.is_file():
+            yield from _external_data(file)
 
 
 def _external_data(file: Path) -> Iterator[Path]:
     import onnx
+    from google.protobuf.message import DecodeError
 
     from rcjax.hosts.importers.onnx.files import _tensors
 
-    for tensor in _tensors(onnx.load_model_from_string(file.read_bytes())):
-        yield from (file.parent / x.value for x in tensor.external_data if x.key == "location")
+    with contextlib.suppress(DecodeError, OSError):  # A copy's original may be anything by now.
+        for tensor in _tensors(onnx.load_model_from_string(file.read_bytes())):
+            yield from (file.parent / x.value for x in tensor.external_data if x.key == "location")

@@ -110,3 +110,16 @@ def test_an_import_with_renamed_classes_can_be_brought_back(capsys):
     back = rcjax.load("mine")
     assert list(back.classes) == names
     assert (back.predict("photos") == first.predict("photos")).all()
+
+
+def test_an_audit_spares_a_model_behind_a_link():
+    Path("report.json").symlink_to("p.onnx")
+    with pytest.raises(rcjax.RcjaxError, match="would overwrite the model"):
+        rcjax.audit("p.onnx", "photos", out=".")
+
+
+def test_the_original_of_a_held_host_is_an_input_too():
+    held = rcjax.import_model("large/model.onnx", "host-0123456789ab")
+    for name in ("large/model.onnx", "large/p.data"):
+        with pytest.raises(rcjax.RcjaxError, match="would overwrite the model"):
+            rcjax.export(held, name)

@@ -8,6 +8,9 @@ import pytest
 
 import rcjax
 from rcjax.cli import main
+from rcjax.data.fingerprint import source_fingerprint
+from rcjax.data.sources import open_source
+from rcjax.papers.feature_lenses.host_record import identity_of
 from rcjax.papers.reproduce.planning import RECIPES, recipe_for
 from rcjax.papers.reproduce.tables import tables
 from tests.helpers import ROOT, TINY, write_classes, write_shapes
@@ -219,3 +222,17 @@ def test_the_manuals_method_gets_its_row(photos, tmp_path, monkeypatch, capsys):
     assert first["loss"] > first["classification"]
     (tmp_path / "a|b.py").write_text("raise SystemExit")
     assert rcjax.load(run).classes == ("blue", "green", "red")
+
+
+def test_a_score_with_an_older_digest_is_done_until_the_data_changes(photos, tmp_path, capsys):
+    data = shutil.copytree(photos, tmp_path / "photos")
+    settings = {"host.model": ROOT / "tests/stored/host"}
+    keys = {"host.model": identity_of(str(settings["host.model"]))}
+    keys["data.source"] = source_fingerprint(open_source(data), sampled=True)
+    record = {"format_version": 1, "inputs": {}, "fingerprints": keys, "results": {}}
+    (tmp_path / "lenses-sample-host-scores.json").write_text(json.dumps(record))
+    for state in ("done", "to do"):
+        flags = "--recipe=sample", "--dry-run"
+        assert reproduce("lenses-1", data, tmp_path, *flags, settings=settings) == 0
+        assert f"| {state} " in capsys.readouterr().out
+        shutil.copy(data / "red/01.png", data / "red/00.png")

@@ -28,6 +28,13 @@ class Inputs:
             self._facts[*key, config.eval.split] = data_facts(*open_data(config))
         return self._facts[*key, config.eval.split]
 
+    def is_unchanged(self, now: Any, stored: Any) -> bool:
+        """An older release stored fewer digests of a model, and a sampled one of the data."""
+        if isinstance(now, dict) and isinstance(stored, dict):
+            return stored.items() <= now.items()
+        pairs = [(facts["fingerprint"], facts["sampled"]) for facts in self._facts.values()]
+        return now == stored or (now, stored) in pairs
+
 
 def _pictures(folder: str, *, of_objects: bool) -> str:
     files = find_images([as_path(folder)])

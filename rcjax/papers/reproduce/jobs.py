@@ -81,7 +81,7 @@ class Scoring(NamedTuple):
         if self.after and self.after.state(inputs) != DONE:
             return TO_DO
         then, now = stored.get("fingerprints", {}), self.fingerprints(inputs)
-        same = {key for key, value in now.items() if value in (None, then.get(key))}
+        same = {k for k, x in now.items() if x is None or inputs.is_unchanged(x, then.get(k))}
         for key, value in json.loads(json.dumps(self.settings)).items():
             if key not in same and stored["inputs"].get(key, value) != value:
                 raise RcjaxError(
