@@ -5,11 +5,9 @@ import logging
 from rcjax.api.models import load
 from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError, explained
-from rcjax.core.model_files import is_import
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.files import has_image_suffix
 from rcjax.exporting.model import checked_difference, to_onnx
-from rcjax.hosts.importers import stored
 from rcjax.hosts.predictor import Model, Predictor, has_lenses
 from rcjax.hosts.source_files import source_files
 
@@ -27,14 +25,14 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
     """Writes a model as an ONNX file, if ONNX Runtime gives the same answers with it.
 
     The graph takes `image`, uint8 [batch, size, size, channels], and normalises it. It gives
-    `embedding`, [batch, dimensions], and if the model classifies, `probabilities`, [batch,
-    classes]. A repair also gives `change` and, against turns, `angle`, each [batch]. The metadata
-    has the classes, and says how to resize a picture.
+    `embedding`, [batch, dimensions], and what `predict` gives: `probabilities` for classes,
+    `scores` for labels, or `values`. A repair also gives `change` and, against turns, `angle`, each
+    [batch]. The metadata has the names, and says how to resize a picture.
 
     Args:
       model: what `load` takes, or a predictor.
       out: the file to write.
-      host: for lenses or a repair, the original model if it has moved, as for `load`.
+      host: as for `load`.
 
     Raises:
       RcjaxError: the model is a black box, is over 2 GB, or its export doesn't match.
@@ -57,9 +55,3 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
         *(file, size, size, channels, " and ".join(filter(None, [", ".join(others), last]))),
         difference,
     )
-    if not isinstance(model, Predictor) and is_import(folder := as_path(model)):
-        record = stored.FOLDER.read_record(folder)
-        guesses = [key for key, origin in record["origins"].items() if origin == "guessed"]
-        reminder = f"The file has what `import` guessed: the {', '.join(guesses)}."
-        for note in [*record["notes"], *[reminder] * bool(guesses)]:
-            logger.warning("%s", note)

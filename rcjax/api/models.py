@@ -20,8 +20,8 @@ def load(model: PathLike, *, host: Model | None = None) -> Predictor:
     Args:
       model: a workdir, at its newest checkpoint; the folder of an imported or a repaired model; or
         whatever `import_model` takes with no options, such as a hub name or an .onnx file.
-      host: for lenses or a repair, where the host is now if it has moved, or the host itself if it
-        came from `from_flax` or `from_function`.
+      host: for lenses or a repair that holds no copy of its host, where that is now; or the host
+        itself if it came from `from_flax` or `from_function`.
 
     Returns:
       A `Predictor`, to predict or embed with, or to give to the other functions.

@@ -1,9 +1,11 @@
 """Repairs a model that is given by name, and opens the result again."""
 
+import contextlib
 import logging
 
 import numpy as np
 
+from rcjax.api.copying import copy_of
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.inputs import Images
@@ -49,7 +51,8 @@ def repair(
         array to a picture; a list of both; or a dict of functions by name. A function in the list
         can be named in a sum: ["quarter-turns+fade", fade].
       pairs: two folders with the same pictures under the same names, before and after a change.
-      out: a folder to store the repaired model in, for `load`.
+      out: a folder to store the repaired model in, for `load`. It gets a copy of the host, unless
+        that is Python code.
       seed: chooses the photos that are held out, and the guide's start.
       effort: what is spent on turns. "fast" downloads nothing. "normal" may find the turn with
         DINOv2, and "best" takes more passes of it and of the model.
@@ -89,13 +92,15 @@ def repair(
     others, skipped = source(host.preprocessing.exif).train, SkippedImages()
     chosen = shuffled_photos(learned, others, changes, host.preprocessing, seed)
     logger.info("Repairing against %s, from %d photos.", ", ".join(chosen.names), len(chosen))
-    result = fit_repair(host, chosen, effort, skipped)
-    report = {**result.report, **provenance(chosen, changes, skipped)}
-    if pairs:
-        report["pairs"] = held_out_pairs(chosen, pairs, matched, skipped)
-    result = result._replace(report=report)
-    if folder:
-        files.save(folder, result)
+    # The copy comes first, as the host's files may change during the fit.
+    with copy_of(host) if folder else contextlib.nullcontext() as host_copy:
+        result = fit_repair(host, chosen, effort, skipped)
+        report = {**result.report, **provenance(chosen, changes, skipped)}
+        if pairs:
+            report["pairs"] = held_out_pairs(chosen, pairs, matched, skipped)
+        result = result._replace(report=report)
+        if folder:
+            files.save(folder, result, host_copy)
     return result.predictor()
 
 

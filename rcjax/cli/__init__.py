@@ -37,7 +37,7 @@ _DESCRIPTION = (
     "the result. `rcjax COMMAND --help` explains each command."
 )
 _USUAL_WAY = (
-    "rcjax import model.onnx --classes photos/ --out mine/",
+    "rcjax import model.onnx --size 224 --mean 0.5 --std 0.5 --out mine/",
     "rcjax audit mine/ --data photos/ --out report/",
     "rcjax repair mine/ photos/ --against quarter-turns,blur --out fixed/",
     "rcjax export fixed/ --out fixed.onnx",

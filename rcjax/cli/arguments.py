@@ -44,7 +44,7 @@ def help_page(description: str, examples: Sequence[str]) -> dict[str, Any]:
 def add_model(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
     parser.add_argument("model", metavar="MODEL", nargs=nargs, help=_MODEL_HELP)
     parser.add_argument(
-        "--host", help="for a repair or lenses: where the original model is now, if it has moved"
+        "--host", help="for lenses, or a repair with no copy of its host: where that is now"
     )
 
 

@@ -39,9 +39,12 @@ def source_fingerprint(source: Source, *, sampled: bool = False) -> str:
     return _digest([json.dumps([source.classes, splits]).encode()])
 
 
-def files_fingerprint(files: Sequence[str], labels: np.ndarray | None = None) -> str:
+def files_fingerprint(
+    files: Sequence[str], labels: np.ndarray | None = None, *, sampled: bool = False
+) -> str:
     """Covers each file's name, label and bytes."""
-    return _digest([*_names_and_labels(files, labels), _of_bytes(files)])
+    contents = _of_starts(files) if sampled else [_of_bytes(files)]
+    return _digest([*_names_and_labels(files, labels), *contents])
 
 
 def _contents(dataset: Dataset, sampled: bool) -> Iterator[bytes]:

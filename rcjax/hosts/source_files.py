@@ -30,8 +30,8 @@ def _external_data(file: Path) -> Iterator[Path]:
     import onnx
     from google.protobuf.message import DecodeError
 
-    from rcjax.hosts.importers.onnx.files import _tensors
+    from rcjax.hosts.importers.onnx.files import tensors_in
 
     with contextlib.suppress(DecodeError, OSError):  # A copy's original may be anything by now.
-        for tensor in _tensors(onnx.load_model_from_string(file.read_bytes())):
+        for tensor in tensors_in(onnx.load_model_from_string(file.read_bytes())):
             yield from (file.parent / x.value for x in tensor.external_data if x.key == "location")

@@ -25,7 +25,7 @@ HOST_FORMAT = Format(version=1, schema=HostRecord)
 def record_host(folder: Path, host: Host) -> None:
     """Notes where a new run's host is, or checks that a resumed run's is unchanged."""
     if is_claimed(folder) and (folder / HOST).exists():
-        check_unchanged(folder, _identity(host) | digests_of(host))
+        check_unchanged(folder, _identity(host))
         return
     write_record(folder / HOST, describe_host(folder, host) | _identity(host), HOST_FORMAT)
 
@@ -60,4 +60,4 @@ def _identity(host: Host) -> dict[str, str]:
     ]
     setup += ["squash"] * fit.squash
     digest = hashlib.sha256(json.dumps(setup).encode()).hexdigest()
-    return {"fingerprint": digests_of(host)["fingerprint"], "setup": digest}
+    return digests_of(host) | {"setup": digest}

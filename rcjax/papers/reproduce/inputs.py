@@ -19,7 +19,8 @@ class Inputs:
     def __init__(self) -> None:
         self._facts: dict[tuple[Any, ...], dict[str, Any]] = {}
         self.model = functools.cache(identity_of)
-        self.pictures = functools.cache(_pictures)
+        self.pictures = functools.cache(self._pictures)
+        self._sampled: dict[str, str] = {}
 
     def data(self, config: ConfigDict) -> dict[str, Any]:
         """What a workdir of this config would record."""
@@ -33,9 +34,11 @@ class Inputs:
         if isinstance(now, dict) and isinstance(stored, dict):
             return stored.items() <= now.items()
         pairs = [(facts["fingerprint"], facts["sampled"]) for facts in self._facts.values()]
-        return now == stored or (now, stored) in pairs
+        return now == stored or (now, stored) in [*pairs, *self._sampled.items()]
 
-
-def _pictures(folder: str, *, of_objects: bool) -> str:
-    files = find_images([as_path(folder)])
-    return files_fingerprint(files, objects_of(files) if of_objects else None)
+    def _pictures(self, folder: str, *, of_objects: bool) -> str:
+        files = find_images([as_path(folder)])
+        labels = objects_of(files) if of_objects else None
+        fingerprint = files_fingerprint(files, labels)
+        self._sampled[fingerprint] = files_fingerprint(files, labels, sampled=True)
+        return fingerprint

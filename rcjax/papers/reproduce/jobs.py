@@ -15,6 +15,7 @@ from rcjax.papers import recipes
 from rcjax.papers.feature_lenses.host_record import check_unchanged
 from rcjax.papers.reproduce.inputs import Inputs
 from rcjax.training.checkpoints import saved_steps
+from rcjax.training.config.user_code import code_facts
 from rcjax.training.workdir import claiming as workdir
 from rcjax.training.workdir.records import Scores, read_results
 
@@ -33,7 +34,9 @@ class Training(NamedTuple):
         workdir.check_is_ours(self.path, self.config, flag="--out")
         if not workdir.is_claimed(self.path):
             return TO_DO
-        workdir.check_data(self.path, inputs.data(self.config), flag="--out")
+        workdir.check_data(
+            self.path, inputs.data(self.config) | code_facts(self.config), flag="--out"
+        )
         if isinstance(self.after, Training) and self.after.state(inputs) != DONE:
             return TO_DO  # Running it compares the new host with the old.
         if self.config.experiment == "lenses":

@@ -1,9 +1,12 @@
 """Config keys that may name a function of the user's own, as FILE.py:NAME."""
 
+import hashlib
 import runpy
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+
+from ml_collections import ConfigDict
 
 from rcjax.core.errors import RcjaxError, choose
 
@@ -21,3 +24,11 @@ def choose_function(
     if not callable(function):
         raise RcjaxError(f"{key} names {name!r}, which is not a function in {file}.")
     return function
+
+
+def code_facts(config: ConfigDict) -> dict[str, str]:
+    """What a workdir records of the user's loss, so that an edit to it is noticed."""
+    file = Path(str(config.method.get("loss", "")).rpartition(":")[0])
+    if file.suffix != ".py" or not file.is_file():
+        return {}
+    return {"loss_file": hashlib.sha256(file.read_bytes()).hexdigest()}

@@ -25,6 +25,7 @@ from rcjax.core.paths import is_remote
 from rcjax.training.checkpoints import saved_steps, sound_step
 from rcjax.training.config.sections import data_facts, open_data
 from rcjax.training.config.settings import flatten, split_name
+from rcjax.training.config.user_code import code_facts
 from rcjax.training.workdir.locking import locked
 from rcjax.training.workdir.records import (
     CONFIG_FORMAT,
@@ -159,6 +160,7 @@ def _settings(config: ConfigDict) -> dict[str, Any]:
 
 def claim(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
     """Records a new run's config and the facts of its data, or checks those of a resumed run."""
+    data = data | code_facts(config)
     first, *others = parallel.gather(_settings(config) | data)
     for number, other in enumerate(others, 1):
         if keys := [key for key in first | other if first.get(key) != other.get(key)]:

@@ -35,6 +35,7 @@ class _Data(TypedDict):
     train: Count
     held_out: Count
     exact_pixels: NotRequired[bool]
+    loss_file: NotRequired[Digest]
     fingerprint: NotRequired[Digest]
 
 

@@ -40,6 +40,18 @@ def test_results_stand_for_a_copy_of_the_data_and_not_for_swapped_classes(run, p
         rcjax.train_and_evaluate(tiny_config(copy), run)
 
 
+def test_an_edit_to_the_users_loss_shows(photos, tmp_path):
+    (loss := tmp_path / "mine.py").write_text("def f(*_): return 1")
+    config, run = tiny_config(photos, method__loss=f"{loss}:f"), tmp_path / "run"
+    run.mkdir()
+    claim(run, config, facts := data_facts(*open_data(config)))
+    (run / "results.json").touch()
+    claim(run, config, facts)
+    loss.write_text("def f(*_): return 2")
+    with pytest.raises(rcjax.RcjaxError, match="loss_file"):
+        claim(run, config, facts)
+
+
 def test_an_edit_at_the_end_of_a_large_file_shows(photos, tmp_path):
     copy, run = shutil.copytree(photos, tmp_path / "copy"), tmp_path / "run"
     (picture := Image.new("RGB", (300, 300), "red")).save(copy / "red/large.bmp")

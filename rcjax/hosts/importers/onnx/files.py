@@ -32,7 +32,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         raise RcjaxError(f"{path.name} is cut short, or is not an ONNX file; fetch it again")
     if opsets[0] < _OLDEST_OPSET:
         raise RcjaxError(f"its opset is {opsets[0]}. Convert it to {_OLDEST_OPSET} or later")
-    for tensor in _tensors(model):
+    for tensor in tensors_in(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor.raw_data = _external(
                 path, {entry.key: entry.value for entry in tensor.external_data}
@@ -45,7 +45,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 def weights_digest(model: onnx.ModelProto) -> str:
     """It becomes part of a fingerprint, so it must come out the same in every release."""
     hashed = hashlib.sha256()
-    for tensor in _tensors(model):
+    for tensor in tensors_in(model):
         hashed.update(tensor.raw_data or tensor.SerializeToString(deterministic=True))
     return hashed.hexdigest()
 
@@ -59,7 +59,7 @@ def graph_digest(model: onnx.ModelProto) -> str:
     return hashed.hexdigest()
 
 
-def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+def tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
     """Wherever they are: among the weights, in an attribute, or in a branch."""
     if isinstance(message, onnx.TensorProto):
         yield message
@@ -67,7 +67,7 @@ def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
     for field, value in message.ListFields():
         if field.message_type:
             for inner in [value] if isinstance(value, Message) else value:
-                yield from _tensors(inner)
+                yield from tensors_in(inner)
 
 
 def _external(model: Path, place: dict[str, str]) -> bytes:
