@@ -14,6 +14,7 @@ from rcjax.changes.names import AT_INPUT, family_of, has_family
 from rcjax.changes.turns import is_quarter_turn, is_turn, turn_and_rest
 from rcjax.changes.warps import is_uniform_warp
 from rcjax.core.counts import MIN_REPAIR_PHOTOS
+from rcjax.evaluation.pairs import PAIRED
 
 # What a repair calls the papers' distortions. It has no shift or zoom.
 _FOR_REPAIR = {"scale-1/2": "half", "scale-1/3": "third", "R": "rotation:90"}
@@ -133,7 +134,9 @@ def _repair(
         text += f" Only you can supply {listed(own)}, as you gave it before."
     has_news = higher_effort or {*known} - {*subject.repaired_against}
     if not subject.host or not commands.data or not has_news:
-        return _Step(f"{text} In Python, call rcjax.repair against {change_list(names)}.")
+        others = change_list(name for name in names if name != PAIRED)
+        given = [f"against {others}"] * bool(others) + ["with the pairs"] * (PAIRED in names)
+        return _Step(f"{text} In Python, call rcjax.repair {listed(given)}.")
     has_pairs = any(map(commands.shows, known))
     if not commands.photos and not has_pairs:
         where = "the data" if commands.photos_are_audited else "the data's training split"

@@ -68,7 +68,7 @@ def test_agreement_and_the_mean_change_are_those_of_predict(task, data, tmp_path
     given = changed[case["distortion"]][case["index"]]
     shown = [float(item.split()[1]) for item in case["answer"].split("; ") if item != "no label"]
     assert shown == pytest.approx(given[given > 0.5] if task == "labels" else given, rel=0.01)
-    assert case["answer"] in page
+    assert case["answer"].replace("; ", "\n") in page
     for text in (page, format_scores(report)):
         assert "Δ age" in text and f"{entry['mean_changes']['rot180'][0]:.3g}" in text
 
