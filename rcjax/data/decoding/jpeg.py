@@ -35,7 +35,8 @@ def mend(data: bytes) -> tuple[bytes, dict[str, Any]]:
 
 def check_is_whole(image: Image.Image, file: BinaryIO) -> None:
     """The decoder accepts a cut file that ends in zeros, or in a marker: then the rest is grey."""
-    is_grey = set(np.ravel(image.getpixel((image.width - 1, image.height - 1)))) <= {127, 128}
+    last_pixel = np.asarray(image.getpixel((image.width - 1, image.height - 1)))
+    is_grey = set(last_pixel.flat) <= {127, 128}
     file.seek(-len(_PADDING), io.SEEK_END)
     if is_grey or file.read() == _PADDING:
         file.seek(0)

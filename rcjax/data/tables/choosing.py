@@ -152,9 +152,8 @@ def _report(table: Table, found: Labels | None) -> None:
     for name in sorted(set(found.names)):
         # A sign at either end tells classes apart, as in AB+ and AB-.
         plain = re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", unicodedata.normalize("NFKC", name))
-        if (other := spellings.setdefault(plain.casefold().rstrip("."), name)) != name and len(
-            plain
-        ) > 1:
+        other = spellings.setdefault(plain.casefold().rstrip("."), name)
+        if other != name and len(plain) > 1:
             raise RcjaxError(
                 f"{table.path} has both {other!r} and {name!r}. If they are one class, spell them "
                 "alike. If not, rename one."
