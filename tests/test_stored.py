@@ -84,6 +84,19 @@ def test_a_stored_import_answers_as_it_did_and_knows_its_old_fingerprint(name):
     assert expected["fingerprint"] in known_as(model)
 
 
+def test_a_stored_repair_and_the_host_that_it_holds_answer_as_they_did():
+    """The host is a version 2 import, of a model that takes BGR and gives labels."""
+    expected = json.loads((STORED / "repair-3-with-host.json").read_text())
+    (held,) = (STORED / "repair-3-with-host").glob("host-*")
+    models = {"host": rcjax.load(held), "repair": rcjax.load(held.parent)}
+    clean = scenes(2, seed=1)
+    pictures = [*clean, *np.uint8(0.3 * clean)]
+    assert models["repair"].detect(pictures) == expected["changes"]
+    for name, model in models.items():
+        np.testing.assert_allclose(model.predict(pictures), expected[name], atol=1e-4)
+        assert expected["fingerprint"] in known_as(model)
+
+
 @pytest.mark.usefixtures("without_pytorch")
 def test_a_source_gives_the_host_that_it_did(tmp_path):
     """A repair may name an ONNX file or a hub model, and holds its fingerprint and taps."""
