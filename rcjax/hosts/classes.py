@@ -134,4 +134,4 @@ def _wordnet_places(classes: Sequence[str]) -> dict[str, int]:
 
 
 def _loosely(name: str) -> str:
-    return name.replace("_", " ").strip().casefold()
+    return " ".join(name.replace("_", " ").split()).casefold()

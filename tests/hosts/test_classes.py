@@ -54,3 +54,8 @@ def test_numbers_match_unnamed_outputs_where_there_is_only_one_order(names, by_i
 def test_unnamed_outputs_are_never_matched_by_a_guess(names, outputs):
     with pytest.raises(RcjaxError, match=r"have no names.*--classes"):
         label_indices(names, numbered(outputs), "it", by_index=True)
+
+
+def test_names_match_however_they_are_spaced():
+    classes = ["sea\N{NO-BREAK SPACE}lion", "tabby  cat"]
+    assert match_classes(["Tabby_cat", "sea lion"], classes) == [1, 0]
