@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import special
 
 import rcjax
 from rcjax.hosts.fingerprints import identity_of
@@ -81,6 +82,19 @@ def test_a_stored_import_answers_as_it_did_and_knows_its_old_fingerprint(name):
     )
     np.testing.assert_allclose(model.embed(scenes(1)), expected["embedding"], rtol=1e-3, atol=1e-4)
     np.testing.assert_allclose(model.predict(scenes(1)), expected["probabilities"], atol=1e-4)
+    assert expected["fingerprint"] in known_as(model)
+
+
+def test_a_stored_import_of_sigmoids_gives_labels(tmp_path):
+    folder = shutil.copytree(STORED / "import-graph-1", tmp_path / "old")
+    note = "It gives each class a sigmoid of its own. rcjax takes a softmax of the same logits."
+    record = json.loads((folder / "import.json").read_text())
+    (folder / "import.json").write_text(json.dumps(record | {"notes": [note]}))
+    expected = json.loads((STORED / "imports-1.json").read_text())["import-graph-1"]
+    model = rcjax.load(folder)
+    logits = special.logit(model.predict(scenes(1)))
+    assert model.task.name == "labels"
+    np.testing.assert_allclose(special.softmax(logits), expected["probabilities"], atol=1e-4)
     assert expected["fingerprint"] in known_as(model)
 
 

@@ -49,6 +49,7 @@ class _Preprocessing(TypedDict):
 class _First(TypedDict):
     preprocessing: dict[str, Any]
     origins: dict[str, str]
+    notes: list[str]
     classes: list[str]
 
 
@@ -71,19 +72,20 @@ class _Record(TypedDict):
 
 
 def _with_task(record: Any) -> Any:
-    """Format 1 had only classes and embeddings, in RGB."""
+    """Format 1 had only classes and embeddings, in RGB. It noted the sigmoids that it dropped."""
     if mismatch(record, _First):  # Left for the reader to report.
         return record
-    origins, steps = (
-        record["origins"].items(),
-        record["preprocessing"] | {"exif": True, "bgr": False},
-    )
+    notes = [note for note in record["notes"] if "a sigmoid of its own" not in note]
+    task = "classes" if notes == record["notes"] else "labels"
+    steps = record["preprocessing"] | {"exif": True, "bgr": False}
+    origins = {key: "usual" if x == "guessed" else x for key, x in record["origins"].items()}
     return record | {
         "revision": None,
-        "task": "classes" if record["classes"] else "embedding",
+        "task": task if record["classes"] else "embedding",
         "preprocessing": steps,
         "first_preprocessing": steps,
-        "origins": {key: "usual" if x == "guessed" else x for key, x in origins},
+        "origins": origins,
+        "notes": notes,
     }
 
 
