@@ -46,7 +46,7 @@ def test_a_model_may_give_an_embedding_or_one_logit():
     model = rcjax.from_flax(module, layers=["blocks/1"], size=16, classes=[])
     np.testing.assert_allclose(model.embed(pictures), output, atol=1e-5)
     assert not model.classes
-    probabilities = rcjax.from_flax(module, size=16).predict(pictures)
+    probabilities = rcjax.from_flax(module, size=16, task="classes").predict(pictures)
     np.testing.assert_allclose(probabilities[:, 1:], jax.nn.sigmoid(output), atol=1e-5)
 
 

@@ -10,6 +10,7 @@ from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.host import Findings, Output, Tap
 from rcjax.hosts.predictor import Predictor, predictor_of
+from rcjax.hosts.tasks import CLASSES
 from rcjax.papers.feature_lenses.changes import CHANGES
 from rcjax.papers.feature_lenses.scoring import recovery
 
@@ -27,6 +28,7 @@ class Corners:
     """A host whose one map is unlike its own turned copy."""
 
     preprocessing, classes, taps, name = PREPROCESSING, (), (Tap("map"),), None
+    task, architecture = CLASSES, "corners"
     variables: ClassVar = {}
 
     def run(self, _, x):
