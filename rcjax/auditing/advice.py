@@ -1,6 +1,6 @@
 """What to do about the changes that hurt a model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rcjax.auditing.agenda import Agenda
@@ -31,8 +31,10 @@ class _Step(NamedTuple):
     command: str | None = None
 
 
-def advise(model: Entry, subject: Subject, agenda: Agenda, commands: Commands) -> dict[str, Any]:
-    """The "advice" of a model's entry, from the scores and verdicts in it."""
+def advise(
+    model: Entry, subject: Subject, repairs: Sequence[Subject], agenda: Agenda, commands: Commands
+) -> dict[str, Any]:
+    """The "advice" of a model's entry, from its verdicts and its `repairs` in the same audit."""
     changes, hurts = agenda.changes, _with_verdict(model, "hurts")
     still = [name for name in hurts if subject.covers(name, changes[name])]
     warps = [name for name in hurts if is_uniform_warp(changes[name])]
@@ -43,7 +45,8 @@ def advise(model: Entry, subject: Subject, agenda: Agenda, commands: Commands) -
     turns = [name for name in still if _has_turn(changes[name])]
     higher = _HIGHER_EFFORT.get(subject.effort) if turns else None
     new, still = _with_other_turns(new, changes), [x for x in still if not (higher and x in turns)]
-    repair = _repair(model, subject, new, higher, commands) if new or higher else None
+    is_untried = new and not any(all(x.covers(n, changes[n]) for n in new) for x in repairs)
+    repair = _repair(model, subject, new, higher, commands) if is_untried or higher else None
     if model["one_answer"]:
         finetune, steps = None, [_on_one_answer(model), repair]
     else:

@@ -8,10 +8,10 @@ from rcjax.evaluation.examples import Examples
 from rcjax.hosts.tasks import EMBEDDING, LABELS, VALUE_TOLERANCE, VALUES
 
 _AGREEMENT = {
-    LABELS: "gives labels, so two answers agree if the same labels score over a half",
-    VALUES: f"gives values, so two answers agree if each value is within {VALUE_TOLERANCE:g} of "
-    "its standard deviation over the clean images",
-    EMBEDDING: "has no classes, so its answer is the clean image with the nearest embedding",
+    LABELS: "For a model of labels, two answers agree if the same labels score over a half.",
+    VALUES: "For a model of values, two answers agree if each value is within "
+    f"{VALUE_TOLERANCE:g} of its standard deviation over the clean images.",
+    EMBEDDING: "A model without classes answers with the clean image whose embedding is nearest.",
 }
 
 
@@ -29,8 +29,11 @@ def notes(subjects: Mapping[str, Subject], examples: Examples) -> Iterator[str]:
                 f"{name} has no record of the photos that it learned from. If any are in this "
                 "audit, its scores are too high."
             )
-        if rule := _AGREEMENT.get(subject.predictor.task):
-            yield f"{name} {rule}. Class labels are no truth for it, so every score is agreement."
+        if not examples.classes and any(map(subject.is_repair_of, subjects.values())):
+            yield f"{name} is scored against its host's answers on the clean images."
+    for task in dict.fromkeys(subject.predictor.task for subject in subjects.values()):
+        if task in _AGREEMENT:
+            yield _AGREEMENT[task]
 
 
 def _on_pairs(pairs: Examples, *, has_labels: bool) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Gathers the content of report.json from what has been scored so far."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -15,8 +16,9 @@ from rcjax.auditing.subjects import Subject
 from rcjax.auditing.summary import summarise
 from rcjax.auditing.verdicts import Verdict, verdict, worst
 from rcjax.auditing.words import describe
+from rcjax.changes.change import Change
 from rcjax.evaluation import outcomes
-from rcjax.evaluation.outcomes import Outcomes
+from rcjax.evaluation.outcomes import Outcome, Outcomes
 
 _GALLERY = 8
 
@@ -36,7 +38,7 @@ class Reporter:
     def report(self, measures: Mapping[str, dict[str, Any]] = {}) -> dict[str, Any]:
         """`measures` has further keys for each model's entry."""
         seen = {
-            model: {name: self._scoring.outcome(model, x) for name, x in self._changes.items()}
+            model: {name: self._outcome(model, x) for name, x in self._changes.items()}
             for model in self._subjects
         }
         entries = [self._entry(name, seen[name], measures.get(name, {})) for name in seen]
@@ -51,6 +53,14 @@ class Reporter:
             "skipped_images": sorted({name for each in parts for name in each.skipped.names()}),
             "left_out": self._examples.left_out,
         }
+
+    def _outcome(self, name: str, change: Change) -> Outcome:
+        """Without labels a repair is held to its host's answers, or altering them would be free."""
+        own, subject = self._scoring.outcome(name, change), self._subjects[name]
+        hosts = [host for host, other in self._subjects.items() if subject.is_repair_of(other)]
+        if own.labelled or not hosts:
+            return own
+        return dataclasses.replace(own, truth=self._scoring.outcome(hosts[0], change).clean)
 
     def _entry(self, name: str, seen: Outcomes, measures: dict[str, Any]) -> dict[str, Any]:
         collapse = one_answer(self._scoring.models[name], seen)
@@ -73,15 +83,17 @@ class Reporter:
         }
         if "mean_changes" in entry:
             entry["outputs"] = list(self._scoring.models[name].classes)
+        subject = self._subjects[name]
+        repairs = [other for other in self._subjects.values() if other.is_repair_of(subject)]
         return entry | {
             "curves": ranges | measures.get("curves", {}),
-            "advice": advise(entry, self._subjects[name], self._scoring.agenda, self._commands),
+            "advice": advise(entry, subject, repairs, self._scoring.agenda, self._commands),
             "failures": self._failures(name, seen, None),
         }
 
     def _curve(self, name: str, change: str, best: Verdict) -> dict[str, Any]:
         steps = self._scoring.agenda.curves[change]
-        seen = {str(x): self._scoring.outcome(name, step) for x, step in steps.items()}
+        seen = {str(x): self._outcome(name, step) for x, step in steps.items()}
         scores, score = outcomes.scores(seen), next(iter(seen.values())).score
         return {
             "values": list(steps),

@@ -42,7 +42,7 @@ def test_the_gain_the_clean_loss_and_its_classes_are_those_of_predict(lit, label
     assert 0 < lost < 15 and found["clean"]["difference"] == -lost / 100
     assert found["classes"] == [{"class": "up", "images": 50, "host": 50, "repair": 50 - lost}]
     assert list(found["gains"]) == ["rot180"]
-    assert found["gain"] == pytest.approx(1 - labels * lost / 100)
+    assert found["gain"] == pytest.approx(1 - lost / 100)
     assert found["break_even"] == pytest.approx(lost / (100 * found["gain"] + lost))
     assert found["worth_shipping"] and f"up ({lost} of 50 lost)" in " ".join(found["reasons"])
     assert all(ms > 0 for kind in found["milliseconds"].values() for ms in kind.values())
@@ -69,6 +69,15 @@ def test_the_gate_spares_a_host_that_is_there_for_comparison(lit):
     assert rcjax.audit(models, lit, against="rot180", fail_under=1)["gate"]["passed"]
     with pytest.raises(rcjax.RcjaxError, match="from 0 to 1"):
         rcjax.audit(HOST, lit, fail_under=70)
+
+
+def test_without_labels_a_repair_is_held_to_its_hosts_answers(lit):
+    models = {"old": HOST, "new": repaired(spoiled_below(1000), "rot180")}
+    report = rcjax.audit(models, lit, against="rot180", labels=False, fail_under=0.95)
+    host, repair = report["models"]
+    assert repair["agreement"] == {"none": 0.5, "rot180": 0.5} and not report["gate"]["passed"]
+    assert "loses most on clean images" in " ".join(report["summary"])
+    assert host["advice"]["hurts"] == ["rot180"] and not host["advice"]["steps"]  # It was tried.
 
 
 @pytest.mark.parametrize(("least", "status"), [("80", 0), ("0.8", 0), ("80.1%", 3), ("0.81", 3)])

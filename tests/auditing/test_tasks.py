@@ -62,7 +62,7 @@ def test_agreement_and_the_mean_change_are_those_of_predict(task, data, tmp_path
         assert entry["agreement"][name] == agrees(task, clean, scores).mean() < 1
         assert entry["mean_changes"][name] == pytest.approx(abs(scores - clean).mean(0), abs=1e-5)
     assert entry["agreement"]["dimmed"] > 0
-    assert not report["labelled"] and "every score is agreement" in report["summary"][-1]
+    assert not report["labelled"] and "two answers agree if" in report["summary"][-1]
 
     case, page = entry["failures"][0], (tmp_path / "report.html").read_text()
     given = changed[case["distortion"]][case["index"]]
