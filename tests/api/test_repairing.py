@@ -189,7 +189,7 @@ def test_an_edited_record_is_named(folder, host, tmp_path, edit, message):
 @pytest.mark.slow
 def test_an_imported_graph_without_a_head_is_repaired_stored_and_audited(tmp_path):
     host = rcjax.import_model(
-        save_classifier(tmp_path / "model.onnx", classes=0), tmp_path / "mine"
+        save_classifier(tmp_path / "model.onnx", classes=0), tmp_path / "mine", mean=0.45, std=0.225
     )
     row = rcjax.repair(tmp_path / "mine", scenes(200), "dark:0.7", out=tmp_path / "fixed").report[
         "changes"

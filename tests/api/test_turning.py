@@ -95,7 +95,9 @@ def test_a_black_box_is_repaired_and_may_itself_use_jax(host, tmp_path):
 
 @pytest.mark.slow
 def test_an_imported_graph_with_only_an_embedding_is_repaired(small_dinov2, tmp_path):
-    host = rcjax.import_model(save_classifier(tmp_path / "model.onnx", classes=0), tmp_path / "in")
+    host = rcjax.import_model(
+        save_classifier(tmp_path / "model.onnx", classes=0), tmp_path / "in", mean=0.45, std=0.225
+    )
     repaired = rcjax.repair(host, PHOTOS, "quarter-turns", effort="best")
     assert_turns_back(repaired, host)
     assert_served_alike(repaired, TURNED[:8], tmp_path)

@@ -119,7 +119,7 @@ def test_a_repair_is_redone_from_its_host_and_only_for_something_new(lit):
 @pytest.mark.slow
 def test_the_command_runs_in_a_shell_whatever_the_names(capsys):
     model, data = '-my "$(touch pwned)" model', "it's; a `folder` *"
-    rcjax.import_model(save_classifier("in.onnx"), f"./{model}")
+    rcjax.import_model(save_classifier("in.onnx"), f"./{model}", mean=0.45, std=0.225)
     write_pictures(Path(data, "train"), scenes(120))
     write_pictures(Path(data, "test"), scenes(100, seed=1))
     options = [f"--data={data}", "--against=dark:0.5", "--out=report"]

@@ -56,6 +56,7 @@ def test_a_worker_installs_into_its_own_environment_and_can_do_so_again(tmp_path
         "VIRTUAL_ENV": str(active),
         "CONDA_PREFIX": str(active),
         "JAX_PLATFORMS": "cpu",
+        "XLA_FLAGS": "",  # Ours are for our JAX, and the worker may install another.
         "PIP_CACHE_DIR": platformdirs.user_cache_dir("pip"),
         "UV_CACHE_DIR": platformdirs.user_cache_dir("uv"),
         "UV_HTTP_TIMEOUT": "180",

@@ -85,9 +85,8 @@ def test_the_loaded_model_scores_as_reported_on_images_turned_beforehand(run, sh
 def test_the_host_is_stored_apart_and_unchanged(run):
     host = open_host(str(run / "host"))
     assert_trees_equal(rcjax.load(run).variables["host"], host.variables)
-    assert (
-        json.loads((run / "host.json").read_text())["fingerprint"] == predictor_of(host).fingerprint
-    )
+    record = json.loads((run / "host.json").read_text())
+    assert record["full_fingerprint"] == predictor_of(host).fingerprint
     stored = load_variables(run / "checkpoints")
     assert (list(stored), set(stored["params"])) == (
         ["params"],

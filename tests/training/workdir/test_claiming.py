@@ -109,7 +109,8 @@ def test_an_unreadable_run_is_still_a_model_and_gets_one_line(run, photos, capsy
     (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     assert "Can't reach" in line and "Input/output error" in line
     spoil(run / "config.json")
-    assert main(["predict", str(run), str(photos), f"--out={run}/data.json"]) == 1
+    other = Path(__file__).parents[2] / "stored/workdir-1"
+    assert main(["predict", str(other), str(photos), f"--out={run}/data.json"]) == 1
     assert "part of the stored model" in capsys.readouterr().err
 
 
