@@ -83,10 +83,12 @@ def _guide(report: dict[str, Any]) -> list[str]:
         return []
     guide = report["guide"]
     if report["averages"]:
+        hint = " If they do have one, --effort normal may find it." * (report["effort"] == "fast")
         return [
-            "These photos have no upright: no guide finds their turn more often than chance. The "
-            f"host is averaged over {report['averages']} turns instead, and under a turn `after` "
-            "compares the model with its own answer on the clean photo."
+            "These photos seem to have no upright, as no guide that was tried finds their turn "
+            f"more often than chance.{hint} The host is averaged over {report['averages']} turns "
+            "instead, and under a turn `after` compares the model with its own answer on the clean "
+            "photo."
         ]
     text = f"The guide reads {_GUIDES[guide['name']]}. Its first guess is right, to the nearest "
     text += f"quarter turn, for {100 * guide['accuracy']:.0f}% of the photos."
@@ -113,7 +115,8 @@ def _verdict(report: dict[str, Any], times: Mapping[str, float]) -> str:
     if report.get("averages"):  # No photo is then cleaner than its turned copy.
         return (
             f"It is worth using if a turn shouldn't change the answer: it gains {100 * gain:.0f} "
-            f"points of agreement.{time}"
+            f"points of agreement, and alters {100 * loss:.1f}% of the answers on clean photos."
+            f"{time}"
         )
     share = f"more than {math.ceil(100 * report['break_even'])}% of your photos are changed"
     worth = "worth using" + f" if {share}" * bool(loss)

@@ -51,7 +51,7 @@ def as_text(model: Predictor, answer: np.ndarray) -> str:
         return model.classes[answer]
     scores = scores_of(model.task, answer[None])[0]
     named = [
-        f"{name.split(',')[0]} {score:.{2 if model.task is LABELS else 5}g}"
+        f"{name.split(',')[0]}: {score:.{2 if model.task is LABELS else 5}g}"
         for name, score, logit in zip(model.classes, scores, answer, strict=True)
         if logit > 0 or model.task is not LABELS
     ]

@@ -109,7 +109,7 @@ def _table(ranked: dict[Convention, _Entrant]) -> list[str]:
     for convention, own in ranked.items():
         rival = rows(first, slice(count := len(own.labels)))
         lines.append(f"{count:>8,}{own.accuracy:>8.1%}{rival.accuracy:>11.1%}  {convention.flags}")
-    return lines
+    return [*lines, "`the first` is the first row's score on the same photos. Losers stop early."]
 
 
 def _race(

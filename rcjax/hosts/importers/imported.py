@@ -16,7 +16,7 @@ _WORDS = {
     "usual": "by default",
     "measured": "from the photos",
 }
-_FLAGS = {"crop": "--resize or --squash", "filter": "--interpolation", "output": "--task"}
+_FLAGS = {"crop": "--resize (or --squash)", "filter": "--interpolation", "output": "--task"}
 
 
 class Imported(NamedTuple):
@@ -47,7 +47,7 @@ class Imported(NamedTuple):
 
     def advice(self) -> list[str]:
         """The notes, and a sentence on how to change the defaults."""
-        flags = ", ".join(_FLAGS.get(key, f"--{key}") for key in self.defaults())
+        flags = " or ".join(_FLAGS.get(key, f"--{key}") for key in self.defaults())
         change = f"If a default differs from your training code, give `rcjax import` {flags}."
         return [*self.notes, change] if flags else list(self.notes)
 
