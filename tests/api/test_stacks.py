@@ -75,9 +75,8 @@ def test_a_transformer_gets_lenses_on_its_tokens(tmp_path, monkeypatch):
     """Its random head hardly reacts to anything, so every lens is kept by force."""
     monkeypatch.setattr(fitting, "_WORTH_FITTING", 0)
     monkeypatch.setattr(building, "_WORTHWHILE", np.inf)
-    host = rcjax.import_model(
-        save_transformer(tmp_path / "model.onnx"), tmp_path / "mine", mean=0.45, std=0.225
-    )
+    scale = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+    host = rcjax.import_model(save_transformer(tmp_path / "model.onnx"), tmp_path / "mine", **scale)
     rcjax.repair(tmp_path / "mine", PHOTOS, "noise:90", out=tmp_path / "fixed")
     repaired = rcjax.load(tmp_path / "fixed")
     assert repaired.report["changes"]["noise:90"]["stacks"] != [[]]
