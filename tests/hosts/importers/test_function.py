@@ -73,7 +73,7 @@ def test_vectors_are_searched_and_audited(tmp_path):
     report = rcjax.audit(model, folder, quick=True)
     agreement = report["models"][0]["agreement"]
     assert agreement["none"] == 1 and agreement["rot180"] < 0.2
-    assert "nearest embedding" in report["summary"][-1]
+    assert "embedding is nearest" in report["summary"][-1]
     assert (
         model.fingerprint
         != rcjax.from_function(lambda x: -thumbnail(x), size=16, mean=128, std=64).fingerprint
