@@ -16,7 +16,7 @@ from rcjax.core.trees import count, rows, stacked
 T = TypeVar("T")
 
 _MAX_BATCH_PIXELS = 2**24
-_IN_FLIGHT = 2  # One batch at a time leaves a quarter of two CPU cores idle.
+IN_FLIGHT = 2  # One batch at a time leaves a quarter of two CPU cores idle.
 
 
 def batch_size(side: int, times: int = 1) -> int:
@@ -77,7 +77,7 @@ def in_batches(
         return [(key, rows(results, row)) for row, key in enumerate(job[0])]
 
     jobs = map(prepare, in_lists(examples, size))
-    return itertools.chain.from_iterable(map_ahead(run, jobs, _IN_FLIGHT))
+    return itertools.chain.from_iterable(map_ahead(run, jobs, IN_FLIGHT))
 
 
 def over_rows(function: Any, constants: Sequence[Any], tree: Any, size: int = 0) -> Any:

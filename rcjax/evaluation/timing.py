@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import NamedTuple
 
-from rcjax.data.batching import batch_size
+from rcjax.data.batching import IN_FLIGHT, batch_size
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import Picture
 from rcjax.data.streaming import SkippedImages, readable
@@ -46,23 +46,30 @@ def compare_times(
 
     for model in (host, repair):
         seconds(model, 0, 1)  # Compiles.
-    # Only whole batches: a host works on the padding of a last one, and a repair skips it.
-    whole = batch_size(host.preprocessing.size, _REPAIRED_BATCHES if repair._packs else 1)
-    count = whole * math.ceil(_LEAST_PHOTOS / whole)
+    count = _whole_batches(host, _LEAST_PHOTOS)
     while count < _MOST_PHOTOS and count * seconds(host, 0, count) < _LEAST_SECONDS:
         count *= 2
+    # A repair may take far larger batches. The host takes as long on any photo, so it needs fewer.
+    repair_count = _whole_batches(repair, count)
+    turns = [(host, _whole_batches(host, max(count, repair_count // 4))), (repair, repair_count)]
 
     host_times, ratios = [], []
     for number in range(_ROUNDS):
         # They take turns to go first, so that a machine's slow spell hits both.
         step = -1 if number % 2 else 1
-        spent = [seconds(model, number * count, count) for model in [host, repair][::step]][::step]
+        spent = [seconds(model, number * size, size) for model, size in turns[::step]][::step]
         host_times.append(spent[0])
         ratios.append(spent[1] / spent[0])
         if _agree(ratios):
             usual = statistics.median(host_times)
             return Times(usual, usual * statistics.median(ratios))
     return None
+
+
+def _whole_batches(model: Predictor, least: int) -> int:
+    """Photos that fill every batch in flight, as in a long job. One alone leaves cores idle."""
+    size = batch_size(model.preprocessing.size, _REPAIRED_BATCHES if model._packs else 1)
+    return IN_FLIGHT * size * math.ceil(least / (IN_FLIGHT * size))
 
 
 def _agree(ratios: list[float]) -> bool:

@@ -7,8 +7,10 @@ import math
 import numpy as np
 import pytest
 
+from rcjax.data.batching import batch_size
 from rcjax.data.dataset import Dataset
 from rcjax.evaluation import timing
+from rcjax.hosts.predictor import _REPAIRED_BATCHES
 from tests.known_models import brittle
 
 HOST, REPAIR = brittle(), dataclasses.replace(brittle(), changes=("none", "dark"))
@@ -44,6 +46,22 @@ def ratio(monkeypatch):
 @pytest.mark.parametrize("photos", [1, 10, 33])
 def test_neither_padding_nor_compiling_counts(ratio, photos):
     assert ratio(photos=photos) == pytest.approx(1.5)
+
+
+def test_a_repair_with_large_batches_is_timed_with_every_core_busy(monkeypatch):
+    repair, spent = dataclasses.replace(REPAIR, _packs=True), []
+
+    def run(model, examples):
+        """Two batches run side by side, in the time that one takes alone."""
+        size = batch_size(24, _REPAIRED_BATCHES if model is repair else 1)
+        pairs = math.ceil(len(list(examples)) / (2 * size))
+        spent.append(pairs * size * (1.5 if model is repair else 1))
+        return []
+
+    monkeypatch.setattr(timing, "answers_for", run)
+    monkeypatch.setattr(timing, "perf_counter", lambda: sum(spent))
+    times = timing.compare_times(HOST, repair, [PICTURE], Dataset(1, lambda _: (PICTURE, 0)))
+    assert times.repair / times.host == pytest.approx(1.5)
 
 
 def test_reading_the_photos_counts_for_both(ratio):
