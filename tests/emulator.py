@@ -7,8 +7,11 @@ from http import HTTPStatus
 import pytest
 from gcp_storage_emulator import server
 from gcp_storage_emulator.exceptions import NotFound
+from gcp_storage_emulator.handlers import objects
 
 from tests.ports import free_port
+
+_MOVE = r"/storage/v1/b/(?P<bucket_name>[^/]+)/o/(?P<object_id>.+)/moveTo/o/(?P<dest_object_id>.+)"
 
 
 @contextlib.contextmanager
@@ -17,13 +20,20 @@ def emulator(bucket):
     port = free_port()
     routes = [
         (path, {verb: _with_generations(handler) for verb, handler in handlers.items()})
-        for path, handlers in server.HANDLERS
+        for path, handlers in [(_MOVE, {"POST": _move}), *server.HANDLERS]
     ]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(server, "HANDLERS", routes)
         patch.setattr(socketserver.TCPServer, "request_queue_size", 256)  # Saves come in bursts.
         with server.create_server("127.0.0.1", port, in_memory=True, default_bucket=bucket):
             yield f"http://127.0.0.1:{port}"
+
+
+def _move(request, response, storage):
+    """The emulator lacks this call, and gcsfs would retry it for half a minute before copying."""
+    request.params["dest_bucket_name"] = request.params["bucket_name"]
+    objects.copy(request, response, storage)
+    objects.delete(request, response, storage)
 
 
 def _with_generations(handler):
