@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from importlib import metadata
@@ -17,6 +18,7 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # Workers and subprocesses sh
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+gc.set_threshold(50_000)  # Tracing makes many objects, and the default collects them too often.
 
 import pytest
 
