@@ -11,6 +11,7 @@ from PIL import Image
 
 from rcjax.core.counts import MAX_SIDE
 from rcjax.core.errors import RcjaxError
+from rcjax.core.sizes import Size
 from rcjax.data.decoding.scale import MAX_ASPECT, Scale
 from rcjax.data.images import Picture
 from rcjax.data.resampling import can_resample, resample
@@ -60,6 +61,14 @@ class Preprocessing:
                 f"The model's pictures must be scaled to between 1 and {MAX_SIDE:,} px, not "
                 f"{max(self.size, self.short_side or self.size)}."
             )
+
+    @property
+    def fitted_size(self) -> Size:
+        return Size.of(self.size)
+
+    @property
+    def input_size(self) -> Size:
+        return Size.of(self.crop)
 
     @property
     def channels(self) -> int:
