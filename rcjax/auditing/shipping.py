@@ -15,13 +15,12 @@ from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.intervals import difference
 from rcjax.evaluation.outcomes import Outcomes, differences
 from rcjax.evaluation.pairs import is_paired
-from rcjax.evaluation.payoff import Payoff, payoff
+from rcjax.evaluation.payoff import payoff
 from rcjax.evaluation.timing import compare_times
 from rcjax.hosts.predictor import Predictor
 from rcjax.hosts.tasks import CLASSES
 
 _TIMED_PHOTOS = 128
-_UNKNOWN = Payoff(worth_shipping=None, gain=None, gain_is_sure=False, break_even=None)
 
 Record = dict[str, Any]
 
@@ -64,7 +63,7 @@ def weigh(before: Outcomes, after: Outcomes, aims: list[str], classes: Sequence[
     was_right, is_right = (agree(task, truth, each["none"].answer) for each in (before, after))
     clean, changes = difference(was_right, is_right), differences(before, after)
     return {
-        **(payoff([changes[name] for name in aims], clean) if aims else _UNKNOWN),
+        **payoff([changes[name] for name in aims], clean),
         "labelled": labelled,
         "gains": {name: changes[name] for name in aims},
         "losses": {

@@ -7,6 +7,8 @@ import numpy as np
 from jaxtyping import Bool
 from scipy import stats
 
+SIGNIFICANCE = 0.05  # A p-value below this rules out chance.
+
 
 def interval(hits: Bool[np.ndarray, "examples"]) -> list[float]:
     """Wilson's interval for a proportion."""
