@@ -111,9 +111,9 @@ def _other_reading(shape: tuple[int, ...], model: Preprocessing | None) -> str |
 
 
 def _is_flattened(rows: int, columns: int, model: Preprocessing | None) -> bool:
-    """Whether a row has the length of a square picture, and the whole is too thin for a photo."""
-    sides = (model.size, model.crop) if model else ()
-    fits = model and any(columns == side * side * model.channels for side in sides)
+    """Whether a row has the length of a picture, and the whole is too thin for a photo."""
+    sizes = (model.fitted_size, model.input_size) if model else ()
+    fits = model and any(columns == size.area * model.channels for size in sizes)
     is_square = any(columns == c * math.isqrt(columns // c) ** 2 >= c * 64 for c in (1, 3))
     aspect = max(rows, columns) / max(min(rows, columns), 1)
     return aspect > 4 if fits else is_square and aspect > 16

@@ -27,7 +27,7 @@ _MAX_BROKEN_IN_A_ROW = 1000
 class Batch(NamedTuple):
     """Examples on their way to the accelerator. `mask` is false for padding and broken images."""
 
-    image: UInt8[Array, "batch size size channels"]
+    image: UInt8[Array, "batch height width channels"]
     label: Int[Array, "batch"]
     index: Int[Array, "batch"]  # type: ignore[assignment]  # Hides tuple.index.
     mask: Bool[Array, "batch"]
@@ -112,8 +112,8 @@ class _Reader:
     rows: slice
 
     def blank(self) -> Batch:
-        size, count = self.preprocessing.size, self.rows.stop - self.rows.start
-        image = np.zeros((count, size, size, self.preprocessing.channels), np.uint8)
+        size, count = self.preprocessing.fitted_size, self.rows.stop - self.rows.start
+        image = np.zeros((count, *size, self.preprocessing.channels), np.uint8)
         label, index = np.zeros((2, count), np.int32)
         return Batch(image, label, index, np.zeros(count, bool))  # type: ignore[arg-type]
 

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from rcjax.core.environment import wants_exact_pixels
+from rcjax.core.sizes import Size
 from rcjax.data.images import Picture
 
 _IS_INSTALLED = bool(importlib.util.find_spec("cykooz_resizer"))  # Linux on Arm has no wheel.
@@ -19,24 +20,22 @@ def can_resample(resampling: Image.Resampling) -> bool:
     return _IS_INSTALLED and resampling == Image.Resampling.BILINEAR and not wants_exact_pixels()
 
 
-def resample(
-    picture: Picture, size: tuple[int, int], corner: tuple[int, int], side: int
-) -> Picture:
-    """The square at `corner` of the picture scaled to `size`. The rest is never computed."""
+def resample(picture: Picture, scaled: Size, corner: tuple[int, int], kept: Size) -> Picture:
+    """Scales the picture, and computes only the part that is `kept`, from its top left corner."""
     import cykooz_resizer as resizer
 
     height, width, channels = picture.shape
-    left, right = (x * width / size[0] for x in (corner[0], corner[0] + side))
-    top, bottom = (y * height / size[1] for y in (corner[1], corner[1] + side))
+    left, right = (x * width / scaled.width for x in (corner[1], corner[1] + kept.width))
+    top, bottom = (y * height / scaled.height for y in (corner[0], corner[0] + kept.height))
     options = resizer.ResizeOptions(
         resizer.ResizeAlg.convolution(resizer.FilterType.bilinear),
         crop_box=resizer.CropBox(left, top, _span(left, right), _span(top, bottom)),
     )
     kind = resizer.PixelType.U8 if channels == 1 else resizer.PixelType.U8x3
     source = resizer.ImageData(width, height, kind, picture.tobytes())
-    square = resizer.ImageData(side, side, kind)
-    resizer.Resizer().resize(source, square, options)
-    return np.frombuffer(square.get_buffer(), np.uint8).reshape(side, side, channels)
+    part = resizer.ImageData(kept.width, kept.height, kind)
+    resizer.Resizer().resize(source, part, options)
+    return np.frombuffer(part.get_buffer(), np.uint8).reshape(*kept, channels)
 
 
 def _span(start: float, end: float) -> float:

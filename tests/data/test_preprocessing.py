@@ -32,3 +32,25 @@ def test_a_photo_turned_before_it_is_fitted_is_the_turned_square_that_lenses_tra
     np.testing.assert_allclose(
         fit(np.rot90(photo, turns)), np.rot90(fit(photo), turns) * 1.0, atol=1
     )
+
+
+@pytest.mark.parametrize("shape", [(80, 80), (20, 200), (200, 60)])
+def test_a_wide_input_is_cut_from_the_centre_with_the_pictures_proportions_kept(shape):
+    rows, columns = np.indices(shape)
+    picture = np.stack([rows, columns, rows], axis=-1).astype(np.uint8)
+    wide = Preprocessing((10, 20), (6, 12), (0,) * 3, (1,) * 3)
+    cut = wide.centre_crop(wide.fit(picture)[None])
+    assert cut.shape == wide.blank_input().shape == (1, 6, 12, 3)
+    step = min(shape[0] / 10, shape[1] / 20)
+    expected = (np.indices((6, 12)).T - (2.5, 5.5)) * step + (np.array(shape) - 1) / 2
+    np.testing.assert_allclose(cut[0, ..., :2], expected.transpose(1, 0, 2), atol=step / 2 + 0.6)
+
+
+def test_squashing_keeps_the_whole_picture():
+    picture = np.random.default_rng(0).integers(0, 256, (4, 2, 1), np.uint8)
+    wide = Preprocessing((4, 8), (4, 8), (0,), (1,), interpolation="nearest", squash=True)
+    np.testing.assert_array_equal(wide.fit(picture), picture.repeat(4, axis=1))
+
+
+def test_a_square_is_the_same_however_it_is_given():
+    assert Preprocessing((8, 8), [6, 6], (0,), (1,)) == Preprocessing(8, 6, (0,), (1,))

@@ -100,10 +100,10 @@ def test_a_split_of_a_folder_is_still_scaled_as_it_is_decoded(tmp_path):
 def test_trainings_squares_are_pillows_to_within_rounding(seed):
     rng = np.random.default_rng(seed)
     for _ in range(100):
-        channels, size = rng.choice([1, 3]), int(rng.integers(1, 40))
+        channels, size = rng.choice([1, 3]), tuple(rng.integers(1, 40, 2).tolist())
         fit = Preprocessing(
             *(size, size, (0,) * channels, (1,) * channels),
-            short_side=max(1, size + int(rng.integers(-2, 9))),
+            short_side=max(1, min(size) + int(rng.integers(-2, 9))),
             interpolation=rng.choice(["bilinear", "bicubic", "nearest"]),
             round_margin=rng.random() < 0.5,
             squash=rng.random() < 0.2,

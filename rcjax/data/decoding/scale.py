@@ -6,8 +6,9 @@ from typing import NamedTuple
 from PIL import Image
 
 from rcjax.core.environment import wants_exact_pixels
+from rcjax.core.sizes import Size
 
-MAX_ASPECT = 16  # The ends of a thinner picture are cut off before it is scaled.
+_MAX_ASPECT = 16
 _LARGE = 1_000_000  # Pixels. A smaller picture is quick anyway, and always exact.
 _MARGIN = 1.4  # At least this much of the shrinking is left to the model's own filter.
 
@@ -15,24 +16,38 @@ _MARGIN = 1.4  # At least this much of the shrinking is left to the model's own 
 class Scale(NamedTuple):
     """How a picture is scaled on its way to a model."""
 
-    short_side: int
+    target: Size
     squash: bool
     resampling: Image.Resampling
 
-    def size(self, width: int, height: int) -> tuple[int, int]:
+    def of(self, size: Size) -> Size:
+        """The size that a picture is scaled to: the smallest that covers the target."""
+        height, width = self.target
         if self.squash:
-            return self.short_side, self.short_side
-        shortest = min(width, height)
-        return self.short_side * width // shortest, self.short_side * height // shortest
+            return self.target
+        return Size(
+            max(height, width * size.height // size.width),
+            max(width, height * size.width // size.height),
+        )
+
+    def without_ends(self, size: Size) -> Size:
+        """The part of a thin strip to scale. Enlarging all of it could exhaust the memory."""
+        height, width = self.target
+        return Size(
+            min(size.height, math.ceil(_MAX_ASPECT * size.width * height / width)),
+            min(size.width, math.ceil(_MAX_ASPECT * size.height * width / height)),
+        )
 
 
 def scaled_while_decoding(image: Image.Image, scale: Scale) -> Image.Image | None:
     """For an image that is open and not loaded. None means that it is to be decoded whole."""
-    least, size = math.ceil(_MARGIN * scale.short_side), scale.size(*image.size)
+    least, size = math.ceil(_MARGIN * scale.target.height), Size(image.height, image.width)
     if (
         image.format not in ("JPEG", "MPO")
-        or math.prod(image.size) < _LARGE
-        or min(image.size) < max(2 * least, max(image.size) / MAX_ASPECT)
+        or not scale.target.is_square
+        or size.area < _LARGE
+        or min(size) < 2 * least
+        or scale.without_ends(size) != size
         or scale.resampling == Image.Resampling.NEAREST  # It must not be averaged.
         or wants_exact_pixels()
     ):
@@ -40,5 +55,5 @@ def scaled_while_decoding(image: Image.Image, scale: Scale) -> Image.Image | Non
     # The box leaves out the padding of the last row and column, which would shift the picture.
     _, box = image.draft(None, (least, least)) or (None, None)
     return (image if image.mode == "RGB" else image.convert("RGB")).resize(
-        size, scale.resampling, box
+        scale.of(size)[::-1], scale.resampling, box
     )
