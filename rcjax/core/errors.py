@@ -13,6 +13,28 @@ class RcjaxError(ValueError):
     """Bad input. The message names the cause and the fix; the command line prints only that."""
 
 
+class UnreachableError(RcjaxError):
+    """The disk, the network or a permission is in the way. The file itself may be sound."""
+
+
+@contextlib.contextmanager
+def accessing(path: object) -> Iterator[None]:
+    """Reports a failure to list or read `path` as an `UnreachableError`.
+
+    Each storage client has errors of its own, so any but an `RcjaxError` counts. Decode outside
+    the block, or report damage as an `RcjaxError`.
+    """
+    try:
+        yield
+    except RcjaxError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+        raise UnreachableError(
+            f"Can't reach {path}: {cause}. Run it again once that is fixed."
+        ) from error
+
+
 @contextlib.contextmanager
 def explained(failure: str) -> Iterator[None]:
     """Makes a sentence of an error that is only a clause, such as "it has no tensor fc.weight"."""

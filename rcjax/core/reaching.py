@@ -1,18 +1,15 @@
+# TEMPORARY: use `core.errors.accessing`.
 """Tells a file that can't be reached just now from one that is damaged."""
 
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, UnreachableError
 
 T = TypeVar("T")
 
 _PAUSES = (0.1, 0.4, 1.5)  # Seconds before each further attempt.
-
-
-class UnreachableError(RcjaxError):
-    """The disk, the network or a permission is in the way. The file itself may be sound."""
 
 
 def patiently(fetch: Callable[[], T], name: object) -> T:
