@@ -55,6 +55,11 @@ def tuning() -> Tuning:
     return _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
 
 
+def jit_inference(function: Callable[..., T]) -> Callable[..., T]:
+    """`jax.jit`, with the compiler's options that suit a forward pass. It can't be nested."""
+    return jax.jit(function, compiler_options=tuning().predict_options)
+
+
 def paced(results: T) -> T:
     """The results of a loop's step, once it is time to queue the next."""
     return jax.block_until_ready(results) if tuning().waits else results

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rcjax.core.backends import chunk_length, tuning
+from rcjax.core.sizes import Size
 from rcjax.core.threads import map_ahead
 from rcjax.core.trees import count, rows, stacked
 
@@ -19,15 +20,17 @@ _MAX_BATCH_PIXELS = 2**24
 IN_FLIGHT = 2  # One batch at a time leaves a quarter of two CPU cores idle.
 
 
-def batch_size(side: int, times: int = 1) -> int:
-    """`times` the usual batch, or fewer pictures if their feature maps would not fit in memory."""
-    chunk, most = tuning().chunk, max(1, _MAX_BATCH_PIXELS // side**2)
+def batch_size(size: Size | int, times: int = 1) -> int:
+    """How many pictures of this size to run at once: fewer than usual if they are huge."""
+    size = Size.of(size)  # TEMPORARY: callers still pass a side, and `times`.
+    chunk, most = tuning().chunk, max(1, _MAX_BATCH_PIXELS // size.area)
     return min(times * tuning().batch, most // chunk * chunk or most)
 
 
-def chunk_size(side: int) -> int:
-    """The chunk for whole passes on pictures of this side."""
-    return _piece(tuning().chunk, side**2)
+def chunk_size(size: Size | int) -> int:
+    """How many pictures to run at once when only some of a batch need the work."""
+    size = Size.of(size)  # TEMPORARY: callers still pass a side.
+    return _piece(tuning().chunk, size.area)
 
 
 def _piece(pictures: int, pixels: int) -> int:
@@ -50,7 +53,10 @@ def in_pieces(function: Callable[[Array], T], pixels: Array) -> T:
 
 
 def in_batches(
-    function: Any, constants: Sequence[Any], examples: Iterable[tuple[T, Any]], size: int
+    function: Any,
+    constants: Sequence[Any],
+    examples: Iterable[tuple[T, Any]],
+    size: int | None = None,
 ) -> Iterator[tuple[T, Any]]:
     """Streams the result for each example, in order, with the example's key.
 
@@ -59,8 +65,9 @@ def in_batches(
         The last batch is padded to the one shape, and `mask` is false for the padding.
       constants: pytrees that every batch shares.
       examples: pairs of a key and a pytree of arrays.
-      size: the examples in a batch.
+      size: the examples in a batch. The default suits the device.
     """
+    size = size or tuning().batch
     constants, compiled = jax.device_put(constants), None
 
     def prepare(group: list[tuple[T, Any]]) -> tuple[Sequence[T], Any]:
@@ -80,10 +87,10 @@ def in_batches(
     return itertools.chain.from_iterable(map_ahead(run, jobs, IN_FLIGHT))
 
 
-def over_rows(function: Any, constants: Sequence[Any], tree: Any, size: int = 0) -> Any:
+def over_rows(function: Any, constants: Sequence[Any], tree: Any, size: int | None = None) -> Any:
     """`in_batches`, for examples that are already in memory as the rows of a pytree."""
     examples = ((row, rows(tree, row)) for row in range(count(tree)))
-    results = in_batches(function, constants, examples, size or tuning().batch)
+    results = in_batches(function, constants, examples, size)
     return stacked(result for _, result in results)
 
 

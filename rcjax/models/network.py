@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rcjax.changes.change import example_keys
+from rcjax.core.sizes import Size
 
 Features = dict[str, Array]
 # A layer returns its output under "", and any inner values worth seeing under other names.
@@ -34,16 +35,16 @@ def dropout(x: Array, key: Array, example_ids: Array | None) -> Array:
 
 
 class Network(nn.Module):
-    """A classifier that can be run whole, or from one named feature to another.
+    """A network that can be run whole, or from one named feature to another.
 
     Attributes:
       num_classes: the number of logits. An imported network without a head has 0.
       width: the channels of the first layer. Every other layer's size is in proportion.
       dtype: of the computation. Parameters and logits are always float32.
       axis_name: the mapped axis over which batch statistics are shared in training.
-      rewrite: (layers, train) -> the layers to run instead, as a baseline has them.
-      last_frozen: BatchNorm keeps its statistics in this layer and those before it.
-      keeps_statistics: whether it does so in all of them.
+      rewrite: (layers, train) -> the layers to run instead. The papers' baselines use it.
+      last_frozen: BatchNorm's statistics stay fixed in this layer and those before it.
+      keeps_statistics: whether they stay fixed in every layer.
     """
 
     num_classes: int
@@ -54,13 +55,13 @@ class Network(nn.Module):
     last_frozen: str | None = None
     keeps_statistics: bool = False
 
-    conv_layers: ClassVar[tuple[str, ...]]  # Where RC-CNN puts its Conv losses,
-    fc_layers: ClassVar[tuple[str, ...]]  # and its FC losses.
+    conv_layers: ClassVar[tuple[str, ...]]  # Where RC-CNN puts its Conv losses.
+    fc_layers: ClassVar[tuple[str, ...]]  # Where it puts its FC losses.
     embedding_layer: ClassVar[str]
-    min_input_size: ClassVar[int] = 1
+    min_input_size: ClassVar[int] = 1  # In pixels, on the shorter side.
 
     def layers(self, train: bool, example_ids: Array | None) -> Layers:
-        """The chain, in order. The last is "logits", if there is a head."""
+        """The layers by name, in order. The last is "logits", if there is a head."""
         raise NotImplementedError
 
     def head(self) -> Layers:
@@ -73,11 +74,11 @@ class Network(nn.Module):
 
     @property
     def trained_size(self) -> int | None:
-        """The side of its input, if its weights show that."""
+        """The side of the square input that the network was trained on, if its weights show it."""
         return None
 
-    def grid(self, side: int) -> tuple[int, int] | None:
-        """The rows and columns of tokens that it makes of `side` pixels, if it makes tokens."""
+    def grid(self, size: Size | int) -> tuple[int, int] | None:
+        """The rows and columns of tokens for an input of this size, or None for a CNN."""
         return None
 
     @nn.compact

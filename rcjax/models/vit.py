@@ -1,6 +1,7 @@
 """Vision transformers, DINOv2's among them, at any size of input."""
 
 import functools
+import math
 from typing import Literal
 
 import flax.linen as nn
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.sizes import Size
 from rcjax.models.cpu_kernels.tokens import token_product
 from rcjax.models.interpolation import along, cubic, interpolation
 from rcjax.models.layers import gelu, normalise_rows, softmax_of_rows
@@ -96,8 +98,9 @@ class ViT(Network):
     def trained_size(self) -> int:
         return self.positions * self.patch
 
-    def grid(self, side: int) -> tuple[int, int]:
-        return side // self.patch, side // self.patch
+    def grid(self, size: Size | int) -> tuple[int, int]:
+        height, width = Size.of(size)
+        return height // self.patch, width // self.patch
 
     def layers(self, train: bool, example_ids: Array | None) -> Layers:
         def block(name: str, x: Tokens) -> Features:
@@ -114,22 +117,23 @@ class ViT(Network):
         }
 
     def _tokens(self, images: Array) -> Tokens:
-        (side, _), size = self.grid(images.shape[1]), (self.patch, self.patch)
-        if not side:
+        grid, size = self.grid(Size(*images.shape[1:3])), (self.patch, self.patch)
+        if 0 in grid:
             raise RcjaxError(f"This model needs pictures of {self.patch} px or more.")
         patches = nn.Conv(self.width, size, size, "VALID", name="patches")(images)
         initial = nn.initializers.normal(0.02)
         positions = self.param(
             "positions", initial, (1, self.positions, self.positions, self.width)
         )
-        if side != self.positions:
-            for axis in (1, 2):
+        for axis, side in enumerate(grid, 1):
+            if side != self.positions:
                 positions = along(positions, axis, self._resizing(side))
         leading = self.param("leading", initial, (1, self.leading, self.width))
-        patches = (patches + positions).reshape(len(images), side * side, self.width)
+        patches = (patches + positions).reshape(len(images), math.prod(grid), self.width)
         return jnp.concatenate([leading.repeat(len(images), axis=0), patches], axis=1)
 
     def _resizing(self, side: int) -> np.ndarray:
+        """The matrix that interpolates one axis of the position embeddings to `side` tokens."""
         old = self.positions
         sources = (np.arange(side) + 0.5) * old / side - 0.5
         if self.antialias:
