@@ -16,32 +16,34 @@ _STEP, _NOISE = 0.005, 0.002  # As shares of an output's size. Hardware moves it
 
 
 class Identity(NamedTuple):
-    """What a network is, apart from how pictures are framed for it and its output is read.
+    """What a network is, apart from how pictures are resized for it and how its output is read.
 
     Attributes:
       networks: digests of its weights, its architecture and the scale of its input. The first is
         its own, and any others are what it could have on another machine.
-      weights: a digest of only the weights and the scale. Older repairs and galleries have it as
-        their fingerprint.
-      is_reframed: those are known to have been made with other preprocessing.
+      weights: a digest of only the weights and the scale. Repairs and galleries from release 0.1
+        have it as their fingerprint.
+      is_reframed: whether those are known to have been made with other preprocessing.
     """
 
     networks: tuple[str, ...]
     weights: str
     is_reframed: bool = False
 
-    def fingerprints(self, fit: Preprocessing, task: Task) -> list[str]:
-        """Its own, and then the others by which a stored file may know it."""
-        framing = fit.size, fit.scaled_side, fit.squash, fit.interpolation, fit.round_margin
-        own = (digest_of(network, framing, fit.exif, task.name) for network in self.networks)
-        return [*own, *[self.weights] * (not self.is_reframed)]
+    def fingerprints(self, steps: Preprocessing, task: Task) -> list[str]:
+        """Returns the model's fingerprint, and then others by which a stored file may know it."""
+        # `size` is one number for a square, as it must stay in a digest.
+        sizes = steps.size, steps.scaled_side
+        resizing = *sizes, steps.squash, steps.interpolation, steps.round_margin
+        own = [digest_of(network, resizing, steps.exif, task.name) for network in self.networks]
+        return own if self.is_reframed else [*own, self.weights]
 
 
 def identity_of(host: Host, variables: Any = None) -> Identity:
-    """`variables` take the place of the host's, for a model that has changed its features."""
-    fit, source = host.preprocessing, getattr(host, "identity", None)
-    weights = weights_digest(fit, variables or ({source: ()} if source else host.variables))
-    networks = tuple(digest_of(weights, fit.bgr, x) for x in _spellings(host.architecture))
+    """Digests a host. A model that changes the host's features gives its own `variables`."""
+    steps, source = host.preprocessing, getattr(host, "source_digest", None)  # TEMPORARY getattr
+    weights = weights_digest(steps, variables or ({source: ()} if source else host.variables))
+    networks = tuple(digest_of(weights, steps.bgr, x) for x in _roundings(host.architecture))
     if exported_from := getattr(host, "exported_from", None):
         networks = (exported_from,)
     return Identity(networks, weights, getattr(host, "is_reframed", False))
@@ -53,7 +55,7 @@ def fingerprints_of(host: Host) -> list[str]:
 
 def weights_digest(preprocessing: Preprocessing, variables: Any) -> str:
     """A SHA-256 of the weights, statistics and input scale, wherever they were stored."""
-    scale = [preprocessing.crop, *preprocessing.mean, *preprocessing.std]
+    scale = [*np.ravel(preprocessing.crop), *preprocessing.mean, *preprocessing.std]
     digest = hashlib.sha256(np.array(scale, "<f4").tobytes())
     for name, array in sorted(flatten_dict(variables, sep="/").items()):
         digest.update(name.encode() + np.asarray(array, "<f4").tobytes())
@@ -65,7 +67,7 @@ def digest_of(*parts: Any) -> str:
 
 
 def behaviour(outputs: np.ndarray) -> Architecture:
-    """A few numbers that stand for some code, from its outputs on the probe pictures.
+    """Identifies some code by a few numbers, from its outputs on the probe pictures.
 
     They are the size and the direction of the first output, and of how the others differ from it.
     """
@@ -77,8 +79,8 @@ def behaviour(outputs: np.ndarray) -> Architecture:
     return tuple(map(float, numbers))
 
 
-def _spellings(architecture: Architecture) -> list[Any]:
-    """Measured numbers are rounded, and one near the middle of a step may go either way."""
+def _roundings(architecture: Architecture) -> list[Any]:
+    """Rounds a `behaviour` in each way. A number near the middle of a step may go either way."""
     if isinstance(architecture, str):
         return [architecture]
     roundings = (

@@ -1,20 +1,22 @@
 """A trained network, as the rest of rcjax knows it."""
 
+import abc
 import collections
 import functools
 import math
-from collections.abc import Hashable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from rcjax.core.errors import RcjaxError
+from rcjax.core.sizes import Size
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.tasks import LABELS, VALUES, Task
+from rcjax.hosts.tasks import CLASSES, Task
 from rcjax.models.network import Features, layer_names
 
-# Text that says how a network is wired. Code has `fingerprints.behaviour` of its outputs instead.
+# How a network is wired: text or, for Python code, the `fingerprints.behaviour` of its outputs.
 Architecture = str | tuple[float, ...]
 
 
@@ -32,57 +34,63 @@ class Tap(NamedTuple):
     grid: tuple[int, int] | None = None
 
     def read(self, features: Features) -> Array:
-        """The value before its ReLU where that is offered, as it then holds more."""
+        """Returns the tap's value, from before its ReLU if the host offers that."""
         return features.get(f"{self.name}/before_relu", features[self.name]).astype(jnp.float32)
 
     def features(self, before_relu: Array, value: Array) -> Features:
-        """What a host would report, had it computed these."""
+        """Names the tap's two values as a host does among its features."""
         return {self.name: value, f"{self.name}/before_relu": before_relu}
 
     def as_map(self, value: Array) -> Float[Array, "batch height width channels"]:
+        """Arranges tokens as a feature map, without the leading ones. A map stays as it is."""
         if not self.grid:
             return value
         return value[:, -math.prod(self.grid) :].reshape(len(value), *self.grid, -1)
 
     def with_map(self, value: Array, new: Float[Array, "batch height width channels"]) -> Array:
-        """`value`, with another map in place of its own."""
+        """Replaces the feature map in `value`, and keeps any leading tokens."""
         if not self.grid:
             return new
         others = value[:, : -math.prod(self.grid)]
         return jnp.concatenate([others, new.reshape(len(new), -1, new.shape[-1])], axis=1)
 
 
-class Host(Hashable, Protocol):
-    """Any network. It must be hashable, as compiled functions are cached by it.
+class Host(abc.ABC):
+    """Any network. A subclass must stay hashable, as compiled functions are cached by it.
 
     Attributes:
       preprocessing: the steps from a picture to its input.
       task: what its output means.
       classes: the name of each class, label or value. A host without a head has none, and a
         classifier with a single logit has two: a low value means the first.
-      variables: nested dicts of its arrays. If they don't tell it from other hosts, or differ from
-        one import to the next, it also has an `identity`: some text that does.
+      variables: nested dicts of its arrays.
+      architecture: what tells it from another network with the same variables.
+      taps: where it can be stopped, in the order in which they run. A black box has none.
       name: what opens it again, if anything does: a hub name, or an absolute path.
+      is_traceable: whether JAX can trace `run`. If not, `run` is given concrete arrays.
+      source_digest: stands for `variables` in its fingerprint, if those don't tell it from other
+        hosts, or differ from one import to the next.
+      exported_from: if `rcjax export` wrote it, the digest of the network that it was written from.
+      is_reframed: whether its folder once held an import with other preprocessing.
     """
 
     preprocessing: Preprocessing
     task: Task
     classes: tuple[str, ...]
     variables: Any
-    name: str | None
+    architecture: Architecture
+    taps: tuple[Tap, ...] = ()
+    name: str | None = None
+    is_traceable: bool = True
+    source_digest: str | None = None
+    exported_from: str | None = None
+    is_reframed: bool = False
 
-    @property
-    def architecture(self) -> Architecture:
-        """What tells it from another network with the same variables."""
-
-    @property
-    def taps(self) -> tuple[Tap, ...]:
-        """In the order in which they run. A black box has none."""
-
+    @abc.abstractmethod
     def run(
         self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
     ) -> Features:
-        """The features of the layers that it ran, in order. A head's is called "logits".
+        """Returns the features of the layers that it runs, in order. A head's is called "logits".
 
         Args:
           variables: the host's own, which are passed so that they aren't compiled in.
@@ -90,8 +98,9 @@ class Host(Hashable, Protocol):
           after, until: runs only what follows the first tap, up to and including the second.
         """
 
+    @abc.abstractmethod
     def embedding(self, features: Features) -> Float[Array, "batch dimensions"]:
-        """From the features of a whole pass."""
+        """Picks or pools the embedding from the features of a whole pass."""
 
 
 class Findings(NamedTuple):
@@ -124,36 +133,40 @@ class Output(NamedTuple):
 
 
 def answer(host: Host, variables: Any, pixels: Array) -> Output:
-    """A whole pass, from cropped pixels on the scale of 0 to 255."""
+    """Runs the whole host on cropped pixels, on the scale of 0 to 255."""
     return output_of(host, host.run(variables, host.preprocessing.normalise(pixels)))
 
 
 def output_of(host: Host, features: Features) -> Output:
+    """Reads the logits and the embedding off the features of a whole pass."""
     embedding = host.embedding(features)
-    logits = features.get("logits", embedding[:, :0]).astype(jnp.float32)
-    is_separate = host.task in (LABELS, VALUES)
-    return Output(logits if is_separate else for_each_class(logits), embedding, features)
+    return Output(host.task.logits(features.get("logits", embedding[:, :0])), embedding, features)
 
 
-def for_each_class(logits: Array) -> Array:
-    """A single logit becomes a pair, whose softmax is its sigmoid."""
-    logits = logits.astype(jnp.float32)
-    return jnp.concatenate([jnp.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+for_each_class = CLASSES.logits  # TEMPORARY
 
 
 def blank_output(host: Host, batch: int) -> Output:
-    """Zeros, in the shapes that `answer` gives. A black box has to be called to learn them."""
+    """An `Output` of zeros, in the host's shapes. A black box has to be called to learn them."""
     run, pixels = functools.partial(answer, host, host.variables), host.preprocessing.blank_input()
-    one = jax.eval_shape(run, pixels) if can_trace(host) else run(pixels)
+    one = jax.eval_shape(run, pixels) if host.is_traceable else run(pixels)
     return jax.tree.map(lambda x: jnp.zeros((batch, *x.shape[1:]), x.dtype), one)
 
 
-def can_trace(host: Host) -> bool:
-    """Whether JAX can compile it. A black box says that it can't, with `opaque`."""
-    return not getattr(host, "opaque", False)
+def can_trace(host: Host) -> bool:  # TEMPORARY: use host.is_traceable.
+    return getattr(host, "is_traceable", True)
+
+
+def check_input_size(host: Host, x: Array) -> None:
+    """Refuses pictures of another size, for a host that takes only one."""
+    if Size(*x.shape[1:3]) != (size := host.preprocessing.input_size):
+        raise RcjaxError(
+            f"This model takes only {size} px input. Import or wrap it again for another size."
+        )
 
 
 def pooled(feature: Array) -> Float[Array, "batch channels"]:
+    """Averages a feature map, or tokens, over all positions."""
     return feature.astype(jnp.float32).mean(axis=range(1, feature.ndim - 1))
 
 
@@ -168,5 +181,5 @@ def layer_shapes(host: Host) -> dict[str, tuple[int, ...]]:
 
 
 def map_taps(host: Host) -> tuple[Tap, ...]:
-    """For a host that can go on from any of its layers: those that give NHWC maps."""
+    """A tap at each layer that gives an NHWC map, for a host that can go on from any layer."""
     return tuple(Tap(name) for name, shape in layer_shapes(host).items() if len(shape) == 3)

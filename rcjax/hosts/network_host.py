@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.graph_host import graph_taps
-from rcjax.hosts.host import Tap, answer, layer_shapes, map_taps, pooled
+from rcjax.hosts.host import Host, Tap, answer, layer_shapes, map_taps, pooled
 from rcjax.hosts.predictor import Apply
 from rcjax.hosts.tasks import CLASSES, Task
 from rcjax.models.finite import check_weights
@@ -20,7 +20,7 @@ _FOR_TRAINING = "axis_name", "last_frozen", "keeps_statistics"
 
 
 @dataclasses.dataclass(eq=False)
-class NetworkHost:
+class NetworkHost(Host):
     network: Network
     variables: Any
     preprocessing: Preprocessing
@@ -32,9 +32,9 @@ class NetworkHost:
     def __post_init__(self) -> None:
         check_weights(self.variables)
 
-    @property
-    def architecture(self) -> str:
-        """Settings at their defaults are left out, so that a release may add one."""
+    @functools.cached_property
+    def architecture(self) -> str:  # type: ignore[override]
+        """The network's class and fields. Defaults are left out, so a release may add a field."""
         settings = {
             field.name: value
             for field in dataclasses.fields(self.network)
@@ -45,10 +45,10 @@ class NetworkHost:
         return json.dumps([type(self.network).__name__, settings], sort_keys=True)
 
     @functools.cached_property
-    def taps(self) -> tuple[Tap, ...]:
+    def taps(self) -> tuple[Tap, ...]:  # type: ignore[override]
         if isinstance(self.network, GraphNetwork):
             return graph_taps(self.network.blueprint.graph)
-        if grid := self.network.grid(self.preprocessing.crop):
+        if grid := self.network.grid(self.preprocessing.input_size):
             return tuple(Tap(name, grid) for name, x in layer_shapes(self).items() if len(x) == 2)
         return map_taps(self)
 
@@ -63,5 +63,5 @@ class NetworkHost:
 
 
 def network_apply(network: Network, preprocessing: Preprocessing) -> Apply:
-    """A network at inference, with whichever variables it is given."""
+    """Returns a function that runs the network for inference, from its variables and pixels."""
     return functools.partial(answer, NetworkHost(network, {}, preprocessing))

@@ -17,11 +17,14 @@ from rcjax.hosts.likeness import likeness
 from rcjax.models.layers import softmax_of_rows
 
 VALUE_TOLERANCE = 0.25  # Standard deviations of the clean answers, within which values agree.
+TINY = 1e-30  # Stands in for a probability of 0, which has no logit.
 
 Logits = Float[Array, "batch outputs"]
 
 
 class Answered(Protocol):
+    """Any model's output for a batch, such as an `Output` or `Answers`."""
+
     @property
     def logits(self) -> Array: ...
 
@@ -44,26 +47,42 @@ class Task(abc.ABC):
     Attributes:
       name: as `--task` spells it.
       output: what an exported file calls the `scores`.
-      description: of the scores, in words.
+      description: what the scores are, in words.
+      agreement: a sentence for an audit, on when two answers agree, unless that is obvious.
+      has_probabilities: whether the scores are probabilities, which a model may already give.
     """
 
     name: ClassVar[str]
     output: ClassVar[str]
     description: ClassVar[str]
+    agreement: ClassVar[str] = ""
+    has_probabilities: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         return f"<task {self.name}>"
 
+    def logits(self, head: Array) -> Logits:
+        """Converts the output of a model's head to float32, with a column for each class name."""
+        return head.astype(jnp.float32)
+
     def scores(self, logits: Logits) -> Logits:
-        """What `predict` gives."""
+        """Converts logits to what `predict` gives."""
         return logits
+
+    def inverse_scores(self, scores: Logits) -> Logits:
+        """Recovers the head's output, for a model that applies its own softmax or sigmoids."""
+        return scores
+
+    def answer(self, output: Answered) -> Array:
+        """Keeps the part of an output that says whether it agrees with another."""
+        return output.logits
 
     def confidence(self, logits: Logits) -> Float[Array, "batch"]:
         """How sure each answer is, from 0 to 1. It is 0 if the task can't tell."""
         return jnp.zeros(len(logits))
 
     def margin(self, logits: Logits) -> Float[Array, "batch"]:
-        """The same without a ceiling, so that it still tells two sure answers apart."""
+        """A confidence without a ceiling, which still tells two sure answers apart."""
         return jnp.zeros(len(logits))
 
     @abc.abstractmethod
@@ -79,9 +98,21 @@ class Classes(Task):
     """Each picture has one class. The answer is the likeliest."""
 
     name, output, description = "classes", "probabilities", "a probability for each class"
+    has_probabilities = True
+
+    def logits(self, head: Array) -> Logits:
+        """A single logit becomes a pair, whose softmax is its sigmoid."""
+        head = head.astype(jnp.float32)
+        return jnp.concatenate([jnp.zeros_like(head), head], 1) if head.shape[1] == 1 else head
 
     def scores(self, logits: Logits) -> Logits:
         return softmax_of_rows(logits)
+
+    def inverse_scores(self, scores: Logits) -> Logits:
+        return LABELS.inverse_scores(scores) if scores.shape[1] == 1 else _log(scores)
+
+    def answer(self, output: Answered) -> Array:
+        return output.logits.argmax(axis=-1)
 
     def confidence(self, logits: Logits) -> Array:
         return jax.nn.softmax(logits).max(axis=1)
@@ -102,9 +133,14 @@ class Labels(Task):
     """A picture has any number of labels. The answer is those that score over a half."""
 
     name, output, description = "labels", "scores", "each label's own score, from 0 to 1"
+    agreement = "For a model of labels, two answers agree if the same labels score over a half."
+    has_probabilities = True
 
     def scores(self, logits: Logits) -> Logits:
         return jax.nn.sigmoid(logits)
+
+    def inverse_scores(self, scores: Logits) -> Logits:
+        return _log(scores) - _log(1 - scores)
 
     def confidence(self, logits: Logits) -> Array:
         return jax.nn.sigmoid(abs(logits)).min(axis=1)
@@ -126,6 +162,10 @@ class Values(Task):
     """The model regresses some numbers, each in a unit of its own."""
 
     name, output, description = "values", "values", "numbers, as the model gives them"
+    agreement = (
+        "For a model of values, two answers agree if each value is within "
+        f"{VALUE_TOLERANCE:g} of its standard deviation over the clean images."
+    )
 
     def distance(self, wanted: Answered, found: Answered) -> Array:
         return jnp.square(self._errors(wanted, found)).mean(axis=1)
@@ -143,6 +183,10 @@ class Embedding(Task):
     """The model has no head. The answer is the wanted photo that a search would find."""
 
     name, output, description = "embedding", "embedding", "an embedding"
+    agreement = "A model without classes answers with the clean image whose embedding is nearest."
+
+    def answer(self, output: Answered) -> Array:
+        return output.embedding
 
     def distance(self, wanted: Answered, found: Answered) -> Array:
         # Among a few photos the nearest seldom changes, so the cosine distance counts as well.
@@ -155,6 +199,10 @@ class Embedding(Task):
     def _searches(self, wanted: Answered, found: Answered) -> list[Answers]:
         gallery = wanted.embedding
         return [Answers(likeness(x.embedding, gallery), x.embedding) for x in (wanted, found)]
+
+
+def _log(probabilities: Array) -> Array:
+    return jnp.log(jnp.maximum(probabilities, TINY))
 
 
 CLASSES, LABELS, VALUES, EMBEDDING = Classes(), Labels(), Values(), Embedding()

@@ -43,8 +43,7 @@ def test_all_that_changes_an_answer_changes_the_fingerprint():
 
 def test_a_native_networks_settings_and_its_size_are_covered():
     model = rcjax.load(STORED / "import-vit-1")
-    host = model.host
-    host.network = host.network.clone(heads=1)
+    host = dataclasses.replace(model.host, network=model.host.network.clone(heads=1))
     others = predictor_of(host), model.at_size(8)
     assert len({x.fingerprint for x in (model, *others)}) == 3
     assert model.at_size(model.preprocessing.crop).fingerprint == model.fingerprint

@@ -10,7 +10,7 @@ import pytest
 
 import rcjax
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import Tap, answer
+from rcjax.hosts.host import Host, Tap, answer
 from rcjax.hosts.predictor import predictor_of
 from rcjax.hosts.tasks import CLASSES, EMBEDDING
 from rcjax.papers.feature_lenses.variants import make_method
@@ -22,12 +22,12 @@ NEW, WIDTH = scenes(50, seed=1), 24
 
 
 @dataclasses.dataclass(eq=False)
-class Tokens:
+class Tokens(Host):
     """A class token and 4 x 4 patches, through two blocks of attention."""
 
     variables: Any
     classes: tuple[str, ...] = tuple("abcdef")
-    preprocessing, name, task, architecture = PREPROCESSING, None, CLASSES, "tokens"
+    preprocessing, task, architecture = PREPROCESSING, CLASSES, "tokens"
     taps = (Tap("block0", grid=(4, 4)), Tap("block1", grid=(4, 4)))
 
     def run(self, variables, x, *, after=None, until=None):
@@ -57,13 +57,13 @@ class Tokens:
 
 
 @dataclasses.dataclass(eq=False)
-class Function:
+class Function(Host):
     """A black box: it has no taps."""
 
     function: Any
     classes: tuple[str, ...] = ()
     variables: Any = dataclasses.field(default_factory=dict)
-    preprocessing, name, taps, architecture = PREPROCESSING, None, (), "function"
+    preprocessing, architecture = PREPROCESSING, "function"
 
     @property
     def task(self):

@@ -14,7 +14,7 @@ from jaxtyping import Array
 from rcjax.core.errors import RcjaxError, suggestion
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.fingerprints import behaviour
-from rcjax.hosts.host import Architecture, Tap, pooled
+from rcjax.hosts.host import Architecture, Host, Tap, pooled
 from rcjax.hosts.importers.activations import as_logits
 from rcjax.hosts.importers.heads import Said, probe_inputs, read_head
 from rcjax.hosts.tasks import CLASSES, Task
@@ -26,7 +26,7 @@ Forward = Callable[[Any, Array, Visit], Any]  # Takes the variables and the imag
 
 
 @dataclasses.dataclass(eq=False)
-class FlaxHost:
+class FlaxHost(Host):
     """Runs a model from one submodule to another, by replacing the first one's output.
 
     The whole model is traced on blank images, and the compiler drops the part that is not needed.

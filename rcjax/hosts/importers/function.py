@@ -14,7 +14,7 @@ from jaxtyping import Array
 from rcjax.core.errors import RcjaxError
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.fingerprints import behaviour
-from rcjax.hosts.host import Architecture
+from rcjax.hosts.host import Architecture, Host
 from rcjax.hosts.importers.activations import as_logits
 from rcjax.hosts.importers.heads import Said, probe_inputs, read_head
 from rcjax.hosts.tasks import Task
@@ -22,7 +22,7 @@ from rcjax.models.network import Features
 
 
 @dataclasses.dataclass(eq=False)
-class FunctionHost:
+class FunctionHost(Host):
     """Calls the function with one batch at a time.
 
     It can't be compiled. A callback from compiled code would hang if the function used JAX itself.
@@ -37,13 +37,12 @@ class FunctionHost:
     task: Task
     classes: tuple[str, ...]
     gives_probabilities: bool
-    identity: str
     architecture: Architecture
+    source_digest: str | None = None
     variables: Any = dataclasses.field(default_factory=dict)
     name: str | None = None
     lock: Any = dataclasses.field(default_factory=threading.Lock)
-    taps = ()
-    opaque = True
+    is_traceable = False
 
     def run(
         self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
@@ -79,7 +78,7 @@ def function_host(
     name = getattr(function, "__qualname__", type(function).__qualname__)
     identity = f"{name} {values.shape[1]} {np.argsort(-values, stable=True)[:, :3].tolist()}"
     head = read_head(run, inputs, values, said)
-    return FunctionHost(function, fit, *head, identity, behaviour(values))
+    return FunctionHost(function, fit, *head, behaviour(values), identity)
 
 
 def _values(function: Callable[[np.ndarray], Any], images: np.ndarray) -> np.ndarray:

@@ -131,7 +131,7 @@ def save(folder: Path, imported: Imported, source: str) -> None:
         arrays |= {f"settings/{name}": x for name, x in settings.items()}
         network |= {
             "kind": "graph",
-            "identity": host.identity,
+            "identity": host.source_digest,
             "architecture": host.architecture,
             "exported_from": host.exported_from,
             "nodes": nodes,
@@ -187,7 +187,7 @@ def restore(folder: Path) -> Imported:
         _check_known({node.operator for node in nodes} - set(OPERATORS), folder)
         graph = Graph(nodes, network["features"], network["taps"], variables.pop("settings", {}))
         architecture = _with_tuples(network).get("architecture") or digest_of(nodes)
-        source = network["identity"], architecture, network.get("exported_from")
+        source = architecture, network["identity"], network.get("exported_from")
         host = GraphHost(graph, {"params": {}} | variables, fit, classes, task, *source)
     else:
         _check_known({network["kind"]} - set(NATIVE), folder)

@@ -78,7 +78,7 @@ def import_onnx(path: Path, choices: Choices, parties: Parties) -> Imported:
     )
     host = GraphHost(
         *(graph, {"params": weights}, fit, classes, task),
-        identity=weights_digest(model),
+        source_digest=weights_digest(model),
         architecture=digest_of(graph_digest(model), names[0]),
         exported_from=None if fit.bgr or choices.output else metadata.exported_from(model),
     )

@@ -45,7 +45,7 @@ def import_module(built: Built, parties: Parties, *, embedding: bool) -> Importe
         raise RcjaxError(f"it gives an array of {output.shape[1:]} for a picture, not a vector")
     fit, classes, task, origins = parties.settle(built.channels, output.size * has_head)
     # Each release of PyTorch writes another graph, so that can't stand for the architecture.
-    source = digest(built.state), behaviour(np.reshape(outputs, (len(probes), -1)))
+    source = behaviour(np.reshape(outputs, (len(probes), -1))), digest(built.state)
     logger.info("Converting the model from %s.", built.library)
 
     def convert(*, dynamo: bool) -> Imported:
