@@ -117,7 +117,7 @@ def sketch_model(seed=0, layers=("block0", "block1")):
     variables = Sketch().init(jax.random.key(seed), pictures)
     variables["params"]["head"]["kernel"] *= 8
     variables["params"]["head"]["bias"] = -Sketch().apply(variables, pictures).mean(axis=0)
-    scale = {"mean": (128,) * 3, "std": (64,) * 3}
+    scale = {"mean": (128 / 255,) * 3, "std": (64 / 255,) * 3}
     return rcjax.from_flax(Sketch(), variables, layers=layers, size=16, **scale)
 
 

@@ -4,25 +4,19 @@ import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, get_args
 
-import numpy as np
-
-from rcjax.core.counts import MAX_SIDE, as_count
-from rcjax.core.errors import RcjaxError, choose
+from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import is_import, is_repair, is_run
 from rcjax.core.paths import PathLike, as_path, is_remote
 from rcjax.evaluation.scale_trial import open_trial_photos, with_best_scale
 from rcjax.hosts.class_lists import read_classes
 from rcjax.hosts.classes import imagenet_classes
 from rcjax.hosts.importers import stored
-from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.hub import hub_name, missing_error
+from rcjax.hosts.importers.options import ImportOptions, given_settings
 from rcjax.hosts.importers.saved import SavedModel
-from rcjax.hosts.importers.settling import Filter
 from rcjax.hosts.importers.table import run_importer
 from rcjax.hosts.predictor import Predictor, predictor_of
-from rcjax.hosts.tasks import TASKS
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +27,8 @@ def import_model(
     *,
     arch: str | None = None,
     classes: PathLike | Iterable[str] | None = None,
-    size: int | None = None,
-    resize: int | None = None,
+    size: int | tuple[int, int] | None = None,
+    resize: int | tuple[int, int] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     bgr: bool = False,
@@ -59,7 +53,7 @@ def import_model(
         name or folder of the model that it was fine-tuned from.
       classes: the training folder, a file of names, or the names, in the order of the outputs.
         ImageNet's are "imagenet", or "background+imagenet" for 1,001.
-      size: the side of the model's input, in pixels.
+      size: the model's input in pixels: a square's side, or (height, width).
       resize: what a picture's short side is scaled to, before the central `size` is kept.
       mean, std: per channel, on the scale of 0 to 1, as in torchvision.
       bgr: the model takes blue first, as from OpenCV. `mean` and `std` are then in that order.
@@ -79,33 +73,28 @@ def import_model(
       RcjaxError: the source is damaged or unsuitable, a setting is unknown, or the outputs don't
         match.
     """
-    setup: Any = {name: True for name, is_on in {"squash": squash, "bgr": bgr}.items() if is_on}
-    for name, side in {"size": size, "resize": resize}.items():
-        if side is not None:
-            setup[name] = as_count(side, f"The {name} in pixels", high=MAX_SIDE)
-    if interpolation is not None:
-        choose(dict.fromkeys(get_args(Filter)), interpolation, "interpolation")
-        setup["interpolation"] = interpolation
-    setup |= {
-        name: _shares(x, name) for name, x in {"mean": mean, "std": std}.items() if x is not None
-    }
     if embedding and task not in (None, "embedding"):
         raise RcjaxError(f"Give --task {task} or --embedding, not both.")
-    if embedding or task is not None:
-        setup["task"] = choose(TASKS, task or "embedding", "task").name
-    if classes is not None:
-        if setup.get("task") == "embedding":
-            raise RcjaxError("An embedding has no classes. Leave out --classes.")
-        setup["classes"] = _names(classes)
+    given = given_settings(
+        size=size,
+        resize=resize,
+        mean=mean,
+        std=std,
+        bgr=bgr or None,
+        squash=squash or None,
+        interpolation=interpolation,
+        task="embedding" if embedding else task,
+        classes=None if classes is None else _names(classes),
+    )
     if photos is not None and (mean is not None or std is not None):
         raise RcjaxError("--photos finds the --mean and the --std. Give those or it, not both.")
     name, folder = _source_name(source), as_path(out)
     stored.FOLDER.check_destination(folder)
     labelled = None if photos is None else open_trial_photos(photos)
 
-    may_guess = ("mean", "std") if labelled else ()
-    choices = Choices(setup, arch, key, output, thorough=True, may_guess=may_guess)
-    imported = run_importer(SavedModel(name, choices))
+    may_guess = frozenset({"mean", "std"} if labelled else ())
+    options = ImportOptions(given, arch, key, output, always_check=True, may_guess=may_guess)
+    imported = run_importer(SavedModel(name, options))
     if labelled:
         imported = with_best_scale(imported, labelled, name)
     stored.save(folder, imported, name)
@@ -148,19 +137,3 @@ def _source_name(source: PathLike) -> str:
     if not path.exists():
         raise missing_error(str(source))
     return str(path)
-
-
-def _shares(values: float | Sequence[float], name: str) -> list[float]:
-    try:
-        shares = np.ravel(np.array(values, float))
-    except (TypeError, ValueError):
-        shares = np.array([])
-    if len(shares) not in (1, 3) or not np.isfinite(shares).all():
-        raise RcjaxError(f"The {name} must be one number or three, such as 0.485,0.456,0.406.")
-    if abs(shares).max() > 2:
-        raise RcjaxError(
-            f"The {name} is on the scale of 0 to 1, as in torchvision. Divide it by 255."
-        )
-    if name == "std" and shares.min() <= 0:
-        raise RcjaxError("The std must be above 0.")
-    return shares.tolist()

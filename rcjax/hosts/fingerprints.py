@@ -41,12 +41,12 @@ class Identity(NamedTuple):
 
 def identity_of(host: Host, variables: Any = None) -> Identity:
     """Digests a host. A model that changes the host's features gives its own `variables`."""
-    steps, source = host.preprocessing, getattr(host, "source_digest", None)  # TEMPORARY getattr
+    steps, source = host.preprocessing, host.source_digest
     weights = weights_digest(steps, variables or ({source: ()} if source else host.variables))
     networks = tuple(digest_of(weights, steps.bgr, x) for x in _roundings(host.architecture))
-    if exported_from := getattr(host, "exported_from", None):
-        networks = (exported_from,)
-    return Identity(networks, weights, getattr(host, "is_reframed", False))
+    if host.exported_from:
+        networks = (host.exported_from,)
+    return Identity(networks, weights, host.is_reframed)
 
 
 def fingerprints_of(host: Host) -> list[str]:
@@ -54,7 +54,7 @@ def fingerprints_of(host: Host) -> list[str]:
 
 
 def weights_digest(preprocessing: Preprocessing, variables: Any) -> str:
-    """A SHA-256 of the weights, statistics and input scale, wherever they were stored."""
+    """Hashes the weights, statistics and input scale, wherever they were stored."""
     scale = [*np.ravel(preprocessing.crop), *preprocessing.mean, *preprocessing.std]
     digest = hashlib.sha256(np.array(scale, "<f4").tobytes())
     for name, array in sorted(flatten_dict(variables, sep="/").items()):
@@ -66,7 +66,7 @@ def digest_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def behaviour(outputs: np.ndarray) -> Architecture:
+def output_signature(outputs: np.ndarray) -> Architecture:
     """Identifies some code by a few numbers, from its outputs on the probe pictures.
 
     They are the size and the direction of the first output, and of how the others differ from it.
@@ -80,7 +80,7 @@ def behaviour(outputs: np.ndarray) -> Architecture:
 
 
 def _roundings(architecture: Architecture) -> list[Any]:
-    """Rounds a `behaviour` in each way. A number near the middle of a step may go either way."""
+    """Lists the roundings of a signature. A number near the middle of a step may go either way."""
     if isinstance(architecture, str):
         return [architecture]
     roundings = (

@@ -13,10 +13,10 @@ from jaxtyping import Array, Float
 from rcjax.core.errors import RcjaxError
 from rcjax.core.sizes import Size
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.tasks import CLASSES, Task
+from rcjax.hosts.tasks import Task
 from rcjax.models.network import Features, layer_names
 
-# How a network is wired: text or, for Python code, the `fingerprints.behaviour` of its outputs.
+# How a network is wired: text or, for Python code, its `fingerprints.output_signature`.
 Architecture = str | tuple[float, ...]
 
 
@@ -143,18 +143,11 @@ def output_of(host: Host, features: Features) -> Output:
     return Output(host.task.logits(features.get("logits", embedding[:, :0])), embedding, features)
 
 
-for_each_class = CLASSES.logits  # TEMPORARY
-
-
 def blank_output(host: Host, batch: int) -> Output:
     """An `Output` of zeros, in the host's shapes. A black box has to be called to learn them."""
     run, pixels = functools.partial(answer, host, host.variables), host.preprocessing.blank_input()
     one = jax.eval_shape(run, pixels) if host.is_traceable else run(pixels)
     return jax.tree.map(lambda x: jnp.zeros((batch, *x.shape[1:]), x.dtype), one)
-
-
-def can_trace(host: Host) -> bool:  # TEMPORARY: use host.is_traceable.
-    return getattr(host, "is_traceable", True)
 
 
 def check_input_size(host: Host, x: Array) -> None:

@@ -21,7 +21,7 @@ from rcjax.data.inputs import Images, Item, dataset_of, list_images
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.streaming import SkippedImages, readable
 from rcjax.hosts.fingerprints import Identity, digest_of, identity_of
-from rcjax.hosts.host import Host, Output, answer, can_trace
+from rcjax.hosts.host import Host, Output, answer
 from rcjax.hosts.tasks import CLASSES, Task
 from rcjax.models.finite import check_outputs
 
@@ -207,7 +207,7 @@ Model = PathLike | Predictor  # As the public functions take one.
 def predictor_of(host: Host) -> Predictor:
     parts = host.classes, host.preprocessing, functools.partial(answer, host), host.variables
     return Predictor(
-        *parts, host.task, host=host, _identity=identity_of(host), _compiles=can_trace(host)
+        *parts, host.task, host=host, _identity=identity_of(host), _compiles=host.is_traceable
     )
 
 

@@ -8,10 +8,10 @@ from rcjax.core.model_files import CONFIG, is_import, is_repair, is_run
 from rcjax.core.paths import as_path, is_remote
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers import stored
-from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.hub import hub_name, missing_error, without_url
 from rcjax.hosts.importers.on_demand import import_host
-from rcjax.hosts.importers.settling import NEVER_GUESSED
+from rcjax.hosts.importers.options import ImportOptions
+from rcjax.hosts.importers.settings import REQUIRED
 from rcjax.hosts.predictor import Model, Predictor
 from rcjax.hosts.record import is_recorded
 
@@ -34,15 +34,15 @@ def open_host(model: Model, *, may_guess: bool = False) -> Host:
         if model.host is None:
             raise RcjaxError("A host must have no lenses and its usual size. Give the original.")
         return model.host
-    name, choices = name_of(model), Choices(may_guess=NEVER_GUESSED if may_guess else ())
+    name, options = name_of(model), ImportOptions(may_guess=REQUIRED if may_guess else frozenset())
     if hub_name(name):
-        return import_host(name, choices)
-    host = _open(name, path := as_path(name), choices)
+        return import_host(name, options)
+    host = _open(name, path := as_path(name), options)
     host.name = str(path.resolve())
     return host
 
 
-def _open(name: str, path: Path, choices: Choices) -> Host:
+def _open(name: str, path: Path, options: ImportOptions) -> Host:
     if is_repair(path):
         raise RcjaxError(
             f"{name} is already repaired. Give its host, with all the changes at once."
@@ -56,7 +56,7 @@ def _open(name: str, path: Path, choices: Choices) -> Host:
     if not path.exists():
         neighbours = [str(other) for other in path.parent.glob("*/") if _looks_like_a_run(other)]
         raise missing_error(name, suggestion(name, neighbours))
-    return import_host(str(path), choices)
+    return import_host(str(path), options)
 
 
 def _open_run(name: str, folder: Path) -> Host:

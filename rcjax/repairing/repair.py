@@ -12,7 +12,7 @@ from jaxtyping import Array
 from rcjax.changes.turns import TURNS
 from rcjax.core.errors import RcjaxError
 from rcjax.data.batching import chunk_size
-from rcjax.hosts.host import Findings, Host, Output, can_trace, layer_shapes, output_of
+from rcjax.hosts.host import Findings, Host, Output, layer_shapes, output_of
 from rcjax.hosts.predictor import Predictor, predictor_of
 from rcjax.repairing.lenses.lensing import Lensing, lensed
 from rcjax.repairing.scheduling import Wanted, where_wanted
@@ -82,7 +82,7 @@ class Repair(NamedTuple):
         output = self._upright(variables, pixels, wanted)
         if variables["lensing"]:
             output = self._through_lenses(variables, output, wanted)
-        names = layer_shapes(self.host) if can_trace(self.host) else output.features
+        names = layer_shapes(self.host) if self.host.is_traceable else output.features
         return output._replace(features={name: output.features[name] for name in names})
 
     def _upright(self, variables: Any, pixels: Array, wanted: Wanted) -> Output:
@@ -100,7 +100,7 @@ class Repair(NamedTuple):
                 if self.averages
                 else restorer.answer
             )
-            wanted = wanted if can_trace(self.host) else None
+            wanted = wanted if self.host.is_traceable else None
             output = where_wanted(run, pictures, wanted, chunk_size(pixels.shape[1]))
             nothing = jnp.zeros(len(pixels), int)
             output = output._replace(findings=Findings(nothing, nothing, nothing, angle=nothing))

@@ -69,7 +69,7 @@ def test_a_large_jpeg_is_decoded_for_the_clean_score_as_predict_decodes_it(tmp_p
         seen.append(np.array(pixels[0]))
         return pixels.mean(axis=(1, 2))
 
-    model = rcjax.from_function(watch, size=16, mean=0, std=1, classes=list("rgb"))
+    model = rcjax.from_function(watch, size=16, std=1 / 255, classes=list("rgb"))
     model.predict(Image.open(photo).convert("RGB"))
     model.predict(photo)
     whole, reduced = seen[-2:]
@@ -91,7 +91,7 @@ def test_only_the_added_degradations_stop_early_and_only_once_they_are_sure(tmp_
         is_bright = pixels.max(axis=(1, 2, 3)) > 100
         return pixels[..., :2].mean(axis=(1, 2)) * is_bright[:, None]
 
-    model = rcjax.from_function(by_brightness, size=24, mean=0, std=1, classes=["up", "down"])
+    model = rcjax.from_function(by_brightness, size=24, std=1 / 255, classes=["up", "down"])
     data = write_lit(tmp_path, 30)
     (entry,) = rcjax.audit(model, data, quick=True)["models"]
     (gated,) = rcjax.audit(model, data, quick=True, fail_under=0)["models"]

@@ -26,7 +26,7 @@ def model_of(task, gain=1.0):
         return 1 / (1 + np.exp(-x)) if task == "labels" else x * [10, 0.1, 1] + [40, 2, -7]
 
     names = ["age", "tilt", "light"]
-    return rcjax.from_function(function, size=16, mean=0, std=255, classes=names, task=task)
+    return rcjax.from_function(function, size=16, classes=names, task=task)
 
 
 def agrees(task, clean, changed):

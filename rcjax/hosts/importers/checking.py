@@ -7,12 +7,18 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rcjax.core.errors import RcjaxError
+from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.probes import probe_pictures
 from rcjax.hosts.host import Host
 from rcjax.models.finite import check_outputs
 
 TOLERANCE = 1e-3
 _PICTURES = 3
+
+
+def probe_inputs(steps: Preprocessing) -> np.ndarray:
+    """Makes up a few normalised pictures, which are always the same."""
+    return np.array(steps.normalise(probe_pictures(_PICTURES, steps.input_size, steps.channels)))
 
 
 def check_against(
@@ -37,8 +43,7 @@ def check_against(
         features = host.run(variables, x)
         return finish(features["logits"] if host.classes else host.embedding(features))
 
-    fit = host.preprocessing
-    inputs = np.asarray(fit.normalise(probe_pictures(_PICTURES, fit.crop, fit.channels)))
+    inputs = probe_inputs(host.preprocessing)
     theirs = np.stack([np.ravel(source(x[None])) for x in inputs]).astype(np.float32)
     check_outputs(theirs)
     with jax.default_matmul_precision("highest"):  # An accelerator's default is too coarse.

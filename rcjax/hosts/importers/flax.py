@@ -13,10 +13,11 @@ from jaxtyping import Array
 
 from rcjax.core.errors import RcjaxError, suggestion
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.fingerprints import behaviour
+from rcjax.hosts.fingerprints import output_signature
 from rcjax.hosts.host import Architecture, Host, Tap, pooled
-from rcjax.hosts.importers.activations import as_logits
-from rcjax.hosts.importers.heads import Said, probe_inputs, read_head
+from rcjax.hosts.importers.checking import probe_inputs
+from rcjax.hosts.importers.heads import read_head
+from rcjax.hosts.importers.settings import Settings
 from rcjax.hosts.tasks import CLASSES, Task
 from rcjax.models.network import Features
 
@@ -44,7 +45,6 @@ class FlaxHost(Host):
     gives_probabilities: bool = False
     architecture: Architecture = ""
     taps: tuple[Tap, ...] = ()
-    name: str | None = None
 
     def run(
         self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
@@ -67,19 +67,18 @@ class FlaxHost(Host):
             raise RcjaxError(
                 "The model must return only its logits or its embedding, as [batch, values]."
             )
-        order = [
-            *(name for name in outputs if name in self.layers and name != self.last),
-            self.last,
-        ]
+        order = [name for name in outputs if name in self.layers and name != self.last]
+        order.append(self.last)
         span = order[order.index(after) + 1 if after else 0 : order.index(until or self.last) + 1]
         result = result.astype(jnp.float32).reshape(len(result), -1)
-        outputs[self.last] = as_logits(result, self.task) if self.gives_probabilities else result
+        outputs[self.last] = (
+            self.task.inverse_scores(result) if self.gives_probabilities else result
+        )
         return {name: outputs[name] for name in span}
 
     def embedding(self, features: Features) -> Array:
-        return pooled(
-            features[self.layers[-1] if self.layers and self.last == "logits" else self.last]
-        )
+        has_features = self.layers and self.last == "logits"
+        return pooled(features[self.layers[-1] if has_features else self.last])
 
 
 def linen_forward(module: Any, arguments: Mapping[str, Any]) -> Forward:
@@ -95,13 +94,13 @@ def linen_forward(module: Any, arguments: Mapping[str, Any]) -> Forward:
 
 
 def is_nnx(module: Any) -> bool:
-    """NNX is left for its users to import, as some releases fail to on the newest JAX."""
+    """Never imports NNX, since some of its releases fail to import on the newest JAX."""
     nnx = sys.modules.get("flax.nnx")
     return nnx is not None and isinstance(module, nnx.Module)
 
 
 def nnx_forward(module: Any, arguments: Mapping[str, Any]) -> tuple[Forward, Any]:
-    """Also returns the variables. It works on a copy, with dropout off and statistics frozen."""
+    """Splits an NNX module into a pure function, in evaluation mode, and its variables."""
     from flax import nnx
 
     module = nnx.clone(module)
@@ -123,7 +122,7 @@ def nnx_forward(module: Any, arguments: Mapping[str, Any]) -> tuple[Forward, Any
 
 
 def _watch(module: Any, name: str, visit: Visit) -> None:
-    """Python looks `__call__` up on the class, so this one module gets a class of its own."""
+    """Passes a module's output through `visit`. Python looks `__call__` up on the class."""
     kind = type(module)
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -132,8 +131,8 @@ def _watch(module: Any, name: str, visit: Visit) -> None:
     object.__setattr__(module, "__class__", type(kind.__name__, (kind,), {"__call__": call}))
 
 
-def with_head(host: FlaxHost, said: Said) -> FlaxHost:
-    """Learns what its output means, and how it behaves, by running it on some made-up pictures."""
+def with_head(host: FlaxHost, given: Settings, probabilities: bool | None) -> FlaxHost:
+    """Fills in the host's task, classes and architecture, by running it on made-up pictures."""
 
     @jax.jit
     def ends(variables: Any, x: Array) -> tuple[Array, Array]:
@@ -143,13 +142,17 @@ def with_head(host: FlaxHost, said: Said) -> FlaxHost:
 
     inputs = probe_inputs(host.preprocessing)
     outputs, embeddings = jax.device_get(ends(host.variables, inputs))
-    head = read_head(lambda x: np.asarray(ends(host.variables, x)[0]), inputs, outputs, said)
-    architecture = behaviour(np.concatenate([outputs, embeddings], axis=1))
+
+    def run(x: np.ndarray) -> np.ndarray:
+        return np.asarray(ends(host.variables, x)[0])
+
+    head = read_head(run, inputs, outputs, given, probabilities)
+    architecture = output_signature(np.concatenate([outputs, embeddings], axis=1))
     return dataclasses.replace(host, **head._asdict(), architecture=architecture)
 
 
 def check_nothing_bypasses(host: FlaxHost) -> None:
-    """A skip connection round a layer would see the blank image, and go wrong silently."""
+    """Refuses a layer that a skip connection goes round, as that would see the blank image."""
 
     @jax.jit
     def run(variables: Any, x: Array) -> tuple[Array, Features]:

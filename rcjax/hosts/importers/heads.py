@@ -1,39 +1,19 @@
-"""What the output of a model in Python means, from what its user says and how it behaves."""
+"""Finds out what a model's output means, so that no softmax or sigmoid is applied twice."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rcjax.core.errors import RcjaxError, choose
-from rcjax.data.preprocessing import Preprocessing
-from rcjax.data.probes import probe_pictures
+from rcjax.core.errors import RcjaxError
 from rcjax.hosts.classes import name_outputs
-from rcjax.hosts.importers.activations import activation_of
-from rcjax.hosts.tasks import CLASSES, EMBEDDING, LABELS, TASKS, VALUES, Task
+from rcjax.hosts.importers.settings import Settings
+from rcjax.hosts.tasks import CLASSES, EMBEDDING, LABELS, TASKS, Task
 
-_PROBES = 3
+Activation = Literal["softmax", "sigmoid"]
+Run = Callable[[np.ndarray], np.ndarray]  # From normalised pictures to a row of outputs for each.
 
-
-class Said(NamedTuple):
-    """The arguments of `from_flax` and `from_function` that describe the output."""
-
-    task: Task | None
-    classes: Sequence[str] | None
-    probabilities: bool | None
-
-    @classmethod
-    def of(
-        cls, task: str | None, classes: Sequence[str] | None, probabilities: bool | None
-    ) -> "Said":
-        if isinstance(classes, str):
-            raise RcjaxError('Give the classes as a list of names, such as ["cat", "dog"].')
-        known = None if task is None else choose(TASKS, task, "task")
-        if classes is not None and not len(classes):
-            known, classes = known or EMBEDDING, None
-        if known is EMBEDDING and classes is not None:
-            raise RcjaxError("An embedding has no classes. Leave out `classes`, or `task`.")
-        return cls(known, classes, probabilities)
+_EXAGGERATION = 30
 
 
 class Head(NamedTuple):
@@ -42,24 +22,29 @@ class Head(NamedTuple):
     gives_probabilities: bool
 
 
-def probe_inputs(fit: Preprocessing) -> np.ndarray:
-    return np.array(fit.normalise(probe_pictures(_PROBES, fit.crop, fit.channels)))
+def find_activation(run: Run, inputs: np.ndarray, outputs: np.ndarray) -> Activation | None:
+    """Tells from a model's outputs whether it ends in a softmax or in sigmoids.
+
+    Small logits may lie between 0 and 1 too, but they don't stay there on exaggerated inputs.
+    """
+    if outputs.min() < 0 or not 0 < outputs.max() <= 1:
+        return None
+    if outputs.shape[1] > 1 and np.allclose(outputs.sum(axis=1), 1, atol=5e-3):
+        return "softmax"
+    with np.errstate(all="ignore"):
+        extremes = np.stack([run(sign * _EXAGGERATION * inputs) for sign in (1, -1)])
+    return None if ((extremes < 0) | (extremes > 1)).any() else "sigmoid"
 
 
 def read_head(
-    run: Callable[[np.ndarray], np.ndarray], inputs: np.ndarray, outputs: np.ndarray, said: Said
+    run: Run, inputs: np.ndarray, outputs: np.ndarray, given: Settings, probabilities: bool | None
 ) -> Head:
-    """`outputs` are what `run` gave for the `inputs`."""
-    task, names, probabilities = said
-    width = outputs.shape[1]
-    if task is EMBEDDING:
-        return Head(task, (), False)
-    if task is VALUES:
-        return Head(task, name_outputs(task, width, names), False)
-    is_binary = (
-        task is CLASSES or probabilities is not None or (names is not None and len(names) == 2)
-    )
-    activation = None if probabilities is False else activation_of(run, inputs, outputs)
+    """Completes what the user says of a model in Python, given its `outputs` for `inputs`."""
+    task, names, width = TASKS.get(given.get("task", "")), given.get("classes"), outputs.shape[1]
+    if task and not task.has_probabilities:
+        return Head(task, () if task is EMBEDDING else name_outputs(task, width, names), False)
+    activation = None if probabilities is False else find_activation(run, inputs, outputs)
+    is_binary = probabilities is not None or len(names or ()) == 2
     if width == 1 and not (task or is_binary or activation):
         raise RcjaxError(
             "The model gives one number, which could be a value such as an age, or the logit of "

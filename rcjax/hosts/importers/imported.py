@@ -8,7 +8,7 @@ from rcjax.core.terminal import printable
 from rcjax.hosts.classes import Numbers, imagenet_classes
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers.conventions import numbers
-from rcjax.hosts.importers.settling import Origin
+from rcjax.hosts.importers.settings import Origin
 
 _WORDS = {
     "given": "as given",

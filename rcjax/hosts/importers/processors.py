@@ -10,13 +10,13 @@ from PIL import Image
 
 from rcjax.core.errors import RcjaxError
 from rcjax.hosts.importers import saved
-from rcjax.hosts.importers.conventions import IMAGENET_MEAN, IMAGENET_STD
-from rcjax.hosts.importers.settling import Setup
+from rcjax.hosts.importers.conventions import IMAGENET
+from rcjax.hosts.importers.settings import Settings
 
 _OWN_FILE, _JOINT_FILE = "preprocessor_config.json", "processor_config.json"
 
 _HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
-_IMAGENET = {"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD}
+_IMAGENET = {"image_mean": IMAGENET.mean, "image_std": IMAGENET.std}
 _CLIP = {
     "image_mean": [0.48145466, 0.4578275, 0.40821073],
     "image_std": [0.26862954, 0.26130258, 0.27577711],
@@ -81,7 +81,7 @@ class _Processor(TypedDict, total=False):
 
 def find_processor(model: saved.SavedModel) -> tuple[Path | None, dict[str, Any]]:
     """Its file and its settings. Like Transformers, it prefers those in the joint file."""
-    path = None if model.as_before else model.find(_JOINT_FILE, _OWN_FILE)
+    path = None if model.options.legacy else model.find(_JOINT_FILE, _OWN_FILE)
     is_joint = path and path.name == _JOINT_FILE
     if not (settings := is_joint and model.read_json(_JOINT_FILE).get("image_processor")):
         path, settings = model.find(_OWN_FILE), model.read_json(_OWN_FILE)
@@ -90,36 +90,36 @@ def find_processor(model: saved.SavedModel) -> tuple[Path | None, dict[str, Any]
     return path, settings
 
 
-def processor_setup(model: saved.SavedModel) -> Setup:
+def processor_settings(model: saved.SavedModel) -> Settings:
     """Empty if it has no processor, or one that rcjax can't follow."""
     if not (settings := find_processor(model)[1]):
-        return Setup()
+        return Settings()
     kind = _kind(settings, model.config.get("model_type", ""))
-    if model.as_before:
+    if model.options.legacy:
         return _read(_OLD_DEFAULTS.get(kind, {}) | _without_nulls(settings), kind) | {"bgr": False}
     if kind not in DEFAULTS:
-        return Setup()
+        return Settings()
     # A setting that a processor has no step for is ignored.
     skipped = [step for step in _RARE_STEPS if step not in DEFAULTS[kind]]
     settings = DEFAULTS[kind] | _without_nulls(settings)
     settings |= dict.fromkeys([*skipped, *_MISSING_STEPS.get(kind, ())], False)
     setup = _read(settings, kind)
-    return setup if _is_exact(setup, settings, kind) else Setup()
+    return setup if _is_exact(setup, settings, kind) else Settings()
 
 
-def literal_setup(settings: dict[str, Any]) -> Setup:
+def literal_settings(settings: dict[str, Any]) -> Settings:
     """From all the settings of any processor. It may yet do something else."""
     saved.check_schema(settings, _Processor, _OWN_FILE)
     return _read(_without_nulls(settings), _kind(settings, ""))
 
 
-def check_is_followed(model: saved.SavedModel, setup: Setup) -> None:
+def check_is_followed(model: saved.SavedModel, setup: Settings) -> None:
     """If the model has a processor, then `setup` or the user must say what that does."""
-    given, settings = model.choices.setup, find_processor(model)[1]
-    is_given = {"size", "mean", "std"} <= {*given, *model.choices.may_guess} and (
+    given, settings = model.options.given, find_processor(model)[1]
+    is_given = {"size", "mean", "std"} <= {*given, *model.options.may_guess} and (
         "resize" in given or "squash" in given
     )
-    if settings and not (setup or is_given or model.as_before):
+    if settings and not (setup or is_given or model.options.legacy):
         kind = _kind(settings, model.config.get("model_type", ""))
         raise RcjaxError(
             f"rcjax can't follow its {kind or 'image'} processor. Give `rcjax import` the steps, "
@@ -139,14 +139,14 @@ def _without_nulls(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def _read(settings: dict[str, Any], kind: str) -> Setup:
-    setup: Any = _scale(settings) | _geometry(settings, kind) | Setup(round_margin=False)
+def _read(settings: dict[str, Any], kind: str) -> Settings:
+    setup: Any = _scale(settings) | _geometry(settings, kind) | Settings(round_margin=False)
     if "resample" in settings:
         setup["interpolation"] = Image.Resampling(settings["resample"]).name.lower()
     return setup | {"bgr": bool(settings.get("do_flip_channel_order"))}
 
 
-def _is_exact(setup: Setup, settings: dict[str, Any], kind: str) -> bool:
+def _is_exact(setup: Settings, settings: dict[str, Any], kind: str) -> bool:
     """Otherwise it pads its pictures, crops them twice, or keeps their size or proportions."""
     is_square = setup.get("squash") or settings.get("do_center_crop")
     if kind == "ConvNext":
@@ -155,27 +155,29 @@ def _is_exact(setup: Setup, settings: dict[str, Any], kind: str) -> bool:
     return bool("size" in setup and is_square and not pads)
 
 
-def _scale(settings: dict[str, Any]) -> Setup:
+def _scale(settings: dict[str, Any]) -> Settings:
     """The processor computes (pixel * factor - offset - mean) / std."""
     mean, std = 0.0, 1.0
     if settings.get("do_normalize", "image_mean" in settings):
         if "image_mean" not in settings or "image_std" not in settings:
-            return Setup()
+            return Settings()
         mean, std = settings["image_mean"], settings["image_std"]
     rescales = settings.get("do_rescale", True)
     gain = 255 * (settings.get("rescale_factor", 1 / 255) if rescales else 1)
     if settings.get("include_top"):  # EfficientNet's divides a second time.
-        std = np.multiply(std, settings.get("image_std", IMAGENET_STD))
+        std = np.multiply(std, settings.get("image_std", IMAGENET.std))
     mean = np.add(mean, bool(rescales and settings.get("rescale_offset")))
-    return Setup(mean=np.ravel(mean / gain).tolist(), std=np.ravel(np.divide(std, gain)).tolist())
+    return Settings(
+        mean=np.ravel(mean / gain).tolist(), std=np.ravel(np.divide(std, gain)).tolist()
+    )
 
 
-def _geometry(settings: dict[str, Any], kind: str) -> Setup:
+def _geometry(settings: dict[str, Any], kind: str) -> Settings:
     side, squash = _side(settings.get("size"), is_square=bool(settings.get("default_to_square")))
     crops = settings.get("do_center_crop") and "crop_size" in settings
     size = _side(settings["crop_size"])[0] if crops else side
     if not (side and size and settings.get("do_resize", True)):
-        return Setup()
+        return Settings()
     if kind == "ConvNext" and not squash:
         squash = side >= 384
         side = side if squash else int(side / settings.get("crop_pct", 0.875))
@@ -183,7 +185,7 @@ def _geometry(settings: dict[str, Any], kind: str) -> Setup:
         side, squash = int(side / settings.get("crop_pct", 0.9)), False
     elif kind == "Levit" and not squash:
         side = int(256 / 224 * side)
-    return Setup(size=size, resize=side, squash=squash)
+    return Settings(size=size, resize=side, squash=squash)
 
 
 def _side(size: Any, *, is_square: bool = False) -> tuple[int | None, bool]:

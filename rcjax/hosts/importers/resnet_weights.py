@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from rcjax.core.errors import RcjaxError
-from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.native import Native, filled, renamed, tensor
+from rcjax.hosts.importers.options import ImportOptions
 from rcjax.hosts.importers.state_dicts import Part, State, find_part, with_head
 from rcjax.models.resnet import ResNet
 
@@ -31,10 +31,10 @@ _LEAVES = {
 }
 
 
-def import_resnet(state: State, choices: Choices) -> Native:
+def import_resnet(state: State, options: ImportOptions) -> Native:
     """Finds the plain ResNet that a checkpoint holds, at any width and depth."""
     state = {name: x for name, x in state.items() if not name.endswith("num_batches_tracked")}
-    part = renamed(find_part(state, _LANDMARKS, choices), _RENAMINGS)
+    part = renamed(find_part(state, _LANDMARKS, options), _RENAMINGS)
     width, channels, side, _ = tensor(part, "conv1.weight", 4).shape
     if side == 3 and _LANDMARKS[0] in part.tensors and "conv2.weight" not in part.tensors:
         raise RcjaxError(
@@ -43,7 +43,7 @@ def import_resnet(state: State, choices: Choices) -> Native:
             "and import that"
         )
     bottleneck = "layer1.0.conv3.weight" in part.tensors
-    part = with_head(_with_others_beside(part), "fc", width * (32 if bottleneck else 8), choices)
+    part = with_head(_with_others_beside(part), "fc", width * (32 if bottleneck else 8), options)
 
     def depth(stage: int) -> int:
         return next(

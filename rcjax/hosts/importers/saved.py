@@ -13,10 +13,10 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CONFIG
 from rcjax.core.paths import as_path
 from rcjax.core.schemas import mismatch
-from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.hub import Repository, hub_name, missing_error
-from rcjax.hosts.importers.settling import Parties, Setup
-from rcjax.hosts.importers.state_dicts import State, is_as_before
+from rcjax.hosts.importers.options import ImportOptions
+from rcjax.hosts.importers.settings import Settings, SettingSources
+from rcjax.hosts.importers.state_dicts import State
 from rcjax.hosts.importers.tensor_files import read_tensors
 
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
@@ -30,8 +30,8 @@ _WEIGHTS = [f"{x}{end}" for x in ("model.safetensors", "pytorch_model.bin") for 
 class SavedModel:
     """One file, a folder, or a name on the hub, whose files are downloaded on demand."""
 
-    def __init__(self, name: str, choices: Choices | None = None) -> None:
-        self.name, self.choices = name, choices or Choices()
+    def __init__(self, name: str, options: ImportOptions | None = None) -> None:
+        self.name, self.options = name, options or ImportOptions()
         self.hub = Repository(remote) if (remote := hub_name(name)) else None
         self.path = None if self.hub else as_path(name)
         if self.path and not self.path.exists():
@@ -41,10 +41,6 @@ class SavedModel:
     def file(self) -> Path | None:
         """Its path, if it is one file."""
         return self.path if self.path and self.path.is_file() else None
-
-    @property
-    def as_before(self) -> bool:
-        return is_as_before(self.choices)
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
@@ -66,8 +62,8 @@ class SavedModel:
         shards = sorted({Path(shard).name for shard in places.values()})
         return {k: x for shard in shards for k, x in read_tensors(self._fetch(shard)).items()}
 
-    def parties(self, stated: Setup, usual: Setup) -> Parties:
-        return Parties(self.choices.setup, stated, usual, self.choices.may_guess)
+    def sources(self, stated: Settings, usual: Settings) -> SettingSources:
+        return self.options.sources(stated, usual)
 
     def find(self, *files: str) -> Path | None:
         """The first of these alternatives that it has."""
@@ -90,23 +86,23 @@ class SavedModel:
             raise RcjaxError(f"its {file} is not a JSON object") from error
 
 
-class Borrowing(SavedModel):
+class FineTuned(SavedModel):
     """A file of weights, with the config of the model that it was fine-tuned from."""
 
     def __init__(self, base: str, weights: SavedModel) -> None:
-        super().__init__(base, dataclasses.replace(weights.choices, arch=None))
+        super().__init__(base, dataclasses.replace(weights.options, arch=None))
         self._weights = weights
 
     @functools.cached_property
     def state(self) -> State:
         return self._weights.state
 
-    def parties(self, stated: Setup, usual: Setup) -> Parties:
+    def sources(self, stated: Settings, usual: Settings) -> SettingSources:
         """The fine-tuning may have changed any of it."""
         usual = usual | stated
         usual.pop("classes", None)
         usual.pop("task", None)
-        return super().parties(Setup(), usual)
+        return super().sources(Settings(), usual)
 
 
 def check_schema(config: Any, schema: Any, file: str) -> None:

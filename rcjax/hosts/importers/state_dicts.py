@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rcjax.core.errors import RcjaxError
-from rcjax.hosts.importers.choices import Choices
+from rcjax.hosts.importers.options import ImportOptions
 
 State = Mapping[str, np.ndarray]  # Nested dicts are flattened, with dots between their keys.
 
@@ -43,18 +43,13 @@ class Part(NamedTuple):
     key: str
 
 
-def is_as_before(choices: Choices) -> bool:
-    """Whether it is an older repair's host, which is opened with the guesses that it was then."""
-    return "task" in choices.may_guess
-
-
 def unwrapped(name: str) -> str:
     return _WRAPPERS.sub("", name)
 
 
-def find_part(state: State, names: Collection[str], choices: Choices) -> Part:
-    """The tensors under the prefix that has the most of `names`, within `choices.key`."""
-    names, key = set(map(unwrapped, names)), choices.key
+def find_part(state: State, names: Collection[str], options: ImportOptions) -> Part:
+    """The tensors under the prefix that has the most of `names`, within `options.key`."""
+    names, key = set(map(unwrapped, names)), options.key
     wanted = f"{key.rstrip('.')}." if key and key != _TOP else ""
     if key and not any(name.startswith(wanted) for name in state):
         tops = dict.fromkeys(name.partition(".")[0] for name in state)
@@ -83,7 +78,7 @@ def find_part(state: State, names: Collection[str], choices: Choices) -> Part:
     tensors, is_named = under(prefix), bool(key) and prefix == wanted
     rivals = [other for other in others if digest(under(other)) != digest(tensors)]
     own_key, *keys = (each.rstrip(".") or _TOP for each in (prefix, *rivals))
-    if rivals and not (is_named or is_as_before(choices)):
+    if rivals and not (is_named or options.legacy):
         raise RcjaxError(
             "it holds several copies of the network, with different weights. Say which to use, "
             f"with `rcjax import` and --key {' or --key '.join([own_key, *keys])}"
@@ -93,7 +88,7 @@ def find_part(state: State, names: Collection[str], choices: Choices) -> Part:
     def is_beside(name: str) -> bool:
         """A head may lie further out than the network's parent, but is then plainly a layer."""
         is_near = name.startswith(parent and f"{parent}.")
-        is_layer = name.endswith((".weight", ".bias")) and not is_as_before(choices)
+        is_layer = name.endswith((".weight", ".bias")) and not options.legacy
         return (is_near or is_layer) and not _FOR_TRAINING.search(name.removeprefix(parent))
 
     beside = {
@@ -106,7 +101,7 @@ def find_part(state: State, names: Collection[str], choices: Choices) -> Part:
     return Part(tensors, beside, own_key)
 
 
-def with_head(part: Part, head: str, width: int, choices: Choices) -> Part:
+def with_head(part: Part, head: str, width: int, options: ImportOptions) -> Part:
     """Finds the classifier, and calls it `head`. People wrap it with dropout, or keep it apart.
 
     `width` is the size of its input.
@@ -131,7 +126,7 @@ def with_head(part: Part, head: str, width: int, choices: Choices) -> Part:
         if x.ndim > 1 and name.endswith(".weight")
     }
     if f"{head}.weight" not in tensors and list(inputs.values()) == [(width,)]:
-        is_said = {"task", "classes"} & choices.setup.keys() or is_as_before(choices)
+        is_said = {"task", "classes"} & options.given.keys() or options.legacy
         if _modules(beside) == [layer := min(inputs)] and not (is_said or _HEADS.search(layer)):
             raise RcjaxError(
                 f"nothing says what its last layer, {layer}, gives. Give `rcjax import` --task "
@@ -140,14 +135,14 @@ def with_head(part: Part, head: str, width: int, choices: Choices) -> Part:
         take(layer, beside)
     if f"{head}.weight" in tensors:
         tensors.setdefault(f"{head}.bias", np.zeros(len(tensors[f"{head}.weight"]), np.float32))
-    check_none_left(beside and part.beside, part, choices)
+    check_none_left(beside and part.beside, part, options)
     return Part(tensors, {}, part.key)
 
 
-def check_none_left(names: Collection[str], part: Part, choices: Choices) -> None:
+def check_none_left(names: Collection[str], part: Part, options: ImportOptions) -> None:
     """Any of these tensors might change the model's answers."""
-    if names and not is_as_before(choices):
-        alone = f", or give --key {part.key} for just the network" * (choices.key != part.key)
+    if names and not options.legacy:
+        alone = f", or give --key {part.key} for just the network" * (options.key != part.key)
         raise RcjaxError(
             f"beside the network it has {', '.join(_modules(names))}, {_UNKNOWN_LAYERS}{alone}"
         )

@@ -22,7 +22,7 @@ from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.saved import PerChannel, Side
-from rcjax.hosts.importers.settling import Filter, Origin
+from rcjax.hosts.importers.settings import Filter, Origin
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.hosts.tasks import TASKS
 from rcjax.models.graph.graph import Graph

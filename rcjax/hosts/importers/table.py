@@ -10,7 +10,7 @@ from rcjax.hosts.importers.checkpoint import open_checkpoint
 from rcjax.hosts.importers.hub import PREFIX
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.onnx import open_onnx
-from rcjax.hosts.importers.saved import Borrowing, SavedModel
+from rcjax.hosts.importers.saved import FineTuned, SavedModel
 from rcjax.hosts.importers.timm import open_timm
 from rcjax.hosts.importers.transformers import open_transformers
 
@@ -35,13 +35,13 @@ def run_importer(model: SavedModel) -> Imported:
 
 def _with_base(model: SavedModel) -> SavedModel:
     """`arch` may name the model that it was fine-tuned from. Neither may be a detector."""
-    arch = model.choices.arch or ""
+    arch = model.options.arch or ""
     is_base = "/" in arch or arch.startswith(PREFIX) or (arch and Path(arch, CONFIG).is_file())
-    if not model.as_before:
+    if not model.options.legacy:
         detectors.check_names(model.config, None if is_base else arch)
     if not is_base:
         return model
-    detectors.check_names((base := Borrowing(arch, model)).config, None)
+    detectors.check_names((base := FineTuned(arch, model)).config, None)
     if not base.config:
         raise RcjaxError(f"--arch {arch} has no {CONFIG}")
     detectors.check_tensors(base.state)

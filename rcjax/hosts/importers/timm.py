@@ -12,10 +12,10 @@ from rcjax.hosts.importers import saved
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.native import Native, NotNativeError, require
 from rcjax.hosts.importers.resnet_weights import import_resnet
-from rcjax.hosts.importers.routes import from_weights
-from rcjax.hosts.importers.settling import IMAGENET, Filter, Parties, Setup
-from rcjax.hosts.importers.transformers import head_setup
+from rcjax.hosts.importers.settings import IMAGENET_SETTINGS, Filter, Settings, SettingSources
+from rcjax.hosts.importers.transformers import head_settings
 from rcjax.hosts.importers.vit_weights import import_vit
+from rcjax.hosts.importers.weights import from_weights
 
 _RESNET = r"resnet(18|26|34|50|101|152|200)"
 _HEADS = {"tiny": 3, "small": 6, "medium": 8, "base": 12, "large": 16, "huge": 16}
@@ -62,30 +62,30 @@ def open_timm(model: saved.SavedModel) -> Imported | None:
     architecture, arguments = config["architecture"], dict(config.get("model_args") or {})
     if config.get("global_pool"):
         arguments.setdefault("global_pool", config["global_pool"])
-    stated = timm_setup(settings := config.get("pretrained_cfg", config))
-    is_framed = model.as_before or {"resize", "squash"} & model.choices.setup.keys()
+    stated = timm_settings(settings := config.get("pretrained_cfg", config))
+    is_framed = model.options.legacy or {"resize", "squash"} & model.options.given.keys()
     if settings.get("crop_mode") == "border" and not is_framed:
         raise RcjaxError(
             "its pictures get a border to make them square, which rcjax can't add. To crop or "
             "squash them instead, give `rcjax import` --resize or --squash"
         )
     size = stated.get("size", 224)
-    usual = IMAGENET | {"size": size, "resize": int(size / _CROP_SHARE)}
+    usual = IMAGENET_SETTINGS | {"size": size, "resize": int(size / _CROP_SHARE)}
     if (own := arguments.get("img_size")) and (own := _square(own)) != size:
         usual |= {"size": own, "resize": stated.pop("resize", usual["resize"]) * own // size}
         stated["size"] = own
     words = {**imagenet_names(), **(config.get("label_descriptions") or {})}
     names = [words.get(name, name) for name in _in_order(config.get("label_names") or [])]
-    stated |= head_setup(model, names or (imagenet_classes() if _is_imagenet(model) else ()))
+    stated |= head_settings(model, names or (imagenet_classes() if _is_imagenet(model) else ()))
 
-    def build(parties: Parties, native: Native | None) -> Any:
+    def build(sources: SettingSources, native: Native | None) -> Any:
         from rcjax.hosts.importers.pytorch.architectures import build_timm
 
-        return build_timm(architecture, arguments, model, parties.size, native)
+        return build_timm(architecture, arguments, model, sources.size.height, native)
 
-    parties = model.parties(stated, usual)
+    sources = model.sources(stated, usual)
     return from_weights(
-        model.choices, parties, lambda: natively(architecture, arguments, model), build
+        model.options, sources, lambda: natively(architecture, arguments, model), build
     )
 
 
@@ -105,11 +105,11 @@ def natively(architecture: str, arguments: dict[str, Any], model: saved.SavedMod
         raise NotNativeError(f"its {name} is {arguments[name]!r}")
     if not vit:
         require(arguments, global_pool=["avg"])
-        return import_resnet(model.state, model.choices)
+        return import_resnet(model.state, model.options)
     require(arguments, global_pool=["token", "avg"])
     pooling = "mean" if arguments.get("global_pool") == "avg" else "token"
     heads = arguments.get("num_heads", _HEADS[vit[1]])
-    native = import_vit(model.state, model.choices, heads=heads, pooling=pooling)
+    native = import_vit(model.state, model.options, heads=heads, pooling=pooling)
     # The weights don't show the number of heads, so a wrong name would go unnoticed.
     width = native.network.width
     if "num_heads" not in arguments and width != arguments.get("embed_dim", _WIDTHS[vit[1]]):
@@ -117,7 +117,7 @@ def natively(architecture: str, arguments: dict[str, Any], model: saved.SavedMod
     return native
 
 
-def timm_setup(settings: dict[str, Any]) -> Setup:
+def timm_settings(settings: dict[str, Any]) -> Settings:
     """From a `pretrained_cfg`, as much as it says."""
     setup: Any = {key: settings[key] for key in ("mean", "std", "interpolation") if key in settings}
     if "input_size" in settings:

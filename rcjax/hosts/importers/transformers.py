@@ -9,11 +9,11 @@ from rcjax.core.model_files import CONFIG
 from rcjax.hosts.importers import saved
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.native import Native, NotNativeError, require
-from rcjax.hosts.importers.processors import check_is_followed, processor_setup
+from rcjax.hosts.importers.processors import check_is_followed, processor_settings
 from rcjax.hosts.importers.resnet_weights import import_resnet
-from rcjax.hosts.importers.routes import from_weights
-from rcjax.hosts.importers.settling import Parties, Setup
+from rcjax.hosts.importers.settings import Settings, SettingSources
 from rcjax.hosts.importers.vit_weights import import_vit
+from rcjax.hosts.importers.weights import from_weights
 
 _NATIVE = ("resnet", "vit", "dinov2", "dinov2_with_registers")
 _TASKS = {"multi_label_classification": "labels", "regression": "values"}
@@ -31,31 +31,31 @@ def open_transformers(model: saved.SavedModel) -> Imported | None:
     if "model_type" not in model.config:
         return None
 
-    def build(parties: Parties, native: Native | None) -> Any:
+    def build(sources: SettingSources, native: Native | None) -> Any:
         from rcjax.hosts.importers.pytorch.transformers import build_transformers
 
         return build_transformers(model)
 
-    return from_weights(model.choices, transformers_parties(model), lambda: _natively(model), build)
+    return from_weights(model.options, transformers_sources(model), lambda: _natively(model), build)
 
 
-def transformers_parties(model: saved.SavedModel) -> Parties:
+def transformers_sources(model: saved.SavedModel) -> SettingSources:
     saved.check_schema(config := model.config, _Config, CONFIG)
-    usual = Setup(size=size) if isinstance(size := config.get("image_size"), int) else Setup()
+    usual = Settings(size=size) if isinstance(size := config.get("image_size"), int) else Settings()
     names = {int(index): name for index, name in (config.get("id2label") or {}).items()}
     in_order = [names[index] for index in sorted(names)]
-    if sorted(names) != list(range(len(names))) and not model.as_before:
+    if sorted(names) != list(range(len(names))) and not model.options.legacy:
         in_order = []  # Nothing says which output has which of the numbers.
-    if model.as_before and in_order and _are_made_up(in_order):
+    if model.options.legacy and in_order and _are_made_up(in_order):
         usual["classes"] = in_order
-    return model.parties(processor_setup(model) | head_setup(model, in_order), usual)
+    return model.sources(processor_settings(model) | head_settings(model, in_order), usual)
 
 
-def head_setup(model: saved.SavedModel, names: Sequence[str]) -> Setup:
+def head_settings(model: saved.SavedModel, names: Sequence[str]) -> Settings:
     """What its config says of its outputs, which it calls `names`."""
-    setup = Setup() if _are_made_up(names) else Setup(classes=names)
+    setup = Settings() if _are_made_up(names) else Settings(classes=names)
     task = _TASKS.get(str(model.config.get("problem_type")))
-    return setup | {"task": task} if task and not model.as_before else setup
+    return setup | {"task": task} if task and not model.options.legacy else setup
 
 
 def _are_made_up(names: Sequence[str]) -> bool:
@@ -67,7 +67,7 @@ def _natively(model: saved.SavedModel) -> Native:
     config = model.config
     if (kind := config["model_type"]) not in _NATIVE:
         raise NotNativeError(f"its architecture is {(config.get('architectures') or [kind])[0]}")
-    check_is_followed(model, processor_setup(model))
+    check_is_followed(model, processor_settings(model))
     if kind == "resnet":
         require(
             config,
@@ -75,10 +75,10 @@ def _natively(model: saved.SavedModel) -> Native:
             downsample_in_first_stage=[False],
             downsample_in_bottleneck=[False],
         )
-        return import_resnet(model.state, model.choices)
+        return import_resnet(model.state, model.options)
     require(config, hidden_act=["gelu"], use_swiglu_ffn=[False])
     return import_vit(
-        *(model.state, model.choices),
+        *(model.state, model.options),
         heads=config.get("num_attention_heads", 12),
         epsilon=config.get("layer_norm_eps", 1e-12 if kind == "vit" else 1e-6),
         antialias=kind == "dinov2_with_registers",

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rcjax.hosts.importers.choices import Choices
 from rcjax.hosts.importers.native import Native, NotNativeError, filled, renamed, tensor
+from rcjax.hosts.importers.options import ImportOptions
 from rcjax.hosts.importers.state_dicts import Part, State, find_part, with_head
 from rcjax.models.vit import ViT
 
@@ -31,9 +31,9 @@ _RENAMINGS = [
 ]
 
 
-def import_vit(state: State, choices: Choices, **settings: Any) -> Native:
+def import_vit(state: State, options: ImportOptions, **settings: Any) -> Native:
     """`settings` are the attributes of a `ViT` that its weights don't show."""
-    found = find_part(state, _LANDMARKS, choices)
+    found = find_part(state, _LANDMARKS, options)
     used = {name: x for name, x in found.tensors.items() if not name.startswith(_UNUSED)}
     if "fc_norm.weight" in used:
         settings["pooling"] = "mean"
@@ -41,7 +41,7 @@ def import_vit(state: State, choices: Choices, **settings: Any) -> Native:
         raise NotNativeError("it normalises its tokens before it averages them")
     part = renamed(found._replace(tensors=used), _RENAMINGS)
     width, channels, patch, _ = tensor(part, "patches.weight", 4).shape
-    part = with_head(part, "head", width * (1 + (settings.get("pooling") == "both")), choices)
+    part = with_head(part, "head", width * (1 + (settings.get("pooling") == "both")), options)
     if "head.bias" not in part.tensors and settings.get("pooling") == "both":
         settings["pooling"] = "token"
     if width % settings["heads"]:

@@ -11,8 +11,8 @@ from rcjax.core.geometry import Affine
 from rcjax.core.losses import consistency_loss
 from rcjax.data.loader import Batch
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import for_each_class
 from rcjax.hosts.network_host import network_apply
+from rcjax.hosts.tasks import CLASSES
 from rcjax.models.network import Features, Network
 from rcjax.papers.rccnn.pair_losses import PairLoss, consistency
 from rcjax.papers.rccnn.views import View, Views
@@ -45,7 +45,7 @@ def rccnn(
             rngs={"dropout": dropout_key},
             mutable=["batch_stats"],
         )
-        logits = for_each_class(logits).reshape(views.count, len(batch.label), -1)
+        logits = CLASSES.logits(logits).reshape(views.count, len(batch.label), -1)
         is_soft = batch.label.ndim == 2
         label = batch.label.argmax(axis=1) if is_soft else batch.label
         labels = jnp.broadcast_to(label, logits.shape[:2])

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from rcjax.core.trees import rows
-from rcjax.hosts.host import Host, Tap, can_trace
+from rcjax.hosts.host import Host, Tap
 from rcjax.repairing.scores import Score, score
 from rcjax.repairing.stacks.map_lens import Examples, solve_map_lens
 from rcjax.repairing.stacks.passes import Passes
@@ -69,7 +69,7 @@ def build_stack(
 def _size(host: Host) -> Size:
     """A wide lens would cost a small host several times its own pass."""
     side = host.preprocessing.crop
-    weights = sum(map(np.size, jax.tree.leaves(host.variables))) if can_trace(host) else math.inf
+    weights = sum(map(np.size, jax.tree.leaves(host.variables))) if host.is_traceable else math.inf
     if side < 96:
         return Size(block=2, width=32, depth=1)
     return Size(4, 32, 1) if weights < _SMALL_HOST else Size(4, 64, 2)

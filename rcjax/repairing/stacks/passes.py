@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rcjax.data.batching import chunk_size, over_rows
-from rcjax.hosts.host import Host, Tap, can_trace, output_of
+from rcjax.hosts.host import Host, Tap, output_of
 from rcjax.hosts.tasks import Answers
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features
@@ -67,4 +67,4 @@ def _finish(host: Host, after: Tap | None) -> Any:
     def finish(variables: Any, x: Array, _: Array) -> Answers:
         return Answers(*output_of(host, run_from(host, variables, after, x, None))[:2])
 
-    return jax.jit(finish) if can_trace(host) else finish
+    return jax.jit(finish) if host.is_traceable else finish

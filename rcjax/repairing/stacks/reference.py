@@ -12,7 +12,7 @@ from rcjax.core.progress import progress_bar
 from rcjax.core.trees import stacked
 from rcjax.data.batching import in_batches
 from rcjax.data.streaming import SkippedImages, readable
-from rcjax.hosts.host import Host, Tap, can_trace, layer_shapes, output_of
+from rcjax.hosts.host import Host, Tap, layer_shapes, output_of
 from rcjax.hosts.tasks import Answers
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features
@@ -96,7 +96,7 @@ def look_at_clean(passes: Passes, photos: Photos, skipped: SkippedImages) -> Ref
         answers = Answers(*output_of(host, features)[:2])
         return batch[0], answers, batch[1], jax.tree.map(compact, targets), lowest
 
-    run = jax.jit(look) if can_trace(host) else look
+    run = jax.jit(look) if host.is_traceable else look
     seen = in_batches(run, [passes.variables], readable(indices, read, skipped), passes.size)
     found = [(i, *row) for i, row in progress_bar(seen, "Looking", len(indices), unit="image")]
     photos.check_split([row[0] for row in found], skipped)

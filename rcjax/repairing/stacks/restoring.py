@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from rcjax.data.batching import chunk_size
-from rcjax.hosts.host import Host, Output, answer, can_trace, output_of
+from rcjax.hosts.host import Host, Output, answer, output_of
 from rcjax.models.network import Features
 from rcjax.repairing.scheduling import where_chosen
 from rcjax.repairing.stacks.map_lens import MapLens
@@ -60,7 +60,7 @@ class Restorer(NamedTuple):
         if not self.restoring:
             return plain()
         through = functools.partial(self._through, self.restoring, pictures)
-        if not self.packs or not can_trace(self.host):
+        if not self.packs or not self.host.is_traceable:
             return through()
         # Stopping at every tap would add nearly half to a small host's time on clean photos.
         return jax.lax.cond(pictures.choice.any(), through, plain)

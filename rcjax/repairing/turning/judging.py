@@ -12,7 +12,7 @@ from rcjax.core.trees import joined, rows, stacked
 from rcjax.data.batching import in_batches
 from rcjax.data.images import Picture
 from rcjax.data.streaming import SkippedImages, readable
-from rcjax.hosts.host import Host, can_trace
+from rcjax.hosts.host import Host
 from rcjax.repairing.judge import Evidence, Judge, fit_judge
 from rcjax.repairing.photos import Photos
 from rcjax.repairing.stacks.restoring import Restorer, Restoring, mended, sort
@@ -51,7 +51,7 @@ def fit_turn_judge(
     ranked = in_batches(jax.jit(rank), [turning, variables], cases, size)
     degrees, proposed = stacked(proposal for _, proposal in ranked)
     tries = [(0, (x, a)) for (_, x), some in zip(cases, degrees, strict=True) for a in some]
-    seen = in_batches(jax.jit(attempt) if can_trace(host) else attempt, [variables], tries, size)
+    seen = in_batches(jax.jit(attempt) if host.is_traceable else attempt, [variables], tries, size)
     signs: Any = np.stack([x for _, x in progress_bar(seen, "Trying", len(tries), unit="image")])
     signs = signs.reshape(*degrees.shape, -1)
 

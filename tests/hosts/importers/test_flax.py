@@ -39,7 +39,7 @@ def test_a_layer_that_a_connection_goes_round_is_refused():
 def test_a_plain_number_serves_every_channel(channels):
     variables = Sketch().init(jax.random.key(0), np.ones((1, 16, 16, channels)))
     model = rcjax.from_flax(
-        Sketch(), variables, layers=["block1"], size=np.int64(16), mean=0, std=1
+        Sketch(), variables, layers=["block1"], size=np.int64(16), mean=0, std=1 / 255
     )
     assert (model.preprocessing.mean, model.preprocessing.std) == ((0,) * channels, (1,) * channels)
 
@@ -47,11 +47,12 @@ def test_a_plain_number_serves_every_channel(channels):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}, "scale of 0 to 255"),
-        ({"mean": [0.485, 0.456, 0.406]}, "scale of 0 to 255"),
-        ({"mean": 128, "std": [64, 0, 64]}, "std can't be 0"),
-        ({"mean": np.nan}, "must be finite"),
-        ({"mean": [1, 2]}, "three each"),
+        ({"mean": 128, "std": 64}, "Divide it by 255"),
+        ({"std": 255}, "Divide it by 255"),
+        ({"mean": 0, "std": 1}, "from 0 to 255 give std=1/255"),
+        ({"std": [0.2, 0, 0.2]}, "above 0"),
+        ({"mean": np.nan}, "one number or three"),
+        ({"mean": [0.1, 0.2]}, "one number or three"),
         ({"size": 100_000}, "at most 8,192"),
         ({"size": 64}, "don't fit pictures of 64 px"),
     ],

@@ -67,7 +67,7 @@ def test_vectors_are_searched_and_audited(tmp_path):
     def thumbnail(x):
         return x[:, ::4, ::4].reshape(len(x), -1)
 
-    model = rcjax.from_function(thumbnail, size=16, mean=128, std=64, classes=[])
+    model = rcjax.from_function(thumbnail, size=16, mean=0.5, std=0.25, classes=[])
     folder = write_pictures(tmp_path / "photos", PICTURES)
     assert rcjax.search(model, folder, PICTURES[7], top=1)[0]["path"].endswith("007.png")
     report = rcjax.audit(model, folder, quick=True)
@@ -76,7 +76,7 @@ def test_vectors_are_searched_and_audited(tmp_path):
     assert "embedding is nearest" in report["summary"][-1]
     assert (
         model.fingerprint
-        != rcjax.from_function(lambda x: -thumbnail(x), size=16, mean=128, std=64).fingerprint
+        != rcjax.from_function(lambda x: -thumbnail(x), size=16, mean=0.5, std=0.25).fingerprint
     )
 
 

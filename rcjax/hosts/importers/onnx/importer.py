@@ -13,19 +13,20 @@ import onnx
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.onnx_runtime import Run, session_of
+from rcjax.core.sizes import Size
 from rcjax.data.probes import probe_pictures
 from rcjax.hosts.fingerprints import digest_of
 from rcjax.hosts.graph_host import GraphHost
-from rcjax.hosts.importers.activations import TINY, Activation, activation_of
 from rcjax.hosts.importers.checking import TOLERANCE, check_against
-from rcjax.hosts.importers.choices import Choices
+from rcjax.hosts.importers.heads import Activation, find_activation
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.onnx import metadata, outputs
 from rcjax.hosts.importers.onnx.files import MAX_BYTES, graph_digest, read_onnx, weights_digest
 from rcjax.hosts.importers.onnx.freezing import Frozen, freeze
 from rcjax.hosts.importers.onnx.inputs import Input, Layout, input_of
-from rcjax.hosts.importers.settling import Parties, Setup
-from rcjax.hosts.tasks import CLASSES, EMBEDDING, LABELS, VALUES, Task
+from rcjax.hosts.importers.options import ImportOptions
+from rcjax.hosts.importers.settings import Settings, SettingSources
+from rcjax.hosts.tasks import CLASSES, EMBEDDING, LABELS, TINY, VALUES, Task
 from rcjax.models.graph.graph import assemble
 from rcjax.models.graph.nodes import Node
 from rcjax.models.graph.structure import Structure
@@ -40,15 +41,15 @@ _FORWARD: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def import_onnx(path: Path, choices: Choices, parties: Parties) -> Imported:
+def import_onnx(path: Path, options: ImportOptions, sources: SettingSources) -> Imported:
     model = read_onnx(path)
     image = input_of(model.graph)
-    stated = parties.stated | metadata.stated_setup(model) | _scale_of(image, choices)
-    parties = parties._replace(stated=stated)
+    stated = sources.stated | metadata.stated_settings(model) | _scale_of(image, options)
+    sources = sources._replace(stated=stated)
     # Past 2 GB a model can't be passed as bytes. Its external data has been vetted by now.
     is_large = sum(len(x.raw_data) for x in model.graph.initializer) > 0.9 * MAX_BYTES
     session = functools.cache(lambda: session_of(path if is_large else model))
-    layout, parties, names, frozen = _frozen(model, image, session, choices, parties)
+    layout, sources, names, frozen = _frozen(model, image, session, options, sources)
     whole = Structure(frozen.nodes, frozen.shapes, frozen.outputs[0])
 
     def source(pictures: np.ndarray) -> np.ndarray:
@@ -59,13 +60,13 @@ def import_onnx(path: Path, choices: Choices, parties: Parties) -> Imported:
         axes = tuple(axis + 1 for axis in whole.spatial_axes(whole.output))
         return maps.mean(axes).reshape(len(rows), -1)
 
-    outputs.check_is_usable(whole, names[0], [x.name for x in model.graph.output], parties.task)
-    probes = probe_pictures(3, parties.size, layout.channels).astype(np.float32)
+    outputs.check_is_usable(whole, names[0], [x.name for x in model.graph.output], sources.task)
+    probes = probe_pictures(3, sources.size, layout.channels).astype(np.float32)
     probes = probes if image.dtype == np.uint8 else (probes / 64 - 2).astype(np.float32)
     sample = source(probes)
     activation = _activation(whole, source, probes, sample)
-    parties, has_head = _with_task(parties, whole, names[0], activation, sample.shape[1])
-    fit, classes, task, origins = parties.settle(layout.channels, sample.shape[1] * has_head)
+    sources, has_head = _with_task(sources, whole, names[0], activation, sample.shape[1])
+    fit, classes, task, origins = sources.resolve(layout.channels, sample.shape[1] * has_head)
 
     structure, last = _to_logits(whole, activation, task, sample.shape[1])
     graph, weights = assemble(
@@ -80,7 +81,7 @@ def import_onnx(path: Path, choices: Choices, parties: Parties) -> Imported:
         *(graph, {"params": weights}, fit, classes, task),
         source_digest=weights_digest(model),
         architecture=digest_of(graph_digest(model), names[0]),
-        exported_from=None if fit.bgr or choices.output else metadata.exported_from(model),
+        exported_from=None if fit.bgr or options.output else metadata.exported_from(model),
     )
     is_half = any(tensor.data_type in (10, 16) for tensor in model.graph.initializer)
     in_logs = (lambda x: jnp.log(x + _FLOOR)) if last not in (None, "LogSoftmax") else lambda x: x
@@ -96,14 +97,14 @@ def import_onnx(path: Path, choices: Choices, parties: Parties) -> Imported:
     return Imported(host, origins, [note] * bool(unused), check)
 
 
-def _scale_of(image: Input, choices: Choices) -> Setup:
+def _scale_of(image: Input, options: ImportOptions) -> Settings:
     if image.dtype != np.uint8:
-        return Setup()
-    if {"mean", "std"} & choices.setup.keys():
+        return Settings()
+    if {"mean", "std"} & options.given.keys():
         raise RcjaxError(
             "it takes bytes and normalises them itself, so it takes no --mean or --std"
         )
-    return Setup(mean=[0], std=[1 / 255])
+    return Settings(mean=[0], std=[1 / 255])
 
 
 def _feed(image: Input, layout: Layout, picture: np.ndarray) -> dict[str, np.ndarray]:
@@ -115,24 +116,24 @@ def _frozen(
     model: onnx.ModelProto,
     image: Input,
     session: Callable[[], Run],
-    choices: Choices,
-    parties: Parties,
-) -> tuple[Layout, Parties, list[str], Frozen]:
+    options: ImportOptions,
+    sources: SettingSources,
+) -> tuple[Layout, SettingSources, list[str], Frozen]:
     """With the first layout that runs, as a file need not declare its channels.
 
     The names are those of the chosen output and, for rcjax's own export, of its embedding.
     """
     errors = []
     for layout, size in image.layouts.items():
-        if size and parties.given.get("size", size) != size:
-            errors.append(RcjaxError(f"it takes only pictures of {size} px, not {parties.size}"))
+        if size and sources.given.get("size", Size.of(size)) != Size.of(size):
+            errors.append(RcjaxError(f"it takes only pictures of {size} px, not {sources.size}"))
             continue
-        sized = parties._replace(stated=parties.stated | {"size": size}) if size else parties
+        sized = sources._replace(stated=sources.stated | {"size": size}) if size else sources
         try:
             found = _outputs(model, image, layout, sized.size, session)
-            names = [outputs.choose_output(found, choices, parties.task)]
+            names = [outputs.choose_output(found, options, sources.task)]
             is_export = model.producer_name == "rcjax" and "embedding" in found.keys() - names
-            if is_export and parties.task is not EMBEDDING:
+            if is_export and sources.task is not EMBEDDING:
                 names.append("embedding")
             shape = layout.shape(sized.size)
             return layout, sized, names, freeze(model, image.name, shape, names, image.batch)
@@ -150,7 +151,7 @@ def _outputs(
     found: list[Any] = [None] * len(names)
     if len(names) > 1:
         with contextlib.suppress(RcjaxError):  # Freezing the graph says more of why it can't run.
-            found = session()(names, _feed(image, layout, np.zeros((size, size, layout.channels))))
+            found = session()(names, _feed(image, layout, np.zeros((*size, layout.channels))))
     tensors = (x if isinstance(x, np.ndarray) else None for x in found)
     is_batched = image.batch > 1
     return {
@@ -171,29 +172,29 @@ def _activation(
         return "sigmoid" if node.operator == "Sigmoid" else "softmax"
     if whole.ends_linearly() or whole.ends_in_unit_vector() or whole.spatial_axes(whole.output):
         return None
-    return activation_of(source, probes, sample)
+    return find_activation(source, probes, sample)
 
 
 def _with_task(
-    parties: Parties, whole: Structure, name: str, activation: Activation | None, width: int
-) -> tuple[Parties, bool]:
+    sources: SettingSources, whole: Structure, name: str, activation: Activation | None, width: int
+) -> tuple[SettingSources, bool]:
     """Adds what the graph shows of its task. Also says whether the output is a head's."""
-    is_named = "classes" in parties.given
+    is_named = "classes" in sources.given
     shown: Task | None = None
     if activation:
         shown = LABELS if activation == "sigmoid" and width > 1 else CLASSES
     elif outputs.names_features(name) and not is_named:
         shown = EMBEDDING
     if shown:
-        parties = parties._replace(stated=Setup(task=shown.name) | parties.stated)
-    if parties.task:
-        return parties, parties.task is not EMBEDDING
-    if is_named or "classes" in parties.stated or outputs.names_scores(name):
-        return parties, True
+        sources = sources._replace(stated=Settings(task=shown.name) | sources.stated)
+    if sources.task:
+        return sources, sources.task is not EMBEDDING
+    if is_named or "classes" in sources.stated or outputs.names_scores(name):
+        return sources, True
     has_head = whole.ends_linearly() or width in (1, 1000)
-    if has_head and width > 1 and "task" not in parties.may_guess:
+    if has_head and width > 1 and "task" not in sources.may_guess:
         outputs.check_could_be_logits(name)
-    return parties, has_head
+    return sources, has_head
 
 
 def _to_logits(

@@ -6,18 +6,15 @@ import numpy as np
 import onnx
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.sizes import Size
 
 
 class Layout(NamedTuple):
     channels_first: bool
     channels: int
 
-    def shape(self, size: int) -> tuple[int, ...]:
-        return (
-            (1, self.channels, size, size)
-            if self.channels_first
-            else (1, size, size, self.channels)
-        )
+    def shape(self, size: Size) -> tuple[int, ...]:
+        return (1, self.channels, *size) if self.channels_first else (1, *size, self.channels)
 
 
 class Input(NamedTuple):

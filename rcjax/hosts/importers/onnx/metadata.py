@@ -13,7 +13,7 @@ from rcjax.core.schemas import mismatch
 from rcjax.hosts.classes import numbered
 from rcjax.hosts.importers.onnx.files import graph_digest
 from rcjax.hosts.importers.onnx.outputs import not_yet
-from rcjax.hosts.importers.settling import Setup
+from rcjax.hosts.importers.settings import Settings
 from rcjax.hosts.tasks import TASKS
 
 # The mean and std for each value of Image.NominalPixelRange in ONNX's specification.
@@ -29,7 +29,7 @@ _ULTRALYTICS_KINDS = {
 }
 
 
-def stated_setup(model: onnx.ModelProto) -> Setup:
+def stated_settings(model: onnx.ModelProto) -> Settings:
     texts = _texts(model)
     if model.producer_name == "rcjax":
         return _from_rcjax(texts)
@@ -48,33 +48,33 @@ def _texts(model: onnx.ModelProto) -> dict[str, str]:
     return {entry.key.lower(): entry.value for entry in model.metadata_props}
 
 
-def _from_rcjax(texts: Mapping[str, str]) -> Setup:
-    keys = texts.keys() & {*Setup.__annotations__, "named"}
+def _from_rcjax(texts: Mapping[str, str]) -> Settings:
+    keys = texts.keys() & {*Settings.__annotations__, "named"}
     try:
         setup: Any = {key: json.loads(texts[key]) for key in keys}
     except ValueError as error:
         raise RcjaxError(f"its metadata is not JSON ({error}). Export it again") from error
-    if mismatch(setup, Setup) or setup.get("task", "classes") not in TASKS:
+    if mismatch(setup, Settings) or setup.get("task", "classes") not in TASKS:
         raise RcjaxError("its metadata is not as rcjax wrote it. Export it again")
     if not setup.pop("named", True):
         setup["classes"] = numbered(len(setup.get("classes", ())))
     return setup
 
 
-def _from_windows_ml(texts: Mapping[str, str]) -> Setup:
+def _from_windows_ml(texts: Mapping[str, str]) -> Settings:
     """Azure's Custom Vision writes these too."""
-    setup = Setup()
+    setup = Settings()
     if pixel_format := texts.get("image.bitmappixelformat"):
         setup["bgr"] = pixel_format.lower().startswith("bgr")
     if scale := _PIXEL_RANGES.get(texts.get("image.nominalpixelrange", "").lower()):
-        setup |= Setup(mean=[scale[0]], std=[scale[1]])
+        setup |= Settings(mean=[scale[0]], std=[scale[1]])
     return setup
 
 
-def _from_ultralytics(texts: Mapping[str, str]) -> Setup:
+def _from_ultralytics(texts: Mapping[str, str]) -> Settings:
     """Its values are Python's literals. It scales the short side, and keeps the centre."""
     if not texts.keys() >= {"task", "imgsz", "names"}:
-        return Setup()
+        return Settings()
     if (task := texts["task"]) != "classify":
         kind = _ULTRALYTICS_KINDS.get(task, "no classifier")
         raise not_yet(f"its metadata says that its task is {task!r}, so it is {kind}")
@@ -83,4 +83,4 @@ def _from_ultralytics(texts: Mapping[str, str]) -> Setup:
         classes, size = [str(names[index]) for index in range(len(names))], int(size)
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError) as error:
         raise RcjaxError("the names or imgsz in its metadata are damaged") from error
-    return Setup(size=size, resize=size, mean=[0], std=[1], classes=classes, task="classes")
+    return Settings(size=size, resize=size, mean=[0], std=[1], classes=classes, task="classes")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from rcjax.core.errors import RcjaxError, choose
-from rcjax.hosts.importers.choices import Choices
+from rcjax.hosts.importers.options import ImportOptions
 from rcjax.hosts.tasks import EMBEDDING, Task
 from rcjax.models.graph.structure import Structure
 
@@ -26,16 +26,16 @@ def not_yet(cause: str, way_out: str = "") -> RcjaxError:
     return RcjaxError(f"{cause}. rcjax can't use detectors or segmenters yet{way_out}")
 
 
-def choose_output(outputs: Outputs, choices: Choices, task: Task | None) -> str:
+def choose_output(outputs: Outputs, options: ImportOptions, task: Task | None) -> str:
     """The one that was asked for, or else the one that is plainly the model's answer."""
-    if (asked := choices.output) is not None:
+    if (asked := options.output) is not None:
         choose(outputs, asked, "output")
         return asked
     if len(outputs) == 1:
         return min(outputs)
     floats = {n: x for n, x in outputs.items() if x is not None and x.dtype.kind == "f"}
     vectors = [name for name, x in floats.items() if _is_vector(x)]
-    if "output" in choices.may_guess:
+    if options.legacy:
         is_wanted = names_features if task is EMBEDDING else names_scores
         return max(vectors or outputs, key=is_wanted)
     for name, x in outputs.items():

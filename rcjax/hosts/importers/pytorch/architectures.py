@@ -11,11 +11,17 @@ import torchvision
 
 from rcjax.core.errors import RcjaxError, suggestion
 from rcjax.hosts.importers.native import Native
-from rcjax.hosts.importers.pytorch.loading import Built, MisfitError, as_tensors, load, one_line
+from rcjax.hosts.importers.pytorch.loading import (
+    MisfitError,
+    TorchModel,
+    as_tensors,
+    load,
+    one_line,
+)
 from rcjax.hosts.importers.saved import SavedModel
-from rcjax.hosts.importers.settling import Setup
+from rcjax.hosts.importers.settings import Settings
 from rcjax.hosts.importers.state_dicts import Part, check_none_left, find_part, with_head
-from rcjax.hosts.importers.timm import timm_setup
+from rcjax.hosts.importers.timm import timm_settings
 
 _MARK = 1237  # No layer is this wide, so a model built with this many classes shows its heads.
 _READS_FILES = ("pretrained", "checkpoint_path", "cache_dir")
@@ -35,7 +41,7 @@ class _Fit(NamedTuple):
     classes: int
 
 
-def build_by_name(library: str, name: str, model: SavedModel, native: Native | None) -> Built:
+def build_by_name(library: str, name: str, model: SavedModel, native: Native | None) -> TorchModel:
     """Both libraries have some names. The one whose tensors fit is meant."""
     known = {
         "torchvision": torchvision.models.list_models(torchvision.models),
@@ -43,7 +49,7 @@ def build_by_name(library: str, name: str, model: SavedModel, native: Native | N
     }
     if library and library not in known:
         raise RcjaxError(f"--arch can start with timm: or torchvision:, but not {library}:")
-    size, misfits = model.choices.setup.get("size"), []
+    size, misfits = model.options.given.get("size", [None])[0], []
     for each in [library] if library else known:
         try:
             if each == "torchvision" and name in known[each]:
@@ -62,7 +68,7 @@ def build_by_name(library: str, name: str, model: SavedModel, native: Native | N
 
 def build_timm(
     name: str, arguments: dict[str, Any], model: SavedModel, size: int | None, native: Native | None
-) -> Built:
+) -> TorchModel:
     if not timm.is_model(name):
         raise RcjaxError(
             f"timm {timm.__version__} has no architecture named {name!r}. Upgrade timm"
@@ -100,12 +106,12 @@ def build_timm(
 
 def _build_timm_with_defaults(
     name: str, model: SavedModel, size: int | None, native: Native | None
-) -> Built:
+) -> TorchModel:
     built = build_timm(name, {}, model, size, native)
-    return dataclasses.replace(built, usual=timm_setup(built.module.pretrained_cfg))
+    return dataclasses.replace(built, usual=timm_settings(built.module.pretrained_cfg))
 
 
-def _build_torchvision(name: str, model: SavedModel, size: int | None) -> Built:
+def _build_torchvision(name: str, model: SavedModel, size: int | None) -> TorchModel:
     weights = torchvision.models.get_model_weights(name)
     steps = getattr(weights, "IMAGENET1K_V1", weights.DEFAULT).transforms()
     arguments: dict[str, Any] = {"image_size": size} if size and name.startswith("vit_") else {}
@@ -128,7 +134,7 @@ def _build_torchvision(name: str, model: SavedModel, size: int | None) -> Built:
         f"torchvision's {name}",
     )
     built = _built(module, "torchvision", fit)
-    usual = Setup(
+    usual = Settings(
         size=steps.crop_size[0],
         resize=steps.resize_size[0],
         interpolation=steps.interpolation.value,
@@ -137,12 +143,12 @@ def _build_torchvision(name: str, model: SavedModel, size: int | None) -> Built:
     )
     if not has_switch or fit.channels != 3:
         return dataclasses.replace(built, usual=usual)
-    if not {"mean", "std"} <= {*model.choices.setup, *model.choices.may_guess}:
+    if not {"mean", "std"} <= {*model.options.given, *model.options.may_guess}:
         raise RcjaxError(
             f"nothing says how its pixels are scaled. {_TRANSFORM_INPUT} If yours had it off, give "
             f"the mean and std of your training code. Its usual --size is {usual['size']}"
         )
-    is_half = list(model.choices.setup.get("mean", [0.5]))[:1] == [0.5]
+    is_half = list(model.options.given.get("mean", [0.5]))[:1] == [0.5]
     usual |= {"mean": [0.5], "std": [0.5]}
     return dataclasses.replace(built, usual=usual, notes=[] if is_half else [_TRANSFORM_INPUT])
 
@@ -152,18 +158,20 @@ def _fit(marked: torch.nn.Module, model: SavedModel) -> _Fit:
     weights = {n.removesuffix(".weight"): x for n, x in own.items() if n.endswith(".weight")}
     heads = [name for name, x in weights.items() if x.ndim > 1 and len(x) == _MARK]
     first = next((n for n, x in weights.items() if x.ndim == 4 and x.shape[1] == 3), "")
-    part, classes = find_part(model.state, own, model.choices), 0
+    part, classes = find_part(model.state, own, model.options), 0
     if heads:
-        part = with_head(part, heads[-1], weights[heads[-1]].shape[1], model.choices)
+        part = with_head(part, heads[-1], weights[heads[-1]].shape[1], model.options)
         classes = len(part.tensors.get(f"{heads[-1]}.weight", ()))
         if f"{heads[-1]}.bias" not in own:
             part.tensors.pop(f"{heads[-1]}.bias", None)
-    check_none_left(part.beside, part, model.choices)
+    check_none_left(part.beside, part, model.options)
     stem = part.tensors.get(f"{first}.weight")
     return _Fit(
         part, first, heads, stem.shape[1] if stem is not None and stem.ndim == 4 else 3, classes
     )
 
 
-def _built(module: torch.nn.Module, library: str, fit: _Fit) -> Built:
-    return Built(module, library, fit.part.tensors, fit.channels, fit.classes > 0, Setup(), Setup())
+def _built(module: torch.nn.Module, library: str, fit: _Fit) -> TorchModel:
+    return TorchModel(
+        module, library, fit.part.tensors, fit.channels, fit.classes > 0, Settings(), Settings()
+    )

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from rcjax.core.errors import RcjaxError
-from rcjax.hosts.importers.settling import Setup
+from rcjax.hosts.importers.settings import Settings
 from rcjax.hosts.importers.state_dicts import State, unwrapped
 
 _TRAINING_ONLY = ("num_batches_tracked", "AuxLogits.", "aux1.", "aux2.")
 
 
 @dataclasses.dataclass(frozen=True)
-class Built:
+class TorchModel:
     """A model in PyTorch.
 
     Attributes:
@@ -29,8 +29,8 @@ class Built:
     state: State
     channels: int
     has_head: bool
-    stated: Setup
-    usual: Setup
+    stated: Settings
+    usual: Settings
     notes: Sequence[str] = ()
 
     def run(self, pictures: np.ndarray) -> np.ndarray:

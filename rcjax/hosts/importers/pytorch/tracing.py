@@ -14,14 +14,14 @@ import torch
 
 from rcjax.core.errors import RcjaxError
 from rcjax.data.probes import probe_pictures
-from rcjax.hosts.fingerprints import behaviour
+from rcjax.hosts.fingerprints import output_signature
 from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.importers.checking import check_against
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.onnx.files import read_onnx
 from rcjax.hosts.importers.onnx.freezing import freeze
-from rcjax.hosts.importers.pytorch.loading import Built, one_line
-from rcjax.hosts.importers.settling import Parties
+from rcjax.hosts.importers.pytorch.loading import TorchModel, one_line
+from rcjax.hosts.importers.settings import SettingSources
 from rcjax.hosts.importers.state_dicts import digest
 from rcjax.models.graph.graph import assemble
 from rcjax.models.graph.structure import Structure
@@ -31,21 +31,21 @@ logger = logging.getLogger(__name__)
 _OPSET = 18
 
 
-def import_module(built: Built, parties: Parties, *, embedding: bool) -> Imported:
+def import_module(built: TorchModel, sources: SettingSources, *, embedding: bool) -> Imported:
     """PyTorch's older exporter is five times quicker, and its newer one knows more operators."""
-    parties = parties._replace(
-        stated=parties.stated | built.stated, usual=parties.usual | built.usual
+    sources = sources._replace(
+        stated=sources.stated | built.stated, usual=sources.usual | built.usual
     )
-    shape = (1, built.channels, parties.size, parties.size)
-    probes = probe_pictures(3, parties.size, built.channels).astype(np.float32) / 64 - 2
+    shape = (1, built.channels, *sources.size)
+    probes = probe_pictures(3, sources.size, built.channels).astype(np.float32) / 64 - 2
     outputs = [built.run(probe[None]) for probe in probes]
     output = outputs[0]
     has_head = built.has_head and not embedding
     if max(output.shape) != output.size:
         raise RcjaxError(f"it gives an array of {output.shape[1:]} for a picture, not a vector")
-    fit, classes, task, origins = parties.settle(built.channels, output.size * has_head)
+    fit, classes, task, origins = sources.resolve(built.channels, output.size * has_head)
     # Each release of PyTorch writes another graph, so that can't stand for the architecture.
-    source = behaviour(np.reshape(outputs, (len(probes), -1))), digest(built.state)
+    source = output_signature(np.reshape(outputs, (len(probes), -1))), digest(built.state)
     logger.info("Converting the model from %s.", built.library)
 
     def convert(*, dynamo: bool) -> Imported:

@@ -14,10 +14,10 @@ from PIL import Image
 
 from rcjax.core.errors import RcjaxError
 from rcjax.data.probes import probe_pictures
-from rcjax.hosts.importers.processors import check_is_followed, find_processor, literal_setup
-from rcjax.hosts.importers.pytorch.loading import Built, MisfitError, as_tensors, one_line
-from rcjax.hosts.importers.saved import Borrowing, SavedModel
-from rcjax.hosts.importers.settling import NEVER_GUESSED, Parties, Setup
+from rcjax.hosts.importers.processors import check_is_followed, find_processor, literal_settings
+from rcjax.hosts.importers.pytorch.loading import MisfitError, TorchModel, as_tensors, one_line
+from rcjax.hosts.importers.saved import FineTuned, SavedModel
+from rcjax.hosts.importers.settings import REQUIRED, Settings, SettingSources
 from rcjax.hosts.importers.state_dicts import State, check_none_left, find_part, unwrapped
 
 
@@ -45,7 +45,7 @@ class _OnPixels(torch.nn.Module):
         return last.mean((2, 3)) if last.ndim == 4 else last[:, 0] if has_token else last.mean(1)
 
 
-def build_transformers(model: SavedModel) -> Built:
+def build_transformers(model: SavedModel) -> TorchModel:
     with _quietly():
         try:
             network, state = _network(model)
@@ -55,14 +55,14 @@ def build_transformers(model: SavedModel) -> Built:
         except Exception as error:  # The config comes from a file, and can be anything.
             raise RcjaxError(f"Transformers can't build it ({one_line(error)})") from error
     channels = getattr(getattr(network.config, "vision_config", network.config), "num_channels", 3)
-    setup = _followed(processor, channels) if processor else Setup()
+    setup = _followed(processor, channels) if processor else Settings()
     check_is_followed(model, setup)
     # An older repair's lenses were fitted to a network that reversed the channels itself.
-    flips = model.as_before and setup.pop("bgr", False)
-    stated, usual = (Setup(), setup) if isinstance(model, Borrowing) else (setup, Setup())
+    flips = model.options.legacy and setup.pop("bgr", False)
+    stated, usual = (Settings(), setup) if isinstance(model, FineTuned) else (setup, Settings())
     has_head = "ForImageClassification" in type(network).__name__
     module = _OnPixels(network, flips=flips).eval()
-    return Built(module, "Transformers", state, channels, has_head, stated, usual)
+    return TorchModel(module, "Transformers", state, channels, has_head, stated, usual)
 
 
 def _architecture(model: SavedModel) -> tuple[Any, Any]:
@@ -93,7 +93,7 @@ def _network(model: SavedModel) -> tuple[Any, State]:
     build, config = _architecture(model)
     with torch.device("meta"):
         names = {unwrapped(name): name for name in build(config).state_dict()}
-    part = find_part(model.state, names, model.choices)
+    part = find_part(model.state, names, model.options)
     heads = [x for name, x in part.tensors.items() if "classifier" in name and x.ndim == 2]
     if heads and len(heads[-1]) != config.num_labels:
         config.num_labels = len(heads[-1])
@@ -116,9 +116,9 @@ def _network(model: SavedModel) -> tuple[Any, State]:
     # Older files have buffers that are now computed, and pretraining has layers of its own.
     unused = [x for x in report["unexpected_keys"] if x.endswith("weight") and "pooler" not in x]
     is_pretraining = re.search("PreTraining|MaskedImage", str(config.architectures))
-    if (is_pretraining and not isinstance(model, Borrowing)) or model.choices.key == part.key:
+    if (is_pretraining and not isinstance(model, FineTuned)) or model.options.key == part.key:
         unused, part = [], part._replace(beside={})
-    check_none_left([*part.beside, *sorted(unused)], part, model.choices)
+    check_none_left([*part.beside, *sorted(unused)], part, model.options)
     return network, part.tensors
 
 
@@ -130,7 +130,7 @@ def _processor(model: SavedModel) -> Any:
     )
 
 
-def _followed(processor: Any, channels: int) -> Setup:
+def _followed(processor: Any, channels: int) -> Settings:
     """A setup that does what the processor does, or an empty one. Its settings can mislead."""
 
     def process(picture: np.ndarray) -> np.ndarray:
@@ -138,18 +138,22 @@ def _followed(processor: Any, channels: int) -> Setup:
         pixels = np.asarray(processor(image, return_tensors="np")["pixel_values"])[0]
         return np.moveaxis(pixels, 0, -1)
 
-    def is_followed(setup: Setup) -> bool:
+    def is_followed(setup: Settings) -> bool:
         if not {"size", "mean"} <= setup.keys():
             return False
-        fit = Parties(Setup(), setup, Setup(), NEVER_GUESSED).settle(channels, 0).preprocessing
+        fit = (
+            SettingSources(Settings(), setup, Settings(), REQUIRED)
+            .resolve(channels, 0)
+            .preprocessing
+        )
         theirs, ours = process(picture) * fit.std + fit.mean, fit.fit(picture)
         ours = ours[..., ::-1] if fit.bgr else ours
         return theirs.shape == ours.shape and np.abs(theirs - ours).mean() < 1
 
     picture = probe_pictures(1, 400, channels)[0, :300]
     settings = json.loads(processor.to_json_string())
-    setups = [literal_setup(settings), literal_setup(settings | {"do_normalize": False})]
-    return next(filter(is_followed, setups), Setup())
+    setups = [literal_settings(settings), literal_settings(settings | {"do_normalize": False})]
+    return next(filter(is_followed, setups), Settings())
 
 
 @contextlib.contextmanager

@@ -1,31 +1,31 @@
-"""Settles how a model is fed and what its output means, or says what it would take to."""
+"""Decides how a model is fed and what its output means, or says which flags would tell."""
 
-import collections
 import statistics
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.sizes import Size
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.classes import imagenet_classes, name_outputs
-from rcjax.hosts.importers.conventions import CONVENTIONS, IMAGENET_MEAN, IMAGENET_STD, Convention
+from rcjax.hosts.importers.conventions import CONVENTIONS, IMAGENET, Convention
 from rcjax.hosts.tasks import CLASSES, EMBEDDING, TASKS, Task
 
 # By the user, by the model's files, by custom, or by a trial on labelled photos.
 Origin = Literal["given", "stated", "usual", "measured"]
 Filter = Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
 
-# A model gives wrong answers if one of these is wrong, so custom doesn't settle them.
-NEVER_GUESSED = frozenset({"size", "mean", "std", "classes", "task", "output"})
+# A model gives wrong answers if one of these is wrong, so they get no default.
+REQUIRED = frozenset({"size", "mean", "std", "classes", "task"})
 
 
-class Setup(TypedDict, total=False):
-    """As much as one party knows. `resize` is `Preprocessing.short_side`, and its like follow.
+class Settings(TypedDict, total=False):
+    """What one source knows of a model. Most keys are those of `Preprocessing`.
 
-    The `mean` and `std` are on the scale of 0 to 1, and `task` is the name of one.
+    `resize` is its `short_side`. `mean` and `std` are on the scale of 0 to 1.
     """
 
-    size: int
+    size: int | tuple[int, int]
     resize: int
     squash: bool
     interpolation: Filter
@@ -38,51 +38,49 @@ class Setup(TypedDict, total=False):
     task: str
 
 
-class Settled(NamedTuple):
+class Resolved(NamedTuple):
     preprocessing: Preprocessing
     classes: tuple[str, ...]
     task: Task
     origins: dict[str, Origin]
 
 
-IMAGENET = Setup(size=224, resize=256, mean=IMAGENET_MEAN, std=IMAGENET_STD)
-_LAST_RESORT = Setup(
-    size=224,
-    interpolation="bilinear",
-    round_margin=True,
-    exif=True,
-    mean=IMAGENET_MEAN,
-    std=IMAGENET_STD,
-)
+_DEFAULTS = Settings(size=224, interpolation="bilinear", round_margin=True, exif=True)
+_DEFAULTS |= Settings(mean=IMAGENET.mean, std=IMAGENET.std)
+IMAGENET_SETTINGS = Settings(size=224, resize=256, mean=IMAGENET.mean, std=IMAGENET.std)
 
 
-class Parties(NamedTuple):
-    """What each party says. The first that says anything of a setting decides it.
+class SettingSources(NamedTuple):
+    """Settings in order of precedence. The first source that has a key decides it.
 
     Attributes:
       given: what the user says.
       stated: what the model's files say.
       usual: what other models of its kind have.
-      may_guess: those of `NEVER_GUESSED` that the caller will check in some other way.
+      may_guess: the `REQUIRED` settings that the caller will verify in some other way.
     """
 
-    given: Setup
-    stated: Setup
-    usual: Setup
+    given: Settings
+    stated: Settings
+    usual: Settings
     may_guess: Collection[str] = ()
 
+    def updated(self, stated: Any = (), usual: Any = ()) -> "SettingSources":
+        """Adds settings that were learned later, and that replace earlier ones."""
+        return self._replace(stated=self.stated | dict(stated), usual=self.usual | dict(usual))  # type: ignore[operator]
+
     @property
-    def size(self) -> int:
-        return self._lookup("size")[0]
+    def size(self) -> Size:
+        return Size.of(self._lookup("size")[0])
 
     @property
     def task(self) -> Task | None:
-        """If the user or the files say what it is."""
+        """The task, if the user or the files say what it is."""
         name, origin = self._lookup("task")
         return None if origin == "usual" else TASKS[name]
 
-    def settle(self, channels: int, outputs: int) -> Settled:
-        """`outputs` is the number of values from the model's head, or 0 if it has none."""
+    def resolve(self, channels: int, outputs: int = 0) -> Resolved:
+        """Decides every setting. `outputs` is the width of the model's head, if it has one."""
         if channels not in (1, 3):
             raise RcjaxError(f"it takes {channels} channels, and rcjax's pictures have 1 or 3")
         if self.given.get("bgr") and channels == 1:
@@ -98,46 +96,44 @@ class Parties(NamedTuple):
         names, origins["classes"] = self._names(outputs)
         task, origins["output"] = self._task(outputs, names)
         classes = name_outputs(task, outputs, names)
+        scale = Convention("", mean, std, bool(self._lookup("bgr")[0]) and channels == 3)
         unknown = {key for key in ("size", "mean", "std") if origins[key] == "usual"}
         if unknown := unknown.difference(self.may_guess):
-            raise RcjaxError(self._what_to_give(unknown, channels, Convention("", mean, std)))
+            raise RcjaxError(self._what_to_give(unknown, channels, scale._replace(bgr=False)))
         preprocessing = Preprocessing(
             size=self.size,
             crop=self.size,
-            mean=tuple(255.0 * value for value in mean),
-            std=tuple(255.0 * value for value in std),
             exif=self._lookup("exif")[0],
             short_side=resize,
             interpolation=interpolation,
             round_margin=self._lookup("round_margin")[0],
             squash=bool(self._lookup("squash")[0]),
-            bgr=bool(self._lookup("bgr")[0]) and channels == 3,
+            **scale.fields(channels),
         )
-        return Settled(preprocessing, classes, task, origins)
+        return Resolved(preprocessing, classes, task, origins)
 
     def _lookup(self, key: str) -> tuple[Any, Origin]:
-        parties: dict[Any, Any] = {"given": self.given, "stated": self.stated, "usual": self.usual}
-        found = ((party[key], origin) for origin, party in parties.items() if key in party)
-        return next(found, (_LAST_RESORT.get(key), "usual"))
+        sources: dict[Any, Any] = {"given": self.given, "stated": self.stated, "usual": self.usual}
+        found = ((source[key], origin) for origin, source in sources.items() if key in source)
+        return next(found, (_DEFAULTS.get(key), "usual"))
 
     def _resize(self) -> tuple[int, Origin]:
-        resize, origin = self._lookup("resize")
+        (resize, origin), side = self._lookup("resize"), min(self.size)
         if origin == "given":
-            if resize < self.size:
+            if resize < side:
                 raise RcjaxError(f"--resize can't be less than its size, {self.size}")
             return resize, origin
         if self.given.get("squash") or resize is None:
-            return self.size, "given" if "squash" in self.given else "usual"
-        own = collections.ChainMap[str, Any](dict(self.stated), dict(self.usual)).get("size")
-        if own == self.size:
+            return side, "given" if "squash" in self.given else "usual"
+        if (own := self._replace(given=Settings()).size) == self.size:
             return resize, origin
         # A crop that the model's files state keeps its share of the picture.
-        return self.size * resize // own if origin == "stated" else self.size, "usual"
+        return side * resize // min(own) if origin == "stated" else side, "usual"
 
     def _per_channel(self, key: str, channels: int) -> tuple[Sequence[float], Origin]:
         values, origin = self._lookup(key)
         if len(values) in (1, channels) or len(set(values)) == 1:
-            return (list(values) * channels)[:channels], origin
+            return values, origin
         if origin == "given" or len(values) != 3:
             raise RcjaxError(
                 f"its {key} has {len(values)} values, but its pictures' channels number {channels}"
