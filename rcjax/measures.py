@@ -40,7 +40,7 @@ __all__ = [
 
 _MAX_DRAWS = 10_000
 _ALL = tuple(_DISTORTIONS)
-_WITH_A_DUAL = tuple(name for name in _ALL if _DISTORTIONS[name].of_photo)
+_WITH_A_DUAL = tuple(name for name in _ALL if _DISTORTIONS[name].acts_on_photo)
 
 
 def accuracy(

@@ -25,7 +25,7 @@ def test_accuracy_and_flips(lit):
     assert steady["top1"] == dict.fromkeys(DISTORTIONS, 1) and set(steady["images"].values()) == {
         100
     }
-    assert [shaky["top1"][name] for name in ("none", "rot180", "scale-1/3")] == [1, 0, 1]
+    assert [shaky["top1"][name] for name in ("none", "rot180", "third")] == [1, 0, 1]
     assert shaky["top5"]["rot180"] == 1 and shaky["from_clean"]["rot180"]["difference"] == -1
     assert measures.flip_rate(brittle(), lit, ["rot180", "dark"]) == {
         "flip_rate": {"none": 0, "rot180": 1, "dark": 0}
@@ -107,7 +107,7 @@ def test_correlations_are_taken_after_the_dual_transform():
     pictures = np.random.default_rng(0).integers(0, 256, (3, 24, 24, 3), np.uint8)
     found = measures.correlation(invariant(), pictures)
     assert [found["correlation"][f"rot{d}"] for d in (90, 180, 270)] == pytest.approx([1, 1, 1])
-    assert found["correlation"]["scale-1/3"] < found["correlation"]["scale-1/2"] < 0.9
+    assert found["correlation"]["third"] < found["correlation"]["half"] < 0.9
 
     def slope(x):
         return np.diff(x.astype(float), axis=0, prepend=0)

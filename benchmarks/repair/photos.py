@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,6 +13,7 @@ from scipy import ndimage
 
 import rcjax
 from rcjax.changes.change import Change
+from rcjax.changes.degradation import Degradation, Family
 from rcjax.changes.names import AT_INPUT, parse_changes
 from rcjax.changes.turns import is_quarter_turn, is_tilt
 from rcjax.data.files import find_images
@@ -20,15 +21,17 @@ from rcjax.data.files import find_images
 _TILTS_PER_PHOTO = 2
 
 
-def _smear(photo: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+def _smear(photo: np.ndarray, length: int, rng: Any) -> np.ndarray:
     """Along a straight line in a random direction, as when the camera moves."""
     line = np.zeros((length, length))
     line[length // 2] = 1
     kernel = ndimage.rotate(line, rng.uniform(0, 180), reshape=False, order=1)
-    return np.rint(ndimage.convolve(1.0 * photo, kernel[..., None] / kernel.sum())).astype(np.uint8)
+    return np.rint(ndimage.convolve(photo.astype(float), kernel[..., None] / kernel.sum())).astype(
+        np.uint8
+    )
 
 
-MOTION = Change("motion", 11, _smear)
+MOTION = Degradation("motion", Family(_smear, 11, 100, "the length", "a smear of {} px"), 11)
 
 
 class Copies(NamedTuple):

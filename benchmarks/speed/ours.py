@@ -16,6 +16,7 @@ import rcjax
 from rcjax.changes.change import example_keys
 from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core import parallel
+from rcjax.core.sizes import Size
 from rcjax.data.inputs import as_dataset
 from rcjax.data.loader import Batch, Loader
 from rcjax.data.preprocessing import Preprocessing
@@ -60,7 +61,7 @@ def rccnn(network: str, batch_size: int, variant: str = "conv+fc", photos: str =
     def inputs() -> dict[str, Any]:
         settings = {
             "weights": weights,
-            "transform": views.transform.strength,
+            "transform": dataclasses.astuple(views.transform)[2:],
             "mirror": views.mirror,
         }
         drawn = jax.device_get(draws())
@@ -106,7 +107,7 @@ def tac(shape: tuple[int, ...]) -> Work:
 def warp(shape: tuple[int, ...]) -> Work:
     images = jax.random.uniform(jax.random.key(0), shape)
     keys = example_keys(jax.random.key(1), jnp.arange(len(images)))
-    affine = jax.vmap(lambda key: TRAIN_TRANSFORMS["RTS"].sample(key, shape[1]))(keys)
+    affine = jax.vmap(lambda key: TRAIN_TRANSFORMS["RTS"].affine(key, Size(*shape[1:3])))(keys)
     return Work(
         lambda: rcjax.warp(images, affine),
         lambda: {"pixels": np.asarray(rcjax.warp(images, affine)[:4])},

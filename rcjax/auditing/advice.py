@@ -12,12 +12,12 @@ from rcjax.auditing.words import counted, listed
 from rcjax.changes.change import Change
 from rcjax.changes.names import AT_INPUT, family_of, has_family
 from rcjax.changes.turns import is_quarter_turn, is_turn, turn_and_rest
-from rcjax.changes.warps import is_uniform_warp
+from rcjax.changes.warps import UniformWarp
 from rcjax.core.counts import MIN_REPAIR_PHOTOS
 from rcjax.evaluation.pairs import PAIRED
 
 # What a repair calls the papers' distortions. It has no shift or zoom.
-_FOR_REPAIR = {"scale-1/2": "half", "scale-1/3": "third", "R": "rotation:90"}
+_FOR_REPAIR = {"R": "rotation:90"}
 _HIGHER_EFFORT = {"fast": "normal", "normal": "best"}
 _IN_PIXELS = "blur", "noise", "jpeg"
 _POOR = 0.5  # A clean accuracy that no repair can make good.
@@ -37,7 +37,7 @@ def advise(
     """The "advice" of a model's entry, from its verdicts and its `repairs` in the same audit."""
     changes, hurts = agenda.changes, _with_verdict(model, "hurts")
     still = [name for name in hurts if subject.covers(name, changes[name])]
-    warps = [name for name in hurts if is_uniform_warp(changes[name])]
+    warps = [name for name in hurts if isinstance(changes[name], UniformWarp)]
     new = [name for name in changes if name in hurts and name not in still + warps]
     # A repair against tilts is slow to fit and to run, so it is advised only by itself.
     if not new and "R" in warps and not any("rotation" in x for x in subject.repaired_against):

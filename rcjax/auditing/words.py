@@ -3,32 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rcjax.changes.change import Change, Span
-from rcjax.changes.names import family_of
-from rcjax.evaluation.distortions import is_own
+from rcjax.changes.change import Change
 from rcjax.evaluation.pairs import PAIRED_CHANGE
-
-_NAMED = {
-    "none": "no change",
-    "R": "rotation by up to 90°",
-    "T": "a shift of up to a fifth of the side",
-    "S": "scaling by 0.7 to 1.2",
-    "RTS": "a mix of rotation, shift and scaling",
-    "rot90": "a quarter turn to the left",
-    "rot180": "a half turn",
-    "rot270": "a quarter turn to the right",
-    "rotation": "rotation by any angle",
-    **dict.fromkeys(["scale-1/2", "half"], "shrinking to half the size"),
-    **dict.fromkeys(["scale-1/3", "third"], "shrinking to a third of the size"),
-}
-_BY_STRENGTH = {
-    "rotation": "a tilt of up to {}°",
-    **dict.fromkeys(["half", "third"], "shrinking to {} of the size"),
-    "blur": "a blur of {} px",
-    "noise": "noise of {} levels",
-    "jpeg": "JPEG compression at quality {}",
-    "dark": "darkening to {} of the brightness",
-}
 
 
 def describe(change: Change) -> str:
@@ -40,16 +16,9 @@ def describe(change: Change) -> str:
     """
     if change == PAIRED_CHANGE:
         return "the change in your pairs"
-    if is_own(change):
-        return ""
-    if change.parts:
+    if change.parts and not change.is_own:
         return " with ".join(map(describe, change.parts))
-    if change.name in _NAMED:
-        return _NAMED[change.name]
-    span = change.strength
-    strength = f"{span.low:g} to {span.high:g}" if isinstance(span, Span) else f"{span:.3g}"
-    text = _BY_STRENGTH.get(family_of(change.name), change.name).format(strength)
-    return text + " at the model's input" * change.at_input_size
+    return change.describe()
 
 
 def listed(names: Iterable[str]) -> str:

@@ -1,1 +1,1 @@
-"""What can happen to a picture: `Change`, its families and their names."""
+"""What can happen to a picture: `Change`, its kinds, and their names."""

@@ -1,188 +1,184 @@
-"""The one description of something that happens to a picture.
+"""`Change`, the one description of something that happens to a picture, and ways to combine them.
 
-A change can act in two places, and whoever uses it chooses:
+A change can act in two places:
 
-- On the photo as it was saved, before a model's preprocessing. A repair always does this, and an
-  audit does wherever the change allows it.
-- On the model's input, inside the compiled step. Training views, a run's test distortions and the
-  paper's lenses do this.
-
-So "scale-1/2" in an audit is a smaller photo, which the preprocessing enlarges again, and for the
-paper's lenses it is a smaller input.
+- `on_photo` changes a photo as it was saved, before a model's preprocessing. A repair always does
+  this, and an audit does wherever the change allows it.
+- `affine` and `degrade` change a model's input, inside a compiled step. Training views and a run's
+  test do this. A picture's warps are joined and resampled once, and its degradations follow.
 """
 
+from __future__ import annotations
+
 import dataclasses
-import itertools
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
-from PIL import Image, ImageOps
+from jaxtyping import Array, Float, Int
 
-_BAND_RATIO, _MAX_BANDS = 1.5, 6
-_FINE_STEP = 1 / 8  # Of a range's upper end.
-_MAX_ASPECT = 16
-
-
-@dataclasses.dataclass(frozen=True)
-class Span:
-    """A range of strengths. Each photo gets its own, and equal ratios are equally likely."""
-
-    low: float
-    high: float
-
-    def draw(self, rng: np.random.Generator) -> float:
-        return self.low * (self.high / self.low) ** rng.random()
-
-    def sample(self, key: Array) -> Array:
-        return self.low * (self.high / self.low) ** jax.random.uniform(key)
-
-    def bands(self) -> list["Span"]:
-        """Parts that are narrow enough for one correction to suit all of each.
-
-        >>> [round(band.high, 1) for band in Span(1, 4).bands()]
-        [1.4, 2.0, 2.8, 4.0]
-        """
-        ratio = min(self.high / self.low, _BAND_RATIO**_MAX_BANDS)
-        count = max(1, math.ceil(math.log(ratio, _BAND_RATIO) - 1e-9))
-        ends = np.geomspace(self.low, self.high, count + 1).tolist()
-        return [Span(*pair) for pair in itertools.pairwise(ends)]
-
-    def fine_bands(self) -> list["Span"]:
-        """Parts round evenly spaced strengths, the two ends among them.
-
-        >>> [band.high for band in Span(1, 4).fine_bands()]
-        [1.25, 1.75, 2.25, 2.75, 3.25, 3.75, 4]
-        """
-        steps = math.ceil((1 - self.low / self.high) / _FINE_STEP)
-        between = np.linspace(self.low, self.high, 2 * steps + 1)[1::2].tolist()
-        return [Span(*pair) for pair in itertools.pairwise([self.low, *between, self.high])]
-
-    def steps(self) -> list[float]:
-        """Four to six evenly spaced strengths from end to end, as round as they can be.
-
-        >>> Span(1, 4).steps(), Span(10, 50).steps()
-        ([1, 2.0, 3.0, 4], [10, 20.0, 30.0, 40.0, 50])
-        """
-
-        def inner(count: int) -> list[str]:
-            return [f"{x:g}" for x in np.linspace(self.low, self.high, count)[1:-1]]
-
-        roundest = min(map(inner, (4, 5, 6)), key=lambda texts: max(map(len, texts)))
-        return sorted({self.low, self.high, *map(float, roundest)})
+from rcjax.core.errors import RcjaxError
+from rcjax.core.geometry import Affine
+from rcjax.core.sizes import Size
 
 
 @dataclasses.dataclass(frozen=True)
 class Change:
-    """Two changes that do the same are equal, whatever their names.
+    """Something that happens to a picture. Each kind of change overrides what applies to it.
+
+    Two changes that do the same are equal, whatever their names. One of this class itself is known
+    only by its name, as the change between two folders of photos is.
 
     Attributes:
-      name: what results call it.
-      strength: how much it does, a `Span`, or the parameters from which `draw` draws that.
-      of_photo: (uint8 RGB photo, strength, NumPy generator) -> photo, if it can act there.
-      of_input: (NHWC pixels, strengths) -> pixels, in JAX, if it can act there by itself.
-        `in_step` makes any named change there, one picture at a time.
-      draw: (strength, key, side) -> the strength for one input of that side, if it is random.
+      name: what users and results call it.
+      parts: the changes that it consists of, in order, if it is a sum.
+      acts_on_photo: whether it has an `on_photo`.
       any_size: whether it does the same to a reduced copy of a photo, which is much quicker.
-      at_input_size: whether the photo is first scaled as the model would scale it.
-      is_touchy: whether a correction suits only strengths very near its own, as sharpening does.
-      parts: the changes that it consists of, in order, if it is several together.
-      choices: the changes of which each picture gets one, if it is one of several.
+      at_input_size: whether a photo is first scaled as the model would scale it.
+      is_own: whether it has a function of the user's.
+      is_random: whether two draws of it may differ.
+      can_be_slight: whether some draws leave a picture nearly as it is.
     """
 
     name: str = dataclasses.field(compare=False)
-    strength: Any
-    of_photo: Callable[[np.ndarray, Any, np.random.Generator], np.ndarray] | None = None
-    of_input: Callable[[Array, Any], Array] | None = None
-    draw: Callable[[Any, Array, int], Any] | None = None
-    any_size: bool = False
-    at_input_size: bool = False
-    is_touchy: bool = False
-    parts: tuple["Change", ...] = ()
-    choices: tuple["Change", ...] = ()
 
-    @property
-    def acts_on_photo(self) -> bool:
-        return bool(self.of_photo or self.parts)
+    parts = cast("tuple[Change, ...]", ())
+    acts_on_photo = any_size = at_input_size = is_own = can_be_slight = False
+    is_random = True
 
     def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
-        """`side` is what the model scales a photo's short side to."""
-        if self.parts:
-            for part in self.parts:
-                photo = part.on_photo(photo, rng, side)
-            return photo
-        assert self.of_photo, f"{self.name} acts only on a model's input."
-        strength = self.strength.draw(rng) if isinstance(self.strength, Span) else self.strength
-        return self.of_photo(_scaled(photo, side) if self.at_input_size else photo, strength, rng)
+        """Changes a uint8 RGB photo. `side` is what the model scales its short side to."""
+        raise NotImplementedError(f"{self.name} can't be made on a saved photo.")
 
-    def bands(self) -> list["Change"]:
-        """Itself, for each band of its range. Of several ranges together, the first is divided."""
-        return self._split(lambda x: x.strength.fine_bands() if x.is_touchy else x.strength.bands())
+    def affine(self, key: Array, size: Size) -> Affine:
+        """Draws the map that moves one input of that size."""
+        return Affine.identity()
 
-    def steps(self) -> dict[float, "Change"]:
-        """Itself, at each step of its first range. Without a range there are none."""
-        spans = [x.strength for x in (self, *self.parts) if isinstance(x.strength, Span)]
-        strengths = spans[0].steps() if spans else []
-        return dict(zip(strengths, self._split(lambda _: strengths), strict=False))
+    def degrade(self, pixels: Float[Array, "height width channels"], key: Array) -> Array:
+        """Does the rest of what `affine` drew with the same key, to pixels from 0 to 255."""
+        return pixels
 
-    def covers(self, other: "Change") -> bool:
-        """Whether whatever `other` does to a photo is among the things that this may do."""
-        if self.parts and len(self.parts) == len(other.parts):
-            return all(map(Change.covers, self.parts, other.parts))
-        if not isinstance(self.strength, Span) or not other.of_photo:
-            return self == other
-        ends = other.strength
-        low, high = (ends.low, ends.high) if isinstance(ends, Span) else (ends, ends)
-        is_alike = dataclasses.replace(other, strength=self.strength) == self
-        return is_alike and self.strength.low <= low and high <= self.strength.high
+    def describe(self) -> str:
+        """The change in plain words, or nothing if rcjax doesn't know what it does."""
+        return ""
 
-    def _split(self, strengths: Callable[["Change"], list[Any]]) -> list["Change"]:
-        if isinstance(self.strength, Span):
-            return [dataclasses.replace(self, strength=each) for each in strengths(self)]
-        for place, part in enumerate(self.parts):
-            if len(pieces := part._split(strengths)) > 1:
-                before, after = self.parts[:place], self.parts[place + 1 :]
-                return [together(*before, piece, *after) for piece in pieces]
+    def bands(self) -> list[Change]:
+        """The change for each band of its first range. One correction suits all of a band."""
         return [self]
 
-    def on_input(self, pixels: Array, strengths: Any) -> Array:
-        assert self.of_input, f"{self.name} acts only on a photo."
-        return self.of_input(pixels, strengths)
+    def steps(self) -> dict[float, Change]:
+        """The change at a few strengths along its first range. Without a range there are none."""
+        return {}
 
-    def sample(self, key: Array, side: int) -> Any:
-        """The strength for one input."""
-        return self.draw(self.strength, key, side) if self.draw else self.strength
+    def covers(self, other: Change) -> bool:
+        """Whether whatever `other` does to a picture is among the things that this may do."""
+        return self == other
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnChange(Change):
+    """A function of the user's, from a uint8 RGB photo to another."""
+
+    function: Callable[[np.ndarray], np.ndarray]
+
+    acts_on_photo = is_own = True
+
+    def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
+        return self.function(photo)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sum(Change):
+    """Several changes to one picture, one after another. `together` makes one."""
+
+    parts: tuple[Change, ...]
+    acts_on_photo: bool
+    any_size: bool
+    can_be_slight: bool
+    is_own: bool
+    is_random: bool
+
+    def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
+        for part in self.parts:
+            photo = part.on_photo(photo, rng, side)
+        return photo
+
+    def affine(self, key: Array, size: Size) -> Affine:
+        maps = [part.affine(jax.random.fold_in(key, i), size) for i, part in enumerate(self.parts)]
+        return functools.reduce(operator.matmul, maps[::-1])
+
+    def degrade(self, pixels: Array, key: Array) -> Array:
+        for i, part in enumerate(self.parts):
+            pixels = part.degrade(pixels, jax.random.fold_in(key, i))
+        return pixels
+
+    def describe(self) -> str:
+        words = [part.describe() for part in self.parts]
+        return " with ".join(words) if all(words) else ""
+
+    def bands(self) -> list[Change]:
+        for place, part in enumerate(self.parts):
+            if len(bands := part.bands()) > 1:
+                return [self._with_part(place, band) for band in bands]
+        return [self]
+
+    def steps(self) -> dict[float, Change]:
+        for place, part in enumerate(self.parts):
+            if steps := part.steps():
+                return {strength: self._with_part(place, x) for strength, x in steps.items()}
+        return {}
+
+    def covers(self, other: Change) -> bool:
+        pairs = zip(self.parts, other.parts, strict=True)
+        return len(self.parts) == len(other.parts) and all(a.covers(b) for a, b in pairs)
+
+    def _with_part(self, place: int, part: Change) -> Change:
+        return together(*self.parts[:place], part, *self.parts[place + 1 :])
+
+
+@dataclasses.dataclass(frozen=True)
+class OneOf(Change):
+    """Each input gets one of the `choices`, and all are equally likely. `one_of` makes one."""
+
+    choices: tuple[Change, ...]
+
+    def affine(self, key: Array, size: Size) -> Affine:
+        number, key = self._choose(key)
+        return Affine(jnp.stack([x.affine(key, size).matrix for x in self.choices])[number])
+
+    def degrade(self, pixels: Array, key: Array) -> Array:
+        number, key = self._choose(key)
+        return jax.lax.select_n(number, *(x.degrade(pixels, key) for x in self.choices))
+
+    def _choose(self, key: Array) -> tuple[Array, Array]:
+        choice_key, key = jax.random.split(key)
+        return jax.random.randint(choice_key, (), 0, len(self.choices)), key
 
 
 def together(*parts: Change) -> Change:
-    """One after another."""
+    """The change that makes each of the `parts` in turn."""
     if len(parts) == 1:
         return parts[0]
-    name, any_size = "+".join(x.name for x in parts), all(x.any_size for x in parts)
-    return Change(name, None, any_size=any_size, parts=parts)
+    return Sum(
+        "+".join(part.name for part in parts),
+        parts,
+        acts_on_photo=all(part.acts_on_photo for part in parts),
+        any_size=all(part.any_size for part in parts),
+        can_be_slight=all(part.can_be_slight for part in parts),
+        is_own=any(part.is_own for part in parts),
+        is_random=any(part.is_random for part in parts),
+    )
 
 
-def _scaled(photo: np.ndarray, side: int) -> np.ndarray:
-    # Enlarging a thin strip could take any amount of memory, and no model sees its ends.
-    top, left = (max(0, n - _MAX_ASPECT * min(photo.shape[:2])) // 2 for n in photo.shape[:2])
-    image = Image.fromarray(photo[top : -top or None, left : -left or None])
-    return np.asarray(ImageOps.cover(image, (side, side)))
-
-
-class Family(NamedTuple):
-    """The changes that one word names, each by a strength between 0 and `limit`.
-
-    Attributes:
-      usual: the change that the word names by itself.
-      meaning: what the strength is, for the message that refuses a wrong one.
-    """
-
-    usual: Change
-    limit: float
-    meaning: str
+def one_of(changes: Iterable[Change]) -> Change:
+    """The change that gives each input one of the `changes`."""
+    if not (choices := tuple(changes)):
+        raise RcjaxError("No change is named. For no change, write none.")
+    return OneOf(",".join(x.name for x in choices), choices) if len(choices) > 1 else choices[0]
 
 
 def example_keys(key: Array, index: Int[Array, "batch"]) -> Array:

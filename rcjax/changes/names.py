@@ -1,105 +1,165 @@
-"""The words by which users ask for changes to photos."""
+"""The names of changes, and the parser that training, audits and repairs share."""
 
-import dataclasses
 import itertools
 import re
 from collections.abc import Mapping
 
-from rcjax.changes import degradations, shrinking
-from rcjax.changes.change import Change, Family, Span, together
-from rcjax.changes.turns import ROTATION, TURNS, is_turn, quarter_turn
+from rcjax.changes import filters, jpeg, levels, old_names
+from rcjax.changes.change import Change, together
+from rcjax.changes.degradation import Degradation, Family
+from rcjax.changes.span import Span
+from rcjax.changes.turns import QUARTER_TURNS, Tilt, is_turn
+from rcjax.changes.warps import TEST_DISTORTIONS, UniformWarp, Warp, Zoom
 from rcjax.core.errors import RcjaxError, suggestion
 
 FAMILIES: dict[str, Family] = {
-    "rotation": ROTATION,
-    "half": shrinking.HALF,
-    "third": shrinking.THIRD,
-    "blur": degradations.BLUR,
-    "noise": degradations.NOISE,
-    "jpeg": degradations.JPEG,
-    "dark": degradations.DARK,
+    "half": filters.HALF,
+    "third": filters.THIRD,
+    "blur": filters.BLUR,
+    "noise": levels.NOISE,
+    "jpeg": jpeg.JPEG,
+    "dark": levels.DARK,
 }
 AT_INPUT = "@input"
 
+_MAX_ZOOM = 16
 # A sign that belongs to a number, as in 1e+1 and 1e-1, joins nothing.
 _PLUS, _DASH = re.compile(r"\+(?!\.?\d)"), re.compile(r"(?<=[\d.])\s*[-\u2013]")
 
 
-def parse_changes(text: str, own: Mapping[str, Change] = {}) -> dict[str, Change]:
-    """The changes, by the names under which results report them. `own` has further names.
+def parse_changes(text: str, further: Mapping[str, Change] = {}) -> dict[str, Change]:
+    """Returns the changes in `text`, by the names under which results report them.
 
-    >>> list(parse_changes("quarter-turns, blur:1.5,dark:0.25"))
-    ['rot90', 'rot180', 'rot270', 'blur:1.5', 'dark']
+    `further` adds names, or gives them another meaning, as training does to R, T, S and RTS.
+
+    >>> list(parse_changes("quarter-turns, blur:1.5,dark:0.25, RTS + zoom:2-0.5"))
+    ['rot90', 'rot180', 'rot270', 'blur:1.5', 'dark', 'RTS+zoom:0.5-2']
     >>> list(parse_changes("noise:10-50@input + quarter-turns:90"))
     ['rot90+noise:10-50@input']
     """
+    named = {**TEST_DISTORTIONS, **further}
     items = filter(None, map(str.strip, text.split(",")))
-    return {change.name: change for item in items for change in _parse_sum(item, own)}
+    return {change.name: change for item in items for change in _parse_sum(item, named)}
+
+
+def check_photo_change(change: Change) -> None:
+    """Refuses a change that a repair or an audit can't make to saved photos."""
+    parts = change.parts or (change,)
+    if warps := [part.name for part in parts if isinstance(part, Warp)]:
+        raise RcjaxError(
+            f"{warps[0]!r} is only for training and its test. Choose from: {_photo_names()}."
+        )
+    if sum(map(is_turn, parts)) > 1:
+        raise RcjaxError(f"{change.name!r} has two turns. Keep one, or put a comma between them.")
 
 
 def has_family(name: str) -> bool:
-    """Whether this is the name of one change, which `parse_changes` takes."""
+    """Whether `name` is that of one built-in change to photos."""
     words = map(family_of, _PLUS.split(name))
-    return "," not in name and all(word in (*FAMILIES, *TURNS[1:]) for word in words)
+    return "," not in name and all(x in (*FAMILIES, *QUARTER_TURNS, "rotation") for x in words)
 
 
 def family_of(name: str) -> str:
+    """A name without its strength."""
     return name.removesuffix(AT_INPUT).partition(":")[0]
 
 
-def words_of_sum(item: str) -> list[str]:
+def _photo_names() -> str:
+    return ", ".join(["quarter-turns", *QUARTER_TURNS, "rotation", *FAMILIES])
+
+
+def _parse_sum(item: str, named: Mapping[str, Change]) -> list[Change]:
     words = [word.strip() for word in _PLUS.split(item)]
     if not all(words):
         raise RcjaxError(f"In {item!r}, a + needs a change on each side, as in blur+noise.")
-    return words
-
-
-def _parse_sum(item: str, own: Mapping[str, Change]) -> list[Change]:
-    """A turn is put first, so that a sum has one name."""
-    words = words_of_sum(item)
-    choices = [[own[x]] if x in own and len(words) > 1 else _parse_word(x) for x in words]
-    if sum(is_turn(each[0]) for each in choices) > 1:
-        raise RcjaxError(f"{item!r} has two turns. Keep one, or put a comma between them.")
-    choices.sort(key=lambda each: not is_turn(each[0]))
+    choices = [[named[word]] if word in named else _parse_word(word) for word in words]
+    # The turn goes first, so that a sum has one name. Among other warps its place matters.
+    if not any(isinstance(each[0], Warp) for each in choices):
+        choices.sort(key=lambda each: not is_turn(each[0]))
     return [together(*parts) for parts in itertools.product(*choices)]
 
 
 def _parse_word(word: str) -> list[Change]:
     plain = word.lower().replace(AT_INPUT, "", 1)
-    name, *strength = re.split("[:=]", plain, maxsplit=1)
-    if plain in TURNS[1:]:
-        return [quarter_turn(TURNS.index(plain))]
+    name, colon, text = plain.partition(":")
+    if plain in QUARTER_TURNS:
+        return [QUARTER_TURNS[plain]]
     if name == "quarter-turns":
-        turns = [f"rot{degrees}" for degrees in strength] or TURNS[1:]
-        if not set(turns) <= set(TURNS[1:]):
+        if colon and f"rot{text}" not in QUARTER_TURNS:
             raise RcjaxError(f"The strength in {word!r} must be an angle: 90, 180 or 270.")
-        return [quarter_turn(TURNS.index(turn)) for turn in turns]
-    if name not in FAMILIES:
-        names = ["quarter-turns", *TURNS[1:], *FAMILIES]
-        hint = " Put , or + between changes." if " " in name.strip() else suggestion(name, names)
-        raise RcjaxError(f"Unknown change {name!r}. Choose from: {', '.join(names)}.{hint}")
-    usual = FAMILIES[name].usual
-    ends = _strengths(word, name, *strength) if strength else [usual.strength]
-    label = name if ends == [usual.strength] else f"{name}:{'-'.join(f'{x:g}' for x in ends)}"
-    change = dataclasses.replace(usual, name=label, strength=Span(*ends) if ends[1:] else ends[0])
-    if plain == word.lower() or usual.any_size:  # The size then makes no difference.
-        return [change]
-    return [dataclasses.replace(change, name=label + AT_INPUT, at_input_size=True, any_size=True)]
+        return [QUARTER_TURNS[f"rot{text}"]] if colon else [*QUARTER_TURNS.values()]
+    ends = _numbers(text) if colon else None
+    if name in FAMILIES:
+        return [_degradation(word, name, ends, at_input=plain != word.lower())]
+    if parse := {"rotation": _tilt, "shift": _shift, "zoom": _zoom}.get(name):
+        return [parse(word, ends)]
+    if (spelling := old_names.current(word)) != word:
+        raise RcjaxError(f"Unknown change {word!r}. Write it as {spelling}.")
+    names, warps = _photo_names(), ", ".join([*TEST_DISTORTIONS, "shift", "zoom"])
+    hint = suggestion(name, f"{names}, {warps}".split(", "))
+    raise RcjaxError(
+        f"Unknown change {word.partition(':')[0]!r}. Choose from: {names}. Training also takes: "
+        f"{warps}.{' Put , or + between changes.' if ' ' in name.strip() else hint}"
+    )
 
 
-def _strengths(word: str, name: str, text: str) -> list[float]:
-    """One, or the two ends of a range with the lower first."""
-    usual, limit, meaning = FAMILIES[name]
+def _numbers(text: str) -> list[float]:
+    """One number, or the ends of a range with the lower first. Other text gives none."""
     try:
-        ends = sorted(set(map(float, _DASH.split(text, maxsplit=1))))
+        return sorted(set(map(float, _DASH.split(text, maxsplit=1))))
     except ValueError:
-        ends = []
-    if ends[1:] and is_turn(usual):
-        raise RcjaxError(f"{word!r} needs no range: {name}:{ends[-1]:g} covers all smaller tilts.")
-    if not ends or not all(0 < x < limit or x == usual.strength for x in ends):
+        return []
+
+
+def _spelled(name: str, ends: list[float]) -> str:
+    return f"{name}:{'-'.join(f'{x:g}' for x in ends)}"
+
+
+def _degradation(word: str, name: str, ends: list[float] | None, *, at_input: bool) -> Change:
+    family = FAMILIES[name]
+    ends = [family.default] if ends is None else ends
+    if not ends or not all(0 < x < family.limit for x in ends):
         raise RcjaxError(
-            f"The strength in {word!r} is {meaning}. Give a number between 0 and {limit}, as in "
-            f"{name}:{usual.strength:.3g}"
-            + ("." if is_turn(usual) else ", or a range of two such numbers joined by a hyphen.")
+            f"The strength in {word!r} is {family.meaning}. Give a number between 0 and "
+            f"{family.limit}, as in {name}:{family.default:.3g}, or a range of two such numbers "
+            "joined by a hyphen."
         )
-    return ends
+    label = name if ends == [family.default] else _spelled(name, ends)
+    at_input = at_input and not family.any_size  # The size then makes no difference.
+    strength = Span(*ends) if ends[1:] else ends[0]
+    return Degradation(label + AT_INPUT * at_input, family, strength, at_input)
+
+
+def _tilt(word: str, ends: list[float] | None) -> Change:
+    if ends is None or ends == [180]:
+        return Tilt("rotation", 180)
+    if ends[1:]:
+        raise RcjaxError(
+            f"{word!r} needs no range: rotation:{ends[-1]:g} covers all smaller tilts."
+        )
+    if not ends or not 0 < ends[0] < 180:
+        raise RcjaxError(
+            f"The strength in {word!r} is the most degrees either way. Give a number between 0 "
+            "and 180, as in rotation:30."
+        )
+    return Tilt(_spelled("rotation", ends), ends[0])
+
+
+def _shift(word: str, ends: list[float] | None) -> Change:
+    if not ends or ends[1:] or not 0 < (most := ends[0]) < 1:
+        raise RcjaxError(
+            f"The strength in {word!r} is the largest fraction of the side to shift by. Give a "
+            "number between 0 and 1, as in shift:0.2."
+        )
+    words = f"a shift of up to {most:g} of the side"
+    return UniformWarp(_spelled("shift", ends), shift=(-most, most), description=words)
+
+
+def _zoom(word: str, ends: list[float] | None) -> Change:
+    if not ends or not all(1 / _MAX_ZOOM <= x <= _MAX_ZOOM for x in ends):
+        raise RcjaxError(
+            f"The strength in {word!r} is the factor to enlarge by. Give a number from "
+            f"{1 / _MAX_ZOOM:g} to {_MAX_ZOOM}, or a range, as in zoom:0.5-1.5."
+        )
+    words = f"a zoom by {' to '.join(f'{x:g}' for x in ends)}"
+    return Zoom(_spelled("zoom", ends), Span(ends[0], ends[-1]), description=words)

@@ -1,30 +1,87 @@
 """Turns, counter-clockwise. Their strength is in degrees."""
 
+import dataclasses
 import math
-from typing import Any
+from typing import TypeGuard
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from PIL import Image
 
-from rcjax.changes.change import Change, Family, together
-from rcjax.core.geometry import Affine, turn, warp
+from rcjax.changes.change import Change, together
+from rcjax.changes.warps import UniformWarp
+from rcjax.core.geometry import Affine
+from rcjax.core.sizes import Size
 
 TURNS = ("none", "rot90", "rot180", "rot270")  # By their number of quarters.
 
 _PLAIN_LEVELS, _PLAIN_SHARE = 12, 0.95  # A border is plain if so much of it is so near one colour.
 
 
-def quarter_turn(quarters: int) -> Change:
-    """Exact, as it resamples nothing."""
-    return Change(TURNS[quarters], 90 * quarters, _turn_photo, _turn_input, any_size=True)
+@dataclasses.dataclass(frozen=True)
+class QuarterTurn(Change):
+    """A turn by 90, 180 or 270 degrees."""
+
+    strength: int
+
+    acts_on_photo = any_size = True
+    is_random = False
+
+    def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
+        return np.rot90(photo, self.strength // 90)
+
+    def affine(self, key: Array, size: Size) -> Affine:
+        return Affine.rotation(math.radians(self.strength))
+
+    def describe(self) -> str:
+        side = "left" if self.strength == 90 else "right"
+        return "a half turn" if self.strength == 180 else f"a quarter turn to the {side}"
 
 
-def rotation(name: str, low: float, high: float) -> Change:
-    """By an angle that is drawn uniformly for each picture."""
-    return Change(name, (low, high), of_input=_rotate, draw=_draw_angle)
+@dataclasses.dataclass(frozen=True)
+class Tilt(Change):
+    """A turn by a random angle, of up to `strength` degrees either way."""
+
+    strength: float
+
+    acts_on_photo = any_size = can_be_slight = True
+
+    def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
+        return tilted(photo, rng.uniform(-self.strength, self.strength), self.strength)
+
+    def affine(self, key: Array, size: Size) -> Affine:
+        widest = math.radians(self.strength)
+        return UniformWarp(self.name, angle=(-widest, widest)).affine(key, size)
+
+    def describe(self) -> str:
+        is_any = self.strength == 180
+        return "rotation by any angle" if is_any else f"a tilt of up to {self.strength:.3g}°"
+
+    def covers(self, other: Change) -> bool:
+        return is_turn(other) and min(other.strength, 360 - other.strength) <= self.strength
+
+
+QUARTER_TURNS = {name: QuarterTurn(name, 90 * n) for n, name in enumerate(TURNS) if n}
+
+
+def is_quarter_turn(change: Change) -> TypeGuard[QuarterTurn]:
+    return isinstance(change, QuarterTurn)
+
+
+def is_tilt(change: Change) -> TypeGuard[Tilt]:
+    return isinstance(change, Tilt)
+
+
+def is_turn(change: Change) -> TypeGuard[QuarterTurn | Tilt]:
+    return isinstance(change, QuarterTurn | Tilt)
+
+
+def turn_and_rest(change: Change) -> tuple[QuarterTurn | Tilt | None, Change]:
+    """Splits a sum into its turn and its other parts. Any other change is all rest."""
+    if change.parts and is_turn(first := change.parts[0]):
+        return first, together(*change.parts[1:])
+    return None, change
 
 
 def nearest_turn(degrees: Array) -> Array:
@@ -52,47 +109,3 @@ def tilted(photo: np.ndarray, degrees: float, widest: float) -> np.ndarray:
     centre, fill = (left + side / 2, top + side / 2), tuple(colour.astype(int).tolist())
     image = image.rotate(degrees, Image.Resampling.BICUBIC, center=centre, fillcolor=fill)
     return np.asarray(image.crop((left, top, left + side, top + side)))
-
-
-def is_quarter_turn(change: Change) -> bool:
-    return change.of_photo is _turn_photo
-
-
-def is_tilt(change: Change) -> bool:
-    return change.of_photo is _tilt_photo
-
-
-def is_turn(change: Change) -> bool:
-    return is_quarter_turn(change) or is_tilt(change)
-
-
-def turn_and_rest(change: Change) -> tuple[Change | None, Change]:
-    """The two sides of a sum that has a turn. Any other change is all rest."""
-    if change.parts and is_turn(change.parts[0]):
-        return change.parts[0], together(*change.parts[1:])
-    return None, change
-
-
-def _tilt_photo(photo: np.ndarray, widest: float, rng: np.random.Generator) -> np.ndarray:
-    return tilted(photo, rng.uniform(-widest, widest), widest)
-
-
-def _turn_photo(photo: np.ndarray, degrees: int, _: Any) -> np.ndarray:
-    return np.rot90(photo, degrees // 90)
-
-
-def _turn_input(pixels: Array, degrees: int) -> Array:
-    return turn(pixels, degrees // 90)
-
-
-def _rotate(pixels: Array, degrees: Array) -> Array:
-    return warp(pixels, Affine.rotation(jnp.radians(degrees)))
-
-
-def _draw_angle(bounds: tuple[float, float], key: Array, _: int) -> Array:
-    return jax.random.uniform(key, minval=bounds[0], maxval=bounds[1])
-
-
-ROTATION = Family(
-    Change("rotation", 180, _tilt_photo, any_size=True), 180, "the most degrees either way"
-)

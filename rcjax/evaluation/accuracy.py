@@ -11,11 +11,11 @@ import optax
 from jaxtyping import Array
 
 from rcjax.changes.change import Change, example_keys
-from rcjax.changes.in_step import affine_of, degraded
-from rcjax.changes.warps import TEST_DISTORTIONS, is_uniform_warp, uniform_warp
+from rcjax.changes.warps import TEST_DISTORTIONS, UniformWarp
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.geometry import warp
+from rcjax.core.sizes import Size
 from rcjax.data.loader import Batch
 from rcjax.hosts.predictor import Apply, Predictor
 
@@ -32,9 +32,9 @@ class Scores(NamedTuple):
 def distort(batch: Batch, change: Change, repeat: Any, crop: int) -> Array:
     """What is drawn depends on nothing about the run, so all models meet the same images."""
     keys = example_keys(jax.random.fold_in(jax.random.key(0), repeat), batch.index)
-    maps = jax.vmap(lambda key: affine_of(change, key, batch.image.shape[1]))(keys)
+    maps = jax.vmap(lambda key: change.affine(key, Size(*batch.image.shape[1:3])))(keys)
     pixels = warp(batch.image, maps, shape=(crop, crop))
-    return jax.vmap(functools.partial(degraded, change))(keys, pixels)
+    return jax.vmap(change.degrade)(pixels, keys)
 
 
 def accuracy(
@@ -48,10 +48,10 @@ def accuracy(
 
     `on_answers` is given each distortion's name, and rows of a label and the answer to it.
     """
-    others = tuple(x for x in distortions.values() if not is_uniform_warp(x))
+    others = tuple(x for x in distortions.values() if not isinstance(x, UniformWarp))
     count = _counter(predictor.apply, predictor.preprocessing.crop, others)
     variables = parallel.replicate(predictor.variables)
-    draws = {name: repeats if is_random(d) else 1 for name, d in distortions.items()}
+    draws = {name: repeats if d.is_random else 1 for name, d in distortions.items()}
     totals = {name: np.zeros(3) for name in distortions}
     examples = 0
     for batch in batches:
@@ -74,10 +74,6 @@ def accuracy(
     return scores
 
 
-def is_random(distortion: Change) -> bool:
-    return not is_uniform_warp(distortion) or any(low != high for low, high in distortion.strength)
-
-
 def score_logits(logits: Array, batch: Batch) -> Array:
     """The batch's top-1 hits, top-5 hits and cross-entropy, summed over all devices."""
     _, best = jax.lax.top_k(logits, min(5, logits.shape[-1]))
@@ -89,7 +85,7 @@ def score_logits(logits: Array, batch: Batch) -> Array:
 
 def _selector(distortion: Change, others: tuple[Change, ...]) -> tuple[int, Any]:
     """Uniform warps differ only in their ranges, so they share the branch after the `others`."""
-    if is_uniform_warp(distortion):
+    if isinstance(distortion, UniformWarp):
         return len(others), distortion.strength
     return others.index(distortion), TEST_DISTORTIONS["none"].strength
 
@@ -98,7 +94,7 @@ def _selector(distortion: Change, others: tuple[Change, ...]) -> tuple[int, Any]
 def _counter(apply: Apply, crop: int, others: tuple[Change, ...]) -> Callable[..., Any]:
     def count(variables: Any, drawn: tuple[Array, Any, Array], batch: Batch) -> tuple[Array, Array]:
         branch, ranges, repeat = drawn
-        changes = (*others, uniform_warp("", *ranges))
+        changes = (*others, UniformWarp("", *ranges))
         branches = [functools.partial(distort, batch, change, repeat, crop) for change in changes]
         logits = apply(variables, jax.lax.switch(branch, branches)).logits
         answers = jnp.stack([batch.label, logits.argmax(axis=1), batch.mask], axis=1)

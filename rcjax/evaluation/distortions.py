@@ -11,18 +11,18 @@ from jaxtyping import Array, Float
 
 from rcjax.changes.change import Change
 from rcjax.changes.names import has_family, parse_changes
-from rcjax.changes.shrinking import SCALES
 from rcjax.changes.turns import turn_and_rest
-from rcjax.changes.warps import TEST_DISTORTIONS, uniform_warp
+from rcjax.changes.warps import TEST_DISTORTIONS, UniformWarp
 from rcjax.core.errors import choose
 from rcjax.core.geometry import Affine, warp
+from rcjax.core.sizes import Size
 from rcjax.core.trees import stacked
 from rcjax.data.images import Picture, in_colour
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.evaluation.examples import Examples
 from rcjax.evaluation.pairs import is_paired
 
-DISTORTIONS = {**TEST_DISTORTIONS, **parse_changes("quarter-turns"), **SCALES}
+DISTORTIONS = {**TEST_DISTORTIONS, **parse_changes("quarter-turns,half,third")}
 
 
 def named(names: Iterable[str]) -> dict[str, Change]:
@@ -38,13 +38,13 @@ def named(names: Iterable[str]) -> dict[str, Change]:
 
 def is_own(change: Change) -> bool:
     """Whether it has a function of the user's, whatever that is called."""
-    return any(part.strength is None and part.of_photo for part in (change, *change.parts))
+    return change.is_own
 
 
 def draw(ranges: Any, repeat: Array, example: Array, side: int) -> Affine:
     """A uniform warp that depends on nothing about the run, so all models meet the same images."""
     key = jax.random.fold_in(jax.random.fold_in(jax.random.key(0), repeat), example)
-    return uniform_warp("", *map(tuple, ranges)).sample(key, side)
+    return UniformWarp("", *map(tuple, ranges)).affine(key, Size.of(side))
 
 
 class Unwarped(NamedTuple):

@@ -16,7 +16,7 @@ from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.digests import digests_of
 
 PAIRED = "paired"  # The name of the change that two folders show.
-PAIRED_CHANGE = Change(PAIRED, None)
+PAIRED_CHANGE = Change(PAIRED)
 
 
 class FilePair(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from rcjax.changes.change import Change
-from rcjax.changes.warps import uniform_warp
+from rcjax.changes.warps import UniformWarp
 from rcjax.core.trees import joined
 from rcjax.evaluation.answers import agree, as_text
 from rcjax.evaluation.distortions import DISTORTIONS
@@ -46,7 +46,7 @@ _FOR_SPREAD = 100  # The images that set a value's tolerance, when only one is t
 def fixed(kind: str, value: float) -> Change:
     """A shift is along the diagonal."""
     value = math.radians(value % 360) if kind == "angle" else value
-    return uniform_warp(kind, **{kind: (value, value)})
+    return UniformWarp(kind, **{kind: (value, value)})
 
 
 def sweep_distortions(steps: Steps) -> list[Change]:

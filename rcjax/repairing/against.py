@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from rcjax.changes.change import Change
-from rcjax.changes.names import parse_changes
+from rcjax.changes.change import Change, OwnChange
+from rcjax.changes.names import check_photo_change, parse_changes
 from rcjax.changes.turns import turn_and_rest
 from rcjax.core.errors import RcjaxError
 from rcjax.data.images import Picture
@@ -29,11 +29,7 @@ def as_changes(against: Against, further: Mapping[str, Change] = {}) -> dict[str
         for item in items:
             if isinstance(item, str):
                 for word in map(str.strip, item.split(",")):
-                    changes |= (
-                        {word: further[word]}
-                        if word in further
-                        else parse_changes(word, own | {PAIRED: PAIRED_CHANGE})
-                    )
+                    changes |= {word: further[word]} if word in further else _parsed(word, own)
             else:
                 name = _name_of(item)
                 name += f"-{len(changes) + 1}" if name in changes else ""
@@ -59,6 +55,14 @@ def with_parts(changes: dict[str, Change], *, has_pairs: bool) -> dict[str, Chan
     return result
 
 
+def _parsed(word: str, own: dict[str, Change]) -> dict[str, Change]:
+    """Only a sum can name the pairs, or one of the user's `own` functions."""
+    changes = parse_changes(word, own | {PAIRED: PAIRED_CHANGE} if "+" in word else {})
+    for change in changes.values():
+        check_photo_change(change)
+    return changes
+
+
 def _name_of(function: Any) -> str:
     return getattr(function, "__name__", "change").strip("<>")
 
@@ -67,7 +71,7 @@ def _from_function(name: str, function: ImageFunction) -> Change:
     if not callable(function):
         raise RcjaxError(f"A change is a name or a function of an image, not {function!r}.")
 
-    def of_photo(photo: Picture, *_: Any) -> Picture:
+    def of_photo(photo: Picture) -> Picture:
         result = function(photo.copy())  # It may work in place.
         is_image = isinstance(result, Image.Image) or np.ndim(result) in (2, 3)
         pictures = list_images(result) if is_image else []
@@ -75,4 +79,4 @@ def _from_function(name: str, function: ImageFunction) -> Change:
             raise RcjaxError(f"The change {name} must return one picture: an array or a PIL image.")
         return pictures[0](False, None)
 
-    return Change(name, None, of_photo)
+    return OwnChange(name, of_photo)

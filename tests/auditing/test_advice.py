@@ -44,7 +44,7 @@ def test_a_steady_model_needs_nothing(lit):
 
 
 def test_only_what_hurts_is_in_the_command(lit):
-    found = advice(named(brittle()), lit, "dark,quarter-turns,rot180+blur:1-2,scale-1/2")
+    found = advice(named(brittle()), lit, "dark,quarter-turns,rot180+blur:1-2,half")
     assert found["command"] == (
         "rcjax repair mine lit --against quarter-turns,rot180+blur:1-2 --out mine-repaired"
     )

@@ -22,7 +22,7 @@ def test_turns_are_counter_clockwise_as_pillows_are():
         np.testing.assert_array_equal(changed(f"quarter-turns:{degrees}"), expected)
 
 
-@pytest.mark.parametrize(("word", "sigma"), [("blur", 3), ("blur:1.5", 1.5), ("Blur=2", 2)])
+@pytest.mark.parametrize(("word", "sigma"), [("blur", 3), ("blur:1.5", 1.5), ("Blur:2", 2)])
 def test_blur_is_gaussian(word, sigma):
     expected = gaussian_filter(PICTURE.astype(float), (sigma, sigma, 0))
     np.testing.assert_allclose(changed(word)[12:-12, 12:-12], expected[12:-12, 12:-12], atol=4)
@@ -52,7 +52,7 @@ def test_jpeg_is_what_pillow_saves(tmp_path):
         ("blur:3-3", ["blur"]),
         ("blur:1e-1,blur:1e+1,blur:+2", ["blur:0.1", "blur:10", "blur:2"]),
         ("blur:1e-1-1e+1+noise", ["blur:0.1-10+noise"]),
-        ("Blur@Input,dark@input,noise=5-9@input", ["blur@input", "dark", "noise:5-9@input"]),
+        ("Blur@Input,dark@input,noise:5-9@input", ["blur@input", "dark", "noise:5-9@input"]),
         ("blur + quarter-turns", ["rot90+blur", "rot180+blur", "rot270+blur"]),
         ("dark+rotation:30+jpeg", ["rotation:30+dark+jpeg"]),
     ],
@@ -121,6 +121,7 @@ def test_a_function_may_return_any_picture_and_may_work_in_place():
         ("blur+", "a change on each side"),
         ("blur+nois", "Did you mean noise"),
         ("rotation+quarter-turns", "two turns"),
+        ("blur+shift:0.1", "only for training"),
         ("noise:nan", "between 0 and 256"),
         ({"none": np.fliplr}, "stands for no change"),
         ([3], "a name or a function"),

@@ -5,18 +5,19 @@ from scipy import stats
 
 from rcjax import warp
 from rcjax.changes.warps import TEST_DISTORTIONS, TRAIN_TRANSFORMS
+from rcjax.core.sizes import Size
 from rcjax.papers.rccnn.views import random_crop
 
-SIDE = 100
+SIZE = Size(100, 160)
 
 
 def draw(distribution):
     """Recovers Eq. 7's parameters from the matrices: [angle, dx, dy, sx, sy] per draw."""
     keys = jax.random.split(jax.random.key(0), 4000)
-    m = np.asarray(jax.vmap(lambda key: distribution.sample(key, SIDE).matrix)(keys), float)
+    m = np.asarray(jax.vmap(lambda key: distribution.affine(key, SIZE).matrix)(keys), float)
     scale = np.linalg.norm(m[:, :2, :2], axis=2)
     angle = np.arctan2(m[:, 0, 1], m[:, 0, 0])
-    return np.column_stack([angle, m[:, :2, 2] / scale / SIDE, scale])
+    return np.column_stack([angle, m[:, :2, 2] / scale / SIZE[::-1], scale])
 
 
 @pytest.mark.parametrize("name", ["none", "R", "T", "S", "RTS"])
@@ -42,8 +43,10 @@ def test_draws_follow_the_paper(table, laws, name):
 
 
 def test_random_crops_are_exact_windows_and_reach_every_corner():
-    image = np.arange(1, 37, dtype=np.uint8).reshape(6, 6, 1)
+    image = np.arange(1, 43, dtype=np.uint8).reshape(6, 7, 1)
     keys = jax.random.split(jax.random.key(0), 200)
-    crops = jax.vmap(lambda key: warp(image, random_crop(key, 6, 3), shape=(3, 3)))(keys)
-    windows = {tuple(image[i : i + 3, j : j + 3].ravel()) for i in range(4) for j in range(4)}
+    crops = jax.vmap(
+        lambda key: warp(image, random_crop(key, Size(6, 7), Size(3, 2)), shape=(3, 2))
+    )(keys)
+    windows = {tuple(image[i : i + 3, j : j + 2].ravel()) for i in range(4) for j in range(6)}
     assert {tuple(crop.ravel()) for crop in np.asarray(crops)} == windows

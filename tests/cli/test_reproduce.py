@@ -145,7 +145,7 @@ def test_the_lens_tables_share_a_host_and_a_run(tmp_path):
     for measure in ("host_top5", "host_correlation", "host_channel_correlation"):
         found = cells(out, "lenses-1", "host", measure)
         assert found["rot90"]["mean"] == pytest.approx(run[measure]["rot90"])
-    assert cells(out, "lenses-1", "host")["scale-1/3"]["paper"] == 0.37
+    assert cells(out, "lenses-1", "host")["third"]["paper"] == 0.37
     told = cells(out, "lenses-2", "tac", "turn_accuracy_by_change")["rot180"]
     assert (told["mean"], told["paper"]) == (run["turn_accuracy_by_change"]["rot180"], 0.807)
     turned = cells(out, "lenses-3", "lenses")["turned"]

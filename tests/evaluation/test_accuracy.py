@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from rcjax.changes.in_step import parse_for_input
+from rcjax.changes.names import parse_changes
 from rcjax.changes.warps import TEST_DISTORTIONS
 from rcjax.data.dataset import Dataset
 from rcjax.data.loader import Loader
@@ -52,7 +52,7 @@ def test_each_repeat_is_a_new_draw():
 def test_other_changes_and_each_class_are_scored_as_a_plain_loop_scores_them():
     names, tally = [f"c{n}" for n in range(16)], Confusions([f"c{n}" for n in range(16)])
     loader = Loader(Dataset(53, lambda i: (IMAGES[i], LABELS[i] % 2)), PREPROCESSING, 16)
-    changes = parse_for_input("rot180+dark:0.5,none", TEST_DISTORTIONS)
+    changes = parse_changes("rot180+dark:0.5,none", TEST_DISTORTIONS)
     model = Predictor((), PREPROCESSING, pixels_as_logits, {})
     scores = accuracy(model, loader.in_order(), changes, 2, tally.add)
     results, labels = tally.results(), LABELS % 2

@@ -1,5 +1,6 @@
 """The changes that the paper's lenses undo, as they act on a model's input."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
 
@@ -8,44 +9,56 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from rcjax.changes.change import Change, example_keys
-from rcjax.changes.shrinking import SCALES
-from rcjax.changes.turns import TURNS, nearest_turn, quarter_turn, rotation
+from rcjax.changes.names import FAMILIES, parse_changes
+from rcjax.changes.turns import TURNS, nearest_turn
+from rcjax.core.geometry import Affine, resize, turn, warp
 
+
+@dataclasses.dataclass(frozen=True)
+class Angles(Change):
+    """A turn by `low` to `high` degrees, drawn uniformly."""
+
+    low: int
+    high: int
+
+    def draw(self, key: Array) -> Array:
+        return jax.random.uniform(key, minval=self.low, maxval=self.high)
+
+
+# The fraction of the side that each leaves. A lens gets the smaller input, not an enlarged copy.
+SCALES = {name: FAMILIES[name].default for name in ("half", "third")}
 CHANGES = {
-    **{name: quarter_turn(quarters) for quarters, name in enumerate(TURNS)},
-    "mnist-rot": rotation("mnist-rot", 45, 315),  # The paper leaves out nearly upright digits.
-    **SCALES,
+    **parse_changes(",".join(TURNS)),
+    "mnist-rot": Angles("mnist-rot", 45, 315),  # The paper leaves out nearly upright digits.
+    **parse_changes(",".join(SCALES)),
 }
-
-
-def with_any_angle(change: Change) -> Change:
-    """Widens a quarter turn to every angle in its bin. Another change stays as it is."""
-    is_turn = change.name in TURNS
-    return rotation(change.name, change.strength - 45, change.strength + 45) if is_turn else change
+ANY_ANGLE = {name: Angles(name, 90 * n - 45, 90 * n + 45) for n, name in enumerate(TURNS)}
 
 
 def size_after(change: Change) -> float:
     """The fraction of the side that a change leaves."""
-    return change.strength if change.name in SCALES else 1
+    return SCALES.get(change.name, 1)
 
 
 def changed(
     change: Change, pixels: Array, key: Array, index: Int[Array, "batch"]
 ) -> tuple[Array, Int[Array, "batch"]]:
     """The changed pixels, and the quarter turn nearest to each image's angle."""
-    strengths = change.strength
-    if change.draw:  # Each range of angles has draws of its own.
-        keys = example_keys(jax.random.fold_in(key, change.strength[0] % 360), index)
-        strengths = jax.vmap(lambda key: change.sample(key, pixels.shape[1]))(keys)
-    degrees = jnp.broadcast_to(0 if change.name in SCALES else strengths, index.shape)
-    return change.on_input(pixels, strengths), nearest_turn(degrees)
+    if isinstance(change, Angles):
+        keys = example_keys(jax.random.fold_in(key, change.low % 360), index)
+        degrees = jax.vmap(change.draw)(keys)
+        return warp(pixels, Affine.rotation(jnp.radians(degrees))), nearest_turn(degrees)
+    if change.name in SCALES:
+        return resize(pixels, int(pixels.shape[1] * size_after(change))), jnp.zeros_like(index)
+    quarters = TURNS.index(change.name)
+    return turn(pixels, quarters), jnp.full_like(index, quarters)
 
 
 def nearest_scale(ratio: float, available: Iterable[str]) -> str:
     """The scaling lens for an input whose side is `ratio` of the host's, or "none".
 
     >>> [nearest_scale(side / 224, SCALES) for side in (300, 160, 150, 92, 90, 20)]
-    ['none', 'none', 'scale-1/2', 'scale-1/2', 'scale-1/3', 'scale-1/3']
+    ['none', 'none', 'half', 'half', 'third', 'third']
     """
     names = ["none", *(name for name in available if name in SCALES)]
-    return min(names, key=lambda name: abs(math.log(ratio / size_after(CHANGES[name]))))
+    return min(names, key=lambda name: abs(math.log(ratio / SCALES.get(name, 1))))

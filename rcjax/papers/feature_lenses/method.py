@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from rcjax.changes.shrinking import SCALES
 from rcjax.changes.turns import TURNS
 from rcjax.hosts.host import Findings, Host, Output
 from rcjax.models.network import Features
-from rcjax.papers.feature_lenses.changes import nearest_scale
+from rcjax.papers.feature_lenses.changes import SCALES, nearest_scale
 from rcjax.papers.feature_lenses.contrasts import Contrast
 from rcjax.papers.feature_lenses.frozen_host import (
     Encoded,
@@ -66,7 +65,7 @@ class Lenses:
     def init(self, key: Array) -> Variables:
         params, crop = {}, self.host.preprocessing.crop
         for number, (name, module) in enumerate(self.modules.items()):
-            side = int(crop * SCALES[name].strength) if name in SCALES else crop
+            side = int(crop * SCALES[name]) if name in SCALES else crop
             block = jax.tree.map(jnp.zeros_like, block_shapes(self.host, side))
             params[_key(name)] = module.init(jax.random.fold_in(key, number), block)["params"]
         return {"params": params}
@@ -116,5 +115,5 @@ def what_lenses_read(name: str, block: LastBlock) -> LastBlock:
 
 
 def _key(name: str) -> str:
-    """A checkpoint stores a parameter under a path made of its keys."""
-    return name.replace("/", "_")
+    """What checkpoints call a lens."""
+    return {"half": "scale-1_2", "third": "scale-1_3"}.get(name, name)

@@ -7,7 +7,6 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rcjax.changes.change import Change
-from rcjax.changes.shrinking import SCALES
 from rcjax.changes.turns import TURNS
 from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core import parallel
@@ -18,7 +17,7 @@ from rcjax.models.network import Network
 from rcjax.papers.feature_lenses.baselines.dataaug import dataaug
 from rcjax.papers.feature_lenses.baselines.oriented import ORN, BackRotationCNN
 from rcjax.papers.feature_lenses.baselines.xlayer import what_xlayer_reads, xlayer
-from rcjax.papers.feature_lenses.changes import CHANGES, with_any_angle
+from rcjax.papers.feature_lenses.changes import ANY_ANGLE, CHANGES, SCALES
 from rcjax.papers.feature_lenses.contrasts import contrast
 from rcjax.papers.feature_lenses.frozen_host import block_shapes, check_has_block, encoder
 from rcjax.papers.feature_lenses.method import Lenses, what_lenses_read
@@ -48,7 +47,8 @@ def training_changes(method: ConfigDict) -> dict[str, Change]:
     if method.any_angle and not method.turns:
         raise RcjaxError("method.any_angle needs method.turns.")
     names = [*(TURNS if method.turns else ["none"]), *(SCALES if method.scales else [])]
-    return {n: with_any_angle(CHANGES[n]) if method.any_angle else CHANGES[n] for n in names}
+    changes = CHANGES | ANY_ANGLE if method.any_angle else CHANGES
+    return {name: changes[name] for name in names}
 
 
 def make_lenses(settings: ConfigDict, host: Host, changes: Iterable[str]) -> Lenses:

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core.geometry import Affine, resize, warp
+from rcjax.core.sizes import Size
 from rcjax.models.cpu_kernels.convolution import conv
 from rcjax.models.network import Features, Layer, Layers
 
@@ -57,7 +58,7 @@ def transform_invariant(layers: Layers, train: bool) -> Layers:
 
 
 def randomly_warped(maps: Array, key: Array) -> Array:
-    return warp(maps, TRAIN_TRANSFORMS["RTS"].sample(key, maps.shape[1]))
+    return warp(maps, TRAIN_TRANSFORMS["RTS"].affine(key, Size(*maps.shape[1:3])))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,15 +8,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rcjax.changes.change import Change
-from rcjax.changes.in_step import one_of, parse_for_input
+from rcjax.changes.change import Change, one_of
+from rcjax.changes.names import parse_changes
 from rcjax.changes.warps import TEST_DISTORTIONS
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.progress import progress_bar
 from rcjax.data.loader import Batch, Loader
 from rcjax.data.streaming import SkippedImages
-from rcjax.evaluation.accuracy import accuracy, is_random
+from rcjax.evaluation.accuracy import accuracy
 from rcjax.evaluation.confusions import Confusions
 from rcjax.hosts.host import Host
 from rcjax.hosts.predictor import Predictor, predictor_of
@@ -63,7 +63,7 @@ def run(
         Loader(dataset, reading, config.train.batch_size, skipped, shared=True)
         for dataset in (train_set, test_set, test_set.at_most(config.eval.monitor_examples))
     )
-    monitored = {"": one_of(parse_for_input(config.eval.monitor, TEST_DISTORTIONS).values())}
+    monitored = {"": one_of(parse_changes(config.eval.monitor).values())}
 
     def monitor(variables: Variables) -> dict[str, float]:
         batches = _for_scoring(setup, monitor_loader.in_order())
@@ -71,7 +71,7 @@ def run(
         return {"test_loss": scores.loss, "test_top1": scores.top1}
 
     distortions = scored_distortions(config)
-    draws = sum(config.eval.repeats if is_random(x) else 1 for x in distortions.values())
+    draws = sum(config.eval.repeats if x.is_random else 1 for x in distortions.values())
     passes = draws * len(test_loader) * (2 if setup.teacher else 1)
     variables = train(
         setup.method,
@@ -102,7 +102,7 @@ def check(config: ConfigDict) -> None:
 def scored_distortions(config: ConfigDict) -> dict[str, Change]:
     """By default the paper's, and the changes that were trained on."""
     text = config.eval.distortions or f"{','.join(TEST_DISTORTIONS)},{config.method.transform}"
-    return parse_for_input(f"none,{text}", TEST_DISTORTIONS)
+    return parse_changes(f"none,{text}")
 
 
 def _check_start(config: ConfigDict) -> None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import optax
 from ml_collections import ConfigDict
 
-from rcjax.changes.change import Change
-from rcjax.changes.in_step import always_changes, one_of, parse_for_input
+from rcjax.changes.change import Change, one_of
+from rcjax.changes.names import parse_changes
 from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.data.dataset import Dataset, Source
@@ -98,8 +98,10 @@ def make_method(
 
 def training_transform(text: str) -> Change:
     """A model must see clean pictures too, so "none" joins changes that never leave one so."""
-    changes = list(parse_for_input(text, TRAIN_TRANSFORMS).values())
-    return one_of(changes + [TRAIN_TRANSFORMS["none"]] * all(map(always_changes, changes)))
+    changes = list(parse_changes(text, TRAIN_TRANSFORMS).values())
+    if not any(change.can_be_slight for change in changes):
+        changes.append(TRAIN_TRANSFORMS["none"])
+    return one_of(changes)
 
 
 def consistency_weights(

@@ -1,7 +1,6 @@
 """The randomly transformed views of an image that a step trains on."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 import jax
@@ -9,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rcjax.changes.change import Change, example_keys
-from rcjax.changes.in_step import affine_of, degraded
 from rcjax.core.geometry import Affine, warp
+from rcjax.core.sizes import Size
 from rcjax.data.loader import Batch
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.models.network import Features
@@ -38,11 +37,11 @@ class Views:
     mirror: bool = False
 
     def __call__(self, batch: Batch, key: Array) -> Array:
-        """Pixels [count * batch, crop, crop, channels]: all first views, then all second ones."""
-        crop = self.preprocessing.crop
+        """Pixels [count * batch, height, width, channels]: the first views, then the second."""
+        size = self.preprocessing.input_size
         maps, keys = self._drawn(batch, key)
-        views = jax.vmap(lambda affine: warp(batch.image, affine, shape=(crop, crop)))(maps)
-        views = jax.vmap(jax.vmap(functools.partial(degraded, self.transform)))(keys, views)
+        views = jax.vmap(lambda affine: warp(batch.image, affine, shape=size))(maps)
+        views = jax.vmap(jax.vmap(self.transform.degrade))(views, keys)
         return views.reshape(-1, *views.shape[2:])
 
     def maps(self, batch: Batch, key: Array) -> Affine:
@@ -54,22 +53,22 @@ class Views:
         return jax.vmap(self._draw, out_axes=1)(example_keys(key, batch.index))
 
     def _draw(self, key: Array) -> tuple[Affine, Array]:
-        size, crop = self.preprocessing.size, self.preprocessing.crop
+        size, crop = self.preprocessing.fitted_size, self.preprocessing.input_size
         mirror_key, views_key = jax.random.split(key)
         mirror = random_mirror(mirror_key) if self.mirror else Affine.identity()
 
         def view(number: Array) -> tuple[Affine, Array]:
             transform_key, crop_key = jax.random.split(jax.random.fold_in(views_key, number))
-            transform = affine_of(self.transform, transform_key, size)
+            transform = self.transform.affine(transform_key, size)
             return random_crop(crop_key, size, crop) @ transform @ mirror, transform_key
 
         return jax.vmap(view)(jnp.arange(self.count))
 
 
-def random_crop(key: Array, side: int, crop: int) -> Affine:
+def random_crop(key: Array, size: Size, crop: Size) -> Affine:
     """The whole-pixel shift that moves a random window to where `warp` crops."""
-    corner = jax.random.randint(key, (2,), 0, side - crop + 1)
-    return Affine.translation(*((side - crop) // 2 - corner))
+    spare = jnp.array([size.width - crop.width, size.height - crop.height])
+    return Affine.translation(*(spare // 2 - jax.random.randint(key, (2,), 0, spare + 1)))
 
 
 def random_mirror(key: Array) -> Affine:

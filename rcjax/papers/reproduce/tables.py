@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rcjax.changes.shrinking import SCALES
 from rcjax.changes.turns import TURNS
+from rcjax.papers.feature_lenses.changes import SCALES
 
 HOST, SIFT = "host", "sift"  # The rows that are scored without a run of their own.
 

@@ -41,8 +41,8 @@ def advise(
 def _rivals(name: str, change: Change, is_large: bool) -> Iterator[Change]:
     """The same strength first. A family doesn't say which way is stronger, so both are tried."""
     word = family_of(name)
-    (usual, limit, _), suffix = FAMILIES[word], AT_INPUT * (is_large or change.at_input_size)
+    family, suffix = FAMILIES[word], AT_INPUT * (is_large or change.at_input_size)
     yield from parse_changes(name.removesuffix(AT_INPUT) + suffix).values()
-    for strength in (usual.strength * factor for factor in (1, 2, 1 / 2, 4, 1 / 4)):
-        if strength < limit:
+    for strength in (family.default * factor for factor in (1, 2, 1 / 2, 4, 1 / 4)):
+        if strength < family.limit:
             yield from parse_changes(f"{word}:{strength}{suffix}").values()

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from rcjax.changes.in_step import parse_for_input
+from rcjax.changes.change import one_of
+from rcjax.changes.names import parse_changes
 from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core.counts import MAX_SIDE
 from rcjax.core.errors import RcjaxError, explained
@@ -44,7 +45,7 @@ _POSITIVE = _number("above 0", lambda x: x > 0)
 _NOT_NEGATIVE = _number("0 or more", lambda x: x >= 0)
 _SHARE = _number("between 0 and 1", lambda x: 0 < x < 1)
 
-_NAMING_CHANGES = ("method.transform", "eval.distortions", "eval.monitor")
+NAMING_CHANGES = ("method.transform", "eval.distortions", "eval.monitor")
 
 # Any other number must be positive. A section's limit covers its keys.
 _LIMITS: dict[str, Limit] = {
@@ -86,9 +87,9 @@ def check_limits(config: ConfigDict) -> None:
         limit = _LIMITS.get(key) or _LIMITS.get(key.rpartition(".")[0], default)
         if limit and value is not None and not limit.holds(value):
             raise RcjaxError(f"{key} must be {limit.wanted}, not {value!r}.")
-        if key in _NAMING_CHANGES and (value or key != "eval.distortions"):
+        if key in NAMING_CHANGES and (value or key != "eval.distortions"):
             with explained(f"Can't use {key}"):
-                parse_for_input(value, TRAIN_TRANSFORMS)
+                one_of(parse_changes(value).values())
 
 
 def validated(config: ConfigDict | dict[str, Any]) -> ConfigDict:

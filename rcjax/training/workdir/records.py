@@ -6,11 +6,12 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ml_collections import ConfigDict
 
+from rcjax.changes import old_names
 from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
 from rcjax.core.model_files import CONFIG, DATA, RESULTS
 from rcjax.core.schemas import Count, Digest, edited_error, mismatch
-from rcjax.training.config.limits import validated
+from rcjax.training.config.limits import NAMING_CHANGES, validated
 from rcjax.training.config.settings import flatten
 
 Scores = dict[str, float]  # By distortion.
@@ -76,11 +77,15 @@ RESULTS_FORMAT = Format(version=1, schema=_Results)
 
 def read_config(workdir: Path) -> ConfigDict:
     stored = CONFIG_FORMAT.read(workdir / CONFIG)
+    settings = flatten(stored)
     for key in _DEFINING_KEYS[stored["experiment"]].split():
-        if key not in flatten(stored):
+        if key not in settings:
             raise edited_error(workdir / CONFIG, f"it lacks {key}")
+    for key in NAMING_CHANGES:
+        if isinstance(settings.get(key), str):
+            settings[key] = old_names.current(settings[key])
     try:
-        return validated(stored)
+        return validated(settings)
     except RcjaxError as error:
         raise edited_error(workdir / CONFIG, re.sub(" Did you mean .*", "", str(error))) from error
 
@@ -104,4 +109,4 @@ def read_results(workdir: Path, experiment: str) -> dict[str, Any]:
     columns = [set(measures[key]) for key in measures if re.search("top[15]|agreement", key)]
     if any(column != columns[0] or "none" not in column for column in columns):
         raise edited_error(file, "its measures don't all have the same distortions")
-    return results
+    return results | {key: old_names.with_current_keys(x) for key, x in measures.items()}

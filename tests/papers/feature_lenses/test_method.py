@@ -6,7 +6,6 @@ import optax
 import pytest
 
 from rcjax import tac_loss
-from rcjax.changes.shrinking import SCALES
 from rcjax.changes.turns import TURNS
 from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core import parallel
@@ -16,7 +15,7 @@ from rcjax.hosts.predictor import predictor_of
 from rcjax.models.resnet import ResNet
 from rcjax.papers.feature_lenses.baselines.dataaug import ChangedViews, probabilities
 from rcjax.papers.feature_lenses.baselines.xlayer import what_xlayer_reads, xlayer
-from rcjax.papers.feature_lenses.changes import CHANGES, changed
+from rcjax.papers.feature_lenses.changes import CHANGES, SCALES, changed
 from rcjax.papers.feature_lenses.frozen_host import encoder
 from rcjax.papers.feature_lenses.method import Lenses, what_lenses_read
 from rcjax.training.step import initial_state, make_step
@@ -97,7 +96,7 @@ def test_upright_images_go_through_the_classifier_like_any_other(host, predict):
     assert_trees_close(misjudged.logits, misjudged.findings.logits_by_turn[:, 2], 1e-5)
 
 
-@pytest.mark.parametrize(("side", "name"), [(33, "rot270"), (16, "scale-1/2"), (11, "scale-1/3")])
+@pytest.mark.parametrize(("side", "name"), [(33, "rot270"), (16, "half"), (11, "third")])
 def test_prediction_uses_the_lens_that_was_trained_for_the_change(
     method, start, encoded, predict, side, name
 ):

@@ -170,7 +170,7 @@ def test_baselines_write_the_same_top1_keys(run, shapes, tmp_path, name):
     assert list(results["top1"]) == list(results["host_top1"])
     if name in ("lenses:rp_rf", "lenses:orn"):
         assert results["top1"]["rot90"] == results["top1"]["none"]
-    assert ("scale-1/3" in results["top1"]) == ("scales" in name)
+    assert ("third" in results["top1"]) == ("scales" in name)
     assert rcjax.load(tmp_path).predict(np.zeros((9, 9))).shape == (1, 2)
 
 

@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from rcjax.changes.shrinking import SCALES
 from rcjax.changes.turns import TURNS
 from rcjax.core import parallel
 from rcjax.hosts.host import Host, Output
 from rcjax.models.resnet import Block, ConvNorm
-from rcjax.papers.feature_lenses.changes import nearest_scale
+from rcjax.papers.feature_lenses.changes import SCALES, nearest_scale
 from rcjax.papers.feature_lenses.frozen_host import (
     Encoded,
     LastBlock,
