@@ -5,16 +5,19 @@ import re
 import runpy
 
 import numpy as np
+import onnx
 import pytest
 
 import rcjax
 from rcjax.auditing import scoring
 from rcjax.changes import names
 from rcjax.cli import main
+from rcjax.hosts import tasks
 from rcjax.hosts.importers import table
 from rcjax.papers.rccnn import pair_losses
 from tests.helpers import ROOT, read_metrics, scenes, sketch_model, tiny_flags
 from tests.known_models import brittle, write_lit
+from tests.onnx_graphs import Sketchpad, session
 
 
 @pytest.fixture
@@ -52,6 +55,24 @@ def test_a_new_importer_labels_photos(new_file, photos, tmp_path, monkeypatch, c
     assert main(["predict", str(tmp_path / "model.linear.npz"), str(photos)]) == 0
     rows = [row.split(",") for row in capsys.readouterr().out.splitlines()[1:]]
     assert [row[2] for row in rows] == ["blue"] * 12 + ["green"] * 12 + ["red"] * 12
+
+
+def test_a_new_task_is_predicted_exported_and_audited(new_file, tmp_path, monkeypatch):
+    monkeypatch.setitem(tasks.TASKS, "bearings", new_file("A task")["Bearings"]())
+    pad = Sketchpad()  # Its bearing is a whole turn more for a picture that is upside down.
+    top, bottom = pad(
+        "Split", pad("ReduceMean", "x", [1, 3], keepdims=0), [12, 12], axis=1, outputs=2
+    )
+    sign = pad("Sign", pad("ReduceMean", pad("Sub", bottom, top), [1]))
+    graph = pad.model(["n", 3, 24, 24], {"y": pad("Add", pad("Mul", sign, 180.0), 210.0)})
+    onnx.save(graph, file := tmp_path / "model.onnx")
+    rcjax.import_model(file, mine := tmp_path / "mine", mean=0, std=1, task="bearings")
+    data = write_lit(tmp_path / "data", 2)
+    assert rcjax.load(mine).predict(data).tolist() == [[30]] * 4
+    rcjax.export(mine, served := tmp_path / "served.onnx")
+    picture = rcjax.read_image(data / "down/000.png")
+    assert session(served).run(["degrees"], {"image": picture[None]})[0].tolist() == [[30]]
+    assert rcjax.audit(mine, data, quick=True)["models"][0]["agreement"]["rot180"] == 1
 
 
 def test_a_new_loss_is_trained_on(new_file, photos, trained, tmp_path, monkeypatch):

@@ -23,7 +23,6 @@ from rcjax.models.finite import check_outputs
 _OPSET, _IR_VERSION, _FORMAT_VERSION = 17, 8, 1
 _MAX_BYTES = 2_100_000_000  # A protocol buffer ends at 2**31.
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2
-_OUTPUTS = ("embedding", "probabilities", "scores", "values", "change", "angle")
 _PICTURES, _REPAIRED_PICTURES = 3, 8
 
 
@@ -46,7 +45,7 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
             ),
             builder.laid(view),
         )
-        for name in _OUTPUTS
+        for name in dict.fromkeys(["embedding", model.task.output, "change", "angle"])
         if (view := views.get(name))
     ]
     start = helper.make_tensor_value_info("image", onnx.TensorProto.UINT8, ["batch", *shape[1:]])

@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict
 
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.host import Architecture, Host
-from rcjax.hosts.tasks import Task
+from rcjax.hosts.task import Task
 
 _STEP, _NOISE = 0.005, 0.002  # As shares of an output's size. Hardware moves it by the second.
 

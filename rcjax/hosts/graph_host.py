@@ -8,7 +8,7 @@ from jaxtyping import Array
 from rcjax.core.sizes import Size
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.host import Architecture, Host, Tap, check_input_size
-from rcjax.hosts.tasks import Task
+from rcjax.hosts.task import Task
 from rcjax.models.finite import check_weights
 from rcjax.models.graph.graph import Graph
 from rcjax.models.network import Features

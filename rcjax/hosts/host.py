@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from rcjax.core.errors import RcjaxError
 from rcjax.core.sizes import Size
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.tasks import Task
+from rcjax.hosts.task import Task
 from rcjax.models.network import Features, layer_names
 
 # How a network is wired: text or, for Python code, its `fingerprints.output_signature`.

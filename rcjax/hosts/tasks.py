@@ -1,104 +1,25 @@
-"""What a model's output means.
+"""The tasks that rcjax knows, by name."""
 
-Every host gives `logits`, the numbers from its head before any softmax or sigmoid, and an
-`embedding`. Only its task knows what to make of them.
-"""
-
-import abc
-import dataclasses
-from typing import ClassVar, NamedTuple, Protocol
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array
 
 from rcjax.hosts.likeness import likeness
+from rcjax.hosts.task import Answered, Answers, Logits, Task, listed
 from rcjax.models.layers import softmax_of_rows
 
 VALUE_TOLERANCE = 0.25  # Standard deviations of the clean answers, within which values agree.
 TINY = 1e-30  # Stands in for a probability of 0, which has no logit.
-
-Logits = Float[Array, "batch outputs"]
-
-
-class Answered(Protocol):
-    """Any model's output for a batch, such as an `Output` or `Answers`."""
-
-    @property
-    def logits(self) -> Array: ...
-
-    @property
-    def embedding(self) -> Array: ...
-
-
-class Answers(NamedTuple):
-    logits: Logits
-    embedding: Float[Array, "batch dimensions"]
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Task(abc.ABC):
-    """A kind of output.
-
-    `distance` and `agrees` compare row by row. Give them the answers for a whole set of photos as
-    `wanted`, since some tasks measure a difference against how much those photos differ.
-
-    Attributes:
-      name: as `--task` spells it.
-      output: what an exported file calls the `scores`.
-      description: what the scores are, in words.
-      agreement: a sentence for an audit, on when two answers agree, unless that is obvious.
-      has_probabilities: whether the scores are probabilities, which a model may already give.
-    """
-
-    name: ClassVar[str]
-    output: ClassVar[str]
-    description: ClassVar[str]
-    agreement: ClassVar[str] = ""
-    has_probabilities: ClassVar[bool] = False
-
-    def __repr__(self) -> str:
-        return f"<task {self.name}>"
-
-    def logits(self, head: Array) -> Logits:
-        """Converts the output of a model's head to float32, with a column for each class name."""
-        return head.astype(jnp.float32)
-
-    def scores(self, logits: Logits) -> Logits:
-        """Converts logits to what `predict` gives."""
-        return logits
-
-    def inverse_scores(self, scores: Logits) -> Logits:
-        """Recovers the head's output, for a model that applies its own softmax or sigmoids."""
-        return scores
-
-    def answer(self, output: Answered) -> Array:
-        """Keeps the part of an output that says whether it agrees with another."""
-        return output.logits
-
-    def confidence(self, logits: Logits) -> Float[Array, "batch"]:
-        """How sure each answer is, from 0 to 1. It is 0 if the task can't tell."""
-        return jnp.zeros(len(logits))
-
-    def margin(self, logits: Logits) -> Float[Array, "batch"]:
-        """A confidence without a ceiling, which still tells two sure answers apart."""
-        return jnp.zeros(len(logits))
-
-    @abc.abstractmethod
-    def distance(self, wanted: Answered, found: Answered) -> Float[Array, "batch"]:
-        """How far apart two answers are. It is smooth, and so less noisy than `agrees`."""
-
-    @abc.abstractmethod
-    def agrees(self, wanted: Answered, found: Answered) -> Bool[Array, "batch"]:
-        """Whether a user would call two answers the same."""
 
 
 class Classes(Task):
     """Each picture has one class. The answer is the likeliest."""
 
     name, output, description = "classes", "probabilities", "a probability for each class"
-    has_probabilities = True
+    has_probabilities = takes_labels = True
 
     def logits(self, head: Array) -> Logits:
         """A single logit becomes a pair, whose softmax is its sigmoid."""
@@ -113,6 +34,9 @@ class Classes(Task):
 
     def answer(self, output: Answered) -> Array:
         return output.logits.argmax(axis=-1)
+
+    def describe(self, answer: Array, names: Sequence[str]) -> str:
+        return names[answer]
 
     def confidence(self, logits: Logits) -> Array:
         return jax.nn.softmax(logits).max(axis=1)
@@ -141,6 +65,11 @@ class Labels(Task):
 
     def inverse_scores(self, scores: Logits) -> Logits:
         return _log(scores) - _log(1 - scores)
+
+    def describe(self, answer: Array, names: Sequence[str]) -> str:
+        pairs = zip(names, self.scores(answer).tolist(), strict=True)
+        passing = [f"{name.split(',')[0]}: {score:.2g}" for name, score in pairs if score > 0.5]
+        return listed(passing) or "no label"
 
     def confidence(self, logits: Logits) -> Array:
         return jax.nn.sigmoid(abs(logits)).min(axis=1)

@@ -83,6 +83,15 @@ def test_an_answer_is_nearest_to_itself(task, seed):
     assert 0 <= task.confidence(wanted.logits).min() <= task.confidence(wanted.logits).max() <= 1
 
 
+def test_an_answer_is_put_into_words():
+    logits, names = np.float32([2, -1, 0.123456]), ["cat, feline", "dog", "fox"]
+    assert CLASSES.describe(np.int32(1), names) == "dog"
+    assert LABELS.describe(logits, names) == "cat: 0.88; fox: 0.53"
+    assert LABELS.describe(-abs(logits), names) == "no label"
+    assert VALUES.describe(logits, names) == "cat: 2; dog: -1; fox: 0.12346"
+    assert VALUES.describe(np.zeros(9), "abcdefghi").endswith("h: 0; …")
+
+
 def test_the_distances_are_scipys_and_values_have_no_unit():
     a, b = answers(0), answers(1)
     p, q = expit(np.float64(a.logits)), expit(np.float64(b.logits))

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, NotRequired, TypedDict
 
 import msgspec
 import numpy as np
@@ -61,7 +61,7 @@ class _Record(TypedDict):
 
     source: str
     revision: str | None
-    task: Literal["classes", "labels", "values", "embedding"]
+    task: str
     preprocessing: _Preprocessing
     first_preprocessing: NotRequired[_Preprocessing]
     origins: dict[str, Origin]
@@ -172,6 +172,7 @@ def restore(folder: Path) -> Imported:
     classes, variables = tuple(record["classes"]), unflatten_dict(arrays, sep="/")
     if record["origins"].get("classes") == "usual" and classes == numbered(len(classes)):
         classes = Numbers(classes)
+    _check_known({record["task"]} - set(TASKS), folder)
     task, network = TASKS[record["task"]], {"task": record["task"]} | network
     found: dict[str, list[Any]] = {
         "task": [task.name],
