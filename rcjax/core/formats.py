@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.reaching import patiently
+from rcjax.core.paths import read_bytes
 from rcjax.core.schemas import edited_error, mismatch
 from rcjax.core.storage import replacing
 
@@ -37,7 +37,7 @@ class Format:
         """The content as the current version has it, without the version."""
         if not path.exists():
             raise RcjaxError(f"{path} is missing. Copy the whole folder again.")
-        return self.parse(patiently(path.read_bytes, path), path)
+        return self.parse(read_bytes(path), path)
 
     def parse(self, text: bytes, file: object) -> dict[str, Any]:
         try:

@@ -4,8 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from rcjax.core.paths import is_remote, kind_of
-from rcjax.core.reaching import patiently
+from rcjax.core.paths import is_remote, kind_of, read_bytes
 
 CONFIG = "config.json"
 DATA = "data.json"
@@ -40,7 +39,7 @@ def is_run(folder: Path) -> bool:
     has_parts = kind_of(folder / DATA) and kind_of(folder / CHECKPOINTS)
     if has_parts and not kind_of(folder / _PRETRAINED_WEIGHTS):
         return True
-    return config.is_file() and b'"format_version"' in patiently(config.read_bytes, config)
+    return config.is_file() and b'"format_version"' in read_bytes(config)
 
 
 def is_repair(folder: Path) -> bool:

@@ -21,8 +21,7 @@ from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
 from rcjax.core.model_files import ATTACHMENT
-from rcjax.core.paths import is_remote
-from rcjax.core.reaching import patiently
+from rcjax.core.paths import is_remote, read_bytes
 from rcjax.core.scratch import locked
 from rcjax.core.storage import check_writable, copy_folder, delete, files_in
 
@@ -104,7 +103,7 @@ class ModelFolder:
         return self.form.read(self.record_in(folder))
 
     def read_arrays(self, file: Path) -> dict[str, np.ndarray]:
-        content = patiently(file.read_bytes, file) if file.is_file() else b""
+        content = read_bytes(file) if file.is_file() else b""
         if self._file_name(content) != file.name:
             raise RcjaxError(
                 f"{file} is missing or damaged. Copy it again, or repeat the {self.job}."

@@ -12,8 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from rcjax.core.errors import RcjaxError
-from rcjax.core.reaching import patiently
+from rcjax.core.errors import RcjaxError, accessing
 
 PathLike = str | os.PathLike[str]
 
@@ -45,21 +44,24 @@ def leads_nowhere(error: OSError) -> bool:
 
 def kind_of(path: Path) -> Literal["folder", "file", "other"] | None:
     """What is at a path. Unlike `Path.is_dir`, it never takes a failure to look for an absence."""
-
-    def look() -> Literal["folder", "file", "other"] | None:
+    with accessing(path):
         try:
             mode = path.stat().st_mode
         except OSError as error:
             if leads_nowhere(error):
                 return None
             raise
-        return "folder" if stat.S_ISDIR(mode) else "file" if stat.S_ISREG(mode) else "other"
+    return "folder" if stat.S_ISDIR(mode) else "file" if stat.S_ISREG(mode) else "other"
 
-    return patiently(look, path)
+
+def read_bytes(name: PathLike) -> bytes:
+    """Reads a whole file, or raises an `UnreachableError`."""
+    with accessing(name):
+        return read_remote(name) if is_remote(name) else Path(name).read_bytes()
 
 
 def read_remote(name: PathLike) -> bytes:
-    """In one request, where opening the file would take three."""
+    """Reads a file from a bucket in one request, where opening it would take three."""
     path: Any = as_path(name)
     return path.fs.cat_file(path.path)
 
@@ -124,7 +126,8 @@ def file_statuses(files: Sequence[str]) -> list[FileStatus]:
         # A copy may keep an old mtime, and on some file systems the ctime is that of creation.
         return FileStatus(found.st_size, found.st_ino, max(found.st_mtime_ns, found.st_ctime_ns))
 
-    return [status(file) for file in files]
+    with accessing("the images"):
+        return [status(file) for file in files]
 
 
 @contextlib.contextmanager

@@ -4,9 +4,8 @@ import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, accessing
 from rcjax.core.paths import PathLike, as_path, entries, kind_of
-from rcjax.core.reaching import patiently
 
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
@@ -34,7 +33,8 @@ class Folder:
 
     @functools.cached_property
     def _entries(self) -> dict[str, bool]:
-        found = patiently(lambda: entries(self.path), self.path)
+        with accessing(self.path):
+            found = entries(self.path)
         names = (name for name in found if not name.startswith(".") and name not in _JUNK_FOLDERS)
         return {name: found[name] for name in sorted(names)}
 

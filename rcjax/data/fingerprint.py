@@ -5,7 +5,6 @@ folder nor its date, and decode nothing, as none of those survives a move to ano
 """
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -13,13 +12,14 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
 
+from rcjax.core.errors import accessing
 from rcjax.core.paths import FileStatus, as_path, file_statuses, is_remote
 from rcjax.core.progress import progress_bar
-from rcjax.core.reaching import patiently
 from rcjax.core.storage import replacing
 from rcjax.core.threads import map_ahead
 from rcjax.data.dataset import Dataset, Source
@@ -68,7 +68,7 @@ def _names_and_labels(files: Sequence[str], labels: np.ndarray | None) -> Iterat
 
 def _of_bytes(files: Sequence[str]) -> bytes:
     """A large set is read once, and again only when some file's size or dates have changed."""
-    now, statuses = time.time_ns(), patiently(lambda: file_statuses(files), "the images")
+    now, statuses = time.time_ns(), file_statuses(files)
     key = _digest(ascii(each).encode() for each in zip(files, statuses, strict=True))
     cached = Path(platformdirs.user_cache_dir("rcjax"), "fingerprints", key)
     with contextlib.suppress(OSError):
@@ -86,35 +86,27 @@ def _of_bytes(files: Sequence[str]) -> bytes:
 
 def _md5(file: str, status: FileStatus) -> bytes:
     """MD5, because a bucket lists that of its files, which then needn't be downloaded."""
-
-    def read() -> bytes:
-        digest = hashlib.md5(usedforsecurity=False)
-        with as_path(file).open("rb") as stream:
-            while block := stream.read(2**20):
-                digest.update(block)
-        return digest.digest()
-
-    # A pipe has no size, and opening it would wait for ever.
-    return (status.md5 or patiently(read, file)) if status.size else b""
+    if status.md5 or not status.size:  # A pipe has no size, and opening it would wait for ever.
+        return status.md5
+    with accessing(file), as_path(file).open("rb") as stream:
+        return hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False)).digest()
 
 
 def _of_starts(files: Sequence[str]) -> Iterator[bytes]:
-    sizes = [status.size for status in patiently(lambda: file_statuses(files), "the images")]
+    sizes = [status.size for status in file_statuses(files)]
     yield np.array(sizes, "<i8").tobytes()
-
-    def start(index: int) -> bytes:
-        file = files[index]
-        return patiently(functools.partial(_start_of, file), file) if sizes[index] else b""
-
-    yield from _sample(start, len(files), _SAMPLED_FILES)
+    yield from _sample(
+        lambda i: _start_of(files[i]) if sizes[i] else b"", len(files), _SAMPLED_FILES
+    )
 
 
 def _start_of(file: str) -> bytes:
-    path = as_path(file)
-    if is_remote(file):
-        return path.fs.cat_file(path.path, 0, _SAMPLED_BYTES)  # type: ignore[attr-defined]
-    with path.open("rb") as stream:
-        return stream.read(_SAMPLED_BYTES)
+    path: Any = as_path(file)
+    with accessing(file):
+        if is_remote(file):
+            return path.fs.cat_file(path.path, 0, _SAMPLED_BYTES)
+        with path.open("rb") as stream:
+            return stream.read(_SAMPLED_BYTES)
 
 
 def _sample(read: Callable[[int], bytes], size: int, most: int) -> Iterator[bytes]:

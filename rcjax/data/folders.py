@@ -9,13 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rcjax.core.errors import RcjaxError, suggestion
-from rcjax.core.reaching import UnreachableError
+from rcjax.core.errors import RcjaxError, UnreachableError, suggestion
 from rcjax.data import layout
 from rcjax.data.dataset import UNLABELLED, Dataset, Source
 from rcjax.data.decoding.scale import Scale
 from rcjax.data.files import Folder, no_images_error
-from rcjax.data.images import Picture, read_encoded
+from rcjax.data.images import Picture, read_file
 from rcjax.data.tables.choosing import given_labels, shipped_labels
 from rcjax.data.tables.listing import FilesByClass
 
@@ -160,6 +159,6 @@ def _unlabelled(paths: dict[str, list[str]], exif: bool) -> Source:
 
 def _dataset(paths: list[str], labels: np.ndarray, exif: bool) -> Dataset:
     def read(index: int, scale: Scale | None) -> tuple[Picture, int]:
-        return read_encoded(paths[index], exif, scale), labels[index]
+        return read_file(paths[index]).picture(exif, scale), labels[index]
 
     return Dataset.of_encoded(len(paths), read, labels=labels, paths=paths)

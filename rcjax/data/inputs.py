@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,17 +12,16 @@ from PIL import Image
 from rcjax.core.errors import RcjaxError
 from rcjax.data.arrays import as_images
 from rcjax.data.dataset import UNLABELLED, Dataset
-from rcjax.data.decoding.orientation import Stored
+from rcjax.data.decoding.orientation import Decoded
 from rcjax.data.decoding.scale import Scale
 from rcjax.data.files import find_images
-from rcjax.data.images import Encoded, Picture, in_memory, read_encoded, read_pil
+from rcjax.data.images import Bytes, ImageFile, Picture, read_file, read_pil
 from rcjax.data.preprocessing import Preprocessing
 
-OneImage = str | os.PathLike[str] | Encoded | BinaryIO | np.ndarray | Array | Image.Image
+OneImage = str | os.PathLike[str] | Bytes | BinaryIO | np.ndarray | Array | Image.Image
 Images = OneImage | Iterable[OneImage]
 
-# A file's path, or a function that takes the `exif` and `scale` of `read_encoded`.
-Item = str | Callable[[bool, Scale | None], Picture]
+Item = str | ImageFile | Decoded  # One image. Text is the path of a file that is not read yet.
 
 
 def as_dataset(images: Images, *, exif: bool) -> Dataset:
@@ -32,31 +31,32 @@ def as_dataset(images: Images, *, exif: bool) -> Dataset:
 def dataset_of(items: Sequence[Item], exif: bool) -> Dataset:
     def read(index: int, scale: Scale | None) -> tuple[Picture, int]:
         item = items[index]
-        picture = read_encoded(item, exif, scale) if isinstance(item, str) else item(exif, scale)
-        return picture, UNLABELLED
+        if isinstance(item, Decoded):
+            return item.picture(exif), UNLABELLED
+        return (read_file(item) if isinstance(item, str) else item).picture(exif, scale), UNLABELLED
 
     paths = [item for item in items if isinstance(item, str)]
     return Dataset.of_encoded(len(items), read, paths=paths if len(paths) == len(items) else None)
 
 
 def list_images(images: Images, model: Preprocessing | None = None) -> list[Item]:
-    """Each image that a user gave. The `model` helps to tell which arrays read two ways."""
+    """Lists each image that a user gave. The `model` helps to tell which arrays are ambiguous."""
     items: list[Item] = []
 
     def add(given: Any) -> None:
         if isinstance(given, str | os.PathLike):
             items.extend(find_images([given]))
         elif isinstance(given, Image.Image):
-            items.append(_stored(read_pil(given)))
-        elif isinstance(given, Encoded) or hasattr(given, "read"):
-            items.append(_encoded(given, f"image {len(items)}"))
+            items.append(read_pil(given))
+        elif isinstance(given, Bytes) or hasattr(given, "read"):
+            items.append(ImageFile.of(given, f"image {len(items)}"))
         elif hasattr(given, "__array__"):
             array = np.asarray(given)
             if array.dtype.kind in "OSTU":
                 paths = array.dtype.kind == "S"
                 add(os.fsdecode(x) if paths else x for x in array.ravel().tolist())
             else:
-                items.extend(_stored(Stored(picture)) for picture in _pictures(array, model))
+                items.extend(map(Decoded, _pictures(array, model)))
         elif isinstance(given, Iterable):
             for each in given:
                 add(each)
@@ -68,16 +68,6 @@ def list_images(images: Images, model: Preprocessing | None = None) -> list[Item
 
     add(images)
     return items
-
-
-def _encoded(source: Any, name: str) -> Item:
-    file = in_memory(source, name)
-    # Each read gets a file of its own, as several threads may be at it.
-    return lambda exif, scale: read_encoded(in_memory(file.getvalue(), file.name), exif, scale)
-
-
-def _stored(stored: Stored) -> Item:
-    return lambda exif, _: stored.picture(exif)
 
 
 def _pictures(array: np.ndarray, model: Preprocessing | None) -> np.ndarray:

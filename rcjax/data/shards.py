@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from array_record.python.array_record_module import ArrayRecordReader
 from tensorflow_datasets.core.utils.shard_utils import FileInstruction
 
-from rcjax.core.reaching import patiently
+from rcjax.core.errors import accessing
 
 _DESCRIPTORS_IN_A_BUCKET = 3  # For each open file, where a local one takes one.
 
@@ -41,7 +41,8 @@ class Shards:
         shard = bisect.bisect_right(self._starts, index) - 1
         file = self._files[shard]
         position = file.skip + index - self._starts[shard]
-        return patiently(lambda: _read(file.filename, position), file.filename)
+        with accessing(file.filename):
+            return _read(file.filename, position)
 
 
 def _read(name: str, position: int) -> bytes:

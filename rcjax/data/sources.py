@@ -3,9 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, UnreachableError
 from rcjax.core.paths import PathLike, as_path, kind_of
-from rcjax.core.reaching import UnreachableError
 from rcjax.core.root_logger import root_logger_kept
 from rcjax.data.arrays import open_npz
 from rcjax.data.dataset import Dataset, Source

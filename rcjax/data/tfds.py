@@ -1,17 +1,15 @@
 """A prepared TensorFlow Datasets data set, read without TensorFlow."""
 
-import io
 import shlex
 from typing import Any
 
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import read_only_builder
 
-from rcjax.core.errors import RcjaxError
-from rcjax.core.reaching import patiently
+from rcjax.core.errors import RcjaxError, accessing
 from rcjax.data.dataset import SPLIT_NAMES, Dataset, Source
 from rcjax.data.decoding.scale import Scale
-from rcjax.data.images import Picture, read_encoded
+from rcjax.data.images import ImageFile, Picture
 
 
 def open_tfds(name: str, *, exif: bool) -> Source:
@@ -50,9 +48,7 @@ def open_tfds(name: str, *, exif: bool) -> Source:
 
         def read(index: int, scale: Scale | None) -> tuple[Picture, int]:
             encoded, label = stored(index)
-            file = io.BytesIO(encoded)
-            file.name = f"tfds:{name}/{split}[{index}]"
-            return read_encoded(file, exif, scale), label
+            return ImageFile(encoded, f"tfds:{name}/{split}[{index}]").picture(exif, scale), label
 
         def record(index: int) -> bytes:
             # Not the serialised example, whose fields have no fixed order.
@@ -68,8 +64,8 @@ def open_tfds(name: str, *, exif: bool) -> Source:
 
 
 def _records(builder: tfds.core.DatasetBuilder, split: str, decoders: dict[str, Any]) -> Any:
-    # Parquet, the other format with random access, is read whole at this point.
-    records = patiently(lambda: builder.as_data_source(split, decoders=decoders), builder.data_dir)
+    with accessing(builder.data_dir):  # Parquet, the other format, is read whole at this point.
+        records = builder.as_data_source(split, decoders=decoders)
     if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
         from rcjax.data.shards import Shards  # TFDS installs ArrayRecord only on Linux.
 

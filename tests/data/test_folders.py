@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rcjax import RcjaxError, train_and_evaluate
-from rcjax.core import reaching
+from rcjax.core.errors import UnreachableError
 from rcjax.data.files import find_images
 from rcjax.data.sources import is_packed, open_source, train_and_held_out
 from tests.helpers import COLOURS, tiny_config, write_classes
@@ -199,19 +199,15 @@ def test_an_empty_path_is_not_the_current_folder(photos, monkeypatch):
 
 
 @pytest.mark.parametrize(("call", "name"), [("scandir", "red"), ("stat", "")])
-def test_a_folder_out_of_reach_is_retried_and_never_dropped(photos, monkeypatch, call, name):
-    failures, real = [], getattr(os, call)
+def test_a_folder_out_of_reach_is_never_dropped(photos, monkeypatch, call, name):
+    real = getattr(os, call)
 
-    def flaky(path, **options):
-        if path == photos / name and failures and failures.pop():
+    def failing(path, **options):
+        if path == photos / name:
             raise OSError(errno.EMFILE, "Too many open files")
         return real(path, **options)
 
-    monkeypatch.setattr(reaching.time, "sleep", lambda _: None)
-    monkeypatch.setattr(os, call, flaky)
-    for count in (lambda: open_source(photos).train.size, lambda: len(find_images([photos]))):
-        failures[:] = [1, 1]
-        assert count() == 36
-        failures[:] = [1] * 9
-        with pytest.raises(reaching.UnreachableError, match="Too many open files"):
-            count()
+    monkeypatch.setattr(os, call, failing)
+    for opener in (open_source, lambda folder: find_images([folder])):
+        with pytest.raises(UnreachableError, match="Too many open files"):
+            opener(photos)

@@ -7,23 +7,14 @@ import resource
 import threading
 
 import numpy as np
-import pillow_heif
 import pytest
 from PIL import Image
 
 from rcjax import read_image
-from rcjax.core import reaching
-from rcjax.core.reaching import UnreachableError
-from rcjax.data import images
+from rcjax.core import paths
+from rcjax.core.errors import UnreachableError
 from rcjax.data.images import BrokenImageError
 from tests.data.test_images import COLOUR
-
-pillow_heif.register_heif_opener()  # To write such files.
-
-
-@pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(reaching, "_PAUSES", (0, 0))
 
 
 @pytest.fixture
@@ -32,33 +23,13 @@ def path(tmp_path):
     return tmp_path / "a.png"
 
 
-def fail_reads(monkeypatch, failing):
-    """Returns a list that grows with each read. Those whose number is `failing` raise EIO."""
-    reads = []
+def test_a_failed_read_is_not_damage():
+    class Failing(io.BytesIO):
+        def read(self):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
 
-    class Flaky(io.FileIO):
-        def read(self, size=-1):
-            reads.append(size)
-            if failing(len(reads)):
-                raise OSError(errno.EIO, os.strerror(errno.EIO))
-            return super().read(size)
-
-    monkeypatch.setattr(images, "open", Flaky, raising=False)
-    return reads
-
-
-@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "WEBP", "HEIF", "JPEG2000"])
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_any_one_read_may_fail_but_not_all_that_follow(path, monkeypatch, kind):
-    Image.fromarray(COLOUR).save(path, kind)
-    reads = fail_reads(monkeypatch, lambda _: False)
-    expected = read_image(path)
-    for number in range(1, len(reads) + 1):
-        fail_reads(monkeypatch, number.__eq__)
-        np.testing.assert_array_equal(read_image(path), expected)
-        fail_reads(monkeypatch, number.__le__)
-        with pytest.raises(UnreachableError, match="Input/output error"):
-            read_image(path)
+    with pytest.raises(UnreachableError, match="Input/output error"):
+        read_image(Failing())
 
 
 def test_a_lack_of_descriptors_is_not_damage(path):
@@ -85,7 +56,7 @@ def test_a_vanished_file_and_a_bucket_that_is_down_are_not_damage(tmp_path, monk
     def down(_):
         raise RuntimeError("503")
 
-    monkeypatch.setattr(images, "read_remote", down)
+    monkeypatch.setattr(paths, "read_remote", down)
     for name, cause in {tmp_path / "a.jpg": "No such file", "gs://b/a.jpg": "503"}.items():
         with pytest.raises(UnreachableError, match=cause):
             read_image(name)
@@ -94,14 +65,13 @@ def test_a_vanished_file_and_a_bucket_that_is_down_are_not_damage(tmp_path, monk
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (os.mkfifo, "pipe"),
+        (os.mkfifo, "not a regular file"),
         (lambda path: path.symlink_to("nowhere.jpg"), "link"),
         (lambda path: path.symlink_to(path), "link"),
         (lambda path: path.mkdir(), "not a regular file"),
     ],
 )
-def test_what_is_no_file_is_a_broken_image(tmp_path, monkeypatch, make, reason):
-    monkeypatch.setattr(images, "_PIPE_PATIENCE_MS", 0)
+def test_what_is_no_file_is_a_broken_image(tmp_path, make, reason):
     make(tmp_path / "p.jpg")
     with pytest.raises(BrokenImageError, match=rf"p\.jpg.*{reason}"):
         read_image(tmp_path / "p.jpg")
@@ -114,12 +84,10 @@ def test_a_pipe_that_is_written_to_is_read(path, tmp_path):
     np.testing.assert_array_equal(read_image(pipe), COLOUR)
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-def test_a_huge_picture_is_refused_without_being_read(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("size", "limit"), [(99, "179 megapixels"), (2**40, "2 GiB")])
+def test_a_huge_picture_is_refused_without_being_decoded(tmp_path, size, limit):
     with (tmp_path / "a.pgm").open("wb") as file:
         file.write(b"P5 20000 20000 255 ")
-        file.truncate(400_000_019)
-    reads = fail_reads(monkeypatch, lambda _: False)
-    with pytest.raises(BrokenImageError, match="Pillow's limit of 179 megapixels"):
+        file.truncate(size)
+    with pytest.raises(BrokenImageError, match=f"limit of {limit}"):
         read_image(tmp_path / "a.pgm")
-    assert 0 < sum(reads) < 1000

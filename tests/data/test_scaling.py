@@ -1,4 +1,4 @@
-"""The quick ways from a file to a model's square, against decoding it whole and Pillow's resize."""
+"""The quick ways from a file to a model's input, against decoding it whole and Pillow's resize."""
 
 import io
 
@@ -10,7 +10,7 @@ import rcjax
 from rcjax.cli import main
 from rcjax.core.environment import EXACT_PIXELS
 from rcjax.data import resampling
-from rcjax.data.images import BrokenImageError, read_encoded
+from rcjax.data.images import BrokenImageError, ImageFile
 from rcjax.data.inputs import as_dataset
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
@@ -30,8 +30,12 @@ def photo(size=(1403, 1001), mode="RGB", orientation=1, kind="JPEG", **options):
     return file.getvalue()
 
 
+def scaled(data, fit=FIT, exif=True):
+    return ImageFile.of(data).picture(exif, fit.scale)
+
+
 def difference(data, fit=FIT, exif=True):
-    quick, whole = read_encoded(data, exif, fit.scale), rcjax.read_image(data, exif=exif)
+    quick, whole = scaled(data, fit, exif), rcjax.read_image(data, exif=exif)
     return quick.shape != whole.shape, np.abs(np.int16(fit.fit(quick)) - fit.fit(whole)).mean()
 
 
@@ -46,8 +50,9 @@ def difference(data, fit=FIT, exif=True):
     ],
     ids=str,
 )
-def test_a_large_jpeg_is_scaled_as_it_is_decoded_to_nearly_the_same_square(options):
-    for fit in (FIT, Preprocessing(64, 64, (0,), (1,), squash=True)):
+def test_a_large_jpeg_is_scaled_as_it_is_decoded_to_nearly_the_same_input(options):
+    wide = Preprocessing((40, 96), (40, 96), MEAN, STD)
+    for fit in (FIT, wide, Preprocessing((48, 64), (48, 64), (0,), (1,), squash=True)):
         for exif in (True, False):
             is_reduced, levels = difference(photo(**options), fit, exif)
             assert is_reduced
@@ -65,10 +70,10 @@ def test_other_pictures_are_decoded_whole(monkeypatch):
 
 def test_damage_is_treated_as_at_full_size():
     data = photo()
-    whole = read_encoded(data, True, FIT.scale)
-    np.testing.assert_array_equal(read_encoded(data[:-2], True, FIT.scale), whole)
+    whole = scaled(data)
+    np.testing.assert_array_equal(scaled(data[:-2]), whole)
     with pytest.raises(BrokenImageError, match="truncated"):
-        read_encoded(data[: len(data) // 2], True, FIT.scale)
+        scaled(data[: len(data) // 2])
 
 
 def test_every_way_in_gives_the_same_answer_and_exact_gives_the_whole_pictures(trained, tmp_path):
@@ -97,7 +102,7 @@ def test_a_split_of_a_folder_is_still_scaled_as_it_is_decoded(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_trainings_squares_are_pillows_to_within_rounding(seed):
+def test_trainings_inputs_are_pillows_to_within_rounding(seed):
     rng = np.random.default_rng(seed)
     for _ in range(100):
         channels, size = rng.choice([1, 3]), tuple(rng.integers(1, 40, 2).tolist())

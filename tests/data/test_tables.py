@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from rcjax import RcjaxError
-from rcjax.core import reaching
-from rcjax.core.reaching import UnreachableError
+from rcjax.core.errors import UnreachableError
 from rcjax.data.sources import is_packed, open_source
 
 
@@ -269,18 +268,11 @@ def test_tiny_imagenet(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["train.csv", "metadata.csv"])
-def test_a_table_that_cannot_be_read_is_retried_and_never_skipped(tmp_path, monkeypatch, name):
+def test_a_table_that_cannot_be_read_is_never_skipped(tmp_path, monkeypatch, name):
+    def failing(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
     write(tmp_path, KAGGLE, {name: CLEAN})
-    failures, real = [1], Path.open
-
-    def flaky(path, *args):
-        if failures and failures.pop():
-            raise OSError(errno.EIO, "Input/output error")
-        return real(path, *args)
-
-    monkeypatch.setattr(reaching.time, "sleep", lambda _: None)
-    monkeypatch.setattr(Path, "open", flaky)
-    assert read(tmp_path) == {"train": PETS}
-    failures += [1] * 9
+    monkeypatch.setattr(Path, "open", failing)
     with pytest.raises(UnreachableError, match=f"{name}: Input/output error"):
         open_source(tmp_path)

@@ -2,14 +2,13 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
 import rcjax
-from rcjax.core.reaching import UnreachableError
+from rcjax.core.errors import UnreachableError
 from rcjax.data.fingerprint import source_fingerprint
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
@@ -84,17 +83,16 @@ def test_the_fingerprint_covers_every_byte_of_the_shards(prepare, tmp_path):
     assert source_fingerprint(source) != before
 
 
-def test_a_shard_out_of_reach_is_tried_again_and_then_stops_the_job(prepare, tmp_path, monkeypatch):
+def test_a_shard_out_of_reach_stops_the_job(prepare, tmp_path):
     prepare()
     train = open_source("tfds:colours").train
     open_source("tfds:colours")  # Which closes the first one's files.
     [shard] = tmp_path.glob("tfds/**/*-train.array_record-*")
     away = shard.rename(tmp_path / "away")
     loader = Loader(train, Preprocessing(8, 8, (0,) * 3, (1,) * 3), 30)
-    monkeypatch.setattr(time, "sleep", lambda _: None)
     with pytest.raises(UnreachableError, match=f"{shard.name}.*No such file"):
         next(loader.in_order())
-    monkeypatch.setattr(time, "sleep", lambda _: away.rename(shard))
+    away.rename(shard)
     assert next(loader.in_order()).mask.all() and not loader.skipped.names()
 
 

@@ -1,1 +1,1 @@
-"""From an image file's bytes to its pixels, including the files that Pillow alone gets wrong."""
+"""From an image file's bytes to 8-bit RGB pixels."""

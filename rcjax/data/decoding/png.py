@@ -1,41 +1,32 @@
-"""PNGs with damaged or very large metadata, or with a transparent colour that Pillow misses."""
+"""Sound PNGs that Pillow would refuse or misread."""
 
-import contextlib
-import io
-from typing import Any, BinaryIO
+from PIL.PngImagePlugin import PngImageFile
 
-import numpy as np
-from PIL import Image
-from PIL.PngImagePlugin import PngStream
+from rcjax.core.errors import RcjaxError
 
-_NEEDED = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
-_ORIENTED = ("exif", "xmp", "Raw profile type exif", "XML:com.adobe.xmp")
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
+_MAY_HOLD_ORIENTATION = (b"exif\0", b"Raw profile type exif\0", b"XML:com.adobe.xmp\0")
 
 
-def mend(data: bytes) -> tuple[bytes, dict[str, Any]]:
-    """The picture alone, and the metadata that may hold its orientation."""
-    info: dict[Any, Any] = {}
-    parts, start = [data[:8]], 8
-    while start + 8 <= len(data):
-        length, kind = int.from_bytes(data[start : start + 4]), data[start + 4 : start + 8]
-        chunk, start = data[start : start + length + 12], start + length + 12
-        if kind in _NEEDED:
-            parts.append(chunk)
-        elif kind == b"eXIf" or chunk[8:].partition(b"\0")[0].decode("latin-1") in _ORIENTED:
-            with contextlib.suppress(Exception), PngStream(io.BytesIO(chunk[8:])) as stream:
-                stream.call(kind, 0, length)
-                info |= stream.im_info
-    return b"".join(parts), info
+def without_metadata(data: bytes) -> bytes:
+    """Drops the colour profile and the text, as Pillow refuses a file with a megabyte of either."""
+    chunks, start, kind = [SIGNATURE], len(SIGNATURE), b""
+    while start < len(data) and kind != b"IEND":
+        end = start + 12 + int.from_bytes(data[start : start + 4])
+        kind = data[start + 4 : start + 8]
+        if kind not in _METADATA or data.startswith(_MAY_HOLD_ORIENTATION, start + 8):
+            chunks.append(data[start:end])
+        start = end
+    return b"".join(chunks)
 
 
-def apply_colour_key(image: Any, file: BinaryIO) -> None:
-    """Pillow compares the key, in the file's own depth, with pixels that it has made 8-bit."""
-    key, packing = image.info.get("transparency"), image.tile[0].args
-    if key is not None and packing in ("L;2", "L;4"):
-        image.info["transparency"] = key * 255 // (3 if packing == "L;2" else 15)
-    elif key is not None and packing == "RGB;16B":
-        low: Any = Image.open(file, formats=["PNG"])
-        low.tile = [low.tile[0]._replace(args="RGB;16L")]  # Picks the other byte of each sample.
-        samples = np.asarray(low) + 256 * np.asarray(image, np.uint16)
-        del image.info["transparency"]
-        image.paste("white", mask=Image.fromarray((samples == key).all(axis=-1)))
+def scale_colour_key(image: PngImageFile) -> None:
+    """Pillow compares the transparent colour, at the file's depth, with pixels made 8-bit."""
+    if "transparency" not in image.info:
+        return
+    if (packing := image.tile[0].args) == "RGB;16B":
+        raise RcjaxError("it marks a 16-bit colour as transparent; save it with an alpha channel")
+    if packing in ("L;2", "L;4"):
+        image.info["transparency"] *= 255 // (3 if packing == "L;2" else 15)

@@ -30,6 +30,9 @@ class Scale(NamedTuple):
             max(width, height * size.width // size.height),
         )
 
+    def transposed(self) -> "Scale":
+        return self._replace(target=Size(self.target.width, self.target.height))
+
     def without_ends(self, size: Size) -> Size:
         """The part of a thin strip to scale. Enlarging all of it could exhaust the memory."""
         height, width = self.target
@@ -39,21 +42,20 @@ class Scale(NamedTuple):
         )
 
 
-def scaled_while_decoding(image: Image.Image, scale: Scale) -> Image.Image | None:
-    """For an image that is open and not loaded. None means that it is to be decoded whole."""
-    least, size = math.ceil(_MARGIN * scale.target.height), Size(image.height, image.width)
+def scaled_while_decoding(image: Image.Image, scale: Scale) -> Image.Image:
+    """Scales a JPEG that is not loaded yet, or returns it as it is if that would save little."""
+    size = Size(image.height, image.width)
+    least = Size(*(math.ceil(_MARGIN * side) for side in scale.target))
     if (
-        image.format not in ("JPEG", "MPO")
-        or not scale.target.is_square
-        or size.area < _LARGE
-        or min(size) < 2 * least
+        size.area < _LARGE
+        or size.height < 2 * least.height
+        or size.width < 2 * least.width
         or scale.without_ends(size) != size
         or scale.resampling == Image.Resampling.NEAREST  # It must not be averaged.
         or wants_exact_pixels()
     ):
-        return None
+        return image
     # The box leaves out the padding of the last row and column, which would shift the picture.
-    _, box = image.draft(None, (least, least)) or (None, None)
-    return (image if image.mode == "RGB" else image.convert("RGB")).resize(
-        scale.of(size)[::-1], scale.resampling, box
-    )
+    _, box = image.draft(None, least[::-1]) or (None, None)
+    in_colour = image if image.mode == "RGB" else image.convert("RGB")
+    return in_colour.resize(scale.of(size)[::-1], scale.resampling, box)

@@ -7,9 +7,8 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, UnreachableError
 from rcjax.core.paths import kind_of
-from rcjax.core.reaching import UnreachableError
 from rcjax.data.files import Folder
 from rcjax.data.layout import split_in, subject_of, words_of
 from rcjax.data.tables.labels import Labels, has_label_heading, labels_of

@@ -6,8 +6,7 @@ import itertools
 from pathlib import Path
 from typing import NamedTuple
 
-from rcjax.core.errors import RcjaxError
-from rcjax.core.reaching import patiently
+from rcjax.core.errors import RcjaxError, accessing
 
 _DELIMITERS = "\t;,|"  # A tie goes to the first, since names hold commas more often than tabs.
 
@@ -22,12 +21,8 @@ class Row(NamedTuple):
 
 def read_text(path: Path, lines: int | None = None) -> str:
     """The first `lines` of a file, or all of it."""
-
-    def fetch() -> bytes:
-        with path.open("rb") as file:
-            return file.read() if lines is None else b"".join(itertools.islice(file, lines))
-
-    content = patiently(fetch, path)
+    with accessing(path), path.open("rb") as file:
+        content = b"".join(itertools.islice(file, lines))
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
