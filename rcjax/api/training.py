@@ -1,4 +1,4 @@
-"""Trains by a config that may be given by name."""
+"""`rcjax.train_and_evaluate`."""
 
 import os
 from typing import Any

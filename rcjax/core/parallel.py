@@ -19,7 +19,7 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.trees import Tree
 
 AXIS = "devices"
-_PATIENCE = 30  # Seconds of silence after which a process counts as dead.
+_TIMEOUT = 30  # Seconds of silence after which a process counts as dead.
 _LOST_CONTACT = "(?i)gloo|nccl|coordination|barrier"
 
 Arguments = ParamSpec("Arguments")
@@ -95,7 +95,7 @@ def _mesh(devices: Devices) -> jax.sharding.Mesh:
 @contextlib.contextmanager
 def cluster(coordinator: str | None, count: int | None, index: int | None) -> Iterator[None]:
     """Joins a run's other processes. Without a coordinator, it asks Slurm or the TPU's cloud."""
-    # It would swallow SIGTERM, which `training.preemption` handles.
+    # The service would swallow SIGTERM, which `training.preemption` handles.
     jax.config.update("jax_enable_preemption_service", False)
     # JAX would otherwise listen on every interface.
     on_loopback = re.match(r"(localhost|127\.[\d.]+|\[::1\]):", coordinator or "")
@@ -106,8 +106,8 @@ def cluster(coordinator: str | None, count: int | None, index: int | None) -> It
             index,
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator if on_loopback else None,
-            heartbeat_timeout_seconds=_PATIENCE,
-            shutdown_timeout_seconds=_PATIENCE,
+            heartbeat_timeout_seconds=_TIMEOUT,
+            shutdown_timeout_seconds=_TIMEOUT,
         )
     except ValueError as error:
         raise RcjaxError(
@@ -154,7 +154,7 @@ def gather(value: Tree) -> list[Tree]:
 
 
 def in_first_process(action: Callable[Arguments, Tree]) -> Callable[Arguments, Tree]:
-    """Makes one process act for all. The others wait, and get its JSON result or its error."""
+    """Runs `action` in process 0 alone. The others wait, and get its JSON result or its error."""
 
     @functools.wraps(action)
     def act(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:

@@ -1,4 +1,4 @@
-"""Work that runs ahead of whoever takes its results."""
+"""A prefetching `map`, and how many threads to give it."""
 
 import collections
 import os
@@ -14,7 +14,7 @@ _MAX_READERS = 16  # Each holds a batch in memory.
 def map_ahead(
     function: Callable[[Any], T], items: Iterable[Any], threads: int
 ) -> Generator[T, None, None]:
-    """Keeps the order. Unlike `Executor.map`, it takes only `threads` items in advance."""
+    """`map` in threads. Unlike `Executor.map`, it takes only `threads` items in advance."""
     pending: collections.deque[Future[T]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
@@ -25,9 +25,10 @@ def map_ahead(
 
 
 def cores() -> int:
-    """This job's, which Slurm or a container may hold to a few."""
+    """The number of cores that this process may use, which Slurm or a container can limit."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def readers() -> int:
+    """The number of threads to decode images with."""
     return min(cores(), _MAX_READERS)

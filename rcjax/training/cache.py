@@ -58,6 +58,8 @@ def feed(
 
 
 def encoding_each_step(method: Method, encode: Callable[[Variables, Batch], Any]) -> Method:
+    """The method with `encode` inside its loss, so that it takes the loader's own batches."""
+
     def loss(variables: Variables, frozen: Variables, batch: Batch, key: jax.Array) -> Any:
         return method.loss(variables, frozen, encode(frozen, batch), key)
 
@@ -65,7 +67,7 @@ def encoding_each_step(method: Method, encode: Callable[[Variables, Batch], Any]
 
 
 def _fill(encode: Callable[..., Any], frozen: Variables, loader: Loader, shapes: Any) -> Any:
-    """Always in the same order, so that a resumed run gets the same bits. Each process has all."""
+    """Encodes every example, in a fixed order so that a resumed run gets the same bits."""
     run = parallel.over_batch(lambda frozen, _, batch: encode(frozen, batch), per_example=True)
     frozen = parallel.replicate(frozen)
     cache = jax.tree.map(lambda x: np.empty((len(loader), *x.shape), x.dtype), shapes)

@@ -1,10 +1,12 @@
-"""One checkpoint: its checksums, and how to tell damage to it from a fault of the storage."""
+"""Reads one checkpoint, and tells damage to it from a failure of the disk or the network.
+
+The difference matters, as a damaged checkpoint is passed over for an older one.
+"""
 
 import contextlib
 import errno
 import json
 import re
-import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,18 +16,19 @@ import jax
 import numpy as np
 from etils.epath.backend import fsspec_backend
 
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, accessing
 from rcjax.core.formats import check_version
-from rcjax.core.paths import entries, is_remote, plainly_named
+from rcjax.core.paths import is_remote, plainly_named
 from rcjax.core.root_logger import root_logger_kept
 from rcjax.core.schemas import mismatch
+from rcjax.core.storage import files_in
 
 with root_logger_kept():
     from orbax.checkpoint import v1 as ocp
 
 _VERSION = 1
 # TensorStore raises a ValueError for everything. These of its codes say nothing about a file.
-_STORAGE_FAULT = (
+_STORAGE_FAILURE = (
     r"^(PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED|ABORTED)"
     r"|\[os_error_code='(?!2'|20'|21')"
 )
@@ -41,18 +44,21 @@ class _Notes(TypedDict, total=False):
 
 
 class DamagedError(RcjaxError):
-    """Every file of a checkpoint can be read, and they don't add up."""
+    """A checkpoint's files can be read, but they don't decode or their checksum is wrong."""
 
 
 def metadata_for(parts: dict[str, Any], notes: Notes) -> Notes:
-    """What is saved beside the parts, so that `read_parts` can check them."""
+    """The notes, with the version and the checksums that `read_parts` checks."""
     sums = {name: _crc32(tree) for name, tree in parts.items()}
     return {"format_version": _VERSION, "crc32": sums, **notes}
 
 
 @contextlib.contextmanager
 def for_orbax(path: Path) -> Iterator[Path]:
-    """A path that Orbax reads rightly. Meanwhile it sees what others have written to a bucket."""
+    """Yields a spelling of `path` that Orbax can use, and turns off its cache of bucket listings.
+
+    With that cache, it would miss what other processes and TensorStore write.
+    """
     with root_logger_kept(), contextlib.ExitStack() as stack:
         if is_remote(path):
             listings = fsspec_backend.fs(str(path)).dircache  # The program may use it too.
@@ -63,14 +69,16 @@ def for_orbax(path: Path) -> Iterator[Path]:
 
 
 def read_parts(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
-    """Orbax hides some errors of the disk, so damage must show again after a plain read."""
-    for part in (checkpoint / name for name in parts):
-        if not is_remote(part) and part.exists():  # It is cheap, and fails more plainly than Orbax.
-            _read_every_file(part)
-    with contextlib.suppress(DamagedError):
+    """The named pytrees of a checkpoint, and its notes. Raises `DamagedError` only for damage."""
+    with accessing(checkpoint):
+        for part in (checkpoint / name for name in parts):
+            if not is_remote(part) and part.is_dir():  # Cheap, and its errors are the plainest.
+                _read_every_file(part)
+        with contextlib.suppress(DamagedError):
+            return _decode(checkpoint, parts)
+        # Orbax hides some failures to read, so damage must show again after a plain read.
+        _read_every_file(checkpoint)
         return _decode(checkpoint, parts)
-    _read_every_file(checkpoint)
-    return _decode(checkpoint, parts)
 
 
 def _decode(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
@@ -80,39 +88,18 @@ def _decode(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
         if fault := mismatch(notes, _Notes):
             raise ValueError(fault)
         check_version(checkpoint, notes["format_version"], newest=_VERSION)
-        with for_orbax(checkpoint) as plain, _indexed(plain, parts) as place:
-            trees = [ocp.load(str(place), checkpointable_name=part) for part in parts]
+        with for_orbax(checkpoint) as path:
+            trees = [ocp.load(str(path), checkpointable_name=part) for part in parts]
         if "crc32" in notes and list(map(_crc32, trees)) != [notes["crc32"][x] for x in parts]:
             raise ValueError("The checksum is wrong.")
     except RcjaxError:
         raise
     except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception too.
-        raise _storage_fault(error) or DamagedError() from error
+        raise _storage_failure(error) or DamagedError() from error
     return trees, notes
 
 
-@contextlib.contextmanager
-def _indexed(checkpoint: Path, parts: list[str]) -> Iterator[Path]:
-    """The checkpoint or, if it lacks its index, links to it and to the first process's own index.
-
-    Orbax left the index out wherever it was given a path with brackets. The other has every array.
-    """
-    first, own = checkpoint / parts[0], "ocdbt.process_0"
-    if is_remote(checkpoint) or (first / "manifest.ocdbt").exists() or not (first / own).exists():
-        yield checkpoint
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in ("", *parts):
-            (links := Path(scratch, name)).mkdir(exist_ok=True)
-            for source in [
-                *(checkpoint / name).glob("[_c]*"),
-                *(checkpoint / name / own).glob("*"),
-            ]:
-                (links / source.name).symlink_to(source)
-        yield Path(scratch)
-
-
-def _storage_fault(error: BaseException | None) -> BaseException | None:
+def _storage_failure(error: BaseException | None) -> OSError | None:
     """An error to raise if this one, or any that led to it, blames the machine and not a file."""
     while error:
         is_lost = isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError)
@@ -120,20 +107,15 @@ def _storage_fault(error: BaseException | None) -> BaseException | None:
             return OSError(error.errno, error.strerror)
         if isinstance(error, MemoryError):
             return OSError(errno.ENOMEM, "there is not enough memory")
-        if re.search(_STORAGE_FAULT, str(error)):
+        if re.search(_STORAGE_FAILURE, str(error)):
             return OSError(errno.EIO, str(error).partition(" [")[0])
         error = error.__cause__ or error.__context__
     return None
 
 
-def _read_every_file(path: Path) -> None:
-    if path.is_dir():
-        for name in filter(None, entries(path)):
-            _read_every_file(path / name)
-    else:
-        with path.open("rb") as file:
-            while file.read(1 << 24):
-                pass
+def _read_every_file(folder: Path) -> None:
+    for name in files_in(folder):
+        (folder / name).read_bytes()
 
 
 def _crc32(tree: Any) -> int:

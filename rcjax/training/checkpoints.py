@@ -1,7 +1,6 @@
 """Orbax checkpoints, in a folder with one entry per saved step."""
 
 import contextlib
-import functools
 import logging
 import time
 from collections.abc import Iterator
@@ -12,9 +11,8 @@ import jax
 import numpy as np
 
 from rcjax.core import parallel
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, accessing
 from rcjax.core.paths import entries, is_remote, move
-from rcjax.core.reaching import patiently
 from rcjax.core.root_logger import root_logger_kept
 from rcjax.training.checkpoint_format import (
     DamagedError,
@@ -34,33 +32,30 @@ _KEEP = 2
 
 
 def saved_steps(folder: Path) -> list[int]:
-    """The steps that are saved whole, oldest first."""
-
-    def list_steps() -> list[int]:
+    """The steps whose checkpoints are complete, oldest first."""
+    with accessing(folder):
         names = [name for name in entries(folder) if name.isdecimal()] if folder.exists() else []
         if is_remote(folder):  # On a disk, Orbax names a folder only once it is complete.
             names = [name for name in names if (folder / name / "commit_success.txt").exists()]
-        return sorted(map(int, names))
-
-    return patiently(list_steps, folder)
+    return sorted(map(int, names))
 
 
 def load_variables(folder: Path, like: Variables | None = None) -> Variables:
-    """The newest sound checkpoint's model, which must have the shapes of `like`. Writes nothing."""
-    _, (variables,), _ = _newest_sound(folder, ["variables"])
+    """The variables of the newest intact checkpoint, which must have the shapes of `like`."""
+    _, (variables,), _ = _newest_intact(folder, ["variables"])
     if like is not None:
         _check_shapes(folder, variables, like)
     return variables
 
 
 def sound_step(folder: Path) -> int:
-    """The step whose model `load_variables` would give."""
-    return _newest_sound(folder, ["variables"])[0]
+    """The step of the newest intact checkpoint."""
+    return _newest_intact(folder, ["variables"])[0]
 
 
 def restore(folder: Path, like: TrainState) -> tuple[TrainState, Notes]:
-    """The newest sound state, with the structure of `like`. Later steps are moved aside."""
-    step, (variables, optimizer), notes = _newest_sound(folder, ["variables", "optimizer"])
+    """The newest intact state, with the structure of `like`. Damaged later ones are moved aside."""
+    step, (variables, optimizer), notes = _newest_intact(folder, ["variables", "optimizer"])
     wanted, structure = jax.tree.flatten(like.optimizer_state)
     _check_shapes(folder, [variables, optimizer], [like.variables, wanted])
     if any(other != step for other in parallel.gather(step)):
@@ -89,12 +84,12 @@ def _move_aside(folder: Path, after: int) -> None:
         logger.warning("It is now in %s.", place)
 
 
-def _newest_sound(folder: Path, parts: list[str]) -> tuple[int, list[Any], Notes]:
+def _newest_intact(folder: Path, parts: list[str]) -> tuple[int, list[Any], Notes]:
     cause = None
     for step in reversed(saved_steps(folder)):
         checkpoint = folder / str(step)
         try:
-            trees, notes = patiently(functools.partial(read_parts, checkpoint, parts), checkpoint)
+            trees, notes = read_parts(checkpoint, parts)
         except DamagedError as error:
             logger.warning("Passing over the checkpoint %s, which is damaged.", checkpoint)
             cause = error
@@ -108,7 +103,7 @@ def _newest_sound(folder: Path, parts: list[str]) -> tuple[int, list[Any], Notes
 
 
 class Checkpoints:
-    """Saves in the background, and keeps the last two steps. Every process must take part.
+    """Saves states in the background, and keeps the last two. Every process must take part.
 
     Arrays are stored as NumPy's, so they open on any number of devices. The optimiser's
     state is stored as a list of arrays, so it doesn't depend on the names of optax's classes.
@@ -116,9 +111,9 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._link = contextlib.ExitStack()
+        self._cleanup = contextlib.ExitStack()
         self._checkpointer = ocp.training.Checkpointer(
-            str(self._link.enter_context(for_orbax(folder.parent)) / folder.name),
+            str(self._cleanup.enter_context(for_orbax(folder.parent)) / folder.name),
             preservation_policy=ocp.training.preservation_policies.LatestN(_KEEP),
             cleanup_tmp_directories=True,
         )
@@ -134,7 +129,7 @@ class Checkpoints:
 
     def close(self) -> None:
         """Waits for the last save."""
-        with self._link, self._explained():
+        with self._cleanup, self._explained():
             self._checkpointer.close()
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The one reader of metrics.jsonl."""
+"""Reads metrics.jsonl."""
 
 import json
 from collections.abc import Iterable, Iterator

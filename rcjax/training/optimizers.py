@@ -7,13 +7,8 @@ import jax.numpy as jnp
 import optax
 
 
-def step_decay(learning_rate: float, every: int, factor: float) -> optax.Schedule:
-    """Multiplies the rate by `factor` after each `every` steps."""
-    return optax.exponential_decay(learning_rate, every, factor, staircase=True)
-
-
 def warmed_up(schedule: optax.Schedule, steps: float) -> optax.Schedule:
-    """Rises in a straight line to the schedule's own rate, over the first `steps`."""
+    """The schedule, scaled by a factor that rises linearly to 1 over the first `steps`."""
     return lambda step: schedule(step) * jnp.minimum(1, (step + 1) / steps)
 
 

@@ -21,12 +21,13 @@ class Termination:
         return self
 
     def defer(self) -> None:
+        """Starts catching SIGTERM."""
         on_main_thread = threading.current_thread() is threading.main_thread()
         if on_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._note)
 
     def poll(self) -> None:
-        """Asks the other processes. Queued before a step, the answer doesn't wait for that step."""
+        """Asks whether any process got the signal. Call it before a step, or it waits for that."""
         if parallel.process_count() > 1:
             self._votes = parallel.in_any_process(self._signalled)
 

@@ -4,15 +4,14 @@ import os
 import resource
 import shutil
 import sys
-from contextlib import closing, nullcontext
+from contextlib import closing
+from unittest import mock
 
 import numpy as np
 import pytest
 from orbax.checkpoint import v1 as ocp
 
 from rcjax import RcjaxError
-from rcjax.core import reaching
-from rcjax.training import checkpoints as checkpoints_module
 from rcjax.training.checkpoints import Checkpoints, load_variables, restore, saved_steps
 from rcjax.training.step import TrainState
 from tests.helpers import assert_trees_equal
@@ -25,12 +24,18 @@ def state(step, size=1000):
     return TrainState(np.int32(step), {"params": {"w": weights}}, (momentum,))
 
 
-@pytest.fixture
-def folder(tmp_path):
-    with closing(Checkpoints(tmp_path / "checkpoints")) as checkpoints:
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved") / "checkpoints"
+    with closing(Checkpoints(folder)) as checkpoints:
         for step in (1, 2):
             checkpoints.save(state(step), {"note": step})
-    return tmp_path / "checkpoints"
+    return folder
+
+
+@pytest.fixture
+def folder(saved, tmp_path):
+    return shutil.copytree(saved, tmp_path / "checkpoints")
 
 
 def data_files(checkpoint):
@@ -103,21 +108,7 @@ def test_any_folder_name_holds_checkpoints(tmp_path, name):
     assert (folder / "3/variables/manifest.ocdbt").exists()
 
 
-def test_what_orbax_saved_under_brackets_without_an_index_opens(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoints_module, "for_orbax", nullcontext)
-        with closing(Checkpoints(folder := tmp_path / "[old]/checkpoints")) as checkpoints:
-            checkpoints.save(state(1), {})
-    assert_trees_equal(restore(folder, like=state(0))[0], state(1))
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(reaching, "_PAUSES", (0, 0))
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="Reading /proc/self/mem gives a real EIO.")
-@pytest.mark.usefixtures("impatient")
 @pytest.mark.parametrize(
     "pattern", ["_CHECKPOINT_METADATA", "*/_METADATA", "*/manifest.ocdbt", "optimizer/**/d/*"]
 )
@@ -130,30 +121,28 @@ def test_a_checkpoint_that_cannot_be_read_stops_the_job_and_stays(folder, patter
     assert saved_steps(folder) == [1, 2] and not folder.with_name("damaged").exists()
 
 
-@pytest.mark.usefixtures("impatient")
 @pytest.mark.parametrize(
-    ("error", "times"),
+    "error",
     [
-        (PermissionError(errno.EACCES, "Permission denied"), 2),
-        (ValueError("UNKNOWN: Failed to read [os_error_code='5']"), 2),
-        (ValueError("UNAVAILABLE: The bucket is down"), 2),
-        (MemoryError(), 2),
-        (KeyError("a hidden error that left the metadata empty"), 1),
+        PermissionError(errno.EACCES, "Permission denied"),
+        ValueError("UNKNOWN: Failed to read [os_error_code='5']"),
+        ValueError("UNAVAILABLE: The bucket is down"),
+        MemoryError(),
     ],
 )
-def test_a_passing_fault_is_waited_out(folder, monkeypatch, error, times):
-    faults, load = [error] * times, ocp.load
+def test_a_failure_of_the_machine_is_not_taken_for_damage(folder, monkeypatch, error):
+    monkeypatch.setattr(ocp, "load", mock.Mock(side_effect=error))
+    with pytest.raises(RcjaxError, match=r"Can't reach .*checkpoints/2"):
+        restore(folder, like=state(0))
 
-    def failing(*arguments, **options):
-        if faults:
-            raise faults.pop()
-        return load(*arguments, **options)
 
-    monkeypatch.setattr(ocp, "load", failing)
+def test_damage_must_show_twice(folder, monkeypatch):
+    hidden = KeyError("a failure to read, which left the metadata empty")
+    load = mock.Mock(wraps=ocp.load, side_effect=[hidden, mock.DEFAULT, mock.DEFAULT])
+    monkeypatch.setattr(ocp, "load", load)
     assert_trees_equal(restore(folder, like=state(0))[0], state(2))
 
 
-@pytest.mark.usefixtures("impatient")
 def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(folder, monkeypatch):
     def refuse(_):
         raise PermissionError(errno.EACCES, "Permission denied")

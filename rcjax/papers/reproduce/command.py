@@ -9,7 +9,7 @@ from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.formats import Format
 from rcjax.papers.reproduce import filling, markdown
-from rcjax.papers.reproduce.inputs import Inputs
+from rcjax.papers.reproduce.fingerprints import Fingerprints
 from rcjax.papers.reproduce.planning import RECIPES, UNNAMED, Planner, recipe_for
 from rcjax.papers.reproduce.tables import tables
 from rcjax.searching.retrieval import retrieval_files
@@ -61,13 +61,13 @@ def reproduce(
     variants = (recipe, "small") if small else (recipe,)
     planner = Planner(table.experiment, data, out, variants, overrides, retrieval, distractors)
     jobs = filling.jobs_of(table, planner, seeds)
-    inputs = Inputs()
+    fingerprints = Fingerprints()
     if dry_run:
-        return f"## {table.title}\n\n{markdown.format_plan(jobs, inputs)}"
+        return f"## {table.title}\n\n{markdown.format_plan(jobs, fingerprints)}"
 
     for suffix in ("json", "md"):
         outputs.check_output(out / f"{name}.{suffix}", {"the data": [data]})
-    filling.run_missing(jobs, inputs)
+    filling.run_missing(jobs, fingerprints)
     content = {
         "table": name,
         "title": table.title,
@@ -76,7 +76,7 @@ def reproduce(
         "overrides": dict(overrides),
         "paper_setting": table.setting,
         "columns": {key: column.label for key, column in table.columns.items()},
-        "lines": filling.gather(table, planner, inputs),
+        "lines": filling.gather(table, planner, fingerprints),
     }
     text = markdown.format_table(content)
     files = {out / f"{name}.md": text + "\n", out / f"{name}.json": _FORMAT.text(content)}
@@ -88,7 +88,7 @@ def reproduce(
 def _check_retrieval(
     objects: str | None, distractors: str | None, columns: Sequence[str], dry_run: bool
 ) -> str:
-    """Before the training, which may take days."""
+    """Checks the folders before the training, which may take days, and returns the objects'."""
     if dry_run:
         return objects or UNNAMED
     if not objects:

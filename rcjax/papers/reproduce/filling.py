@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rcjax.core.errors import choose
-from rcjax.papers.reproduce.inputs import Inputs
+from rcjax.papers.reproduce.fingerprints import Fingerprints
 from rcjax.papers.reproduce.jobs import DONE, Job, Training, with_predecessors
 from rcjax.papers.reproduce.planning import Planner
 from rcjax.papers.reproduce.tables import Column, Row, Table, label_of
@@ -39,21 +39,22 @@ def jobs_of(table: Table, planner: Planner, seeds: int) -> list[Job]:
     return sorted(jobs, key=lambda job: isinstance(job, Training) or job.after is not None)
 
 
-def run_missing(jobs: Sequence[Job], inputs: Inputs) -> None:
-    missing = [job for job in jobs if job.state(inputs) != DONE]  # Finds a clash before any work.
+def run_missing(jobs: Sequence[Job], fingerprints: Fingerprints) -> None:
+    """Checks every job's state first, so that a clash shows before any work is done."""
+    missing = [job for job in jobs if job.state(fingerprints) != DONE]
     for number, job in enumerate(missing, 1):
         logger.info("Run %d of %d: %s", number, len(missing), job.path.name)
-        job.run(inputs)
+        job.run(fingerprints)
 
 
-def gather(table: Table, planner: Planner, inputs: Inputs) -> list[dict[str, Any]]:
+def gather(table: Table, planner: Planner, fingerprints: Fingerprints) -> list[dict[str, Any]]:
     """A line for each row and measure, over every seed that has finished."""
 
     def finished(row: Row, column: Column) -> list[dict[str, Any]]:
         found: dict[Any, dict[str, Any]] = {}
         # A job that no seed changes comes up again at once.
         while (job := planner.job(row, column, len(found))).path not in found:
-            if job.state(inputs) != DONE:
+            if job.state(fingerprints) != DONE:
                 break
             found[job.path] = job.results()
         return list(found.values())
@@ -71,7 +72,7 @@ def gather(table: Table, planner: Planner, inputs: Inputs) -> list[dict[str, Any
 
 
 def _over_seeds(runs: list[dict[str, Any]], measure: str, column: Column) -> dict[str, Any]:
-    """A run may lack a column, as a row without scaling lenses would."""
+    """A cell's statistics, over the runs that have its column. One without scale lenses may not."""
     values = [
         statistics.fmean(run[measure][key] for key in column.keys)
         for run in runs

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rcjax.papers.reproduce.inputs import Inputs
+from rcjax.papers.reproduce.fingerprints import Fingerprints
 from rcjax.papers.reproduce.jobs import Job, Training
 
 _MEASURES = {
@@ -55,7 +55,7 @@ def _cell(cell: dict[str, Any], measure: str) -> str:
     )
 
 
-def format_plan(jobs: Sequence[Job], inputs: Inputs) -> str:
+def format_plan(jobs: Sequence[Job], fingerprints: Fingerprints) -> str:
     rows, images = [["Run", "Trains", "Steps", "Batch", "Images seen", "State"]], []
     for job in jobs:
         size = ["nothing", "", "", ""]
@@ -66,7 +66,7 @@ def format_plan(jobs: Sequence[Job], inputs: Inputs) -> str:
                 f"{config.model.name} at {config.data.crop or config.data.size} px"
             )
             size = [what, *(f"{n:,}" for n in (train.steps, train.batch_size, images[-1]))]
-        rows.append([job.path.name, *size, job.state(inputs)])
+        rows.append([job.path.name, *size, job.state(fingerprints)])
     return f"{_table(rows)}\n\nTraining runs: {len(images)}. Images seen in all: {sum(images):,}."
 
 

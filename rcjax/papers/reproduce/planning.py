@@ -18,7 +18,7 @@ from rcjax.data.sources import open_source
 from rcjax.hosts.predictor import predictor_of
 from rcjax.papers.feature_lenses import recipe as lenses
 from rcjax.papers.opening import open_host
-from rcjax.papers.reproduce.inputs import Inputs
+from rcjax.papers.reproduce.fingerprints import Fingerprints
 from rcjax.papers.reproduce.jobs import Job, Scoring, Training
 from rcjax.papers.reproduce.tables import HOST, SIFT, Column, Row
 from rcjax.searching.retrieval import retrieval_files, score_retrieval
@@ -58,10 +58,10 @@ def recipe_for(data: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Planner:
-    """Jobs are named by what they run, so tables in one `out` share them.
+    """Makes the job for a cell. It is named by what it runs, so tables in one `out` share it.
 
     Attributes:
-      variants: of every config: its recipe, and maybe its size.
+      variants: those that every config gets: its recipe, and maybe its size.
       overrides: command-line text by key, for every config.
       objects, distractors: the folders to score retrieval on, in place of accuracy.
     """
@@ -92,14 +92,12 @@ class Planner:
         settings = {"--retrieval": _absolute(objects), "--distractors": _absolute(distractors)}
         model = None if run == SIFT else self._rccnn_run(run, transform, seed)
 
-        def fingerprints(inputs: Inputs) -> dict[str, Any]:
-            named = objects != UNNAMED
+        def depends_on(fingerprints: Fingerprints) -> dict[str, Any]:
+            pictures = fingerprints.pictures
             return {
-                "--retrieval": inputs.pictures(objects, of_objects=True) if named else None,
-                "--distractors": inputs.pictures(distractors, of_objects=False)
-                if distractors
-                else "",
-                "model": inputs.model(str(model.path)) if model else "",
+                "--retrieval": pictures(objects, of_objects=True) if objects != UNNAMED else None,
+                "--distractors": pictures(distractors, of_objects=False) if distractors else "",
+                "model": fingerprints.model(str(model.path)) if model else "",
             }
 
         def measure() -> dict[str, Any]:
@@ -109,7 +107,7 @@ class Planner:
             return {"ns": {kind: each["score"] for kind, each in scores.items()}}
 
         name = model.path.name if model else SIFT
-        return Scoring(self.out / f"{name}-retrieval.json", settings, fingerprints, measure, model)
+        return Scoring(self.out / f"{name}-retrieval.json", settings, depends_on, measure, model)
 
     def _lens_job(self, run: str, seed: int) -> Job:
         """The rows of one seed share a host, unless a row asks for another."""
@@ -125,9 +123,9 @@ class Planner:
         scores = Scoring(
             self.out / f"{host.path.name if host else host_name}-scores.json",
             _host_inputs(config),
-            lambda inputs: {
-                "data.source": inputs.data(config)["fingerprint"],
-                "host.model": inputs.model(config.host.model),
+            lambda fingerprints: {
+                "data.source": fingerprints.data(config)["fingerprint"],
+                "host.model": fingerprints.model(config.host.model),
             },
             lambda: lenses.score_host(config),
             host,

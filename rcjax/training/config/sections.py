@@ -1,4 +1,4 @@
-"""The config sections that every experiment has, as objects."""
+"""Builds the data and the optimiser from the config sections that every experiment has."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def open_data(config: ConfigDict) -> tuple[Source, Dataset, Dataset]:
 
 
 def data_facts(source: Source, train: Dataset, held_out: Dataset) -> dict[str, Any]:
-    """What a workdir records of its data."""
+    """The content of a workdir's data.json."""
     return {
         "classes": list(source.classes),
         "channels": source.channels,
@@ -32,7 +32,6 @@ def data_facts(source: Source, train: Dataset, held_out: Dataset) -> dict[str, A
         "held_out": held_out.size,
         "exact_pixels": wants_exact_pixels(),
         "fingerprint": source_fingerprint(source),
-        "sampled": source_fingerprint(source, sampled=True),  # Only to check older workdirs.
     }
 
 
@@ -43,12 +42,12 @@ def make_cadence(train: ConfigDict) -> Cadence:
 def make_optimizer(
     settings: ConfigDict, steps: int, *rescaling: optax.GradientTransformation
 ) -> optax.GradientTransformation:
-    """Any `rescaling` is applied to the steps that it takes."""
+    """The optimiser of a run of `steps`. Any `rescaling` transforms its updates."""
     rate, decay = settings.learning_rate, settings.weight_decay
     every = min(settings.decay_every, 2**31 - 1)  # JAX counts in int32, and "never" may be larger.
     schedules = {
         "cosine": optax.cosine_decay_schedule(rate, steps),
-        "step": optimizers.step_decay(rate, every, settings.decay_factor),
+        "step": optax.exponential_decay(rate, every, settings.decay_factor, staircase=True),
         "constant": optax.constant_schedule(rate),
     }
     schedule = schedules[settings.schedule]

@@ -110,6 +110,7 @@ def with_variants(
 
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config's values by dotted key."""
     settings: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
@@ -125,14 +126,15 @@ def with_defaults(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     defaults = choose(built_in_configs(), str(settings.get("experiment", "rccnn")), "experiment")
     complete = get_config(defaults.stem)
     for key, default in flatten(complete).items():
-        is_hosts = key == "data.size" and settings.get("model.pretrained") is not None
-        if default is not None and settings.get(key, default) is None and not is_hosts:
+        host_sets_it = key == "data.size" and settings.get("model.pretrained") is not None
+        if default is not None and settings.get(key, default) is None and not host_sets_it:
             raise RcjaxError(f"{key} needs a value; it can't be None.")
     update(complete, settings)
     return complete
 
 
 def update(config: ConfigDict, settings: Settings) -> None:
+    """Sets dotted keys in place. Each must exist, and its value must suit its type."""
     for key, value in settings.items():
         value = _cast(key, value, _kind(config, key))
         section, name = _locate(config, key)
@@ -167,7 +169,7 @@ def _kind(config: ConfigDict, key: str) -> type:
 
 
 def _initials(key: str) -> str:
-    """Such as lr, for optimizer.learning_rate."""
+    """The short form that a user might type, such as lr for optimizer.learning_rate."""
     return "".join(word[0] for word in key.split(".")[-1].split("_"))
 
 
@@ -177,7 +179,7 @@ def _locate(config: ConfigDict, key: str) -> tuple[ConfigDict, str]:
 
 
 def _plain(value: Any) -> Any:
-    """Paths and NumPy's values, as JSON can store them."""
+    """The value with paths and NumPy's types replaced by what JSON can store."""
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     if isinstance(value, list | tuple):
         return tuple(map(_plain, value))

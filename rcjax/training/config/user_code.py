@@ -14,7 +14,10 @@ from rcjax.core.errors import RcjaxError, choose
 def choose_function(
     built_in: Mapping[str, Callable[..., Any]], value: str, key: str
 ) -> Callable[..., Any]:
-    """Runs the file, so it is for training alone: opening a model must never get here."""
+    """The built-in function called `value`, or the user's own if that is FILE.py:NAME.
+
+    This runs the file, so it is for training alone: opening a model must never get here.
+    """
     file, _, name = value.rpartition(":")
     if not file.endswith(".py"):
         return choose(built_in, value, key)
@@ -27,7 +30,7 @@ def choose_function(
 
 
 def code_facts(config: ConfigDict) -> dict[str, str]:
-    """What a workdir records of the user's loss, so that an edit to it is noticed."""
+    """A digest of the user's loss file, for data.json, so that an edit to it is noticed."""
     file = Path(str(config.method.get("loss", "")).rpartition(":")[0])
     if file.suffix != ".py" or not file.is_file():
         return {}

@@ -1,4 +1,4 @@
-"""The folder of one run: whose it is, and whether its results still stand."""
+"""Ties a workdir to one config and one set of data, so that no other run resumes in it."""
 
 import logging
 from collections.abc import Callable
@@ -41,7 +41,7 @@ _PATH_KEYS = ("data.source", "host.model", "model.pretrained")
 
 
 def default_workdir(config_name: str, seed: int) -> Path:
-    """Such as runs/rccnn-mnist-R-seed0, whatever the order in which the variants were typed."""
+    """A path such as runs/rccnn-mnist-R-seed0, whatever the order of the variants."""
     file, variants = split_name(config_name)
     ordered = sorted(set(variants), key=str.casefold)
     return Path("runs", "-".join([Path(file).stem, *ordered, f"seed{seed}"]))
@@ -80,21 +80,21 @@ def complete(
 
 
 def is_claimed(workdir: Path) -> bool:
-    """A run that failed before its first checkpoint left nothing to keep."""
+    """Whether the workdir has a checkpoint or results. Until then, any config may take it over."""
     return (workdir / RESULTS).exists() or bool(saved_steps(workdir / CHECKPOINTS))
 
 
 def is_stripped(workdir: Path) -> bool:
-    """Whether it is a finished run whose checkpoints were deleted to save room."""
+    """Whether the workdir is a finished run whose checkpoints were deleted to save room."""
     finished = is_run(workdir) and (workdir / RESULTS).exists()
     return finished and not saved_steps(workdir / CHECKPOINTS)
 
 
 def _is_complete(workdir: Path, config: ConfigDict) -> bool:
-    """A run whose last checkpoint is damaged isn't. One that was stripped of them all is."""
+    """Whether the run has results, and either an intact last checkpoint or none at all."""
     if not parallel.in_first_process((workdir / RESULTS).exists)():
         return False
-    parallel.in_first_process(read_results)(workdir, config.experiment)  # Only ours is replaced.
+    parallel.in_first_process(read_results)(workdir, config.experiment)  # Refuses a foreign file.
     stripped = parallel.in_first_process(is_stripped)(workdir)
     return stripped or sound_step(workdir / CHECKPOINTS) == config.train.steps
 
@@ -114,8 +114,8 @@ def check_is_ours(workdir: Path, config: ConfigDict, flag: str = "--workdir") ->
     if not is_claimed(workdir):  # Its config may be the very mistake that is being corrected.
         return
     stored, given = _settings(read_config(workdir)), _settings(config)
-    # What has a fingerprint is compared by that, so it may have moved.
-    if (workdir / DATA).exists() and "fingerprint" in DATA_FORMAT.read(workdir / DATA):
+    # Data and hosts are compared by their fingerprints, so they may have moved.
+    if (workdir / DATA).exists() and _is_fingerprinted(DATA_FORMAT.read(workdir / DATA)):
         stored["data.source"] = given["data.source"]
     if (workdir / HOST).exists() and stored.get("host.model") and given.get("host.model"):
         stored["host.model"] = given["host.model"]
@@ -128,27 +128,27 @@ def check_data(workdir: Path, data: dict[str, Any], flag: str = "--workdir") -> 
     keys = [key for key in data if key in stored and key not in ("fingerprint", "exact_pixels")]
     facts = [{key: each[key] for key in keys} for each in (stored, data)]
     _check_same(workdir, "other data", facts[0], facts[1], flag)
-    if (was_exact := stored.get("exact_pixels", data["exact_pixels"])) != data["exact_pixels"]:
-        raise RcjaxError(
-            f"The run in {workdir} was started {'with' if was_exact else 'without'} --exact "
-            f"(${EXACT_PIXELS}). Make the same choice, or use another {flag}."
-        )
-    if "fingerprint" not in stored:
+    if not _is_fingerprinted(stored):
         logger.warning(
-            "%s has no fingerprint of its data, so only the classes and the counts were compared.",
-            workdir,
-        )
-    elif stored["fingerprint"] == data["sampled"] != data["fingerprint"]:
-        logger.warning(
-            "%s is from an older rcjax, so only a sample of its data was compared. If you have "
-            "edited any image since, use another %s.",
+            "%s has no fingerprint of all its data, so only the classes and the counts were "
+            "compared. If you have edited any image since, use another %s.",
             *(workdir, flag),
+        )
+    elif stored["exact_pixels"] != data["exact_pixels"]:
+        raise RcjaxError(
+            f"The run in {workdir} was started {'with' if stored['exact_pixels'] else 'without'} "
+            f"--exact (${EXACT_PIXELS}). Make the same choice, or use another {flag}."
         )
     elif stored["fingerprint"] != data["fingerprint"]:
         raise RcjaxError(
             f"{workdir} holds a run with other data: the images or their labels have changed since "
             f"it started. Restore them, or use another {flag}."
         )
+
+
+def _is_fingerprinted(data: dict[str, Any]) -> bool:
+    """Whether a data.json has a usable fingerprint. One without `exact_pixels` is of a sample."""
+    return "fingerprint" in data and "exact_pixels" in data
 
 
 def _settings(config: ConfigDict) -> dict[str, Any]:
@@ -180,8 +180,8 @@ def _record(workdir: Path, config: ConfigDict, data: dict[str, Any]) -> None:
         CONFIG_FORMAT.write(workdir / CONFIG, config.to_dict())
     else:
         check_data(workdir, data)
-    if not (workdir / RESULTS).exists():  # An older run gets today's fingerprint as it resumes.
-        write_record(workdir / DATA, {k: v for k, v in data.items() if k != "sampled"}, DATA_FORMAT)
+    if not (workdir / RESULTS).exists():  # A run without a fingerprint gets one as it resumes.
+        write_record(workdir / DATA, data, DATA_FORMAT)
 
 
 def _check_same(
@@ -199,7 +199,7 @@ def _check_same(
 
 
 def _brief(value: Any, other: Any) -> str:
-    """Of a long list, such as the classes, only what the other lacks."""
+    """A value for an error message. A list is cut to its length and to what `other` lacks."""
     if isinstance(value, list) and isinstance(other, list):
         only = sorted(set(value) - set(other))
         return f"{len(value)}" + (f" including {only[:3]}" if only else "")

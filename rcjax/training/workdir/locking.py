@@ -24,7 +24,7 @@ _RENEW_SECONDS = 5.0
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The first process holds the workdir for all."""
+    """Locks a workdir, or raises if another run has it. The first process locks it for all."""
     with contextlib.ExitStack() as stack:
         lock = _leased(folder) if is_remote(folder) else _system_lock(folder)
         parallel.in_first_process(stack.enter_context)(lock)
@@ -33,7 +33,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _system_lock(folder: Path) -> Iterator[None]:
-    """The system holds the lock, so it ends with the process. A new folder left empty goes too."""
+    """A file lock, which ends with the process. Folders made for it are removed if left empty."""
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     lock = filelock.FileLock(folder / LOCK)
     back_up(folder / LOCK)
@@ -54,7 +54,7 @@ def _system_lock(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _leased(folder: Path) -> Iterator[None]:
-    """A bucket has no locks. A run keeps rewriting a file, so one that stays the same is free."""
+    """A lease, as a bucket has no locks: its holder keeps rewriting a file, or else it is free."""
     lease, released = folder / LOCK, threading.Event()
 
     def holder() -> bytes | None:

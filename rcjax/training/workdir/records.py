@@ -16,7 +16,7 @@ from rcjax.training.config.settings import flatten
 
 Scores = dict[str, float]  # By distortion.
 
-# Every release has stored these, and a default in their place would be another model.
+# A missing key takes its default, except these, whose default could describe another model.
 _DEFINING_KEYS = {
     "rccnn": "data.size data.crop data.mean data.std data.exif "
     "model.name model.width model.stem_pool model.dtype",
@@ -99,7 +99,7 @@ def read_model_facts(workdir: Path) -> dict[str, Any]:
 
 
 def read_results(workdir: Path, experiment: str) -> dict[str, Any]:
-    """Every key beyond the schema is a further measure."""
+    """The content of results.json. Each key beyond the schema must be a measure by distortion."""
     results = RESULTS_FORMAT.read(file := workdir / RESULTS)
     labelled = _LensResults if experiment == "lenses" else _RccnnResults
     own = _UnlabelledResults if "agreement" in results else labelled

@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -65,23 +63,18 @@ def test_an_edit_at_the_end_of_a_large_file_shows(photos, tmp_path):
         check_data(run, facts())
 
 
-def test_a_finished_run_with_the_older_fingerprint_is_given_with_a_warning(run, photos, caplog):
-    sampled = data_facts(*open_data(tiny_config(photos)))["sampled"]
-    edit(run / "data.json", lambda x: (x.update(fingerprint=sampled), x.pop("exact_pixels")))
-    assert rcjax.train_and_evaluate(tiny_config(photos), run)["examples"] == 6
-    assert "only a sample" in caplog.text
-
-
 def test_a_run_keeps_its_choice_of_exact_pixels(run, photos, monkeypatch):
     monkeypatch.setenv("RCJAX_EXACT_PIXELS", "1")
     with pytest.raises(rcjax.RcjaxError, match="started without --exact"):
         rcjax.train_and_evaluate(tiny_config(photos), run)
 
 
-def test_a_run_without_a_fingerprint_is_given_with_a_warning(run, photos, caplog):
-    edit(run / "data.json", lambda facts: facts.pop("fingerprint"))
+@pytest.mark.parametrize("keys", [{}, {"fingerprint": 64 * "0"}], ids=["none", "of a sample"])
+def test_a_run_without_a_full_fingerprint_is_given_with_a_warning(run, photos, caplog, keys):
+    edit(run / "data.json", lambda x: (x.pop("fingerprint"), x.pop("exact_pixels"), x.update(keys)))
+    before = (run / "data.json").read_text()
     assert rcjax.train_and_evaluate(tiny_config(photos), run)["examples"] == 6
-    assert "no fingerprint" in caplog.text and "fingerprint" not in (run / "data.json").read_text()
+    assert "no fingerprint" in caplog.text and (run / "data.json").read_text() == before
 
 
 def test_a_run_that_has_lost_the_record_of_its_data_is_refused(run, photos):
@@ -97,21 +90,20 @@ def test_a_mistyped_score_is_named(run):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Reading /proc/self/mem gives a real EIO.")
-@pytest.mark.slow
-def test_an_unreadable_run_is_still_a_model_and_gets_one_line(run, photos, capsys):
+def test_an_unreadable_run_is_still_a_model_and_gets_one_line(run, photos, capfd):
     def spoil(file):
         file.unlink()
         file.symlink_to("/proc/self/mem")
 
     for file in list(run.glob("checkpoints/30/variables/**/d/*")):
         spoil(file)
-    command = [Path(sys.executable).with_name("rcjax"), "predict", run, photos]
-    (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert main(["predict", str(run), str(photos)]) == 1
+    (line,) = capfd.readouterr().err.splitlines()
     assert "Can't reach" in line and "Input/output error" in line
     spoil(run / "config.json")
-    other = Path(__file__).parents[2] / "stored/workdir-1"
+    other = ROOT / "tests/stored/workdir-1"
     assert main(["predict", str(other), str(photos), f"--out={run}/data.json"]) == 1
-    assert "part of the stored model" in capsys.readouterr().err
+    assert "part of the stored model" in capfd.readouterr().err
 
 
 def test_a_run_that_failed_before_its_first_checkpoint_gives_way(
