@@ -1,26 +1,26 @@
-"""Orbax checkpoints, in a folder with one entry per saved step."""
+"""Orbax checkpoints with checksums, in a folder with one entry per saved step."""
 
 import contextlib
+import json
 import logging
+import tempfile
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Required, TypedDict
 
 import jax
+import msgspec
 import numpy as np
+from etils.epath.backend import fsspec_backend
 
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError, accessing
-from rcjax.core.paths import entries, is_remote, move
+from rcjax.core.formats import check_version
+from rcjax.core.paths import entries, is_remote, move, plainly_named
 from rcjax.core.root_logger import root_logger_kept
-from rcjax.training.checkpoint_format import (
-    DamagedError,
-    Notes,
-    for_orbax,
-    metadata_for,
-    read_parts,
-)
+from rcjax.core.storage import copy_folder
 from rcjax.training.step import TrainState, Variables
 
 with root_logger_kept():
@@ -28,7 +28,65 @@ with root_logger_kept():
 
 logger = logging.getLogger(__name__)
 
+_VERSION = 1
 _KEEP = 2
+
+Notes = dict[str, Any]  # JSON that is saved with a state.
+
+
+class _Notes(TypedDict, total=False):
+    format_version: Required[int]
+    crc32: dict[str, int]
+    skipped_images: list[str]
+    unlogged_metrics: list[dict[str, float]]
+
+
+class _DamagedError(RcjaxError):
+    """A checkpoint doesn't decode, or its checksum is wrong."""
+
+
+class Checkpoints:
+    """Saves states in the background, and keeps the last two. Every process must take part.
+
+    Arrays are stored as NumPy's, so they open on any number of devices. The optimiser's
+    state is stored as a list of arrays, so it doesn't depend on the names of optax's classes.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._cleanup = contextlib.ExitStack()
+        self._checkpointer = ocp.training.Checkpointer(
+            str(self._cleanup.enter_context(_for_orbax(folder.parent)) / folder.name),
+            preservation_policy=ocp.training.preservation_policies.LatestN(_KEEP),
+            cleanup_tmp_directories=True,
+        )
+
+    def save(self, state: TrainState, notes: Notes) -> None:
+        """Saves a state that is in main memory."""
+        parts = {"variables": state.variables, "optimizer": jax.tree.leaves(state.optimizer_state)}
+        sums = {name: _crc32(tree) for name, tree in parts.items()}
+        metadata = {"format_version": _VERSION, "crc32": sums, **notes}
+        with self._explained():
+            self._checkpointer.save_checkpointables_async(
+                int(state.step), parts, force=True, custom_metadata=metadata
+            )
+
+    def close(self) -> None:
+        """Waits for the last save."""
+        with self._cleanup, self._explained():
+            self._checkpointer.close()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        """A failed save shows at the next call. TensorStore reports it as a long ValueError."""
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            guess = "is the bucket writable" if is_remote(self._folder) else "is the disk full"
+            raise RcjaxError(
+                f"Can't save a checkpoint in {self._folder}; {guess}? The earlier ones are whole, "
+                f"so fix that and run it again. ({str(error).partition(' [')[0]})"
+            ) from error
 
 
 def saved_steps(folder: Path) -> list[int]:
@@ -40,17 +98,17 @@ def saved_steps(folder: Path) -> list[int]:
     return sorted(map(int, names))
 
 
+def intact_step(folder: Path) -> int:
+    """The step of the newest intact checkpoint."""
+    return _newest_intact(folder, ["variables"])[0]
+
+
 def load_variables(folder: Path, like: Variables | None = None) -> Variables:
     """The variables of the newest intact checkpoint, which must have the shapes of `like`."""
     _, (variables,), _ = _newest_intact(folder, ["variables"])
     if like is not None:
         _check_shapes(folder, variables, like)
     return variables
-
-
-def sound_step(folder: Path) -> int:
-    """The step of the newest intact checkpoint."""
-    return _newest_intact(folder, ["variables"])[0]
 
 
 def restore(folder: Path, like: TrainState) -> tuple[TrainState, Notes]:
@@ -85,61 +143,56 @@ def _move_aside(folder: Path, after: int) -> None:
 
 
 def _newest_intact(folder: Path, parts: list[str]) -> tuple[int, list[Any], Notes]:
-    cause = None
+    """The step, the named pytrees and the notes of the newest checkpoint that is not damaged."""
     for step in reversed(saved_steps(folder)):
         checkpoint = folder / str(step)
-        try:
-            trees, notes = read_parts(checkpoint, parts)
-        except DamagedError as error:
-            logger.warning("Passing over the checkpoint %s, which is damaged.", checkpoint)
-            cause = error
-        else:
-            if cause:
-                logger.warning("Using that of step %d instead.", step)
-            return step, trees, notes
+        with contextlib.suppress(_DamagedError):
+            return step, *_decode(checkpoint, parts)
+        # Orbax's errors don't tell damage from a failing disk or network, but a plain copy does.
+        with accessing(checkpoint), tempfile.TemporaryDirectory() as scratch:
+            copy_folder(checkpoint, copy := Path(scratch, "copy"))
+            with contextlib.suppress(_DamagedError):
+                return step, *_decode(copy, parts)
+        logger.warning("Passing over the checkpoint %s, which is damaged.", checkpoint)
     raise RcjaxError(
         f"Every checkpoint in {folder} is damaged. Copy them again, or train in a new workdir."
-    ) from cause
+    )
 
 
-class Checkpoints:
-    """Saves states in the background, and keeps the last two. Every process must take part.
+def _decode(checkpoint: Path, parts: list[str]) -> tuple[list[Any], Notes]:
+    try:
+        # Orbax would take metadata that it can't read for none.
+        notes = json.loads((checkpoint / "_CHECKPOINT_METADATA").read_bytes())["custom_metadata"]
+        msgspec.convert(notes, _Notes)
+        check_version(checkpoint, notes["format_version"], newest=_VERSION)
+        with _for_orbax(checkpoint) as path:
+            trees = [ocp.load(str(path), checkpointable_name=part) for part in parts]
+        if "crc32" in notes and list(map(_crc32, trees)) != [notes["crc32"][x] for x in parts]:
+            raise _DamagedError
+    except (RcjaxError, MemoryError):
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception too.
+        raise _DamagedError from error
+    return trees, notes
 
-    Arrays are stored as NumPy's, so they open on any number of devices. The optimiser's
-    state is stored as a list of arrays, so it doesn't depend on the names of optax's classes.
+
+def _crc32(tree: Any) -> int:
+    crc = 0
+    for array in jax.tree.leaves(tree):
+        crc = zlib.crc32(np.asarray(array).tobytes(), crc)
+    return crc
+
+
+@contextlib.contextmanager
+def _for_orbax(path: Path) -> Iterator[Path]:
+    """Yields a spelling of `path` that Orbax can use, and turns off its cache of bucket listings.
+
+    With that cache, it would miss what other processes and TensorStore write.
     """
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._cleanup = contextlib.ExitStack()
-        self._checkpointer = ocp.training.Checkpointer(
-            str(self._cleanup.enter_context(for_orbax(folder.parent)) / folder.name),
-            preservation_policy=ocp.training.preservation_policies.LatestN(_KEEP),
-            cleanup_tmp_directories=True,
-        )
-
-    def save(self, state: TrainState, notes: Notes) -> None:
-        """Saves a state that is in main memory."""
-        parts = {"variables": state.variables, "optimizer": jax.tree.leaves(state.optimizer_state)}
-        metadata = metadata_for(parts, notes)
-        with self._explained():
-            self._checkpointer.save_checkpointables_async(
-                int(state.step), parts, force=True, custom_metadata=metadata
-            )
-
-    def close(self) -> None:
-        """Waits for the last save."""
-        with self._cleanup, self._explained():
-            self._checkpointer.close()
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        """A failed save shows at the next call. TensorStore reports it as a long ValueError."""
-        try:
-            yield
-        except (OSError, ValueError) as error:
-            guess = "is the bucket writable" if is_remote(self._folder) else "is the disk full"
-            raise RcjaxError(
-                f"Can't save a checkpoint in {self._folder}; {guess}? The earlier ones are whole, "
-                f"so fix that and run it again. ({str(error).partition(' [')[0]})"
-            ) from error
+    with root_logger_kept(), contextlib.ExitStack() as stack:
+        if is_remote(path):
+            listings = fsspec_backend.fs(str(path)).dircache  # The program may use it too.
+            stack.callback(setattr, listings, "use_listings_cache", listings.use_listings_cache)
+            listings.use_listings_cache = False
+            listings.clear()
+        yield stack.enter_context(plainly_named(path))

@@ -75,7 +75,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_is_kept(folder, da
     assert (notes["note"], saved_steps(folder), len(list(kept.rglob("*")))) == (1, [1], files)
 
 
-def test_with_none_sound_nothing_moves(folder):
+def test_with_none_intact_nothing_moves(folder):
     for step in "12":
         truncate(folder / step)
     with pytest.raises(RcjaxError, match="Every checkpoint"):
@@ -121,24 +121,18 @@ def test_a_checkpoint_that_cannot_be_read_stops_the_job_and_stays(folder, patter
     assert saved_steps(folder) == [1, 2] and not folder.with_name("damaged").exists()
 
 
-@pytest.mark.parametrize(
-    "error",
-    [
-        PermissionError(errno.EACCES, "Permission denied"),
-        ValueError("UNKNOWN: Failed to read [os_error_code='5']"),
-        ValueError("UNAVAILABLE: The bucket is down"),
-        MemoryError(),
-    ],
-)
-def test_a_failure_of_the_machine_is_not_taken_for_damage(folder, monkeypatch, error):
-    monkeypatch.setattr(ocp, "load", mock.Mock(side_effect=error))
-    with pytest.raises(RcjaxError, match=r"Can't reach .*checkpoints/2"):
+def test_a_lack_of_memory_is_not_taken_for_damage(folder, monkeypatch):
+    monkeypatch.setattr(ocp, "load", mock.Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
         restore(folder, like=state(0))
 
 
-def test_damage_must_show_twice(folder, monkeypatch):
-    hidden = KeyError("a failure to read, which left the metadata empty")
-    load = mock.Mock(wraps=ocp.load, side_effect=[hidden, mock.DEFAULT, mock.DEFAULT])
+def test_a_checkpoint_that_only_orbax_cannot_reach_opens_from_a_copy(folder, monkeypatch):
+    def load(path, real=ocp.load, **options):
+        if path.startswith(str(folder)):
+            raise ValueError("UNAVAILABLE: The bucket is down")
+        return real(path, **options)
+
     monkeypatch.setattr(ocp, "load", load)
     assert_trees_equal(restore(folder, like=state(0))[0], state(2))
 

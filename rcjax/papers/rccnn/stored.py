@@ -17,7 +17,7 @@ from rcjax.hosts.importers import stored as imports
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.papers.rccnn import networks
 from rcjax.papers.rccnn.finetuning.adapting import adapt
-from rcjax.training.checkpoints import load_variables, sound_step
+from rcjax.training.checkpoints import intact_step, load_variables
 from rcjax.training.variables import overlaid
 from rcjax.training.workdir.records import DATA_FORMAT, read_config, read_model_facts
 
@@ -62,7 +62,7 @@ def save_start(folder: Path, host: Host, name: str) -> None:
 
 def copy_run(folder: Path, to: Path) -> None:
     """As much as it takes to open its model."""
-    checkpoint = f"{CHECKPOINTS}/{sound_step(folder / CHECKPOINTS)}"
+    checkpoint = f"{CHECKPOINTS}/{intact_step(folder / CHECKPOINTS)}"
     for name in (CONFIG, DATA):
         (to / name).write_bytes((folder / name).read_bytes())
     for name in (checkpoint, START):

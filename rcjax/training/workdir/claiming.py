@@ -22,7 +22,7 @@ from rcjax.core.model_files import (
 )
 from rcjax.core.outputs import check_outside_models, write_record
 from rcjax.core.paths import is_remote
-from rcjax.training.checkpoints import saved_steps, sound_step
+from rcjax.training.checkpoints import intact_step, saved_steps
 from rcjax.training.config.sections import data_facts, open_data
 from rcjax.training.config.settings import flatten, split_name
 from rcjax.training.config.user_code import code_facts
@@ -96,7 +96,7 @@ def _is_complete(workdir: Path, config: ConfigDict) -> bool:
         return False
     parallel.in_first_process(read_results)(workdir, config.experiment)  # Refuses a foreign file.
     stripped = parallel.in_first_process(is_stripped)(workdir)
-    return stripped or sound_step(workdir / CHECKPOINTS) == config.train.steps
+    return stripped or intact_step(workdir / CHECKPOINTS) == config.train.steps
 
 
 def check_is_ours(workdir: Path, config: ConfigDict, flag: str = "--workdir") -> None:
