@@ -2,15 +2,13 @@ import json
 import re
 import shutil
 import statistics
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import rcjax
 from rcjax.cli import main
-from rcjax.data.fingerprint import source_fingerprint
-from rcjax.data.sources import open_source
-from rcjax.papers.feature_lenses.host_record import identity_of
 from rcjax.papers.reproduce.planning import RECIPES, recipe_for
 from rcjax.papers.reproduce.tables import tables
 from tests.helpers import ROOT, TINY, write_classes, write_shapes
@@ -118,25 +116,9 @@ def test_a_table_replaces_only_a_table_as_it_was_written(filled, photos, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_hosts_scores_follow_the_host(photos, tmp_path):
-    host, out = shutil.copytree(ROOT / "tests/stored/host", tmp_path / "host"), tmp_path / "tables"
-    config = read(host / "config.json")
-
-    def correlation():
-        settings = {"host.model": host, "train.batch_size": 8}
-        assert reproduce("lenses-1", photos, out, "--recipe=sample", settings=settings) == 0
-        return cells(out, "lenses-1", "host", "host_correlation")["rot90"]["mean"]
-
-    before = correlation()
-    config["pretrained_cfg"]["mean"] = [0.9, 0.1, 0.1]
-    (host / "config.json").write_text(json.dumps(config))
-    assert correlation() != before
-
-
-@pytest.mark.slow
 def test_the_lens_tables_share_a_host_and_a_run(tmp_path):
     shapes, out = write_shapes(tmp_path / "shapes.npz"), tmp_path / "tables"
-    settings = TINY_LENSES | {"train.steps": 4, "optimizer.learning_rate": 0.01}
+    settings = TINY_LENSES | {"host.steps": 2, "train.steps": 2, "optimizer.learning_rate": 0.01}
     for table, rows in {"lenses-1": "paper", "lenses-2": "tac", "lenses-3": "lenses"}.items():
         assert reproduce(table, shapes, out, "--rows", rows, "--small", settings=settings) == 0
     host, lenses = sorted(out.glob("*/"))
@@ -154,11 +136,10 @@ def test_the_lens_tables_share_a_host_and_a_run(tmp_path):
 
 @pytest.mark.parametrize("name", tables("imagenet"))
 def test_a_dry_run_sizes_imagenet_without_the_data_and_writes_nothing(name, tmp_path, capsys):
-    flags = ["--dry-run", "--seeds=2"]
-    assert reproduce(name, "tfds:imagenet2012", tmp_path / "out", *flags, settings={}) == 0
+    assert reproduce(name, "tfds:imagenet2012", tmp_path / "out", "--dry-run", settings={}) == 0
     runs = {"rccnn-1": 33, "rccnn-2": 5, "rccnn-3": 5, "lenses-1": 0, "lenses-2": 5, "lenses-3": 3}
     plan = capsys.readouterr().out
-    assert f"Training runs: {2 * runs[name]}." in plan
+    assert f"Training runs: {runs[name]}." in plan
     assert ("230,400,000" in plan) == name.startswith("rccnn")  # Two views, 450,000 x 256.
     assert list(tmp_path.iterdir()) == []
 
@@ -224,15 +205,27 @@ def test_the_manuals_method_gets_its_row(photos, tmp_path, monkeypatch, capsys):
     assert rcjax.load(run).classes == ("blue", "green", "red")
 
 
-def test_a_score_with_an_older_digest_is_done_until_the_data_changes(photos, tmp_path, capsys):
+@pytest.mark.parametrize("edited", ["data", "host"])
+def test_a_hosts_scores_are_done_until_the_data_or_the_host_changes(
+    edited, photos, tmp_path, monkeypatch
+):
     data = shutil.copytree(photos, tmp_path / "photos")
-    settings = {"host.model": ROOT / "tests/stored/host"}
-    keys = {"host.model": identity_of(str(settings["host.model"]))}
-    keys["data.source"] = source_fingerprint(open_source(data), sampled=True)
-    record = {"format_version": 1, "inputs": {}, "fingerprints": keys, "results": {}}
-    (tmp_path / "lenses-sample-host-scores.json").write_text(json.dumps(record))
-    for state in ("done", "to do"):
-        flags = "--recipe=sample", "--dry-run"
-        assert reproduce("lenses-1", data, tmp_path, *flags, settings=settings) == 0
-        assert f"| {state} " in capsys.readouterr().out
+    host = shutil.copytree(ROOT / "tests/stored/host", tmp_path / "host")
+    score_host = mock.Mock(return_value={})
+    monkeypatch.setattr("rcjax.papers.feature_lenses.recipe.score_host", score_host)
+
+    def times_scored():
+        settings = {"host.model": host}
+        assert (
+            reproduce("lenses-1", data, tmp_path / "out", "--recipe=sample", settings=settings) == 0
+        )
+        return score_host.call_count
+
+    assert (times_scored(), times_scored()) == (1, 1)
+    if edited == "data":
         shutil.copy(data / "red/01.png", data / "red/00.png")
+    else:
+        config = read(host / "config.json")
+        config["pretrained_cfg"]["mean"] = [0.9, 0.1, 0.1]
+        (host / "config.json").write_text(json.dumps(config))
+    assert times_scored() == 2
