@@ -6,23 +6,18 @@ for the label, and "agreement" replaces "top1". A result has the keys that it ha
 and `rcjax.plots` draws it.
 """
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
-from rcjax.api.models import as_predictor as _load
-from rcjax.core.counts import as_count as _as_count
-from rcjax.core.paths import as_path as _as_path
+from rcjax.api.models import as_predictor
+from rcjax.core.counts import as_count
+from rcjax.core.paths import PathLike, as_path
 from rcjax.data.inputs import Images
-from rcjax.evaluation import invariance as _invariance
-from rcjax.evaluation import outcomes as _outcomes
-from rcjax.evaluation import sweeps as _sweeps
-from rcjax.evaluation.answers import takes_labels as _takes_labels
-from rcjax.evaluation.distortions import DISTORTIONS as _DISTORTIONS
-from rcjax.evaluation.examples import Examples as _Examples
-from rcjax.evaluation.examples import open_examples as _open
+from rcjax.evaluation import layers, outcomes, sweeps
+from rcjax.evaluation.eval_set import EvalSet, open_eval_set, takes_labels
+from rcjax.evaluation.inputs import PAPER_CHANGES, named_changes
 from rcjax.hosts.predictor import Model, Predictor
-from rcjax.training.history import loss_curves as _loss_curves
+from rcjax.training.history import loss_curves
 
 __all__ = [
     "accuracy",
@@ -39,8 +34,8 @@ __all__ = [
 ]
 
 _MAX_DRAWS = 10_000
-_ALL = tuple(_DISTORTIONS)
-_WITH_A_DUAL = tuple(name for name in _ALL if _DISTORTIONS[name].acts_on_photo)
+_ALL = tuple(PAPER_CHANGES)
+_ON_PHOTOS = tuple(name for name, change in PAPER_CHANGES.items() if change.acts_on_photo)
 
 
 def accuracy(
@@ -66,7 +61,7 @@ def accuracy(
       "images" is the number that were scored. Labels and values also get the "mean_change" of their
       scores, in the model's own units, and a list of "mean_changes" with one for each output.
     """
-    return _outcomes.scores(_outcomes.outcomes(*_both(model, data, labels, images), distortions))
+    return outcomes.scores(_outcomes(*_open(model, data, labels, images), distortions))
 
 
 def flip_rate(
@@ -75,10 +70,7 @@ def flip_rate(
     """Counts how often a change alters the model's answer. It needs no labels.
 
     Args:
-      model: a `Predictor`, or what `rcjax.load` takes.
-      data: a data source, or images as `Predictor.predict` takes them.
-      distortions: the names of the changes, such as "rot90" or "noise:20". "none" is always added.
-      images: the most images to use, or None for all.
+      model, data, distortions, images: as for `accuracy`.
 
     Returns:
       The share of answers that differ from the clean image's, as ["flip_rate"][change].
@@ -93,17 +85,14 @@ def correlation(
     """Measures how well the last feature map survives a change: Feature Lenses' Table 1.
 
     Args:
-      model: a `Predictor`, or what `rcjax.load` takes.
-      data: a data source, or images as `Predictor.predict` takes them.
-      images: the most images to use, or None for all.
-      labels: whether to use the data's labels.
+      model, data, images, labels: as for `accuracy`.
 
     Returns:
       What `accuracy` does, for the quarter turns and the smaller sizes. ["correlation"][change] is
       Pearson's r between the last feature map, turned back, and the clean image's.
       "channel_correlation" is that between their means over space.
     """
-    return accuracy(model, data, _WITH_A_DUAL, images=images, labels=labels)
+    return accuracy(model, data, _ON_PHOTOS, images=images, labels=labels)
 
 
 def difference(
@@ -119,19 +108,16 @@ def difference(
 
     Args:
       first, second: each a `Predictor`, or what `rcjax.load` takes.
-      data: a data source, or images as `Predictor.predict` takes them.
-      distortions: the names of the changes, such as "rot90" or "noise:20". "none" is always added.
-      images: the most images to use, or None for all.
-      labels: whether to use the data's labels.
+      data, distortions, images, labels: as for `accuracy`.
 
     Returns:
       For each change, the "difference", which is the second model's top-1 less the first's, its 95%
       "interval", and McNemar's "p".
     """
-    second = _load(second)
-    first, examples = _both(first, data, labels and _takes_labels(second), images)
-    before = _outcomes.outcomes(first, examples, distortions)
-    return _outcomes.differences(before, _outcomes.outcomes(second, examples, before))
+    second = as_predictor(second)
+    first, sample = _open(first, data, labels and takes_labels(second), images)
+    before = _outcomes(first, sample, distortions)
+    return outcomes.differences(before, _outcomes(second, sample, before))
 
 
 def failures(
@@ -146,23 +132,19 @@ def failures(
     """Finds changed images that a model gets wrong, for `plots.gallery` to show.
 
     Args:
-      model: a `Predictor`, or what `rcjax.load` takes.
-      data: a data source, or images as `Predictor.predict` takes them.
+      model, data, images, labels: as for `accuracy`.
       fixed_by: another model, such as a repair, that must get them right.
       count: the most failures to return.
-      images: the most images to look through, or None for all.
-      labels: whether to use the data's labels.
 
     Returns:
       A dict for each failure, with the "image", its "index" in the data, the "distortion", the
       "expected" answer and the model's "answer".
     """
-    count = _as_count(count, "The number of failures", low=0)
-    other = _load(fixed_by) if fixed_by else None
-    model, examples = _both(model, data, labels and (not other or _takes_labels(other)), images)
-    rival = _outcomes.outcomes(other, examples, _ALL) if other else None
-    own = _outcomes.outcomes(model, examples, _ALL)
-    return _outcomes.failures(model, examples, _DISTORTIONS, own, rival, min(count, len(examples)))
+    count = as_count(count, "The number of failures", low=0)
+    other = as_predictor(fixed_by) if fixed_by else None
+    model, sample = _open(model, data, labels and (not other or takes_labels(other)), images)
+    own, rival = _outcomes(model, sample, _ALL), _outcomes(other, sample, _ALL) if other else None
+    return outcomes.failures(model, sample, PAPER_CHANGES, own, rival, count)
 
 
 def curves(
@@ -171,26 +153,21 @@ def curves(
     """Scores a model as images are turned, shifted and scaled by more and more.
 
     Args:
-      model: a `Predictor`, or what `rcjax.load` takes.
-      data: a data source, or images as `Predictor.predict` takes them.
-      images: the most images to use, or None for all.
-      labels: whether to use the data's labels.
+      model, data, images, labels: as for `accuracy`.
 
     Returns:
       ["curves"][transform], for "angle" in degrees, "shift" in sides, and "scale". Each has the
       lists "values", "top1" and "interval", with an entry per step. The result of `invariance`
       comes with it.
     """
-    return _sweeps.sweep(*_both(model, data, labels, images))
+    return sweeps.sweep(*_open(model, data, labels, images))
 
 
 def invariance(model: Model, data: Images, *, images: int | None = 100) -> dict[str, Any]:
     """Scores how steadily each layer's units fire as an image moves: RC-CNN's Figure 8.
 
     Args:
-      model: a `Predictor`, or what `rcjax.load` takes.
-      data: a data source, or images as `Predictor.predict` takes them.
-      images: the most images to use, or None for all.
+      model, data, images: as for `accuracy`.
 
     Returns:
       Goodfellow's score, as ["invariance"][transform][layer], for "angle", "shift" and "scale".
@@ -203,60 +180,54 @@ def worst_case(
     model: Model,
     data: Images,
     *,
-    draws: int = _sweeps.WORST_OF,
+    draws: int = sweeps.WORST_OF,
     images: int | None = 100,
     labels: bool = True,
 ) -> dict[str, Any]:
     """Counts an image as right only if it is right under each of several random changes.
 
     Args:
-      model: a `Predictor`, or what `rcjax.load` takes.
-      data: a data source, or images as `Predictor.predict` takes them.
+      model, data, images, labels: as for `accuracy`.
       draws: how many times each image is turned, shifted and scaled (RTS), up to 10,000.
-      images: the most images to use, or None for all.
-      labels: whether to use the data's labels.
 
     Returns:
       Under "worst_case", that share as "top1", its 95% "interval", and the numbers of "draws" and
       "images".
     """
-    draws = _as_count(draws, "The number of draws", high=_MAX_DRAWS)
-    return _sweeps.worst_case(*_both(model, data, labels, images), draws)
+    draws = as_count(draws, "The number of draws", high=_MAX_DRAWS)
+    return sweeps.worst_case(*_open(model, data, labels, images), draws)
 
 
 def consistency(model: Model, data: Images, *, images: int | None = 100) -> dict[str, Any]:
     """Measures how much each layer's output moves when an image is turned: RC-CNN's Figure 5.
 
     Args:
-      model: a `Predictor`, or what `rcjax.load` takes.
-      data: a data source, or images as `Predictor.predict` takes them.
-      images: the most images to use, or None for all.
+      model, data, images: as for `accuracy`.
 
     Returns:
       The mean `rcjax.consistency_loss` between two turned views of an image, as
       ["consistency"][layer]. "relative_consistency" is that over the loss between views of
       different images: 0 for an invariant layer, and 1 for one that keeps nothing.
     """
-    return _invariance.consistency(*_both(model, data, False, images))
+    return layers.consistency(*_open(model, data, False, images))
 
 
 def spin(model: Model, data: Images, *, labels: bool = True) -> dict[str, Any]:
     """Runs a model on one image at every whole angle: RC-CNN's Figure 6.
 
     Args:
-      model: a `Predictor`, or what `rcjax.load` takes.
+      model, labels: as for `accuracy`.
       data: an image. Of several, or of a data source, a fixed one is taken.
-      labels: whether to use the data's labels.
 
     Returns:
       Under "spin", the "image", its "expected" class, and lists along the 360 "angles": the
       embedding's first 20 principal "components", [components, angles], a classifier's "confidence"
       in the expected class, and whether the answer is "right".
     """
-    return _sweeps.spin(*_both(model, data, labels, None))
+    return sweeps.spin(*_open(model, data, labels, None))
 
 
-def history(workdir: str | os.PathLike[str]) -> dict[str, Any]:
+def history(workdir: PathLike) -> dict[str, Any]:
     """Reads the losses that a run logged as it trained: RC-CNN's Figure 7.
 
     Args:
@@ -266,11 +237,17 @@ def history(workdir: str | os.PathLike[str]) -> dict[str, Any]:
       Under "history", the "train" and "test" losses, as lists of [step, loss]. They are
       classification losses, except that lenses are trained on a loss of their own.
     """
-    return _loss_curves(_as_path(workdir))
+    return loss_curves(as_path(workdir))
 
 
-def _both(
+def _open(
     model: Model, data: Images, labels: bool, images: int | None
-) -> tuple[Predictor, _Examples]:
-    model = _load(model)
-    return model, _open(data, labels=labels and _takes_labels(model)).at_most(images)
+) -> tuple[Predictor, EvalSet]:
+    model = as_predictor(model)
+    return model, open_eval_set(data, labels=labels and takes_labels(model)).sample(images)
+
+
+def _outcomes(model: Predictor, data: EvalSet, names: Iterable[str]) -> outcomes.Outcomes:
+    changes = named_changes(names)
+    by_change = outcomes.outcomes_of(model, data, changes.values())
+    return {name: by_change[change] for name, change in changes.items()}

@@ -9,7 +9,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from rcjax.api.models import as_predictor as _load
+from rcjax.api.models import as_predictor
 from rcjax.auditing.figures import (
     accuracy,
     consistency,
@@ -18,12 +18,12 @@ from rcjax.auditing.figures import (
     history,
     invariance,
     spin,
+    tiles,
 )
-from rcjax.auditing.figures import gallery as _gallery
+from rcjax.changes import old_names
 from rcjax.data.inputs import Images
-from rcjax.evaluation.answers import takes_labels as _takes_labels
-from rcjax.evaluation.distortions import DISTORTIONS as _DISTORTIONS
-from rcjax.evaluation.examples import open_examples as _open
+from rcjax.evaluation.eval_set import open_eval_set, takes_labels
+from rcjax.evaluation.inputs import PAPER_CHANGES, named_changes, render
 from rcjax.hosts.predictor import Model
 
 __all__ = [
@@ -49,9 +49,9 @@ def distortions(model: Model, data: Images) -> Figure:
     Returns:
       A figure with a picture for each change.
     """
-    examples: Any = _open(data, labels=False)
-    cases = [{"index": int(examples.indices[0]), "distortion": name} for name in _DISTORTIONS]
-    return gallery(model, examples, cases)
+    index = int(open_eval_set(data, labels=False).indices[0])
+    cases = [{"index": index, "distortion": name} for name in PAPER_CHANGES]
+    return gallery(model, data, cases, labels=False)
 
 
 def gallery(
@@ -68,5 +68,12 @@ def gallery(
     Returns:
       A figure with each changed picture, under the expected class and the model's answer.
     """
-    model = _load(model)
-    return _gallery(model.preprocessing, _open(data, labels=labels and _takes_labels(model)), cases)
+    model = as_predictor(model)
+    images, pictures, titles = open_eval_set(data, labels=labels and takes_labels(model)), [], []
+    for case in cases:
+        name = old_names.current(case["distortion"])  # The case may be from a stored report.
+        change = named_changes(name)[name]
+        pictures.append(render(images, case["index"], change, model.preprocessing))
+        words = [f"{x}: {case[x].split(',')[0]}" for x in ("expected", "answer") if x in case]
+        titles.append("\n".join([name, *words]))
+    return tiles(pictures, titles)

@@ -34,7 +34,7 @@ def main() -> None:
     first, second = np.split(np.asarray(views(batch, jax.random.key(0))), 2)
     rows = {"View 1": first, "View 2": second}
     for name, distortion in TEST_DISTORTIONS.items():
-        rows[f"Test: {name}"] = np.asarray(distort(batch, distortion, 0, preprocessing.crop))
+        rows[f"Test: {name}"] = np.asarray(distort(batch, distortion, 0, preprocessing.input_size))
 
     sheet = Image.new("RGB", (MARGIN + IMAGES * STEP, len(rows) * STEP), "white")
     for row, (name, pictures) in enumerate(rows.items()):

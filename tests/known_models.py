@@ -1,6 +1,7 @@
 """Models whose every measure is known, and pictures to measure them on."""
 
 import dataclasses
+import functools
 
 import jax.numpy as jnp
 import numpy as np
@@ -27,10 +28,12 @@ def _by_side(_, pixels):
     return Output(halves, halves, {"slope": jnp.diff(pixels, axis=1, prepend=0)})
 
 
+@functools.cache  # A predictor keeps what it has compiled.
 def invariant(classes=("up", "down")):
     return Predictor(classes, PREPROCESSING, _by_hue, {})
 
 
+@functools.cache
 def brittle(classes=("up", "down")):
     return Predictor(classes, PREPROCESSING, _by_side, {})
 

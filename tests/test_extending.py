@@ -84,7 +84,7 @@ def test_a_new_loss_is_trained_on(new_file, photos, trained, tmp_path, monkeypat
 
 
 def test_a_new_measure_is_in_the_report(new_file, tmp_path, monkeypatch):
-    measure = new_file("A measure")["MARGIN"]
+    measure = new_file("A measure")["margin"]
     monkeypatch.setattr(scoring, "MEASURES", [*scoring.MEASURES, measure])
     picture = write_lit(tmp_path / "data", 1) / "up/000.png"
     rcjax.audit(brittle(), picture, out=tmp_path, quick=True)

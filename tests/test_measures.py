@@ -9,7 +9,7 @@ from scipy import stats
 import rcjax
 from rcjax import measures
 from rcjax.core.geometry import turn
-from rcjax.evaluation.distortions import DISTORTIONS
+from rcjax.evaluation.inputs import PAPER_CHANGES
 from rcjax.hosts.host import Findings
 from tests.helpers import read_metrics, scenes, tiny_config, write_shapes
 from tests.known_models import brittle, invariant, write_lit
@@ -22,7 +22,7 @@ def lit(tmp_path_factory):
 
 def test_accuracy_and_flips(lit):
     steady, shaky = (measures.accuracy(model(), lit) for model in (invariant, brittle))
-    assert steady["top1"] == dict.fromkeys(DISTORTIONS, 1) and set(steady["images"].values()) == {
+    assert steady["top1"] == dict.fromkeys(PAPER_CHANGES, 1) and set(steady["images"].values()) == {
         100
     }
     assert [shaky["top1"][name] for name in ("none", "rot180", "third")] == [1, 0, 1]
@@ -133,10 +133,11 @@ def test_a_map_that_a_lens_has_turned_back_is_not_turned_again():
     assert measures.correlation(model, picture)["correlation"]["rot90"] == pytest.approx(1)
 
 
-@pytest.mark.parametrize("names", ["blur:2,noise", "blur,noise", ["dark:0.5, half"]])
-def test_several_distortions_in_one_name_are_refused_not_cut_to_the_first(lit, names):
-    with pytest.raises(rcjax.RcjaxError, match="Unknown distortion"):
-        measures.accuracy(invariant(), lit, names)
+def test_a_name_may_list_several_changes_but_none_that_only_training_can_make(lit):
+    scores = measures.accuracy(invariant(), lit, ["dark:0.5, half", "blur:3"], images=2)
+    assert list(scores["top1"]) == ["none", "dark:0.5", "half", "blur:3"]
+    with pytest.raises(rcjax.RcjaxError, match="only for training"):
+        measures.accuracy(invariant(), lit, "RTS+blur")
 
 
 def test_failures_are_distinct_and_real(lit):

@@ -10,12 +10,12 @@ from typing import Any
 from rcjax.api.models import Loaded, load_all
 from rcjax.auditing.agenda import make_agenda
 from rcjax.auditing.commands import Commands
+from rcjax.auditing.embedding_search import as_search
 from rcjax.auditing.files import check_folder, write_report
 from rcjax.auditing.gate import as_threshold, check_labels, gate
-from rcjax.auditing.headless import as_search
+from rcjax.auditing.models import AuditedModel
 from rcjax.auditing.report import Reporter
-from rcjax.auditing.scoring import FULL, QUICK, Scoring
-from rcjax.auditing.subjects import Subject
+from rcjax.auditing.scoring import FULL, QUICK, Scorer
 from rcjax.auditing.text import format_decision
 from rcjax.auditing.unseen import open_pairs, remembered_folders, unseen
 from rcjax.changes.change import Change
@@ -24,9 +24,8 @@ from rcjax.core.model_files import METRICS, is_run
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.inputs import Images
 from rcjax.data.sources import source_name
-from rcjax.evaluation.answers import takes_labels
-from rcjax.evaluation.distortions import DISTORTIONS
-from rcjax.evaluation.examples import open_examples
+from rcjax.evaluation.eval_set import open_eval_set, takes_labels
+from rcjax.evaluation.inputs import PAPER_CHANGES
 from rcjax.evaluation.pairs import PAIRED, PAIRED_CHANGE, check_two_folders, is_paired
 from rcjax.hosts.predictor import Model, Predictor, has_lenses, host_name
 from rcjax.repairing.against import Against, as_changes, with_parts
@@ -80,46 +79,49 @@ def audit(
     check_two_folders(pairs)
     least = None if fail_under is None else as_threshold(fail_under)
     source = source_name(data) if isinstance(data, str | os.PathLike) else None
-    loaded, plan = load_all(models, host), QUICK if quick else FULL
-    predictors = {name: model.predictor for name, model in loaded.items()}
+    loaded, budget = load_all(models, host), QUICK if quick else FULL
+    audited = {name: _audited(model, loaded.values()) for name, model in loaded.items()}
+    predictors = [model.predictor for model in loaded.values()]
     if folder:
-        check_folder(folder, source, predictors.values())
-    labels = labels and all(map(takes_labels, predictors.values()))
-    examples = open_examples(data, labels=labels)
-    for name, predictor in predictors.items() if labels else ():  # Before the long wait.
-        examples.labels_for(predictor, name)
-    if least is not None and source and labels:
-        check_labels(source, examples)
-    examples = unseen(examples.from_first_readable(), predictors.values(), plan.clean)
-    if folders := _pair_folders(pairs, asked, predictors.values()):
-        paired = open_pairs(folders, predictors.values(), plan.clean, labels=bool(examples.classes))
-        examples = dataclasses.replace(examples, pairs=paired)
-    predictors |= {name: as_search(x, examples) for name, x in predictors.items() if not x.classes}
+        check_folder(folder, source, predictors)
 
-    subjects = {name: _subject(model, loaded.values()) for name, model in loaded.items()}
-    agenda = make_agenda(asked, subjects.values(), examples, is_gated=least is not None)
-    scoring = Scoring(predictors, examples, agenda, plan)
-    reporter = Reporter(scoring, subjects, Commands(source, folders, examples, folder))
-    scoring.decide()
-    if scoring.passes_left:
-        logger.info(_EARLY, format_decision(reporter.report()), extra={"is_early_result": True})
+    labels = labels and takes_labels(*predictors)
+    images = open_eval_set(data, labels=labels)
+    for name, model in loaded.items() if labels else ():  # Refuses them before the long wait.
+        images.labels_for(model.predictor, name)
+    if least is not None and source and labels:
+        check_labels(source, images)
+    images = unseen(images, predictors, budget.clean)
+    if folders := _pair_folders(pairs, asked, predictors):
+        paired = open_pairs(folders, predictors, budget.clean, labels=bool(images.classes))
+        images = dataclasses.replace(images, pairs=paired)
+
+    agenda = make_agenda(asked, audited.values(), images, gated=least is not None)
+    scored = [x if x.classes else as_search(x, images) for x in predictors]
+    scorer = Scorer(dict(zip(loaded, scored, strict=True)), images, agenda, budget)
+    reporter = Reporter(scorer, audited)
+    scorer.score_until_settled()
+    if scorer.has_more_to_do:
+        early = reporter.report(Commands(images, source, folders, folder))
+        logger.info(_EARLY, format_decision(early), extra={"is_early_result": True})
+    scorer.finish()
     report: dict[str, Any] = {"data": source or "the pictures given", "quick": quick}
-    report |= reporter.report(scoring.finish())
+    report |= reporter.report(Commands(images, source, folders, folder))
 
     for entry, model in zip(report["models"], loaded.values(), strict=True):
         if model.folder and (model.folder / METRICS).is_file():
             entry |= loss_curves(model.folder)
     if least is not None:
-        report["gate"] = gate(report, examples, least)
+        report["gate"] = gate(report, images, least)
     if folder:
-        write_report(folder, report, predictors, examples, agenda.changes)
+        write_report(folder, report, scorer)
     return report
 
 
 def _parse(against: Against | None) -> dict[str, Change]:
     if against is None:
         return {}
-    papers = {name: change for name, change in DISTORTIONS.items() if name != "none"}
+    papers = {name: change for name, change in PAPER_CHANGES.items() if name != "none"}
     if not (changes := as_changes(against, papers | {PAIRED: PAIRED_CHANGE})):
         raise RcjaxError("No change is named. Name one, such as blur, or leave `against` out.")
     with_parts(changes, has_pairs=True)  # Refuses a sum that pairs can't show.
@@ -138,13 +140,13 @@ def _pair_folders(
     return [_shortened(source_name(as_path(folder))) for folder in folders or ()]
 
 
-def _subject(model: Loaded, audited: Iterable[Loaded]) -> Subject:
+def _audited(model: Loaded, others: Iterable[Loaded]) -> AuditedModel:
     """A repair's host goes by the name that it is audited under, rather than that of a copy."""
     predictor = model.predictor
-    plain = (x for x in (model, *audited) if x.folder and not has_lenses(x.predictor))
+    plain = (x for x in (model, *others) if x.folder and not has_lenses(x.predictor))
     names = (str(x.folder) for x in plain if x.predictor.fingerprint == predictor.fingerprint)
     host = next(names, None) or _shortened(host_name(predictor) or "") or None
-    return Subject(predictor, host, has_lenses(predictor), _trained_on_warps(host))
+    return AuditedModel(predictor, host, _trained_on_warps(host))
 
 
 def _shortened(name: str) -> str:

@@ -1,76 +1,65 @@
-"""The changes that an audit scores."""
+"""Chooses the changes that an audit scores."""
 
 import math
 import statistics
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from rcjax.auditing.subjects import Subject
+from rcjax.auditing.models import AuditedModel
 from rcjax.changes.change import Change
 from rcjax.changes.names import AT_INPUT, parse_changes
 from rcjax.data.streaming import readable
-from rcjax.evaluation.distortions import DISTORTIONS, named
-from rcjax.evaluation.examples import Examples
-from rcjax.evaluation.pairs import PAIRED, PAIRED_CHANGE, is_paired
+from rcjax.evaluation.eval_set import EvalSet
+from rcjax.evaluation.inputs import CLEAN, PAPER_CHANGES
+from rcjax.evaluation.pairs import PAIRED, PAIRED_CHANGE
 
 _DEGRADATIONS = "blur", "noise", "jpeg", "dark"
-_CAMERA_PIXELS, _CAMERA_SHRINKS = 1_000_000, 3
-_SIZED = 9  # The photos whose size is looked at.
+_LARGE_PIXELS, _LARGE_RATIO = 1_000_000, 3  # The ratio is to the side of the model's input.
+_SIZE_SAMPLE = 9  # The photos whose size is looked at.
 
 
 class Agenda(NamedTuple):
-    """The changes by name, starting with "none".
+    """What an audit scores.
 
     Attributes:
-      are_large: whether the photos are a camera's, and so much larger than a model's input.
-      optional: those that need be scored only until their verdict is sure.
-      curves: for each range, the change at several fixed strengths.
-      is_usual: whether the user named no changes. The papers' costly measures are then made too.
+      changes: by name, starting with "none".
+      large_photos: whether the photos shrink so much on their way into a model that a blur of a
+        few pixels is lost.
+      is_default: whether the user named no changes. The papers' measures are then made too.
+      optional: the changes that are scored only until their verdict is sure.
     """
 
     changes: dict[str, Change]
-    are_large: bool
-    optional: tuple[Change, ...] = ()
-    curves: Mapping[str, dict[float, Change]] = {}
-    is_usual: bool = False
-
-    @property
-    def spoilers(self) -> list[Change]:
-        """Each change that is simulated, once, with those of the curves."""
-        steps = (change for curve in self.curves.values() for change in curve.values())
-        return [x for x in dict.fromkeys([*self.changes.values(), *steps]) if not is_paired(x)][1:]
+    large_photos: bool
+    is_default: bool = False
+    optional: Collection[Change] = ()
 
 
 def make_agenda(
-    asked: Mapping[str, Change],
-    subjects: Collection[Subject],
-    examples: Examples,
-    *,
-    is_gated: bool,
+    asked: Mapping[str, Change], models: Collection[AuditedModel], data: EvalSet, *, gated: bool
 ) -> Agenda:
-    """The changes that were asked for, or else the usual ones. A gate needs every score whole.
+    """Takes the changes that were `asked` for, or else the default ones.
 
-    The usual ones are the papers', whatever a model was repaired against, and common degradations.
+    Those are the papers', whatever a model was repaired against, and common degradations. A `gated`
+    audit has no optional changes, as it needs every score whole.
     """
-    are_large = _are_camera_photos(examples, subjects)
-    paired = {PAIRED: PAIRED_CHANGE} if examples.pairs else {}
+    large = _has_large_photos(data, models)
+    paired = {PAIRED: PAIRED_CHANGE} if data.pairs else {}
     if asked:
-        curves = {name: steps for name, change in asked.items() if (steps := change.steps())}
-        return Agenda(named([]) | dict(asked) | paired, are_large, curves=curves)
-    repaired = {name: change for each in subjects for name, change in each.built_in.items()}
-    for name in (x for each in subjects for x in each.on_pairs if paired and x != PAIRED):
-        paired |= parse_changes(name, {PAIRED: PAIRED_CHANGE})
-    changes = DISTORTIONS | {n: x for n, x in repaired.items() if x not in DISTORTIONS.values()}
-    added = parse_changes(",".join(word + AT_INPUT * are_large for word in _DEGRADATIONS))
-    optional = () if is_gated else tuple(x for x in added.values() if x not in changes.values())
-    return Agenda(changes | added | paired, are_large, optional, is_usual=True)
+        return Agenda({"none": CLEAN, **asked, **paired}, large)
+    changes = dict(PAPER_CHANGES)
+    for model in models:
+        changes |= {name: x for name, x in model.built_in.items() if name not in model.on_pairs}
+        paired |= model.on_pairs if data.pairs else {}
+    added = parse_changes(",".join(name + AT_INPUT if large else name for name in _DEGRADATIONS))
+    optional = [x for x in added.values() if x not in changes.values() and not gated]
+    return Agenda(changes | added | paired, large, is_default=True, optional=optional)
 
 
-def _are_camera_photos(examples: Examples, subjects: Collection[Subject]) -> bool:
-    """Those shrink so much on their way into a model that a blur of a few pixels is lost."""
-    dataset, indices = examples.dataset(True), examples.at_most(_SIZED).indices.tolist()
-    read = readable(indices, lambda index: dataset.read(index)[0].shape[:2], examples.skipped)
-    side = _CAMERA_SHRINKS * max(x.predictor.preprocessing.scaled_side for x in subjects)
+def _has_large_photos(data: EvalSet, models: Collection[AuditedModel]) -> bool:
+    dataset, indices = data.dataset(True), data.sample(_SIZE_SAMPLE).indices.tolist()
+    shapes = readable(indices, lambda index: dataset.read(index)[0].shape[:2], data.skipped)
+    side = _LARGE_RATIO * max(model.predictor.preprocessing.scaled_side for model in models)
     return statistics.median_high(
-        math.prod(shape) >= _CAMERA_PIXELS and min(shape) >= side for _, shape in read
+        math.prod(shape) >= _LARGE_PIXELS and min(shape) >= side for _, shape in shapes
     )

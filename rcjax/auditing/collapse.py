@@ -4,40 +4,48 @@ from typing import Any
 
 import numpy as np
 
-from rcjax.core.trees import stacked
-from rcjax.evaluation.answers import answers_of, are_equal, as_text, commonest
-from rcjax.evaluation.outcomes import Outcomes
-from rcjax.hosts.predictor import Predictor, answers_for
+from rcjax.evaluation.agreement import agrees
+from rcjax.evaluation.eval_set import open_eval_set
+from rcjax.evaluation.inputs import CLEAN
+from rcjax.evaluation.outcomes import Outcomes, outcomes_of
+from rcjax.hosts.predictor import Predictor
 
 _NEARLY_ALL = 0.95
-_FEW = 10  # So few photos may well have one answer by chance.
+_FEW_IMAGES = 10  # So few may well have one answer by chance.
 _PROBES = 32
+_CONSTANT = 1e-3  # The relative change within which a value has hardly moved.
 
 
-def one_answer(model: Predictor, seen: Outcomes) -> dict[str, Any] | None:
+def one_answer(model: Predictor, outcomes: Outcomes) -> dict[str, Any] | None:
     """The answer that nearly every clean photo gets, unless the photos may have earned it.
 
     Without labels, photos of one class can't be told from a model that has collapsed.
     """
-    clean, task = seen["none"], model.task
-    usual = commonest(clean.clean)
-    has_it = are_equal(task, clean.clean, usual)
+    clean = outcomes["none"]
+    usual = np.sort(clean.clean, axis=0)[len(clean.clean) // 2]  # A majority holds the median.
+
+    def is_usual(answers: np.ndarray) -> np.ndarray:
+        if model.task.has_probabilities:
+            return agrees(model.task, np.broadcast_to(usual, answers.shape), answers)
+        return np.isclose(answers, usual, rtol=_CONSTANT).all(axis=1)  # No spread sets a tolerance.
+
+    has_it = is_usual(clean.clean)
     if has_it.mean() < _NEARLY_ALL:
         return None
     if clean.labelled and (deserves_other := clean.truth != usual).any():
         if has_it[deserves_other].mean() < _NEARLY_ALL:
             return None
-    elif clean.labelled or len(has_it) < _FEW:
-        answers = [*(outcome.answer for outcome in seen.values()), _on_blotches(model)]
-        if not are_equal(task, np.concatenate(answers), usual).all():
+    elif clean.labelled or len(has_it) < _FEW_IMAGES:
+        answers = [*(outcome.answer for outcome in outcomes.values()), _probe(model)]
+        if not is_usual(np.concatenate(answers)).all():
             return None
-    return {"answer": as_text(model, usual), "images": int(has_it.sum())}
+    return {"answer": model.task.describe(usual, model.classes), "images": int(has_it.sum())}
 
 
-def _on_blotches(model: Predictor) -> np.ndarray:
-    """Its answers for pictures that have a random colour in each quarter."""
-    fit = model.preprocessing
-    colours = np.random.RandomState(0).randint(0, 256, (_PROBES, 2, 2, fit.channels), np.uint8)
-    half = 2 * np.arange(fit.size) // fit.size
-    rows = stacked(row for _, row in answers_for(model, enumerate(colours[:, half][:, :, half])))
-    return answers_of(model.task, rows["logits"])
+def _probe(model: Predictor) -> np.ndarray:
+    """The model's answers for pictures that have a random colour in each quarter."""
+    shape = _PROBES, 2, 2, model.preprocessing.channels
+    colours = np.random.RandomState(0).randint(0, 256, shape, np.uint8)
+    rows, columns = (2 * np.arange(side) // side for side in model.preprocessing.fitted_size)
+    pictures = open_eval_set(colours[:, rows][:, :, columns], labels=False)
+    return outcomes_of(model, pictures, [])[CLEAN].answer

@@ -3,7 +3,7 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -14,11 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from rcjax.core.errors import choose
-from rcjax.data.preprocessing import Preprocessing
-from rcjax.evaluation.distortions import named, render
-from rcjax.evaluation.examples import Examples
 
 Results = Mapping[str, Mapping[str, Any]] | Sequence[Mapping[str, Any]]
+_Series = tuple[Mapping[str, Any], dict[str, Any]]  # A model's result, and its line's style.
 
 _AXES = {"angle": "Angle (degrees)", "shift": "Diagonal shift (sides)", "scale": "Scale"}
 _MARKERS = "osD^vP*X"
@@ -50,8 +48,8 @@ def accuracy(results: Results) -> Figure:
     Returns:
       A figure with a row for each change. A dot is a score, and its bar is the 95% interval.
     """
-    figure, axes = _panel(results)
-    for number, (result, style) in enumerate(_styles(results)):
+    figure, axes, series = _panel(results)
+    for number, (result, style) in enumerate(series):
         label, scores = _score(result)
         values = 100 * np.array(list(scores.values()))
         errors = np.abs(100 * np.array([result["interval"][name] for name in scores]).T - values)
@@ -73,10 +71,10 @@ def curve(results: Results, transform: str = "angle") -> Figure:
     Returns:
       A figure with a line for each model, in a band that is its 95% interval.
     """
-    figure, axes = _panel(results)
+    figure, axes, series = _panel(results)
     axes.set_xlabel(_AXES.get(transform, f"Strength of {transform}"), parse_math=False)
     axes.set_ylim(0, 101)
-    for result, style in _styles(results):
+    for result, style in series:
         points = choose(result["curves"], transform, "transform")
         label, scores = _score(points)
         low, high = 100 * np.array(points["interval"]).T
@@ -99,14 +97,14 @@ def consistency(results: Results, *, relative: bool = False) -> Figure:
     Returns:
       A figure with a line for each model, across its layers. Lower is more invariant.
     """
-    figure, axes = _panel(results)
+    figure, axes, series = _panel(results)
     key = "relative_consistency" if relative else "consistency"
-    _by_layer(axes, [(result[key], style) for result, style in _styles(results)])
+    _by_layer(axes, [(result[key], style) for result, style in series])
     if relative:
         axes.set(ylabel="Loss, over that between two images", ylim=(0, None))
     else:
         # An invariant layer's loss is zero, which a plain log scale can't show.
-        has_zero = any(0 in result[key].values() for result, _ in _styles(results))
+        has_zero = any(0 in result[key].values() for result, _ in series)
         axes.set_yscale("symlog" if has_zero else "log")
         axes.set_ylabel("Consistency loss")
     return figure
@@ -124,8 +122,8 @@ def invariance(results: Results, transform: str = "angle") -> Figure:
       A figure with a line for each model, across its layers. Higher is more invariant.
     """
     choose(_AXES, transform, "transform")
-    figure, axes = _panel(results)
-    _by_layer(axes, [(r["invariance"][transform], style) for r, style in _styles(results)])
+    figure, axes, series = _panel(results)
+    _by_layer(axes, [(r["invariance"][transform], style) for r, style in series])
     axes.set(ylabel=f"Invariance to {transform}", ylim=(0, None))
     return figure
 
@@ -140,9 +138,9 @@ def history(results: Results) -> Figure:
     Returns:
       A figure with each model's training loss as a solid line, and its test loss as a dashed one.
     """
-    figure, axes = _panel(results, needs="history")
-    for result, style in _styles(results):
-        for phase, points in result.get("history", {}).items():
+    figure, axes, series = _panel(results, needs="history")
+    for result, style in series:
+        for phase, points in result["history"].items():
             look: dict[str, Any] = {"linestyle": "--"} if phase == "test" else {"marker": ""}
             axes.plot(*np.reshape(points, (-1, 2)).T, **style | look)
     axes.set(xlabel="Step", ylabel="Loss: training solid, test dashed", ylim=(0, None))
@@ -161,9 +159,9 @@ def correlation(results: Results, *, pooled: bool = False) -> Figure:
       A figure with a point for each model and change. As in the paper, its line is fitted to all
       the points but those of the clean images.
     """
-    figure, axes = _panel(results)
+    figure, axes, series = _panel(results)
     key, fitted = "channel_correlation" if pooled else "correlation", []
-    for result, style in _styles(results):
+    for result, style in series:
         label, scores = _score(result)
         points = {name: (r, 100 * scores[name]) for name, r in result.get(key, {}).items()}
         axes.plot(*np.reshape(list(points.values()), (-1, 2)).T, linestyle="", **style)
@@ -205,48 +203,37 @@ def spin(result: Mapping[str, Any]) -> Figure:
 
 
 @_styled
-def gallery(
-    preprocessing: Preprocessing, examples: Examples, cases: Sequence[Mapping[str, Any]]
-) -> Figure:
-    rows = max(1, math.ceil(len(cases) / 5))
+def tiles(pictures: Sequence[np.ndarray], titles: Sequence[str]) -> Figure:
+    """Lays out pictures, five to a row."""
+    rows = max(1, math.ceil(len(pictures) / 5))
     figure = _Figure((8, 2.1 * rows), layout="constrained")
-    for place, case in enumerate(cases, 1):
-        index, axes = case["index"], figure.add_subplot(rows, 5, place)
-        change = named(case["distortion"])[case["distortion"]]
-        axes.imshow(render(examples, index, change, preprocessing))
-        words = [
-            f"{key}: {case[key].split(',')[0]}" for key in ("expected", "answer") if key in case
-        ]
-        axes.set_title("\n".join([case["distortion"], *words]), fontsize=8, parse_math=False)
+    for place, (picture, title) in enumerate(zip(pictures, titles, strict=True), 1):
+        axes = figure.add_subplot(rows, 5, place)
+        axes.imshow(picture)
+        axes.set_title(title, fontsize=8, parse_math=False)
         axes.set_axis_off()
     return figure
 
 
-def _by_name(results: Results) -> Mapping[str, Mapping[str, Any]]:
-    return results if isinstance(results, Mapping) else {entry["name"]: entry for entry in results}
+def _panel(results: Results, needs: str = "") -> tuple[Figure, Axes, list[_Series]]:
+    """Starts a plot that fits a phone, with a legend of the models whose result has `needs`.
 
-
-def _styles(results: Results) -> Iterator[tuple[Mapping[str, Any], dict[str, Any]]]:
-    """A model has the same colour and marker in every plot."""
-    for number, result in enumerate(_by_name(results).values()):
-        yield result, {"color": f"C{number}", "marker": _MARKERS[number % len(_MARKERS)]}
-
-
-def _panel(results: Results, needs: str = "") -> tuple[Figure, Axes]:
-    """One plot, narrow enough for a phone, with the models' names above it."""
-    keys = {
-        "\n".join(textwrap.wrap(name, 48)): Line2D([], [], **style)
-        for name, (result, style) in zip(_by_name(results), _styles(results), strict=True)
+    A model has the same colour and marker in every plot.
+    """
+    named = results if isinstance(results, Mapping) else {x["name"]: x for x in results}
+    series: dict[str, _Series] = {
+        name: (result, {"color": f"C{number}", "marker": _MARKERS[number % len(_MARKERS)]})
+        for number, (name, result) in enumerate(named.items())
         if not needs or needs in result
     }
-    figure = _Figure((3.9, 2.8 + 0.2 * len(keys)), layout="constrained")
-    for text in figure.legend(
-        list(keys.values()), list(keys), loc="outside upper left"
-    ).get_texts():
+    figure = _Figure((3.9, 2.8 + 0.2 * len(series)), layout="constrained")
+    keys = [Line2D([], [], **style) for _, style in series.values()]
+    names = [textwrap.fill(name, 48) for name in series]
+    for text in figure.legend(keys, names, loc="outside upper left").get_texts():
         text.set_parse_math(False)
     axes = figure.subplots()
     axes.grid(alpha=0.25)
-    return figure, axes
+    return figure, axes, list(series.values())
 
 
 def _by_layer(axes: Axes, lines: Sequence[tuple[Mapping[str, float], dict[str, Any]]]) -> None:

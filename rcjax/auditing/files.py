@@ -1,14 +1,24 @@
-"""The two files of an audit."""
+"""Writes an audit's two files: report.json, and a page that holds its own pictures."""
 
-from collections.abc import Collection, Mapping
+import base64
+import io
+import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypedDict
 
-from rcjax.auditing.page import render_page
-from rcjax.changes.change import Change
+import matplotlib
+from matplotlib.figure import Figure
+from PIL import Image
+
+from rcjax.auditing import figures
+from rcjax.auditing.scoring import Scorer
+from rcjax.auditing.verdicts import LIMITS
+from rcjax.auditing.wording import TEMPLATES, paragraphs
 from rcjax.core import outputs
 from rcjax.core.formats import Format
-from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.inputs import render
+from rcjax.evaluation.outcomes import metric_name
 from rcjax.hosts.predictor import Predictor
 from rcjax.hosts.source_files import source_files
 
@@ -24,23 +34,45 @@ class _Report(TypedDict):
 
 _FORMAT = Format(version=1, schema=_Report)
 _RECORD, _PAGE = "report.json", "report.html"
+_THUMBNAIL = 192
 
 
 def check_folder(folder: Path, data: str | None, models: Collection[Predictor]) -> None:
-    for name in (_RECORD, _PAGE):
-        inputs: outputs.Inputs = {
-            "the data": [data] if data else [],
-            "the model": source_files(*models),
-        }
-        outputs.check_output(folder / name, inputs)
+    """Refuses a folder in which the report would replace one of the audit's inputs."""
+    sources = [data] if data else []
+    for path in (folder / _RECORD, folder / _PAGE):
+        outputs.check_output(path, {"the data": sources, "the model": source_files(*models)})
 
 
-def write_report(
-    folder: Path,
-    report: dict[str, Any],
-    models: Mapping[str, Predictor],
-    examples: Examples,
-    changes: Mapping[str, Change],
-) -> None:
-    page = render_page(report, models, examples, changes)
+def write_report(folder: Path, report: dict[str, Any], scorer: Scorer) -> None:
+    def picture(model: str, name: str, index: int | None = None) -> str:
+        change = scorer.agenda.changes[name]
+        index = int(scorer.data.for_change(change).indices[0]) if index is None else index
+        pixels = render(scorer.data, index, change, scorer.models[model].preprocessing)
+        return _thumbnail_url(Image.fromarray(pixels))
+
+    metric = metric_name(labelled=report["labelled"])
+    helpers = {"picture": picture, "plots": figures, "svg": _svg_url, "paragraphs": paragraphs}
+    facts = {"first": report["models"][0], "metric": metric, "limits": LIMITS[metric]}
+    page = TEMPLATES.get_template("page.html").render(report | facts | helpers, report=report)
     outputs.write_together({folder / _PAGE: page, folder / _RECORD: _FORMAT.text(report)}, "audit")
+
+
+def _thumbnail_url(image: Image.Image) -> str:
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    kind = "jpeg" if image.width > 64 else "png"  # A JPEG would smear a tiny picture.
+    image.save(file := io.BytesIO(), kind, quality=85)
+    return _data_url(kind, file)
+
+
+def _svg_url(figure: Figure) -> str:
+    """The browser draws the text, so names in any script appear."""
+    file = io.BytesIO()
+    with warnings.catch_warnings(), matplotlib.rc_context({"svg.fonttype": "none"}):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Type"]))
+    return _data_url("svg+xml", file)
+
+
+def _data_url(kind: str, file: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

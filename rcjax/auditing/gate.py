@@ -4,15 +4,15 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rcjax.auditing.reading import change_rows, shippings
+from rcjax.auditing.rows import Record, shippings, table_rows
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path, kind_of
 from rcjax.data.sources import is_packed
-from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.eval_set import EvalSet
 from rcjax.evaluation.pairs import PAIRED
 from rcjax.evaluation.splits import open_splits, splits_of, tables_in
 
-_MOST_MISSING = 0.1  # Of the images, that may be broken or lack a label.
+_MAX_MISSING = 0.1  # Of the images, that may be broken or lack a label.
 _OR_AGREEMENT = "or pass --no-labels (labels=False in Python) to check agreement instead."
 
 
@@ -22,23 +22,23 @@ def as_threshold(value: Any) -> float:
     return float(value)
 
 
-def check_labels(data: str, examples: Examples) -> None:
+def check_labels(source: str, data: EvalSet) -> None:
     """Refuses data that would be scored without its labels, or on only the part that has them."""
-    is_folder = not is_packed(data) and kind_of(as_path(data)) == "folder"
-    if not examples.classes:
-        for table in tables_in(as_path(data)) if is_folder else ():
+    is_folder = not is_packed(source) and kind_of(as_path(source)) == "folder"
+    if not data.classes:
+        for table in tables_in(as_path(source)) if is_folder else ():
             raise RcjaxError(
                 f"--fail-under can't vouch for a score, as no labels could be read from {table}. "
                 f"Mend them, {_OR_AGREEMENT}"
             )
-    elif audited := examples.dataset(True).paths:
-        splits = splits_of(open_splits(data, labels=False)(True))
+    elif audited := data.dataset(True).paths:
+        splits = splits_of(open_splits(source, labels=False)(True))
         held_out = [x.paths or () for name, x in splits.items() if name != "train"]
         held_out = held_out or [splits["train"].paths or ()]
         files = next((files for files in held_out if audited[0] in files), held_out[-1])
-        labelled = {file for x in splits_of(examples.source).values() for file in x.paths or ()}
+        labelled = {file for x in splits_of(data.source).values() for file in x.paths or ()}
         missing = [file for file in files if file not in labelled]
-        if len(missing) > _MOST_MISSING * len(files):
+        if len(missing) > _MAX_MISSING * len(files):
             raise RcjaxError(
                 f"--fail-under can't vouch for a score, as {len(missing):,} of the {len(files):,} "
                 f"images to test on have no label, such as {missing[0]}. Label or remove them, "
@@ -46,23 +46,23 @@ def check_labels(data: str, examples: Examples) -> None:
             )
 
 
-def gate(report: Mapping[str, Any], examples: Examples, least: float) -> dict[str, Any]:
-    """A host is exempt if its repair is audited too, as it is there only for comparison."""
+def gate(report: Record, data: EvalSet, least: float) -> dict[str, Any]:
+    """Checks every score. A host is exempt if its repair is audited, as it is only a baseline."""
     hosts = {shipping["host"] for shipping in shippings(report)}
     models = [model for model in report["models"] if model["name"] not in hosts]
     below = [
         {"model": model["name"], "change": row.name, "score": row.score}
         for model in models
-        for row in change_rows(model)
+        for row in table_rows(model)
         if round(row.score - least, 9) < 0
     ]
     faults = [model["advice"]["headline"] for model in models if model["one_answer"]]
-    faults += _broken(models[0]["images"], examples)
+    faults += _broken(models[0]["images"], data)
     return {"fail_under": least, "passed": not below + faults, "below": below, "faults": faults}
 
 
-def _broken(images: Mapping[str, int], examples: Examples) -> Iterator[str]:
-    for noun, change, some in ("images", "none", examples), ("pairs", PAIRED, examples.pairs):
+def _broken(images: Mapping[str, int], data: EvalSet) -> Iterator[str]:
+    for noun, change, some in ("images", "none", data), ("pairs", PAIRED, data.pairs):
         broken = len(some.skipped.names()) if some else 0
-        if broken > _MOST_MISSING * (total := broken + images.get(change, 0)):
+        if broken > _MAX_MISSING * (total := broken + images.get(change, 0)):
             yield f"{broken:,} of {total:,} {noun} can't be read."

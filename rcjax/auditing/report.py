@@ -9,134 +9,130 @@ from rcjax.auditing import shipping
 from rcjax.auditing.advice import advise
 from rcjax.auditing.collapse import one_answer
 from rcjax.auditing.commands import Commands
-from rcjax.auditing.decision import decide
-from rcjax.auditing.notes import notes
-from rcjax.auditing.scoring import Scoring
-from rcjax.auditing.subjects import Subject
-from rcjax.auditing.summary import summarise
+from rcjax.auditing.models import AuditedModel
+from rcjax.auditing.rows import Record
+from rcjax.auditing.scoring import Scorer
 from rcjax.auditing.verdicts import Verdict, verdict, worst
-from rcjax.auditing.words import describe
+from rcjax.auditing.wording import paragraphs, sentences
 from rcjax.changes.change import Change
-from rcjax.evaluation import outcomes
-from rcjax.evaluation.outcomes import Outcome, Outcomes
+from rcjax.evaluation.outcomes import Outcome, Outcomes, differences, failures, scores
 
-_GALLERY = 8
-
-Record = dict[str, Any]
+_FAILURES = 8  # In each gallery.
 
 
 class Reporter:
-    """It can be asked again once there are more scores."""
+    """Makes a report. It can be asked again once the scorer has more scores."""
 
-    def __init__(
-        self, scoring: Scoring, subjects: Mapping[str, Subject], commands: Commands
-    ) -> None:
-        self._scoring, self._subjects, self._commands = scoring, subjects, commands
-        self._examples, self._changes = scoring.examples, scoring.agenda.changes
-        self._times: dict[tuple[str, str], Any] = {}
-
-    def report(self, measures: Mapping[str, dict[str, Any]] = {}) -> dict[str, Any]:
-        """`measures` has further keys for each model's entry."""
-        seen = {
-            model: {name: self._outcome(model, x) for name, x in self._changes.items()}
-            for model in self._subjects
+    def __init__(self, scorer: Scorer, models: Mapping[str, AuditedModel]) -> None:
+        self._scorer, self._models = scorer, models
+        self._data, self._changes = scorer.data, scorer.agenda.changes
+        self._hosts = {
+            name: [host for host in models if model.is_repair_of(models[host])]
+            for name, model in models.items()
         }
-        entries = [self._entry(name, seen[name], measures.get(name, {})) for name in seen]
-        comparisons = [self._comparison(*x, seen) for x in itertools.combinations(entries, 2)]
-        parts = filter(None, (self._examples, self._examples.pairs))
+        self._times: dict[tuple[str, str], Any] = {}  # Measured only once.
+
+    def report(self, commands: Commands) -> dict[str, Any]:
+        data, models = self._data, self._models
+        outcomes = {name: self._outcomes(name, self._changes) for name in models}
+        entries = [self._entry(name, outcomes[name], commands) for name in models]
+        comparisons = [self._comparison(*x, outcomes) for x in itertools.combinations(entries, 2)]
+        summary = [sentences("summary", entry=entry) for entry in entries]
+        against_first = comparisons[: len(entries) - 1]
+        summary += [sentences("comparison", entry=entries[0], **x) for x in against_first]
+        skipped = {name for x in filter(None, (data, data.pairs)) for name in x.skipped.names()}
         return {
-            "labelled": bool(self._examples.classes),
-            "summary": [*summarise(entries, comparisons), *notes(self._subjects, self._examples)],
+            "labelled": bool(data.classes),
+            "summary": summary + paragraphs("notes", data=data, models=models, hosts=self._hosts),
             "models": entries,
             "comparisons": comparisons,
-            "example": int(self._examples.indices[0]),
-            "skipped_images": sorted({name for each in parts for name in each.skipped.names()}),
-            "left_out": self._examples.left_out,
+            "example": int(data.indices[0]),
+            "skipped_images": sorted(skipped),
+            "left_out": data.left_out,
         }
 
-    def _outcome(self, name: str, change: Change) -> Outcome:
+    def _outcomes(self, name: str, changes: Mapping[Any, Change]) -> dict[Any, Outcome]:
         """Without labels a repair is held to its host's answers, or altering them would be free."""
-        own, subject = self._scoring.outcome(name, change), self._subjects[name]
-        hosts = [host for host, other in self._subjects.items() if subject.is_repair_of(other)]
-        if own.labelled or not hosts:
-            return own
-        return dataclasses.replace(own, truth=self._scoring.outcome(hosts[0], change).clean)
+        hosts = self._hosts[name]
 
-    def _entry(self, name: str, seen: Outcomes, measures: dict[str, Any]) -> dict[str, Any]:
-        collapse = one_answer(self._scoring.models[name], seen)
+        def outcome(change: Change) -> Outcome:
+            own = self._scorer.outcome(name, change)
+            if own.labelled or not hosts:
+                return own
+            return dataclasses.replace(own, truth=self._scorer.outcome(hosts[0], change).clean)
+
+        return {key: outcome(change) for key, change in changes.items()}
+
+    def _entry(self, name: str, outcomes: Outcomes, commands: Commands) -> dict[str, Any]:
+        model, measures = self._models[name], self._scorer.measures[name]
+        collapse = one_answer(self._scorer.models[name], outcomes)
         best: Verdict = "unsure" if collapse else "harmless"
-        ranges = {x: self._curve(name, x, best) for x in self._scoring.agenda.curves}
+        curves = {key: self._curve(name, x, best) for key, x in self._changes.items() if x.steps()}
         verdicts = {
-            change: worst([best, verdict(outcome), *ranges.get(change, {}).get("verdicts", ())])
-            for change, outcome in seen.items()
+            change: worst([best, verdict(outcome), *curves.get(change, {}).get("verdicts", ())])
+            for change, outcome in outcomes.items()
             if change != "none"
         }
-        descriptions = {key: describe(change) for key, change in self._changes.items()}
         entry = {
             "name": name,
-            "task": self._subjects[name].predictor.task.name,
-            "descriptions": descriptions,
-            **outcomes.scores(seen),
+            "task": model.predictor.task.name,
+            "descriptions": {key: change.describe() for key, change in self._changes.items()},
+            **scores(outcomes),
             "one_answer": collapse,
             "verdicts": verdicts,
             **measures,
+            "curves": curves | measures.get("curves", {}),
+            "failures": self._failures(name, outcomes, None),
         }
         if "mean_changes" in entry:
-            entry["outputs"] = list(self._scoring.models[name].classes)
-        subject = self._subjects[name]
-        repairs = [other for other in self._subjects.values() if other.is_repair_of(subject)]
-        return entry | {
-            "curves": ranges | measures.get("curves", {}),
-            "advice": advise(entry, subject, repairs, self._scoring.agenda, self._commands),
-            "failures": self._failures(name, seen, None),
-        }
+            entry["outputs"] = list(model.predictor.classes)
+        repairs = [other for other in self._models.values() if other.is_repair_of(model)]
+        return entry | {"advice": advise(entry, model, repairs, self._scorer.agenda, commands)}
 
-    def _curve(self, name: str, change: str, best: Verdict) -> dict[str, Any]:
-        steps = self._scoring.agenda.curves[change]
-        seen = {str(x): self._outcome(name, step) for x, step in steps.items()}
-        scores, score = outcomes.scores(seen), next(iter(seen.values())).score
+    def _curve(self, name: str, change: Change, best: Verdict) -> dict[str, Any]:
+        outcomes = self._outcomes(name, change.steps())
+        table, metric = scores(outcomes), next(iter(outcomes.values())).metric
         return {
-            "values": list(steps),
-            **{key: list(scores[key].values()) for key in (score, "interval", "from_clean")},
-            "verdicts": [worst([best, verdict(outcome)]) for outcome in seen.values()],
-            "images": min(scores["images"].values()),
+            "values": list(outcomes),
+            **{key: list(table[key].values()) for key in (metric, "interval", "from_clean")},
+            "verdicts": [worst([best, verdict(outcome)]) for outcome in outcomes.values()],
+            "images": min(table["images"].values()),
         }
 
-    def _comparison(self, one: Record, other: Record, seen: Mapping[str, Outcomes]) -> Record:
+    def _comparison(self, one: Record, other: Record, outcomes: Mapping[str, Outcomes]) -> Record:
         first, second = one["name"], other["name"]
         comparison = {
             "first": first,
             "second": second,
-            "differences": outcomes.differences(seen[first], seen[second]),
-            "fixed_by_second": self._failures(first, seen[first], seen[second]),
-            "fixed_by_first": self._failures(second, seen[second], seen[first]),
+            "differences": differences(outcomes[first], outcomes[second]),
+            "fixed_by_second": self._failures(first, outcomes[first], outcomes[second]),
+            "fixed_by_first": self._failures(second, outcomes[second], outcomes[first]),
         }
         collapsed = [entry["name"] for entry in (one, other) if entry["one_answer"]]
         for host, repair in itertools.permutations((first, second)):
-            if self._subjects[repair].is_repair_of(self._subjects[host]):
-                comparison["shipping"] = self._shipping(host, repair, seen, collapsed)
+            if host in self._hosts[repair]:
+                comparison["shipping"] = self._shipping(host, repair, outcomes, collapsed)
         return comparison
 
     def _shipping(
-        self, host: str, repair: str, seen: Mapping[str, Outcomes], collapsed: list[str]
+        self, host: str, repair: str, outcomes: Mapping[str, Outcomes], collapsed: list[str]
     ) -> Record:
-        names, subject = list(self._changes)[1:], self._subjects[repair]
-        aims = [x for x in names if subject.covers(x, self._changes[x])]
-        aims = aims if subject.repaired_against else names  # The paper's lenses may name none.
+        model, changes = self._models[repair], self._changes
+        # The paper's lenses may name no target.
+        targets = [x for x in list(changes)[1:] if model.covers(changes[x]) or not model.targets]
         if (host, repair) not in self._times:
-            models = self._subjects[host].predictor, subject.predictor
-            changes = [self._changes[name] for name in aims]
-            self._times[host, repair] = shipping.milliseconds(*models, changes, self._examples)
-        found = {
+            timed = self._models[host].predictor, model.predictor, [changes[x] for x in targets]
+            self._times[host, repair] = shipping.milliseconds(*timed, self._data)
+        classes = self._scorer.models[host].classes
+        figures = {
             "host": host,
             "repair": repair,
-            **shipping.weigh(seen[host], seen[repair], aims, self._scoring.models[host].classes),
-            "untried": subject.untried(self._changes),
+            **shipping.weigh(outcomes[host], outcomes[repair], targets, classes),
+            "untried": model.untried(changes),
             "milliseconds": self._times[host, repair],
         }
-        is_usual = self._scoring.agenda.is_usual
-        return found | decide(found, subject, is_usual=is_usual, collapsed=collapsed)
+        is_default = self._scorer.agenda.is_default
+        return shipping.conclude(figures, model, collapsed, is_default=is_default)
 
     def _failures(self, name: str, own: Outcomes, rival: Outcomes | None) -> list[dict[str, Any]]:
-        model = self._scoring.models[name]
-        return outcomes.failures(model, self._examples, self._changes, own, rival, _GALLERY)
+        return failures(self._scorer.models[name], self._data, self._changes, own, rival, _FAILURES)

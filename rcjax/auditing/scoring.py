@@ -1,104 +1,104 @@
-"""The order of an audit's work: first what its decision needs, and then all the rest."""
+"""Scores the models of an audit: first what its decision needs, and then all the rest."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any
+import collections
+import contextlib
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rcjax.auditing.agenda import Agenda
-from rcjax.auditing.measure import Measure, Plan
-from rcjax.auditing.tally import Tally
 from rcjax.auditing.verdicts import is_settled
 from rcjax.changes.change import Change
-from rcjax.core.progress import progress_bar
-from rcjax.evaluation import invariance, sweeps
-from rcjax.evaluation.examples import Examples
-from rcjax.evaluation.outcomes import Outcome
+from rcjax.core.trees import joined
+from rcjax.evaluation import layers, sweeps
+from rcjax.evaluation.eval_set import EvalSet, NothingReadableError
+from rcjax.evaluation.inputs import CLEAN
+from rcjax.evaluation.outcomes import Outcome, outcomes_of
 from rcjax.evaluation.pairs import is_paired
 from rcjax.hosts.predictor import Predictor
 
-MEASURES = [
-    Measure(
-        lambda model, sample, _: sweeps.worst_case(model, sample),
-        lambda size, _: size * (1 + sweeps.WORST_OF),
-    ),
-    Measure(
-        lambda model, sample, plan: sweeps.sweep(model, sample, plan.steps),
-        lambda size, plan: size * (1 + len(sweeps.sweep_distortions(plan.steps))),
-    ),
-    Measure(
-        lambda model, sample, _: invariance.consistency(model, sample), lambda size, _: size * 2
-    ),
-    Measure(
-        lambda model, sample, plan: sweeps.spin(model, sample, plan.spin_step),
-        lambda _, plan: 1 + 360 // plan.spin_step,
-    ),
+_ROUNDS = 128, 256, 512, 1024, 2048  # The numbers of images at which the verdicts are checked.
+
+
+class Budget(NamedTuple):
+    """The most images for the clean score, for each change and for the `MEASURES`. None is all."""
+
+    clean: int | None
+    changed: int | None
+    sample: int
+    sweep_steps: sweeps.Steps
+    spin_step: int
+
+
+FULL = Budget(None, None, 100, sweeps.STEPS, 1)
+QUICK = Budget(1000, 112, 24, sweeps.COARSE_STEPS, 6)
+
+# Each is given a sample of the images, and returns keys for the model's entry in the report.
+MEASURES: list[Callable[[Predictor, EvalSet, Budget], dict[str, Any]]] = [
+    lambda model, sample, _: sweeps.worst_case(model, sample),
+    lambda model, sample, budget: sweeps.sweep(model, sample, budget.sweep_steps),
+    lambda model, sample, _: layers.consistency(model, sample),
+    lambda model, sample, budget: sweeps.spin(model, sample, budget.spin_step),
 ]
 
-FULL = Plan(None, None, 100, sweeps.STEPS, 1)
-QUICK = Plan(1000, 112, 24, sweeps.COARSE_STEPS, 6)
 
-_ROUNDS = 128, 256, 512, 1024, 2048  # The images after which the verdicts are looked at.
+class Scorer:
+    """Gathers every model's outcomes on more and more images. All meet the same images."""
 
-
-class Scoring:
     def __init__(
-        self, models: Mapping[str, Predictor], examples: Examples, agenda: Agenda, plan: Plan
+        self, models: Mapping[str, Predictor], data: EvalSet, agenda: Agenda, budget: Budget
     ) -> None:
-        self.models, self.examples, self.agenda, self.plan = models, examples, agenda, plan
-        self.tally, self._pairs_tally = Tally(models), Tally(models)
-        self._paired = list(filter(is_paired, agenda.changes.values()))
-        self._promised = [x for x in agenda.spoilers if x not in agenda.optional]
-        self._measures = MEASURES if agenda.is_usual else []
+        self.models, self.data, self.agenda, self.budget = models, data, agenda, budget
+        self.measures: dict[str, dict[str, Any]] = {name: {} for name in models}
+        self._parts = collections.defaultdict[tuple[str, Change], list[Outcome]](list)
+        self._done = collections.Counter[Change]()  # The number of images.
+        steps = [step for x in agenda.changes.values() for step in x.steps().values()]
+        changes = dict.fromkeys([*agenda.changes.values(), *steps])
+        self._paired = [x for x in changes if is_paired(x)]
+        self._simulated = [x for x in changes if not is_paired(x) and x != CLEAN]
+        self._required = [x for x in self._simulated if x not in agenda.optional]
 
     def outcome(self, model: str, change: Change) -> Outcome:
-        return (self._pairs_tally if is_paired(change) else self.tally).outcome(model, change)
+        return joined(self._parts[model, change])
 
-    def decide(self) -> None:
+    def score_until_settled(self) -> None:
         """Scores each change until its verdict is sure for every model."""
-        doubtful, (clean, distorted) = self.agenda.spoilers, self._limited(_ROUNDS[-1])
-        with progress_bar(None, "Deciding", 0, unit="image") as bar:
-            examples = dataclasses.replace(self.examples, bar=bar)
-            for count in _ROUNDS:
-                bar.total = bar.n + self.tally.passes(doubtful, distorted)
-                self.tally.extend(doubtful, examples.at_most(min(count, distorted)))
-                doubtful = [change for change in doubtful if not self._is_settled(change)]
-                if not doubtful:
-                    break
-            bar.total = bar.n + self.tally.passes([], clean)
-            self.tally.extend([], examples.at_most(clean))
-            if examples.pairs:
-                pairs = dataclasses.replace(examples.pairs, bar=bar).at_most(self.plan.distorted)
-                bar.total = bar.n + self._pairs_tally.passes(self._paired, len(pairs))
-                self._pairs_tally.extend(self._paired, pairs)
+        unsettled, data = self._simulated, self.data.sample(self.budget.changed)
+        for count in _ROUNDS:
+            if unsettled:
+                self._extend([CLEAN, *unsettled], data.sample(count))
+            unsettled = [change for change in unsettled if not self._is_settled(change)]
+        self._extend([CLEAN], self.data.sample(self.budget.clean).sample(_ROUNDS[-1]))
+        if self.data.pairs:
+            self._extend(self._paired, self.data.pairs.sample(self.budget.changed))
 
     @property
-    def passes_left(self) -> int:
-        clean, distorted = self._limited(None)
-        sample = len(self.examples.at_most(self.plan.sample))
-        costly = sum(each.passes(sample, self.plan) for each in self._measures) * len(self.models)
-        further = self.tally.passes([], clean) - self.tally.passes([], distorted)
-        return self.tally.passes(self._promised, distorted) + further + costly
+    def has_more_to_do(self) -> bool:
+        limits = dict.fromkeys(self._required, self.budget.changed) | {CLEAN: self.budget.clean}
+        is_short = any(self._done[x] < len(self.data.sample(most)) for x, most in limits.items())
+        return is_short or self.agenda.is_default
 
-    def finish(self) -> dict[str, dict[str, Any]]:
-        """Scores the promised changes on all their images. Returns each model's measures."""
-        total = self.passes_left
-        with progress_bar(None, "Measuring", total, unit="image", disable=not total) as bar:
-            examples = dataclasses.replace(self.examples, bar=bar)
-            self.tally.extend(self._promised, examples.at_most(self.plan.distorted))
-            self.tally.extend([], examples.at_most(self.plan.clean))
-            sample = examples.at_most(self.plan.sample)
-            measured = {name: dict(self._measure(x, sample)) for name, x in self.models.items()}
-            bar.total = bar.n  # A measure may have stopped early.
-        return measured
+    def finish(self) -> None:
+        """Scores the required changes on all their images, and makes the `measures`."""
+        self._extend([CLEAN, *self._required], self.data.sample(self.budget.changed))
+        self._extend([CLEAN], self.data.sample(self.budget.clean))
+        sample = self.data.sample(self.budget.sample)
+        for measure in MEASURES if self.agenda.is_default else ():
+            for name, model in self.models.items():
+                self.measures[name] |= measure(model, sample, self.budget)
 
-    def _measure(self, model: Predictor, sample: Examples) -> Iterator[tuple[str, Any]]:
-        for each in self._measures:
-            yield from each.run(model, sample, self.plan).items()
-
-    def _limited(self, most: int | None) -> tuple[int, int]:
-        """The number of clean images, and of distorted ones."""
-        some = self.examples.at_most(most)
-        return len(some.at_most(self.plan.clean)), len(some.at_most(self.plan.distorted))
+    def _extend(self, changes: Sequence[Change], data: EvalSet) -> None:
+        """Scores each change on the images that it lacks. Changes share their clean passes."""
+        ends = sorted({len(data), *(min(self._done[x], len(data)) for x in changes)})
+        for start, stop in itertools.pairwise(ends):
+            behind = [x for x in changes if self._done[x] == start]
+            stretch = data.select(data.indices[start:stop])
+            with contextlib.suppress(NothingReadableError):  # Earlier images were readable.
+                for name, model in self.models.items():
+                    outcomes = outcomes_of(model, stretch, behind)
+                    for change in behind:
+                        self._parts[name, change].append(outcomes[change])
+            self._done.update(dict.fromkeys(behind, stop - start))
 
     def _is_settled(self, change: Change) -> bool:
-        return all(is_settled(self.outcome(x, change)) for x in self.models)
+        return all(is_settled(self.outcome(model, change)) for model in self.models)

@@ -1,9 +1,9 @@
 """Whether a change hurts a model, and whether more images could alter that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Literal
 
-from rcjax.evaluation.intervals import difference
+from rcjax.evaluation.intervals import SIGNIFICANCE, difference
 from rcjax.evaluation.outcomes import Outcome
 
 Verdict = Literal["hurts", "unsure", "harmless"]
@@ -11,23 +11,22 @@ Verdict = Literal["hurts", "unsure", "harmless"]
 # The least loss that matters, and the most that may pass unseen. Without labels both are higher,
 # as many of the answers that a mild change flips were wrong anyway.
 LIMITS = {"top1": (0.03, 0.05), "agreement": (0.10, 0.15)}
-_SETTLED = 0.998  # Stricter than a verdict's 95%, as the scores are looked at again and again.
+_SETTLED_LEVEL = 0.998  # Stricter than a verdict's 95%, as the scores are checked in every round.
 
 
 def verdict(outcome: Outcome) -> Verdict:
-    matters, bearable = LIMITS[outcome.score]
-    change = difference(outcome.was_right, outcome.right)
+    (matters, bearable), change = LIMITS[outcome.metric], outcome.from_clean
     loss = round(-change["difference"], 3)  # As it is printed.
-    if change["p"] < 0.05 and change["interval"][1] < 0 and loss >= matters:
+    if change["p"] < SIGNIFICANCE and change["interval"][1] < 0 and loss >= matters:
         return "hurts"
     return "harmless" if -change["interval"][0] < bearable else "unsure"
 
 
-def worst(verdicts: Sequence[Verdict]) -> Verdict:
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=("hurts", "unsure", "harmless").index)
 
 
 def is_settled(outcome: Outcome) -> bool:
-    matters, bearable = LIMITS[outcome.score]
-    low, high = difference(outcome.was_right, outcome.right, _SETTLED)["interval"]
+    matters, bearable = LIMITS[outcome.metric]
+    low, high = difference(outcome.right_when_clean, outcome.right, _SETTLED_LEVEL)["interval"]
     return -high > matters or -low < bearable

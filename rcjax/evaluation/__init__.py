@@ -1,1 +1,1 @@
-"""Measures of a model. They know a `Predictor`, and no method."""
+"""Scores a `Predictor` on changed images. `loop.py` runs it, and the other files reduce that."""

@@ -1,7 +1,7 @@
 """Compares a model's answers, as its task defines them.
 
-Audits and repairs both get their figures from here. An answer is the part of an output that has to
-be kept for a comparison: a classifier's best class, an embedding, or else all the logits.
+Audits and repairs both get their figures from here. An answer is what `Task.answer` keeps of an
+output: a classifier's best class, an embedding, or else all the logits.
 """
 
 from typing import Any
@@ -9,14 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from rcjax.hosts.tasks import CLASSES, EMBEDDING, Answered, Answers, Task
-
-
-def answers_of(task: Task, output: Answered) -> Any:
-    """One answer for each row of an output. It works in NumPy and in JAX."""
-    if task is CLASSES:
-        return output.logits.argmax(axis=-1)
-    return output.embedding if task is EMBEDDING else output.logits
+from rcjax.hosts.tasks import EMBEDDING, Answers, Task
 
 
 def agrees(task: Task, wanted: Any, found: Any) -> Bool[np.ndarray, "images"]:
@@ -25,16 +18,17 @@ def agrees(task: Task, wanted: Any, found: Any) -> Bool[np.ndarray, "images"]:
     Give the answers for all the images at once, because a value's tolerance and an embedding's
     nearest neighbour depend on the whole of `wanted`.
 
+    >>> from rcjax.hosts.tasks import CLASSES
     >>> agrees(CLASSES, np.array([3, 1]), np.array([3, 2])).tolist()
     [True, False]
     """
-    if task is CLASSES:
+    if task.takes_labels:
         return np.asarray(wanted == found)
     return np.asarray(task.agrees(Answers(wanted, wanted), Answers(found, found)))
 
 
 def mean_changes(task: Task, wanted: Any, found: Any) -> Float[np.ndarray, "outputs"] | None:
     """The mean absolute change of each output's score, or None if the answers have no scores."""
-    if task is CLASSES or task is EMBEDDING:
+    if task.takes_labels or task is EMBEDDING:
         return None
     return abs(np.asarray(task.scores(found) - task.scores(wanted))).mean(axis=0, dtype=float)

@@ -11,7 +11,7 @@ _LENGTH = 16  # Hexadecimal digits.
 
 
 def digest_of(picture: Picture) -> str:
-    """Repairs store it, so it must never change. A file and its array have the same one."""
+    """A digest that a file and its array share. Repairs store it, so it must never change."""
     pixels = in_colour(picture)
     return hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes()).hexdigest()[:_LENGTH]
 

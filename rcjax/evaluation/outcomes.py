@@ -1,9 +1,9 @@
-"""A model's answer on each example under named distortions, and the measures made of those."""
+"""A model's answer on each image under a change, and the scores that are made from those."""
 
+import collections
 import dataclasses
 import functools
-import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -15,159 +15,164 @@ from rcjax.changes.change import Change
 from rcjax.changes.turns import is_quarter_turn, is_tilt
 from rcjax.core.geometry import turn
 from rcjax.core.trees import joined
-from rcjax.evaluation.answers import agree, as_text, scores_of
+from rcjax.evaluation.agreement import agrees, mean_changes
 from rcjax.evaluation.correlations import channel_correlation, correlation
-from rcjax.evaluation.distortions import named
-from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.eval_set import EvalSet
+from rcjax.evaluation.inputs import CLEAN
 from rcjax.evaluation.intervals import difference, interval
-from rcjax.evaluation.looks import layers_of, looks
+from rcjax.evaluation.loop import Chunk, evaluate, layers_of
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Predictor
-from rcjax.hosts.tasks import CLASSES, Task
+from rcjax.hosts.tasks import Task
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """One distortion's results, with a row for each example.
+    """A model's results under one change, with a row for each image.
 
     Attributes:
-      example: its index in the data.
-      truth: its label or, without labels, the model's `clean` answer.
-      top5: whether a label is among the five best answers.
-      correlations: of the last feature map with the clean image's, whole and pooled. A warp has
-        no exact dual transform, and so has none.
+      example: the image's index in the data.
+      truth: its label or, without labels, the `clean` answer.
+      clean, answer: the model's answers on the clean image and on the changed one.
+      extras: further figures for each image, such as "top5", whose means are reported.
     """
 
     example: np.ndarray
     truth: np.ndarray
     clean: np.ndarray
     answer: np.ndarray
-    top5: np.ndarray
-    correlations: dict[str, np.ndarray]
-    labelled: bool = dataclasses.field(default=False, metadata={"static": True})
-    task: Task = dataclasses.field(default=CLASSES, metadata={"static": True})
+    extras: dict[str, np.ndarray]
+    labelled: bool = dataclasses.field(metadata={"static": True})
+    task: Task = dataclasses.field(metadata={"static": True})
 
     @property
-    def score(self) -> str:
-        """What the share that is `right` is called."""
-        return "top1" if self.labelled else "agreement"
+    def metric(self) -> str:
+        return metric_name(labelled=self.labelled)
 
     @functools.cached_property
     def right(self) -> np.ndarray:
-        return agree(self.task, self.truth, self.answer)
+        return agrees(self.task, self.truth, self.answer)
 
     @functools.cached_property
-    def was_right(self) -> np.ndarray:
-        return agree(self.task, self.truth, self.clean)
+    def right_when_clean(self) -> np.ndarray:
+        return agrees(self.task, self.truth, self.clean)
+
+    @functools.cached_property
+    def from_clean(self) -> dict[str, Any]:
+        return difference(self.right_when_clean, self.right)
+
+    def scores(self) -> dict[str, Any]:
+        flipped = ~agrees(self.task, self.clean, self.answer)
+        columns = {self.metric: self.right, "flip_rate": flipped, **self.extras}
+        scores: dict[str, Any] = {key: float(x.mean(dtype=float)) for key, x in columns.items()}
+        scores |= {"interval": interval(self.right), "from_clean": self.from_clean}
+        if (moved := mean_changes(self.task, self.clean, self.answer)) is not None:
+            scores |= {"mean_change": float(moved.mean()), "mean_changes": moved.tolist()}
+        return scores | {"images": len(self.example)}
 
 
-Outcomes = Mapping[str, Outcome]
+Outcomes = Mapping[str, Outcome]  # By the name of the change.
 
 
-def outcomes(model: Predictor, examples: Examples, names: Iterable[str]) -> dict[str, Outcome]:
-    distortions = named(names)
-    found = outcomes_under(model, examples, list(distortions.values()))
-    return dict(zip(distortions, found, strict=True))
+def metric_name(*, labelled: bool) -> str:
+    """What results call the share of answers that are right."""
+    return "top1" if labelled else "agreement"
 
 
-def outcomes_under(
-    model: Predictor, examples: Examples, changes: Sequence[Change]
-) -> list[Outcome]:
-    """The first change must be none."""
-    parts: list[list[Outcome]] = [[] for _ in changes]
-    for seen in looks(model, examples, changes, _last_map):
-        top5 = np.zeros(seen.logits.shape[:2], bool)
-        if examples.classes:
-            best = np.argsort(-seen.logits, axis=-1, stable=True)[..., :5]
-            top5 = (best == seen.truth[:, None, None]).any(axis=-1)
-        for i, change in enumerate(changes):
-            related = {}
-            lead = (*change.parts, change)[0]  # A sum has its turn first.
-            has_dual = i == 0 or (lead.acts_on_photo and not is_tilt(lead) and not examples.after)
-            if seen.kept is not None and has_dual:
-                quarters = lead.strength // 90 if is_quarter_turn(lead) else 0
-                turned_back = np.rot90(seen.kept[:, i], -quarters, axes=(1, 2))
-                related = jax.device_get(_correlations(turned_back, seen.kept[:, 0]))
-            columns = seen.truth, seen.answers[:, 0], seen.answers[:, i], top5[:, i], related
-            parts[i].append(Outcome(seen.example, *columns, bool(examples.classes), model.task))
-    return list(map(joined, parts))
+def outcomes_of(
+    model: Predictor, data: EvalSet, changes: Iterable[Change]
+) -> dict[Change, Outcome]:
+    """Evaluates a model on the clean images, and under each distinct change."""
+    distinct, parts = list(dict.fromkeys([CLEAN, *changes])), collections.defaultdict(list)
+    for chunk in evaluate(model, data, distinct, _last_map):
+        for column, change in enumerate(distinct):
+            extras = _top5(chunk, column) if data.classes else {}
+            extras |= _correlations(chunk, column, change) if not data.partners else {}
+            arrays = chunk.example, chunk.truth, chunk.answers[:, 0], chunk.answers[:, column]
+            parts[change].append(Outcome(*arrays, extras, bool(data.classes), model.task))
+    return {change: joined(each) for change, each in parts.items()}
+
+
+def _top5(chunk: Chunk, column: int) -> dict[str, np.ndarray]:
+    best = np.argsort(-chunk.logits[:, column], stable=True)[:, :5]
+    return {"top5": (best == chunk.truth[:, None]).any(axis=1)}
+
+
+def _correlations(chunk: Chunk, column: int, change: Change) -> dict[str, np.ndarray]:
+    """Correlates the last feature map with the clean image's, if the two can be aligned."""
+    first = (*change.parts, change)[0]  # A sum has its turn first.
+    if chunk.kept is None or is_tilt(first) or not (first.acts_on_photo or change == CLEAN):
+        return {}
+    quarters = first.strength // 90 if is_quarter_turn(first) else 0
+    aligned = np.rot90(chunk.kept[:, column], -quarters, axes=(1, 2))
+    if aligned.shape != chunk.kept[:, 0].shape:  # A quarter turn of an oblong input.
+        return {}
+    return jax.device_get(_correlate(aligned, chunk.kept[:, 0]))
+
+
+@jax.jit
+def _correlate(a: Array, b: Array) -> dict[str, Array]:
+    return {"correlation": correlation(a, b), "channel_correlation": channel_correlation(a, b)}
 
 
 def _last_map(output: Output) -> Array | None:
-    """As it lies on the input. A model with lenses may have turned it."""
+    """The last feature map as it lies on the input, even if a repair has turned it upright."""
     maps = [x for x in layers_of(output).values() if x.ndim == 4]
     if not maps or output.findings.turn is None:
         return maps[-1] if maps else None
+    if maps[-1].shape[1] != maps[-1].shape[2]:
+        return None
     turned = jnp.stack([turn(maps[-1], quarters) for quarters in range(4)])
     return turned[output.findings.turn, jnp.arange(len(maps[-1]))]
 
 
-@jax.jit
-def _correlations(a: Array, b: Array) -> dict[str, Array]:
-    return {"correlation": correlation(a, b), "channel_correlation": channel_correlation(a, b)}
-
-
-def scores(by_name: Outcomes) -> dict[str, dict[str, Any]]:
-    """As [measure][distortion]. Without labels there is no accuracy, only agreement."""
-    results: dict[str, dict[str, Any]] = {}
-    for name, outcome in by_name.items():
-        means = {outcome.score: outcome.right} | (
-            {"top5": outcome.top5} if outcome.labelled else {}
-        )
-        means |= {
-            "flip_rate": ~agree(outcome.task, outcome.clean, outcome.answer),
-            **outcome.correlations,
-        }
-        row = {measure: float(values.mean(dtype=float)) for measure, values in means.items()} | {
-            "interval": interval(outcome.right),
-            "from_clean": difference(outcome.was_right, outcome.right),
-            "images": len(outcome.example),
-        }
-        if outcome.task is not CLASSES:
-            before, after = (scores_of(outcome.task, x) for x in (outcome.clean, outcome.answer))
-            moved = abs(after - before).mean(axis=0, dtype=float)
-            row |= {"mean_change": float(moved.mean()), "mean_changes": moved.tolist()}
-        for measure, value in row.items():
-            results.setdefault(measure, {})[name] = value
-    return results
+def scores(outcomes: Mapping[Any, Outcome]) -> dict[str, dict[Any, Any]]:
+    """Every outcome's scores, as [measure][change]."""
+    table: dict[str, dict[Any, Any]] = {}
+    for name, outcome in outcomes.items():
+        for measure, value in outcome.scores().items():
+            table.setdefault(measure, {})[name] = value
+    return table
 
 
 def differences(first: Outcomes, second: Outcomes) -> dict[str, dict[str, Any]]:
-    """The second model's score less the first's, under each distortion."""
+    """The second model's score less the first's, under each change."""
     return {name: difference(first[name].right, second[name].right) for name in first}
 
 
 def failures(
     model: Predictor,
-    examples: Examples,
+    data: EvalSet,
     changes: Mapping[str, Change],
     own: Outcomes,
     rival: Outcomes | None,
     count: int,
 ) -> list[dict[str, Any]]:
-    """Different examples that a model gets wrong, taken from each distortion in turn.
+    """Picks different images that a model gets wrong, from each change in turn.
 
-    They are those that the `rival` gets right or, without one, those that the distortion spoils.
+    They are those that the `rival` gets right or, without one, those that the change makes wrong.
     """
 
-    def cases(name: str) -> list[tuple[str, int]]:
-        spoiled = own[name].was_right | (name == "none")
-        wanted = ~own[name].right & (rival[name].right if rival else spoiled)
-        return [(name, row) for row in np.flatnonzero(wanted).tolist()]
+    def wrong_rows(name: str) -> np.ndarray:
+        expected = rival[name].right if rival else own[name].right_when_clean | (name == "none")
+        return np.flatnonzero(expected & ~own[name].right)
+
+    def cases(name: str) -> Iterator[dict[str, Any]]:
+        for row in wrong_rows(name):
+            if (index := int(own[name].example[row])) not in chosen:
+                yield {
+                    "index": index,
+                    "image": data.for_change(changes[name]).name(index),
+                    "distortion": name,
+                    "expected": model.task.describe(own[name].truth[row], model.classes),
+                    "answer": model.task.describe(own[name].answer[row], model.classes),
+                }
 
     chosen: dict[int, dict[str, Any]] = {}
-    queues = sorted(map(cases, own), key=len, reverse=True)
-    for queue in itertools.islice(itertools.cycle(map(iter, queues)), count * len(queues)):
-        fresh = (case for case in queue if own[case[0]].example[case[1]] not in chosen)
-        if len(chosen) < count and (case := next(fresh, None)):
-            name, row = case
-            index = int(own[name].example[row])
-            chosen[index] = {
-                "index": index,
-                "image": examples.under(changes[name]).name(index),
-                "distortion": name,
-                "expected": as_text(model, own[name].truth[row]),
-                "answer": as_text(model, own[name].answer[row]),
-            }
+    queues = [cases(name) for name in sorted(own, key=lambda name: -len(wrong_rows(name)))]
+    while queues and len(chosen) < count:
+        if case := next(queue := queues.pop(0), None):
+            chosen[case["index"]] = case
+            queues.append(queue)
     return list(chosen.values())

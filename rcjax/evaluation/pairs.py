@@ -16,7 +16,14 @@ from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.digests import digests_of
 
 PAIRED = "paired"  # The name of the change that two folders show.
-PAIRED_CHANGE = Change(PAIRED)
+
+
+class _Paired(Change):
+    def describe(self) -> str:
+        return "the change in your pairs"
+
+
+PAIRED_CHANGE: Change = _Paired(PAIRED)
 
 
 class FilePair(NamedTuple):

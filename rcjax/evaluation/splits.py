@@ -18,7 +18,7 @@ Opener = Callable[[bool], Source]  # With or without the EXIF orientations.
 
 
 def open_splits(data: Images, *, labels: bool) -> Opener:
-    """Images that are no data source, and a source without splits, are all in `train`."""
+    """Opens any images as a source. If they have no splits, they are all in `train`."""
     name = source_name(data) if isinstance(data, str | os.PathLike) else ""
     is_folder = name and not is_packed(name) and kind_of(as_path(name)) == "folder"
     if is_packed(name) or (is_folder and labels):
@@ -30,17 +30,13 @@ def open_splits(data: Images, *, labels: bool) -> Opener:
     )
 
 
-def tested_split(source: Source) -> Dataset:
-    return source.test or source.validation or source.train
-
-
 def splits_of(source: Source) -> dict[str, Dataset]:
     splits = {"train": source.train, "validation": source.validation, "test": source.test}
     return {name: split for name, split in splits.items() if split}
 
 
 def files_by_split(path: Path) -> dict[str, list[str]]:
-    """As a folder's subfolders divide its images, or else its tables. No label is read."""
+    """Divides a folder's images by its subfolders, or else by its tables. No label is read."""
     files, splits = find_images([path]), dict[str, list[str]]()
     root = layout.way_to_root(Folder(path))[-1]
     named = [(split, folder.all_images()) for folder, split in layout.named_splits(root).items()]
@@ -52,7 +48,7 @@ def files_by_split(path: Path) -> dict[str, list[str]]:
 
 
 def tables_in(path: Path) -> list[Path]:
-    """Those beside a folder's images or classes. A text file counts if its name is like one's."""
+    """The tables beside a folder's images. A text file counts if it is named like a table."""
     places = layout.way_to_root(Folder(path))
     folders = [*places, *(inner for place in places for inner in place.subfolders)]
     return [

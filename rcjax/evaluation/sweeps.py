@@ -1,34 +1,34 @@
-"""A model's answers along a range of one transform, and under the worst of several."""
+"""A model's answers along a range of one transform, and under the worst of several draws."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from scipy.special import softmax
+from jaxtyping import Array, Bool
 
 from rcjax.changes.change import Change
 from rcjax.changes.warps import UniformWarp
 from rcjax.core.trees import joined
-from rcjax.evaluation.answers import agree, as_text
-from rcjax.evaluation.distortions import DISTORTIONS
-from rcjax.evaluation.examples import Examples
+from rcjax.evaluation.agreement import agrees
+from rcjax.evaluation.eval_set import EvalSet
+from rcjax.evaluation.inputs import CLEAN, PAPER_CHANGES
 from rcjax.evaluation.intervals import interval
-from rcjax.evaluation.invariance import Firing, sampled_units
-from rcjax.evaluation.looks import looks
+from rcjax.evaluation.layers import InvarianceScore, sampled_units
+from rcjax.evaluation.loop import Chunk, evaluate
+from rcjax.evaluation.outcomes import metric_name
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Predictor
-from rcjax.hosts.tasks import CLASSES, Task
+from rcjax.hosts.tasks import Task
 
-Steps = Mapping[str, Sequence[float]]
+Steps = Mapping[str, Sequence[float]]  # By transform. Angles are in degrees, and shifts in sides.
 
-# RC-CNN's steps for its invariance score. Angles are in degrees, and shifts in sides.
-_INVARIANCE_STEPS: Steps = {
+_INVARIANCE_STEPS: Steps = {  # RC-CNN's.
     "angle": list(range(-45, 46, 9)),
     "shift": [step / 100 for step in range(-20, 21, 4)],
     "scale": [step / 100 for step in range(70, 151, 8)],
 }
-_UNCHANGED = {"angle": 0, "shift": 0, "scale": 1}
 STEPS: Steps = {
     "angle": sorted({*_INVARIANCE_STEPS["angle"], *range(-180, -59, 30), *range(60, 181, 30)}),
     "shift": _INVARIANCE_STEPS["shift"],
@@ -40,112 +40,87 @@ COARSE_STEPS: Steps = {
     "scale": [0.5, 0.7, 0.86, 1, 1.18, 1.5],
 }
 WORST_OF = 10
-_FOR_SPREAD = 100  # The images that set a value's tolerance, when only one is turned.
+_TOLERANCE_IMAGES = 100  # The images that set a value's tolerance, when only one is turned.
 
 
-def fixed(kind: str, value: float) -> Change:
-    """A shift is along the diagonal."""
-    value = math.radians(value % 360) if kind == "angle" else value
-    return UniformWarp(kind, **{kind: (value, value)})
+def sweep(model: Predictor, data: EvalSet, steps: Steps = STEPS) -> dict[str, Any]:
+    """Makes the "curves" and the "invariance" scores from the same passes."""
+    warps = (_fixed_warp(kind, value) for kind in steps for value in steps[kind])
+    changes = list(dict.fromkeys([CLEAN, *warps]))
 
+    def columns(kind: str, values: Iterable[float]) -> list[int]:
+        return [changes.index(_fixed_warp(kind, value)) for value in values]
 
-def sweep_distortions(steps: Steps) -> list[Change]:
-    """Each once, the clean image first."""
-    swept = (fixed(kind, value) for kind in steps for value in steps[kind])
-    return list(dict.fromkeys([DISTORTIONS["none"], *swept]))
+    near = {x: columns(x, sorted({*steps[x]} & {*_INVARIANCE_STEPS[x]})) for x in steps}
+    copies = {kind: [column for column in near[kind] if column] for kind in steps}
+    clean = (chunk.kept for chunk in evaluate(model, data, [CLEAN], sampled_units))
+    invariance = InvarianceScore(clean, len(data), copies)
 
+    def chunks() -> Iterator[Chunk]:
+        for chunk in evaluate(model, data, changes, sampled_units):
+            invariance.add(chunk.kept)
+            yield chunk
 
-def sweep(model: Predictor, examples: Examples, steps: Steps = STEPS) -> dict[str, Any]:
-    """The "curves" and the "invariance" scores, which are made from the same passes."""
-    distortions = sweep_distortions(steps)
-
-    def columns(kind: str, values: Sequence[float]) -> list[int]:
-        return [distortions.index(fixed(kind, value)) for value in values]
-
-    near = {
-        kind: columns(kind, sorted({*values} & {*_INVARIANCE_STEPS[kind]} - {_UNCHANGED[kind]}))
-        for kind, values in steps.items()
-    }
-    clean = looks(model, examples, distortions[:1], sampled_units)
-    firing, parts = Firing((seen.kept for seen in clean), len(examples), near), []
-    for seen in looks(model, examples, distortions, sampled_units):
-        firing.add(seen.kept)
-        parts.append((seen.truth, seen.answers))
-    truth, answers = joined(parts)
-    right = np.array([agree(model.task, truth, each) for each in answers.swapaxes(0, 1)])
-    curves = {
-        kind: {
+    right, curves = _hits(model.task, chunks()), {}
+    for kind, values in steps.items():
+        rows = right[columns(kind, values)]
+        curves[kind] = {
             "values": list(values),
-            "top1" if examples.classes else "agreement": right[columns(kind, values)]
-            .mean(1)
-            .tolist(),
-            "interval": [interval(row) for row in right[columns(kind, values)]],
+            metric_name(labelled=bool(data.classes)): rows.mean(axis=1).tolist(),
+            "interval": [interval(row) for row in rows],
             "images": right.shape[1],
         }
-        for kind, values in steps.items()
-    }
-    return {"curves": curves, "invariance": firing.scores()}
+    return {"curves": curves, "invariance": invariance.scores()}
 
 
-def worst_case(model: Predictor, examples: Examples, draws: int = WORST_OF) -> dict[str, Any]:
-    """An example counts only if the model is right under every one of its RTS draws.
-
-    So the draws are made in growing rounds, and one that has failed is left out of the later ones.
-    """
-    indices, truth = _truths(model, examples)
-    right, done = np.ones(len(truth), bool), 0
-    while right.any() and done < draws:
-        round_ = [DISTORTIONS["RTS"]] * min(1 + done // 2, draws - done)
-        for seen in looks(model, examples.only(indices[right]), round_, first_draw=done):
-            rows = np.isin(indices, seen.example)
-            right[rows] = _agree_in(rows, model.task, truth, seen.answers).all(axis=0)
-        done += len(round_)
-    score = {"top1" if examples.classes else "agreement": float(right.mean())}
+def worst_case(model: Predictor, data: EvalSet, draws: int = WORST_OF) -> dict[str, Any]:
+    """Counts an image as right only if the model is right under every one of its RTS draws."""
+    changes = [CLEAN, *[PAPER_CHANGES["RTS"]] * draws]
+    right = np.logical_and.reduce(_hits(model.task, evaluate(model, data, changes))[1:])
+    score = {metric_name(labelled=bool(data.classes)): float(right.mean())}
     return {
         "worst_case": score | {"interval": interval(right), "draws": draws, "images": len(right)}
     }
 
 
-def spin(model: Predictor, examples: Examples, step: int = 1) -> dict[str, Any]:
-    """RC-CNN's Figure 6, for the first example."""
+def spin(model: Predictor, data: EvalSet, step: int = 1) -> dict[str, Any]:
+    """Turns the first image full circle: RC-CNN's Figure 6."""
     angles = list(range(-180, 180, step))
-    distortions = [DISTORTIONS["none"], *(fixed("angle", angle) for angle in angles)]
-    (seen,) = looks(model, examples.at_most(1), distortions, _embedding)
-    logits, embeddings, truth = seen.logits[0, 1:], seen.kept[0, 1:].astype(float), seen.truth
-    confidence = {}
-    if model.task is CLASSES:
-        confidence["confidence"] = softmax(logits.astype(float), 1)[:, truth[0]].round(4).tolist()
+    changes = [CLEAN, *(_fixed_warp("angle", angle) for angle in angles)]
+    (chunk,) = evaluate(model, data.sample(1), changes, _embedding)
+    truth, confidence = chunk.truth, {}
+    if model.task.takes_labels:
+        probabilities = np.array(model.task.scores(jnp.asarray(chunk.logits[0, 1:])), float)
+        confidence["confidence"] = probabilities[:, truth[0]].round(4).tolist()
     else:
-        truth = _truths(model, examples.at_most(_FOR_SPREAD))[1]
-    right = _agree_in(np.arange(len(truth)) == 0, model.task, truth, seen.answers[:, 1:])
+        truth = joined(x.truth for x in evaluate(model, data.sample(_TOLERANCE_IMAGES), [CLEAN]))
+    right = [agrees(model.task, truth, np.r_[[x], truth[1:]])[0] for x in chunk.answers[0, 1:]]
+    embeddings = chunk.kept[0, 1:].astype(float)
     left, singular, _ = np.linalg.svd(embeddings - embeddings.mean(axis=0), full_matrices=False)
     # In units of the embedding's length, so that models can share a colour scale.
     length = np.linalg.norm(embeddings, axis=1).mean() + 1e-12
     return {
         "spin": {
-            "image": examples.name(int(seen.example[0])),
-            "expected": as_text(model, truth[0]),
+            "image": data.name(int(chunk.example[0])),
+            "expected": model.task.describe(truth[0], model.classes),
             "angles": angles,
             "components": ((left * singular)[:, :20].T / length).round(4).tolist(),
             **confidence,
-            "right": right[:, 0].tolist(),
+            "right": list(map(bool, right)),
         }
     }
 
 
-def _truths(model: Predictor, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-    """The readable examples, and the truth of each."""
-    return joined(seen[:2] for seen in looks(model, examples, [DISTORTIONS["none"]]))
+def _fixed_warp(kind: str, value: float) -> Change:
+    """One step of a transform. A shift is along the diagonal."""
+    value = math.radians(value % 360) if kind == "angle" else value
+    return UniformWarp(kind, description=kind, **{kind: (value, value)})
 
 
-def _agree_in(rows: np.ndarray, task: Task, truth: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    """For `answers` to only some rows of the truth. The result is [distortions, those rows]."""
-    found, right = truth.copy(), []
-    for each in answers.swapaxes(0, 1):
-        found[rows] = each
-        right.append(agree(task, truth, found)[rows])
-    return np.array(right)
+def _hits(task: Task, chunks: Iterable[Chunk]) -> Bool[np.ndarray, "changes images"]:
+    truth, answers = joined((chunk.truth, chunk.answers) for chunk in chunks)
+    return np.array([agrees(task, truth, column) for column in answers.swapaxes(0, 1)])
 
 
-def _embedding(output: Output) -> Any:
+def _embedding(output: Output) -> Array:
     return output.embedding

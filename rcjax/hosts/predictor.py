@@ -15,6 +15,7 @@ from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.geometry import resize
 from rcjax.core.paths import PathLike
+from rcjax.core.sizes import Size
 from rcjax.data.batching import batch_size, in_batches, in_pieces
 from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images, Item, dataset_of, list_images
@@ -33,8 +34,6 @@ Apply = Callable[..., Output]
 
 ToPixels = Callable[[Preprocessing, Any], Array]  # Makes a batch the model's input.
 Keep = Callable[[Output], Any]  # Picks what is needed, before it leaves the accelerator.
-
-_REPAIRED_BATCHES = 8  # Tries of lenses pack better in several batches at once.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,7 +66,6 @@ class Predictor:
     _host_name: str | None = dataclasses.field(default=None, repr=False)  # Of a model with lenses.
     _side: int = dataclasses.field(default=0, repr=False)  # From `at_size`.
     _compiles: bool = dataclasses.field(default=True, repr=False)  # A black box doesn't.
-    _packs: bool = dataclasses.field(default=False, repr=False)  # It wants several batches.
     _finds_angles: bool = dataclasses.field(default=False, repr=False)
     _times: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -286,22 +284,17 @@ def answers_for(
 ) -> Iterator[tuple[T, dict[str, np.ndarray]]]:
     """The outputs for pictures that are already fitted to the model, each with its key."""
     keep = _answers(model.task) if layer is None else _layer(layer)
-    for key, row in outputs_for(model, squares, Preprocessing.centre_crop, keep, _REPAIRED_BATCHES):
+    for key, row in outputs_for(model, squares, Preprocessing.centre_crop, keep):
         # A logit of minus infinity only rules its class out.
         check_outputs(row | {"logits": None}, model.variables)
         yield key, row
 
 
 def outputs_for(
-    model: Predictor,
-    examples: Iterable[tuple[T, Any]],
-    to_pixels: ToPixels,
-    keep: Keep,
-    repaired_batches: int,
+    model: Predictor, examples: Iterable[tuple[T, Any]], to_pixels: ToPixels, keep: Keep
 ) -> Iterator[tuple[T, Any]]:
-    """Runs a model by `in_batches`. One that tries lenses takes `repaired_batches` at once."""
-    side = max(model.preprocessing.size, model._side)
-    size = batch_size(side, repaired_batches if model._packs else 1)
+    """Runs a model by `in_batches`."""
+    size = min(map(batch_size, (model.preprocessing.fitted_size, Size.of(model._side or 1))))
     return in_batches(model._program(to_pixels, keep), [model._on_device], examples, size)
 
 

@@ -77,6 +77,6 @@ def _from_function(name: str, function: ImageFunction) -> Change:
         pictures = list_images(result) if is_image else []
         if len(pictures) != 1 or isinstance(pictures[0], str):
             raise RcjaxError(f"The change {name} must return one picture: an array or a PIL image.")
-        return pictures[0](False, None)
+        return pictures[0].picture(exif=False)
 
     return OwnChange(name, of_photo)

@@ -8,7 +8,6 @@ from rcjax.core.paths import PathLike, as_path
 from rcjax.data.inputs import dataset_of
 from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.digests import digests_of
-from rcjax.evaluation.distortions import is_own
 from rcjax.evaluation.pairs import FilePair, digest_of_pairs
 from rcjax.repairing.photos import Photos
 
@@ -20,7 +19,7 @@ def provenance(
     paired = dataset_of([file for pair in photos.pairs for file in pair], photos.preprocessing.exif)
     digests = [digests_of(each, range(each.size), skipped) for each in (paired, photos.others)]
     return {
-        "own_changes": [name for name, change in changes.items() if is_own(change)],
+        "own_changes": [name for name, change in changes.items() if change.is_own],
         "photo_digests": sorted({digest for each in digests for digest in each.values()}),
     }
 

@@ -71,7 +71,6 @@ class Repair(NamedTuple):
             report=dict(self.report),
             host=None,
             _host_name=self.host.name,
-            _packs=bool(self.lensing),
             _times=self.times,
             _finds_angles=has_turns or bool(self.turning or self.averages),
         )

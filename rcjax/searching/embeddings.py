@@ -20,7 +20,7 @@ _ARRAYS = ("paths", "embeddings", "fingerprint")
 
 
 class Embeddings(NamedTuple):
-    """Vectors can be compared only with those of a model with the same `fingerprint`."""
+    """A vector for each path. Vectors can be compared only if their `fingerprint` is the same."""
 
     paths: np.ndarray
     embeddings: Float[np.ndarray, "images dimensions"]
@@ -28,7 +28,7 @@ class Embeddings(NamedTuple):
 
 
 def embed_files(predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages) -> Embeddings:
-    """Broken files go to `skipped`, and get no row."""
+    """Embeds each file. Broken ones go to `skipped`, and get no row."""
     rows = predict_files(predictor, paths, skipped)
     readable: list[str] = []
     for path, row in progress_bar(rows, "Embedding", len(paths), unit="image"):

@@ -16,12 +16,14 @@ from rcjax.hosts.predictor import Predictor, known_as
 from rcjax.searching.embeddings import Embeddings, embed_files, read_embeddings
 from rcjax.searching.neighbours import nearest
 
-_COPIES, _SAME = 16, 1e-4  # A query goes before up to this many copies, which are this near.
+# A query that is in the gallery ranks before up to this many copies, which are this near.
+_COPIES, _SAME = 16, 1e-4
 
 
 def matches(
     model: Predictor, gallery: Path, queries: Sequence[Item], top: int, skipped: SkippedImages
 ) -> Iterator[dict[str, Any]]:
+    """Yields a row for each of the `top` matches of each query, as `rcjax.search` gives them."""
     top = as_count(top, "The number of matches")
     known = _open_gallery(model, gallery, skipped)
     asked = embed_files(model, queries, skipped)

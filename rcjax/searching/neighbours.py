@@ -11,7 +11,7 @@ Vectors = Float[np.ndarray, "vectors dimensions"]
 
 
 def descriptor(embeddings: Vectors) -> Vectors:
-    """RC-CNN's: the square root of each value, at unit length. A negative value keeps its sign.
+    """RC-CNN's descriptor: the signed square root of each value, scaled to unit length.
 
     >>> descriptor(np.array([[9, -16], [0, 0]])).tolist()
     [[0.6, -0.8], [0.0, 0.0]]
@@ -46,7 +46,7 @@ def nearest(
 
 
 def _keep_best(index: np.ndarray, cost: np.ndarray, new: np.ndarray, first: int) -> None:
-    """Updates in place. Late in a long gallery, few queries have anything to gain."""
+    """Merges `new` costs into each query's best, in place. It skips queries that gain nothing."""
     top, rows = cost.shape[1], np.flatnonzero(new.min(axis=1) < cost.max(axis=1))
     costs = np.c_[cost[rows], new[rows]]
     best = np.argpartition(costs, top - 1, axis=1)[:, :top]

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,18 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import PathLike, as_path
 from rcjax.core.progress import counted, progress_bar
 from rcjax.data.batching import in_lists
+from rcjax.data.dataset import Dataset
 from rcjax.data.files import find_images
+from rcjax.data.inputs import dataset_of
 from rcjax.data.streaming import SkippedImages
-from rcjax.hosts.predictor import Predictor
-from rcjax.searching.encoders import Encoder, model_encoder
+from rcjax.hosts.predictor import Predictor, stream
 from rcjax.searching.neighbours import nearest
 from rcjax.searching.sift import sift_encoder
 
 TOP = 4
+
+# Streams the index and the vector of each readable picture among some files, after quarter turns.
+Encoder = Callable[[Sequence[str], int], Iterator[tuple[int, np.ndarray]]]
 
 
 def objects_of(paths: Sequence[str]) -> np.ndarray:
@@ -39,7 +43,7 @@ def objects_of(paths: Sequence[str]) -> np.ndarray:
 
 
 def retrieval_files(data: PathLike, distractors: PathLike | None) -> tuple[list[str], list[str]]:
-    """The pictures of the objects, and the others. Folders that won't do are refused."""
+    """Lists the objects' pictures and the distractors. It refuses a folder of one object."""
     objects_of(paths := find_images([as_path(data)]))
     return paths, find_images([as_path(distractors)]) if distractors else []
 
@@ -47,11 +51,26 @@ def retrieval_files(data: PathLike, distractors: PathLike | None) -> tuple[list[
 def score_retrieval(
     models: Mapping[str, Predictor], paths: list[str], others: list[str], sift_words: int | None
 ) -> dict[str, dict[str, Any]]:
+    """Scores each model, and SIFT if it is given a number of words."""
     skipped = SkippedImages()
-    encoders = {name: model_encoder(model, skipped) for name, model in models.items()}
+
+    def encoder(model: Predictor) -> Encoder:
+        def encode(files: Sequence[str], quarters: int) -> Iterator[tuple[int, np.ndarray]]:
+            rows = stream(model, _turned(files, quarters, model.preprocessing.exif), skipped)
+            return ((index, row["embedding"]) for index, row in rows)
+
+        return encode
+
+    encoders = {name: encoder(model) for name, model in models.items()}
     if sift_words is not None:
-        encoders["SIFT"] = sift_encoder(paths, sift_words, skipped)
+        sift = sift_encoder(dataset_of(paths, True), sift_words, skipped)
+        encoders["SIFT"] = lambda files, quarters: sift(_turned(files, quarters, exif=True))
     return {name: ns_scores(encode, paths, others, name) for name, encode in encoders.items()}
+
+
+def _turned(paths: Sequence[str], quarters: int, exif: bool) -> Dataset:
+    dataset = dataset_of(paths, exif)
+    return Dataset(dataset.size, lambda i: (np.rot90(dataset.read(i)[0], quarters), 0))
 
 
 def ns_scores(

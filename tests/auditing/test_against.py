@@ -130,3 +130,14 @@ def test_the_steps_of_a_range_reach_its_ends_and_lie_within_it(seed):
     assert 4 <= len(steps) <= 6 and (min(steps), max(steps)) == (low, high)
     assert all(change.covers(x) and not x.covers(change) for x in steps.values())
     assert not change.covers(*parse_changes(f"dark+noise:{low}").values())
+
+
+def test_an_input_that_is_not_square_is_scored_as_predict_would(tmp_path):
+    def stripes(pixels):
+        return pixels.reshape(len(pixels), 4, -1, 3)[..., 0].std(axis=2)
+
+    model, photos = rcjax.from_function(stripes, size=(8, 12), classes=list("abcd")), scenes(30)
+    (entry,) = rcjax.audit(model, photos, quick=True, out=tmp_path)["models"]
+    clean, turned = (model.predict(x).argmax(1) for x in (photos, np.rot90(photos, axes=(1, 2))))
+    assert entry["agreement"]["rot90"] == np.mean(clean == turned) < 1
+    assert entry["agreement"]["RTS"] < 1 == entry["curves"]["angle"]["agreement"][5]

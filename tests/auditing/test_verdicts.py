@@ -3,11 +3,12 @@ import pytest
 
 from rcjax.auditing.verdicts import is_settled, verdict
 from rcjax.evaluation.outcomes import Outcome
+from rcjax.hosts.tasks import CLASSES
 
 
 def outcome(was_right, is_right, labelled=True):
     zeros = np.zeros(len(was_right), int)
-    return Outcome(zeros, zeros, 1 - was_right, 1 - is_right, zeros, {}, labelled)
+    return Outcome(zeros, zeros, 1 - was_right, 1 - is_right, {}, labelled, CLASSES)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from rcjax.data.dataset import Dataset
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.evaluation.accuracy import accuracy
-from rcjax.evaluation.confusions import Confusions
+from rcjax.evaluation.confusions import by_class
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Predictor
 
@@ -35,13 +35,13 @@ def test_a_prime_number_of_examples_is_counted_exactly_once(count):
     hits = np.argsort(-logits, axis=1, kind="stable") == labels[:, None]
     loss = -special.log_softmax(logits, axis=1)[np.arange(count), labels].mean()
     scores = score(count, 16, repeats=3)["none"]
-    assert scores == (hits[:, 0].mean(), hits[:, :5].sum() / count, pytest.approx(loss), count)
+    assert scores[:4] == (hits[:, 0].mean(), hits[:, :5].sum() / count, pytest.approx(loss), count)
 
 
 def test_the_distorted_images_do_not_depend_on_the_batch_size():
     small, large = score(53, 8, repeats=2), score(53, 32, repeats=2)
     for name in TEST_DISTORTIONS:
-        assert small[name] == pytest.approx(large[name])
+        assert small[name][:4] == pytest.approx(large[name][:4])
     assert len({round(scores.loss, 4) for scores in small.values()}) == 5
 
 
@@ -50,12 +50,12 @@ def test_each_repeat_is_a_new_draw():
 
 
 def test_other_changes_and_each_class_are_scored_as_a_plain_loop_scores_them():
-    names, tally = [f"c{n}" for n in range(16)], Confusions([f"c{n}" for n in range(16)])
+    names = [f"c{n}" for n in range(16)]
     loader = Loader(Dataset(53, lambda i: (IMAGES[i], LABELS[i] % 2)), PREPROCESSING, 16)
     changes = parse_changes("rot180+dark:0.5,none", TEST_DISTORTIONS)
     model = Predictor((), PREPROCESSING, pixels_as_logits, {})
-    scores = accuracy(model, loader.in_order(), changes, 2, tally.add)
-    results, labels = tally.results(), LABELS % 2
+    scores = accuracy(model, loader.in_order(), changes, 2)
+    results, labels = by_class(scores, names), LABELS % 2
     for name, images in zip(changes, [np.rint(IMAGES[:, ::-1, ::-1] / 2), IMAGES], strict=True):
         answers = images[:, 1:5, 1:5].reshape(53, 16).argmax(axis=1)
         assert scores[name].top1 == np.mean(answers == labels)

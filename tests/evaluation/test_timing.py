@@ -10,7 +10,6 @@ import pytest
 from rcjax.data.batching import batch_size
 from rcjax.data.dataset import Dataset
 from rcjax.evaluation import timing
-from rcjax.hosts.predictor import _REPAIRED_BATCHES
 from tests.known_models import brittle
 
 HOST, REPAIR = brittle(), dataclasses.replace(brittle(), changes=("none", "dark"))
@@ -48,19 +47,19 @@ def test_neither_padding_nor_compiling_counts(ratio, photos):
     assert ratio(photos=photos) == pytest.approx(1.5)
 
 
-def test_a_repair_with_large_batches_is_timed_with_every_core_busy(monkeypatch):
-    repair, spent = dataclasses.replace(REPAIR, _packs=True), []
+def test_a_repair_is_timed_with_every_core_busy(monkeypatch):
+    spent = []
 
     def run(model, examples):
         """Two batches run side by side, in the time that one takes alone."""
-        size = batch_size(24, _REPAIRED_BATCHES if model is repair else 1)
+        size = batch_size(HOST.preprocessing.fitted_size)
         pairs = math.ceil(len(list(examples)) / (2 * size))
-        spent.append(pairs * size * (1.5 if model is repair else 1))
+        spent.append(pairs * size * (1.5 if model is REPAIR else 1))
         return []
 
     monkeypatch.setattr(timing, "answers_for", run)
     monkeypatch.setattr(timing, "perf_counter", lambda: sum(spent))
-    times = timing.compare_times(HOST, repair, [PICTURE], Dataset(1, lambda _: (PICTURE, 0)))
+    times = timing.compare_times(HOST, REPAIR, [PICTURE], Dataset(1, lambda _: (PICTURE, 0)))
     assert times.repair / times.host == pytest.approx(1.5)
 
 

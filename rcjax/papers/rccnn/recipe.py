@@ -17,7 +17,7 @@ from rcjax.core.progress import progress_bar
 from rcjax.data.loader import Batch, Loader
 from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.accuracy import accuracy
-from rcjax.evaluation.confusions import Confusions
+from rcjax.evaluation.confusions import by_class
 from rcjax.hosts.host import Host
 from rcjax.hosts.predictor import Predictor, predictor_of
 from rcjax.papers.rccnn import networks, stored
@@ -142,11 +142,8 @@ def _scored(config: ConfigDict, setup: Setup, model: Predictor, loader: Loader) 
     def batches(description: str) -> Iterable[Batch]:
         return progress_bar(loader.in_order(), description, len(loader), unit="batch")
 
-    protocol, confusions = (
-        (scored_distortions(config), config.eval.repeats),
-        Confusions(setup.classes),
-    )
-    scores = accuracy(model, _for_scoring(setup, batches("Evaluating")), *protocol, confusions.add)
+    protocol = scored_distortions(config), config.eval.repeats
+    scores = accuracy(model, _for_scoring(setup, batches("Evaluating")), *protocol)
     results: dict[str, Any] = {"top1": {name: x.top1 for name, x in scores.items()}}
     if host := setup.teacher:
         labelled = teacher.labelled(host, batches("Evaluating the host"))
@@ -156,4 +153,4 @@ def _scored(config: ConfigDict, setup: Setup, model: Predictor, loader: Loader) 
     else:
         results["top5"] = {name: x.top5 for name, x in scores.items()}
     results |= {"split": config.eval.split, "examples": scores["none"].examples}
-    return results | (confusions.results() if config.model.pretrained else {})
+    return results | (by_class(scores, setup.classes) if config.model.pretrained else {})

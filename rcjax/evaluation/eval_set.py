@@ -1,10 +1,9 @@
-"""The images that a model is measured on, and their labels in its terms."""
+"""The images that a model is evaluated on, and their labels in the model's terms."""
 
 import dataclasses
 from collections.abc import Callable
 
 import numpy as np
-from tqdm import tqdm
 
 from rcjax.changes.change import Change
 from rcjax.core.counts import as_count
@@ -14,7 +13,7 @@ from rcjax.data.images import BrokenImageError
 from rcjax.data.inputs import Images
 from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.pairs import is_paired
-from rcjax.evaluation.splits import open_splits, tested_split
+from rcjax.evaluation.splits import open_splits
 from rcjax.hosts.classes import label_indices
 from rcjax.hosts.predictor import Predictor
 
@@ -25,20 +24,19 @@ class NothingReadableError(RcjaxError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Examples:
-    """Some of a data set's examples.
+class EvalSet:
+    """A selection of a data set's images, in a fixed random order.
 
     Attributes:
-      dataset: opens the whole set, with or without its EXIF orientations.
+      dataset: opens the whole data set, with or without its EXIF orientations.
       classes: the data's names for its labels; none if it has no labels.
-      indices: the examples chosen. Each keeps its index, and with it its random distortions.
+      indices: the images selected. Each keeps its index, which seeds its random changes.
       skipped: the broken images met so far.
       source: all the splits of the data.
-      left_out: the number that were left out because a repair has learned from them.
-      pairs: other examples, which show the change "paired".
-      after: for pairs, opens the changed partners of the `dataset`'s pictures.
-      were_held_out: whether they are pairs that a repair chose its settings on.
-      bar: a progress bar that several measures share.
+      left_out: the number of images that were left out because a repair has learned from them.
+      pairs: a second set, on which the change "paired" is scored.
+      partners: in a set of pairs, opens the changed partner of each image in `dataset`.
+      held_out: in a set of pairs, whether a repair chose its settings on them.
     """
 
     dataset: Callable[[bool], Dataset]
@@ -47,41 +45,35 @@ class Examples:
     skipped: SkippedImages
     source: Source
     left_out: int = 0
-    pairs: "Examples | None" = None
-    after: Callable[[bool], Dataset] | None = None
-    were_held_out: bool = False
-    bar: tqdm | None = None
+    pairs: "EvalSet | None" = None
+    partners: Callable[[bool], Dataset] | None = None
+    held_out: bool = False
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    @property
-    def training(self) -> Dataset | None:
-        """The data's training split, if the examples are from another."""
-        return self.source.train if self.source.test or self.source.validation else None
-
-    def under(self, change: Change) -> "Examples":
-        """The examples that can show a change."""
+    def for_change(self, change: Change) -> "EvalSet":
+        """The set on which a change is scored."""
         return self.pairs if self.pairs and is_paired(change) else self
 
-    def at_most(self, count: int | None) -> "Examples":
-        """The examples are in a fixed random order, so these are a fair sample."""
-        count = None if count is None else as_count(count, "The number of images")
-        return self.only(self.indices[:count])
-
-    def only(self, indices: np.ndarray) -> "Examples":
+    def select(self, indices: np.ndarray) -> "EvalSet":
         return dataclasses.replace(self, indices=indices)
 
-    def from_first_readable(self) -> "Examples":
-        """For a caller that shows the first example by itself."""
+    def sample(self, count: int | None) -> "EvalSet":
+        """The first `count` images, or all of them for None."""
+        count = None if count is None else as_count(count, "The number of images")
+        return self.select(self.indices[:count])
+
+    def from_first_readable(self) -> "EvalSet":
+        """Drops leading broken images, for a caller that shows the first image by itself."""
         for start, index in enumerate(self.indices.tolist()):
             try:
-                for dataset in filter(None, (self.dataset, self.after)):
+                for dataset in filter(None, (self.dataset, self.partners)):
                     dataset(True).read(index)
             except BrokenImageError as error:
                 self.skipped.add(error)
             else:
-                return self.only(self.indices[start:])
+                return self.select(self.indices[start:])
         raise NothingReadableError
 
     def name(self, index: int) -> str:
@@ -100,17 +92,21 @@ class Examples:
         return np.array(places, int)
 
 
-def open_examples(data: Images | Examples, *, labels: bool = True) -> Examples:
-    """Of a data source with splits, the held-out one. Any other images have no labels."""
-    if isinstance(data, Examples):
-        return data
+def takes_labels(*models: Predictor) -> bool:
+    """Whether all are classifiers. One class for each image is no truth for any other task."""
+    return all(model.task.takes_labels and model.classes for model in models)
+
+
+def open_eval_set(data: Images, *, labels: bool) -> EvalSet:
+    """Opens a data source's test or validation split if it has one, and else all the images."""
     source = open_splits(data, labels=labels)
 
     def dataset(exif: bool) -> Dataset:
-        return tested_split(source(exif))
+        splits = source(exif)
+        return splits.test or splits.validation or splits.train
 
     if not dataset(True).size:
         raise RcjaxError("No images were given.")
     order = np.random.RandomState(0).permutation(dataset(True).size)
     classes = source(True).classes if labels else ()
-    return Examples(dataset, classes, order, SkippedImages(), source(True))
+    return EvalSet(dataset, classes, order, SkippedImages(), source(True))

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from rcjax.evaluation.invariance import Firing
+from rcjax.evaluation.layers import InvarianceScore
 
 
 def score(activations):
     parts = [{"layer": part} for part in np.array_split(activations, 7)]
-    firing = Firing(parts, len(activations), {"angle": [1, 2]})
+    firing = InvarianceScore(parts, len(activations), {"angle": [1, 2]})
     for part in parts:
         firing.add(part)
     return firing.scores()["angle"]["layer"]

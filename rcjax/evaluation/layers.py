@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float
 
-from rcjax.evaluation.distortions import DISTORTIONS
-from rcjax.evaluation.examples import Examples
-from rcjax.evaluation.looks import layers_of, looks
+from rcjax.evaluation.eval_set import EvalSet
+from rcjax.evaluation.inputs import PAPER_CHANGES
+from rcjax.evaluation.loop import evaluate, layers_of
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Predictor
 
 _MAX_UNITS = 2048  # A layer's score is a mean over units, so a sample of them estimates it.
 _FIRING_RATE, _BEST_SHARE = 0.01, 0.2
 
-Units = Mapping[str, Float[np.ndarray, "examples distortions units"]]
+Units = Mapping[str, Float[np.ndarray, "images changes units"]]
 
 
 def flat_layers(output: Output) -> Mapping[str, Array]:
-    """JAX would sort a plain dict, and lose the layers' order."""
+    """Each layer's output as a vector. The dict is ordered, because JAX would sort a plain one."""
     return collections.OrderedDict((n, x.reshape(len(x), -1)) for n, x in layers_of(output).items())
 
 
@@ -31,7 +31,7 @@ def sampled_units(output: Output) -> Mapping[str, Array]:
     )
 
 
-class Firing:
+class InvarianceScore:
     """The invariance score of Goodfellow et al. (2009), from streamed activations.
 
     A unit fires above a threshold that 1% of clean inputs reach. Its score is how often it still
@@ -42,7 +42,7 @@ class Firing:
     def __init__(
         self, clean: Iterable[Units], examples: int, columns: Mapping[str, Sequence[int]]
     ) -> None:
-        """`columns` says which distortions are the copies, for each kind of transform."""
+        """Sets the thresholds. `columns` has the changes that are copies, for each transform."""
         firings = max(1, round(_FIRING_RATE * examples))
         top: dict[str, np.ndarray] = {}
         for units in clean:
@@ -56,7 +56,7 @@ class Firing:
         self._still_fired: dict[tuple[str, str], Any] = collections.defaultdict(int)
 
     def add(self, units: Units) -> None:
-        """The first distortion must be none."""
+        """Counts the firings for some images, whose first change must be none."""
         for layer, x in units.items():
             fires = _with_both_signs(x) >= self._thresholds[layer]
             self._fired[layer] += fires[:, 0].sum(axis=0)
@@ -65,7 +65,7 @@ class Firing:
         self._examples += len(x)
 
     def scores(self) -> dict[str, dict[str, float]]:
-        """As [kind][layer]."""
+        """The score of each layer, as [transform][layer]."""
         return {
             kind: {layer: self._score(kind, layer) for layer in self._fired}
             for kind in self._columns
@@ -82,20 +82,20 @@ def _with_both_signs(x: np.ndarray) -> np.ndarray:
     return np.concatenate([x, -x], axis=-1)
 
 
-def consistency(model: Predictor, examples: Examples) -> dict[str, Any]:
+def consistency(model: Predictor, data: EvalSet) -> dict[str, Any]:
     """RC-CNN's Figure 5: each layer's loss between two randomly rotated views.
 
     "relative_consistency" divides it by the loss between views of different examples, so that a
     model gains nothing from small activations.
     """
-    views = [DISTORTIONS["R"]] * 2
+    views = [PAPER_CHANGES["R"]] * 2
     losses: dict[str, Any] = collections.defaultdict(float)
     sums: dict[str, Any] = collections.defaultdict(float)
     products: dict[str, Any] = collections.defaultdict(float)
     count = 0
-    for seen in looks(model, examples, views, flat_layers):
-        count += len(seen.example)
-        for layer, x in seen.kept.items():
+    for chunk in evaluate(model, data, views, flat_layers):
+        count += len(chunk.example)
+        for layer, x in chunk.kept.items():
             losses[layer] += np.square(x[:, 0] - x[:, 1]).sum(dtype=float) / 2
             sums[layer] += x.sum(axis=0, dtype=float)
             products[layer] += np.einsum("eu,eu->", x[:, 0], x[:, 1], dtype=float)
