@@ -15,7 +15,7 @@ from rcjax.data.dataset import UNLABELLED, Dataset, Source
 from rcjax.data.decoding.scale import Scale
 from rcjax.data.files import Folder, no_images_error
 from rcjax.data.images import Picture, read_file
-from rcjax.data.tables.choosing import given_labels, shipped_labels
+from rcjax.data.tables import choosing
 from rcjax.data.tables.listing import FilesByClass
 
 logger = logging.getLogger(__name__)
@@ -39,8 +39,7 @@ def open_folder(path: Path, *, exif: bool, labels: bool = True) -> Source:
 
     if labels and (len(classes) < 2 or layout.are_parts(classes)):
         places = [*above, *(place for split in ways.values() for way in split for place in way)]
-        images = sum(len(part.all_images()) for part in folders["train"])
-        if listed := shipped_labels(places, images):
+        if listed := _labels_from_tables(places, folders):
             return _from_tables(listed, path, exif)
     if not classes:
         paths = {s: [x for way in ways[s] for x in way[-1].all_images()] for s in ways}
@@ -56,9 +55,9 @@ def open_folder(path: Path, *, exif: bool, labels: bool = True) -> Source:
 
 def open_table(path: Path, *, exif: bool, labels: bool = True) -> Source:
     """The images that one table names."""
-    listed = given_labels(path, labels=labels)
+    listed = choosing.read_given_table(path, labels=labels)
     if not labels:
-        return _unlabelled({split: by_class[""] for split, by_class in listed.items()}, exif)
+        return _unlabelled({split: by_class["any"] for split, by_class in listed.items()}, exif)
     return _from_tables(listed, path, exif)
 
 
@@ -96,23 +95,47 @@ def _imagenet_validation(files: list[str]) -> FilesByClass:
     return by_class
 
 
+def _labels_from_tables(
+    places: list[Folder], folders: dict[str, list[Folder]]
+) -> dict[str, FilesByClass]:
+    """Each split's files, or nothing if no table in `places` labels the training images."""
+    listing = choosing.read_found_tables(choosing.find_tables(places))
+    images = {split: [x for part in folders[split] for x in part.all_images()] for split in folders}
+    listed = listing.by_split({image: split for split in images for image in images[split]})
+    if len(listed) == 1 and len(folders) == 1:  # A lone split is the data set.
+        listed = {"train": listed.popitem()[1]}
+    if not listed:
+        return {}
+    unlabelled = len(set(images["train"]).difference(listing.classes))
+    is_named = any(map(choosing.is_named_for_labels, {x.path for x in listing.classes.values()}))
+    if "train" not in listed or not (is_named or 2 * unlabelled <= len(images["train"])):
+        logger.warning("Ignoring labels that cover few of the training images. %s", choosing.HINT)
+        return {}
+    if unlabelled:
+        logger.warning("Leaving out %d images that have no label in a table.", unlabelled)
+    return listed
+
+
 def _held_out_labels(
     above: list[Folder], ways: Ways, split: str, classes: list[str]
 ) -> FilesByClass:
-    """From tables, for a split that has no class folders though the training set has."""
+    """Labels from tables, for a split that has no class folders though the training set has."""
     inside = [place for way in ways for place in way]
-    own = {image for way in ways for image in way[-1].all_images()}
+    tables = {
+        path: place
+        for path, place in choosing.find_tables([*above, *inside]).items()
+        if choosing.is_named_for_labels(path)
+        and (place in inside or layout.split_in(path.stem) == split)
+    }
+    by_class: FilesByClass = {}
     try:
-        listed = shipped_labels([*above, *inside], len(own), only=split, inside=inside)
-        by_class = {
-            name: kept
-            for name, files in listed.get(split, {}).items()
-            if (kept := [file for file in files if file in own])
-        }
+        listed = choosing.read_found_tables(tables).classes
+        for file in sorted(listed.keys() & {x for way in ways for x in way[-1].all_images()}):
+            by_class.setdefault(listed[file].value, []).append(file)
         _check_classes(by_class, classes, f"The table for {inside[0]}", "the training set")
     except RcjaxError as error:
         # The class folders are a data set by themselves, so a table needn't stop the run.
-        if isinstance(error, UnreachableError) or not inside[0].images:
+        if isinstance(error, UnreachableError):
             raise
         logger.warning("%s", error)
         return {}

@@ -196,9 +196,9 @@ def test_what_is_left_out_is_counted(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (CLEAN + "\n1.png,cat\n", "Line 7 .* 'cat', but line 3 gives it 'dog'"),
+        (CLEAN + "\n1.png,cat\n", "Line 7 .* 'cat', but line 3 of train.csv gives it 'dog'"),
         ("id,kind,fur\n0,a,x\n1,a,y\n2,b,y\n", "any of 'kind', 'fur'.*heading \"label\""),
-        ("id,a,b\n0,1,0\n1,1,1\n2,0,1\n", "Line 3 .* marks 2 of 'a', 'b'"),
+        ("id,a,b\n0,1,0\n1,1,1\n2,0,1\n", "line 3 .* 2 of 'a', 'b' are marked"),
         ("id,price\n0,1.5\n1,2.25\n", "'price' holds measurements"),
         (CLEAN.replace("1.png,dog", "1.png,dog, big"), "Line 3 .* more than 2 cells"),
         (CLEAN.replace("1.png,dog", '1.png,"dog'), "line 3 .* Close its quote"),

@@ -1,135 +1,137 @@
-"""Finding the labels among a table's columns."""
+"""Finds the labels among a table's columns."""
 
 import logging
 import re
 import unicodedata
 from collections.abc import Collection
-from typing import NamedTuple
 
 from rcjax.core.errors import RcjaxError
-from rcjax.data.layout import words_of
-from rcjax.data.tables.table import Column, Table, is_number, names_labels
+from rcjax.data.tables.table import Table, is_label_heading
 
 logger = logging.getLogger(__name__)
 
 _MISSING = {"", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "?"}
-_KINDS = {"breed", "diagnosis", "species"}
+_NUMBER = r"[-+]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]+)?"
 _BITS = {"": 0, "0": 0, "1": 1, "false": 0, "true": 1}
 _FIX = 'To choose a column, give it the heading "label".'
 
 
-class Labels(NamedTuple):
-    """Each row's class, or "" if it has none, and the headings of the columns that gave them."""
+class Column:
+    """A table's column, with each cell in a standard spelling."""
 
-    names: list[str]
-    headings: tuple[str, ...]
+    def __init__(self, table: Table, number: int) -> None:
+        self.heading = " ".join(_tidy(table.headings[number]).split())
+        self.title = repr(self.heading) if self.heading else f"column {number + 1}"
+        tidied = {cell: _tidy(cell) for cell in {row.cell(number) for row in table.rows}}
+        self.cells = [tidied[row.cell(number)] for row in table.rows]
+        self.values = set(self.cells) - {""}
+        self.is_numeric = all(re.fullmatch(_NUMBER, value) for value in self.values)
 
 
-def has_label_heading(table: Table) -> bool:
-    return any(names_labels(c.name) or c.name.lower() in _KINDS for c in table.columns)
-
-
-def labels_of(table: Table, expected: Collection[str] = ()) -> Labels | None:
-    """None if the table only lists images.
+def label_columns(table: Table, expected: Collection[str] = ()) -> list[Column]:
+    """The column of labels, or the one-hot columns, or none if the table only lists images.
 
     `expected` are the headings of the training labels. A test table often has every other column.
     """
-    columns = table.columns
-    if table.path.name == "val_annotations.txt" and not table.header:
-        columns = columns[:1]  # Tiny ImageNet's. The rest is a bounding box.
-    if expected and table.header:
-        same = [column for column in columns if column.name.lower() in expected]
-        columns = same or [column for column in columns if names_labels(column.name)]
-    elif any(map(names_labels, table.header)):
-        columns = [column for column in columns if names_labels(column.name)]
-    columns = [column for column in columns if column.name.lower() == "label"] or columns
-    columns = [column for column in columns if not _is_free_text(column)]
-    if not columns:
-        return None
-    if len(columns) == 1:
-        return _from_column(table, columns[0])
-
-    possible = [column for column in columns if _could_be_labels(column, table)] or columns
-    bits = [c for c in columns if c.name and all(_tidy(v).lower() in _BITS for v in c.values)]
-    if all(_same_grouping(possible[0], column) for column in possible[1:]) and len(bits) < 2:
-        worded = [c for c in possible if not all(map(is_number, c.values - _MISSING))]
-        if len(worded) < 2:  # Such as class_id and class_name.
-            chosen = (worded or possible)[0]
-            if not names_labels(chosen.name):
-                logger.warning("Taking %s of %s for the labels. %s", chosen, table.path, _FIX)
-            return _from_column(table, chosen)
+    columns = [Column(table, number) for number in _candidates(table, expected)]
+    columns = [column for column in columns if column.values and not _is_free_text(column)]
+    likely = [column for column in columns if _could_be_labels(column, table)] or columns
+    bits = [c for c in columns if c.heading and all(x.lower() in _BITS for x in c.values)]
     if len(bits) > 1:
-        labels = _from_one_hot(table, bits)
-        if rest := [column for column in possible if column not in bits]:
+        if rest := [column for column in likely if column not in bits]:
             raise RcjaxError(
-                f"The labels in {table.path} could be the one-hot columns {_listed(bits)}, or "
-                f"{_listed(rest)}. To choose the one-hot ones, delete the others. {_FIX}"
+                f"The labels in {table.path} could be the one-hot columns {_titles(bits)}, or "
+                f"{_titles(rest)}. To choose the one-hot ones, delete the others. {_FIX}"
             )
-        return labels
-    raise RcjaxError(f"The labels in {table.path} could be any of {_listed(possible)}. {_FIX}")
+        return bits
+    likely = [column for column in likely if not any(_is_id_for(column, x) for x in likely)]
+    if len(likely) > 1:
+        raise RcjaxError(f"The labels in {table.path} could be any of {_titles(likely)}. {_FIX}")
+    if likely and _is_measurement(likely[0]):
+        raise RcjaxError(f"In {table.path}, {_titles(likely)} holds measurements. {_FIX}")
+    if len(columns) > 1 and not is_label_heading(likely[0].heading):
+        logger.warning("Taking %s of %s for the labels. %s", _titles(likely), table.path, _FIX)
+    return likely
+
+
+def labels_in(table: Table, columns: list[Column]) -> list[str]:
+    """Each row's class, or "" if it has none."""
+    labels = []
+    for i, row in enumerate(table.rows):
+        names = cells = [column.cells[i] for column in columns if column.cells[i]]
+        if len(columns) > 1:
+            names = [column.heading for column in columns if _BITS[column.cells[i].lower()]]
+        where = f"line {row.line} of {table.path}"
+        if cells and len(names) != 1:
+            raise RcjaxError(
+                f"On {where}, {len(names)} of {_titles(columns)} are marked. Mark one."
+            )
+        if names and "\n" in names[0]:
+            raise RcjaxError(f"The label on {where} spans lines. Close its quote.")
+        labels.append("".join(names))
+    _check_spellings(table, set(labels))
+    return labels
+
+
+def _candidates(table: Table, expected: Collection[str]) -> list[int]:
+    """The columns that the headings leave open."""
+    headings = table.headings
+    if not any(headings.values()):  # After Tiny ImageNet's label comes a bounding box.
+        return list(headings)[: 1 if table.path.name == "val_annotations.txt" else None]
+    return (
+        [number for number in headings if headings[number].lower() in expected]
+        or [number for number in headings if headings[number].lower() == "label"]
+        or [number for number in headings if is_label_heading(headings[number])]
+        or ([] if expected else list(headings))
+    )
 
 
 def _could_be_labels(column: Column, table: Table) -> bool:
-    """Row numbers, measurements and constants are not."""
-    if table.header and words_of(column.name) in ([], ["unnamed"], ["index"]):
-        return False
-    return len(column.values) > 1 and not _is_measurement(column)
+    """Row numbers, constants and measurements are not labels."""
+    is_index = any(table.headings.values()) and re.fullmatch(
+        r"(?i)|index|unnamed.*", column.heading
+    )
+    return not is_index and len(set(column.cells)) > 1 and not _is_measurement(column)
 
 
 def _is_free_text(column: Column) -> bool:
-    """Such as captions or further ids, which differ on every row."""
+    """Whether every row differs, as captions and further ids do."""
     is_distinct = len(column.values) == len(column.cells) > 10
-    return is_distinct and bool(column.name) and not names_labels(column.name)
+    return is_distinct and bool(column.heading) and not is_label_heading(column.heading)
 
 
 def _is_measurement(column: Column) -> bool:
-    values = column.values - _MISSING
-    if 2 * len(values) <= len(column.cells) or not all(map(is_number, values)):
-        return False
-    return not all(_tidy(value).lstrip("+-").isdigit() for value in values)
+    is_varied = column.is_numeric and 2 * len(column.values) > len(column.cells)
+    return is_varied and not all(value.lstrip("+-").isdigit() for value in column.values)
 
 
-def _same_grouping(a: Column, b: Column) -> bool:
-    return len(a.values) == len(b.values) == len(set(zip(a.cells, b.cells, strict=True)))
+def _is_id_for(ids: Column, names: Column) -> bool:
+    """Whether one column only numbers the names in another, as class_id does for class_name."""
+    pairs = set(zip(ids.cells, names.cells, strict=True))
+    is_one_to_one = len(pairs) == len(set(ids.cells)) == len(set(names.cells))
+    return ids.is_numeric and not names.is_numeric and is_one_to_one
 
 
-def _from_column(table: Table, column: Column) -> Labels:
-    if _is_measurement(column):
-        raise RcjaxError(
-            f"In {table.path}, {column} holds measurements, such as {max(column.values)}, and not "
-            f"classes. {_FIX}"
-        )
-    tidied = {value: _tidy(value) for value in column.values}
-    for value in (value for value in tidied if "\n" in value):
-        line = table.lines[column.cells.index(value)]
-        raise RcjaxError(f"The label on line {line} of {table.path} spans lines. Close its quote.")
-    return Labels([tidied[cell] for cell in column.cells], (column.name.lower(),))
-
-
-def _from_one_hot(table: Table, columns: list[Column]) -> Labels:
-    names = [""] * len(table.lines)
-    counts = [0] * len(table.lines)
-    for column in columns:
-        name, ones = _tidy(column.name), {v for v in column.values if _BITS[_tidy(v).lower()]}
-        for i in (i for i, cell in enumerate(column.cells) if cell in ones):
-            names[i] = name
-            counts[i] += 1
-    for i, count in enumerate(counts):
-        if count != 1 and any(_tidy(column.cells[i]) for column in columns):
+def _check_spellings(table: Table, names: set[str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in sorted(names):
+        # A sign at either end tells classes apart, as in AB+ and AB-.
+        plain = re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", unicodedata.normalize("NFKC", name))
+        other = spellings.setdefault(plain.casefold().rstrip("."), name)
+        if other != name and (len(plain) > 1 or plain.isdigit()):
             raise RcjaxError(
-                f"Line {table.lines[i]} of {table.path} marks {count} of {_listed(columns)}, but "
-                f"an image has one class. {_FIX}"
+                f"{table.path} has both {other!r} and {name!r}. If they are one class, spell them "
+                "alike. If not, rename one."
             )
-    return Labels(names, tuple(column.name.lower() for column in columns))
 
 
-def _tidy(value: str) -> str:
+def _tidy(cell: str) -> str:
     """A column of whole numbers may be saved as 1.0, or by NumPy as 1.000e+00."""
-    if re.fullmatch(r"-?[0-9]{1,15}([.,]0+|(\.[0-9]+)?[eE]\+0[0-9])", value):
-        number = float(value.replace(",", "."))
-        return str(int(number)) if number.is_integer() else value
-    return "" if value in _MISSING else " ".join(unicodedata.normalize("NFC", value).split())
+    if re.fullmatch(r"-?[0-9]{1,15}([.,]0+|(\.[0-9]+)?[eE]\+0[0-9])", cell):
+        number = float(cell.replace(",", "."))
+        return str(int(number)) if number.is_integer() else cell
+    return "" if cell in _MISSING else re.sub(r"[^\S\n]+", " ", unicodedata.normalize("NFC", cell))
 
 
-def _listed(columns: list[Column]) -> str:
-    return ", ".join(map(str, columns[:12])) + (" and more" if len(columns) > 12 else "")
+def _titles(columns: list[Column]) -> str:
+    return ", ".join(c.title for c in columns[:12]) + (" and more" if len(columns) > 12 else "")

@@ -1,6 +1,5 @@
-"""What several tables say together, and where they contradict each other."""
+"""The class and the split of each image, gathered from one table or more."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,57 +10,51 @@ from rcjax.data.tables.table import Table
 FilesByClass = dict[str, list[str]]
 
 
-class _Claim(NamedTuple):
-    """What a line of a table says of an image: its class, or its split."""
+class Claim(NamedTuple):
+    """An image's class or split, and the line that gave it."""
 
     value: str
-    path: Path
     line: int
+    path: Path
 
 
 class Listing:
-    """The class and the split of each image, from one table or more."""
+    """Refuses tables that contradict themselves or each other."""
 
     def __init__(self) -> None:
-        self.classes: dict[str, _Claim] = {}
-        self.splits: dict[str, _Claim] = {}
-        self.tables: list[Table] = []
+        self.classes: dict[str, Claim] = {}
+        self.splits: dict[str, Claim] = {}
 
-    def add(self, table: Table, names: list[str]) -> None:
-        """Adds all of a table, or nothing if it is at odds with itself or with the others."""
-        default = split_in(table.path.stem)
-        classes = _claims(table, names, self.classes, "class")
-        self.splits |= _claims(
-            table, [s or default or "" for s in table.splits], self.splits, "split"
-        )
-        self.classes |= classes
-        self.tables.append(table)
+    def add(self, table: Table, labels: list[str], folder_splits: dict[str, str]) -> None:
+        """Adds all of a table, or raises and adds nothing."""
+        named = split_in(table.path.stem) or ""
+        splits = [  # A train.csv may cover the folder val/ as well.
+            split or (folder_splits.get(file, named) if named == "train" else named)
+            for file, split in zip(table.files, table.splits, strict=True)
+        ]
+        classes = _merged(self.classes, table, labels, "class")
+        self.classes, self.splits = classes, _merged(self.splits, table, splits, "split")
 
-    def by_split(
-        self, folder_splits: dict[str, str], files: Collection[str]
-    ) -> dict[str, FilesByClass]:
-        stated = {x for t in self.tables for x, s in zip(t.files, t.splits, strict=True) if s}
+    def by_split(self, folder_splits: dict[str, str]) -> dict[str, FilesByClass]:
+        """The labelled files. Where no table gives a file's split, its folder does."""
         listed: dict[str, FilesByClass] = {}
-        for file in sorted(files):
-            split = self.splits[file].value if file in self.splits else "train"
-            if split == "train" and file not in stated:  # A train.csv may cover val/ as well.
-                split = folder_splits.get(file, split)
-            name = self.classes[file].value if file in self.classes else ""
-            listed.setdefault(split, {}).setdefault(name, []).append(file)
+        for file, (label, _, _) in sorted(self.classes.items()):
+            split = (
+                self.splits[file].value if file in self.splits else folder_splits.get(file, "train")
+            )
+            listed.setdefault(split, {}).setdefault(label, []).append(file)
         return listed
 
 
-def _claims(
-    table: Table, values: list[str], known: dict[str, _Claim], what: str
-) -> dict[str, _Claim]:
-    claims: dict[str, _Claim] = {}
-    for file, value, line in zip(table.files, values, table.lines, strict=True):
-        if value:
-            first = known.get(file) or claims.setdefault(file, _Claim(value, table.path, line))
-            if first.value != value:
-                where = "" if first.path == table.path else f" of {first.path}"
-                raise RcjaxError(
-                    f"Line {line} of {table.path} gives {file} the {what} {value!r}, but line "
-                    f"{first.line}{where} gives it {first.value!r}. Remove one of them."
-                )
+def _merged(
+    known: dict[str, Claim], table: Table, values: list[str], what: str
+) -> dict[str, Claim]:
+    claims = dict(known)
+    for file, value, row in zip(table.files, values, table.rows, strict=True):
+        if value and claims.setdefault(file, Claim(value, row.line, table.path)).value != value:
+            first, line, path = claims[file]
+            raise RcjaxError(
+                f"Line {row.line} of {table.path} gives {file} the {what} {value!r}, but line "
+                f"{line} of {path.name} gives it {first!r}. Remove one of them."
+            )
     return claims

@@ -20,34 +20,29 @@ class Row(NamedTuple):
 
 
 def read_text(path: Path, lines: int | None = None) -> str:
-    """The first `lines` of a file, or all of it."""
+    """The first `lines` of a UTF-8 file, or all of it."""
     with accessing(path), path.open("rb") as file:
         content = b"".join(itertools.islice(file, lines))
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise RcjaxError(
-            f"Line {line} of {path} is not UTF-8 text. Save the table as CSV UTF-8."
-        ) from error
+        raise RcjaxError(f"Line {line} of {path} is not UTF-8. Save it as CSV UTF-8.") from error
 
 
 def read_rows(path: Path, lines: int | None = None) -> list[Row]:
-    """The rows that aren't blank, without padding, in the first `lines` of a file or all of it."""
+    """The rows that aren't blank, with their cells stripped of spaces."""
     text = read_text(path, lines)
     delimiter = _delimiter(text, " " if path.suffix.lower() == ".txt" else ",")
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows, line = [], 1
     try:
         for record in reader:
-            if any(cells := tuple(map(str.strip, record))):
-                rows.append(Row(line, cells))
+            rows.append(Row(line, tuple(map(str.strip, record))))
             line = reader.line_num + 1
     except csv.Error as error:
-        raise RcjaxError(
-            f"Can't read line {line} of {path}: {error}. Look for a quote that isn't closed."
-        ) from error
-    return rows
+        raise RcjaxError(f"Can't read line {line} of {path}: {error}. Close its quote.") from error
+    return [row for row in rows if any(row.cells)]
 
 
 def _delimiter(text: str, default: str) -> str:
