@@ -74,7 +74,7 @@ def loader_settings(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def check_out(out: Path | None, kind: str, inputs: Inputs) -> None:
-    """A shell's pattern after --out would otherwise displace the first photo."""
+    """Also refuses an image's name, as `--out *.jpg` would take the first photo for the output."""
     from rcjax.data.files import has_image_suffix
 
     if out and has_image_suffix(out.name):
@@ -84,7 +84,7 @@ def check_out(out: Path | None, kind: str, inputs: Inputs) -> None:
 
 
 def path(text: str) -> Path:
-    """For argparse, which would put a message of its own in place of an RcjaxError's."""
+    """An argparse type. It keeps our message, which argparse would replace with its own."""
     try:
         return as_path(text)
     except RcjaxError as error:
@@ -92,7 +92,7 @@ def path(text: str) -> Path:
 
 
 def file_path(text: str) -> Path:
-    """A `Path` forgets the slash that says that a folder was meant."""
+    """An argparse type that refuses a trailing slash, which a `Path` would drop."""
     if text.endswith("/"):
         raise argparse.ArgumentTypeError(f"{text} is a folder. Give the name of a file to write.")
     return path(text)

@@ -3,12 +3,13 @@
 import codecs
 import contextlib
 import csv
+import io
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rcjax.cli import streams
 from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError
 
@@ -19,7 +20,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def csv_writer(path: Path | None, kind: str) -> Iterator[Any]:
     """Writes rows to a file or, without one, to standard output."""
     if path is None:
-        yield csv.writer(streams.for_csv())
+        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+        yield csv.writer(sys.stdout)
         return
     with outputs.writing(path, kind) as file:
         yield csv.writer(codecs.getwriter("utf-8")(file))
@@ -31,17 +34,18 @@ def path_cell(path: str) -> str:
 
 
 def text_cell(text: str) -> str:
+    """Keeps a spreadsheet from running a name as a formula."""
     is_formula = text.startswith(_FORMULA_STARTS) and not re.fullmatch(r"[+-]\d+", text)
     return _as_utf8(f"'{text}" if is_formula else text)
 
 
 def _as_utf8(name: str) -> str:
-    """A file's name may be any bytes."""
+    """Escapes the bytes of a file's name that are not UTF-8."""
     return name.encode(errors="backslashreplace").decode()
 
 
 def fail_if_broken(broken: Sequence[str], total: int) -> None:
-    """For when the results of the good images are safely written."""
+    """Fails the command, once the results of the good images are written."""
     if broken:
         raise RcjaxError(
             f"{len(broken)} of {total} images can't be read. The others have their results."

@@ -67,13 +67,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _headings(model: "rcjax.Predictor", taken: Sequence[str]) -> list[str]:
     """A value may well be called "angle", so one that clashes gets the task's name before it."""
-    if model.task.name == "classes":
+    if model.task.takes_labels:
         return ["class_index", "class_name", "score"]
     return [text_cell(f"{model.task.name}.{x}" if x in taken else x) for x in model.classes]
 
 
 def _cells(model: "rcjax.Predictor", scores: Any) -> list[Any]:
-    if model.task.name != "classes":
+    if not model.task.takes_labels:
         return [str(score) for score in scores]  # Every digit that a float32 has, and no more.
     best = int(scores.argmax())
     return [best, text_cell(model.classes[best]), f"{scores[best]:.6f}"]

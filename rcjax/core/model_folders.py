@@ -10,6 +10,7 @@ import hashlib
 import logging
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,6 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
 from rcjax.core.model_files import ATTACHMENT
 from rcjax.core.paths import is_remote, read_bytes
-from rcjax.core.scratch import locked
 from rcjax.core.storage import check_writable, copy_folder, delete, files_in
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class ModelFolder:
-    """One kind of such a folder.
+    """How one kind of model is laid out in its folder.
 
     Attributes:
       job: what makes it, such as "repair". The record is JOB.json.
@@ -77,7 +77,7 @@ class ModelFolder:
         content = safetensors.numpy.save(arrays, {"format_version": str(self.form.version)})
         file = folder / self._file_name(content)
         attached = _attachment_name(attachment) if attachment else None
-        with _holding(folder):
+        with _locked(folder):
             try:
                 if attachment and attached and not self._matches_its_name(folder / attached):
                     outputs.back_up(folder / attached)
@@ -90,7 +90,7 @@ class ModelFolder:
                 self._remove_unused(folder)
 
     def _remove_unused(self, folder: Path) -> None:
-        """A record that the user has kept, or that has just been backed up, needs its parts."""
+        """Deletes the unedited parts that no record names, not even a backed-up one."""
         records = {x.name: x.read_bytes() for x in sorted(folder.glob("*.json*")) if x.is_file()}
         for part in self._parts(folder):
             users = [name for name, text in records.items() if os.fsencode(part.name) in text]
@@ -118,7 +118,7 @@ class ModelFolder:
         return f"{self.prefix}-{hashlib.sha256(content).hexdigest()[:12]}.safetensors"
 
     def _matches_its_name(self, part: Path) -> bool:
-        """Only rcjax names things after their content like this, and any edit shows."""
+        """Whether a part is still named after its content, and so is rcjax's and unedited."""
         try:
             name = _attachment_name(part) if part.is_dir() else self._file_name(part.read_bytes())
         except OSError:
@@ -132,17 +132,22 @@ def _attachment_name(folder: Path) -> str:
 
 
 @contextlib.contextmanager
-def _holding(folder: Path) -> Iterator[None]:
-    """Two saves at once would take each other's parts for unused. A new folder left empty goes."""
-    if is_remote(folder):
+def _locked(folder: Path) -> Iterator[None]:
+    """Makes a folder and keeps other saves out, as they would take our parts for unused."""
+    if is_remote(folder) or sys.platform == "win32":
         yield
         return
+    import fcntl
+
     made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder, wait=True):
-            yield
+        with contextlib.suppress(OSError):  # Some network disks have no locks.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
     finally:
-        with contextlib.suppress(OSError):
+        os.close(descriptor)
+        with contextlib.suppress(OSError):  # They are empty only after a failure.
             for path in made:
                 path.rmdir()

@@ -23,7 +23,7 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
 from rcjax.core.model_files import model_that_has
 from rcjax.core.paths import PathLike, is_remote, move
-from rcjax.core.storage import check_writable, naming, replacing, sync
+from rcjax.core.storage import check_writable, replacing, sync
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ Inputs = Mapping[str, Iterable[PathLike]]  # The files that a command reads, by 
 
 
 def check_output(path: Path, inputs: Inputs) -> None:
-    """Refuses a file that can't or mustn't be written. For before the work starts."""
+    """Refuses, before the work starts, a file that can't or mustn't be written."""
     if _is_stream(path):
         return
     if path.is_dir():
@@ -58,7 +58,7 @@ def writing(path: Path, kind: str) -> Iterator[BinaryIO]:
     if _is_stream(path):
         number = _descriptor(path)
         raw = _Stream(path if number is None else os.dup(number), "w")
-        with naming(path), io.BufferedWriter(raw) as file:
+        with io.BufferedWriter(raw) as file:
             yield file
         return
     with replacing(target := _target(path)) as scratch:
@@ -110,6 +110,7 @@ def digest_of(file: Path) -> str:
 
 
 def _make_way(path: Path, new: Path, kind: str) -> None:
+    """Writes a receipt for the new file, and backs up the old one unless it has a receipt."""
     receipt = _receipt(kind, path.name, new)
     with contextlib.suppress(OSError):  # Without it, the next run only makes a needless backup.
         receipt.parent.mkdir(parents=True, exist_ok=True)
@@ -124,13 +125,13 @@ def _make_way(path: Path, new: Path, kind: str) -> None:
 
 
 def _receipt(kind: str, name: str, file: Path) -> Path:
-    """It leaves out the folder, which may be moved, but a copy under a new name is the user's."""
+    """A receipt covers a file's name but not its folder, so a moved output is still rcjax's."""
     key = hashlib.sha256(os.fsencode(f"{kind}\0{name}\0{digest_of(file)}")).hexdigest()
     return Path(platformdirs.user_cache_dir("rcjax"), "written", key)
 
 
 def _target(path: Path) -> Path:
-    """A link is written through, and stays a link."""
+    """The file to replace. A link is written through, and stays a link."""
     if is_remote(path) or not path.is_symlink():
         return path
     target = Path(os.path.realpath(path))

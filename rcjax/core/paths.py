@@ -1,6 +1,5 @@
 """Paths on a disk or in a Cloud Storage bucket, behind one interface."""
 
-import base64
 import contextlib
 import errno
 import functools
@@ -8,9 +7,9 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from rcjax.core.errors import RcjaxError, accessing
 
@@ -37,20 +36,22 @@ def is_remote(path: PathLike) -> bool:
     return str(path).startswith("gs://")
 
 
-def leads_nowhere(error: OSError) -> bool:
-    """Whether an error says that nothing is at a path, and not that the look failed."""
-    return isinstance(error, FileNotFoundError) or error.errno in _LEADS_NOWHERE
+def status_of(path: Any) -> os.stat_result | None:
+    """None if nothing is at a path. Unlike `Path.exists`, it raises if it can't find out."""
+    with accessing(path):
+        try:
+            return path.stat() if is_remote(path) else os.stat(path)  # noqa: PTH116  # Takes text.
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) or error.errno in _LEADS_NOWHERE:
+                return None
+            raise
 
 
 def kind_of(path: Path) -> Literal["folder", "file", "other"] | None:
-    """What is at a path. Unlike `Path.is_dir`, it never takes a failure to look for an absence."""
-    with accessing(path):
-        try:
-            mode = path.stat().st_mode
-        except OSError as error:
-            if leads_nowhere(error):
-                return None
-            raise
+    """What is at a path, if anything is."""
+    if (status := status_of(path)) is None:
+        return None
+    mode = status.st_mode
     return "folder" if stat.S_ISDIR(mode) else "file" if stat.S_ISREG(mode) else "other"
 
 
@@ -84,50 +85,21 @@ def move(path: Any, to: Any) -> None:
 def entries(folder: Any) -> dict[str, bool]:
     """Whether each name in a folder is a folder itself. Raises if that can't be found out."""
     if is_remote(folder):
-        return {name: entry["type"] == "directory" for name, entry in _listing(folder).items()}
-
-    def is_folder(entry: os.DirEntry[str]) -> bool:
-        try:
-            return entry.is_dir()
-        except OSError as error:
-            if leads_nowhere(error):
-                return False
-            raise
-
+        return {
+            name: entry["type"] == "directory" for name, entry in bucket_listing(folder).items()
+        }
     with os.scandir(folder) as listing:
-        return {entry.name: is_folder(entry) for entry in listing}
+        return {
+            entry.name: kind_of(Path(entry)) == "folder" if entry.is_symlink() else entry.is_dir()
+            for entry in listing
+        }
 
 
-class FileStatus(NamedTuple):
-    """A link that leads nowhere has the size 0. Only a bucket knows an MD5, and not always."""
-
-    size: int = 0
-    version: int = 0
-    changed_ns: int = 0
-    md5: bytes = b""
-
-
-def file_statuses(files: Sequence[str]) -> list[FileStatus]:
-    """A bucket is asked once for each folder."""
-    listing = functools.cache(lambda folder: _listing(as_path(folder)))
-
-    def status(file: str) -> FileStatus:
-        if is_remote(file):
-            folder, _, name = file.rpartition("/")
-            entry = listing(folder)[name]
-            md5 = base64.b64decode(entry.get("md5Hash", ""))
-            return FileStatus(entry["size"], int(entry["generation"]), md5=md5)
-        try:
-            found = os.stat(file)  # noqa: PTH116  # A million `Path`s would take seconds.
-        except OSError as error:
-            if leads_nowhere(error):
-                return FileStatus()
-            raise
-        # A copy may keep an old mtime, and on some file systems the ctime is that of creation.
-        return FileStatus(found.st_size, found.st_ino, max(found.st_mtime_ns, found.st_ctime_ns))
-
-    with accessing("the images"):
-        return [status(file) for file in files]
+def bucket_listing(folder: Any) -> dict[str, Any]:
+    """What a bucket says of each name in a folder."""
+    inside = f"{folder.path.rstrip('/')}/"  # A folder's own placeholder is listed too.
+    found = folder.fs.ls(inside, detail=True)
+    return {e["name"].removeprefix(inside): e for e in found if e["name"].startswith(inside)}
 
 
 @contextlib.contextmanager
@@ -143,12 +115,6 @@ def plainly_named(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="rcjax-") as scratch:
         (link := Path(scratch, "link")).symlink_to(path, path.is_dir())
         yield link
-
-
-def _listing(folder: Any) -> dict[str, Any]:
-    inside = f"{folder.path.rstrip('/')}/"  # A folder's own placeholder is listed too.
-    found = folder.fs.ls(inside, detail=True)
-    return {e["name"].removeprefix(inside): e for e in found if e["name"].startswith(inside)}
 
 
 @functools.cache

@@ -5,15 +5,17 @@ import errno
 import os
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import entries, is_remote, upload
-from rcjax.core.scratch import scratch_beside
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_SCRATCH = ".rcjax-partial-"
+_DAY = 24 * 60 * 60
 
 
 @contextlib.contextmanager
@@ -22,47 +24,21 @@ def replacing(path: Path) -> Iterator[Path]:
 
     It replaces whatever is there, so a path that the user chose must go through `outputs`.
     """
-    if is_remote(path):  # An object appears only once its upload is complete.
-        with tempfile.TemporaryDirectory() as folder:
-            with naming(scratch := Path(folder, path.name)):
-                yield scratch
-            upload(scratch, path)
-        return
-    path = Path(os.path.realpath(path))
-    earlier = path.stat() if path.exists() else None
-    mode = 0o600 if earlier else 0o666
-    with naming(path), scratch_beside(path, lambda new: new.touch(mode)) as scratch:
+    path = path if is_remote(path) else Path(os.path.realpath(path))
+    with _scratch_for(path) as scratch:
         yield scratch
-        sync(scratch)
-        if earlier:
-            _copy_permissions(earlier, scratch)
-        scratch.replace(path)
-
-
-@contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """The system's error for a full disk doesn't say what was being written."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno in _NO_ROOM and not error.filename:
-            error.filename = str(path)
-        raise
+        if is_remote(path):  # An object appears only once its upload is complete.
+            upload(scratch, path)
+        else:
+            sync(scratch)
+            _copy_permissions(path, scratch)
+            scratch.replace(path)
 
 
 def sync(file: Path) -> None:
-    """Some file systems report a full disk only now."""
+    """Flushes a file to the disk. Some file systems report a full disk only now."""
     with file.open("rb+") as stream:
         os.fsync(stream.fileno())
-
-
-def _copy_permissions(earlier: os.stat_result, to: Path) -> None:
-    """As far as the user and the file system allow."""
-    for owner in (-1, earlier.st_uid) if hasattr(os, "chown") else ():
-        with contextlib.suppress(OSError):
-            os.chown(to, owner, earlier.st_gid)
-    with contextlib.suppress(OSError):
-        to.chmod(earlier.st_mode & 0o777 | 0o400)
 
 
 def files_in(folder: Path) -> list[str]:
@@ -75,7 +51,7 @@ def files_in(folder: Path) -> list[str]:
 
 
 def copy_folder(source: Path, target: Path) -> None:
-    """Copies a local folder's files to a new folder. In a bucket they appear one by one."""
+    """Copies a folder's files to a new folder. In a bucket they appear one by one."""
     names = files_in(source)
     if is_remote(target):
         try:
@@ -86,7 +62,8 @@ def copy_folder(source: Path, target: Path) -> None:
                 delete(target)
             raise
         return
-    with naming(target), scratch_beside(target, Path.mkdir) as scratch:
+    with _scratch_for(target) as scratch:
+        scratch.mkdir()
         for name in names:
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)
             with (source / name).open("rb") as original, (scratch / name).open("wb") as copy:
@@ -103,12 +80,12 @@ def delete(path: Path) -> None:
         for name in files_in(path):
             (path / name).unlink()
     else:
-        with scratch_beside(path, Path.mkdir) as scratch:
-            path.rename(scratch / path.name)
+        with _scratch_for(path) as scratch:
+            path.rename(scratch)
 
 
 def check_writable(folder: Path) -> None:
-    """For before a long job, which would otherwise find out at its end."""
+    """Raises now, where a long job would otherwise find out at its end."""
     if is_remote(folder):
         (probe := folder / f".rcjax-{uuid.uuid4().hex}").write_bytes(b"")
         probe.unlink()
@@ -118,3 +95,38 @@ def check_writable(folder: Path) -> None:
         raise RcjaxError(
             f"Can't write in {existing}, which is a file, a dead link or read-only. Give a folder."
         )
+
+
+@contextlib.contextmanager
+def _scratch_for(path: Path) -> Iterator[Path]:
+    """Yields a free name in a private, hidden folder, which is beside `path` if that is local."""
+    if parent := None if is_remote(path) else path.parent:
+        parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(parent)
+    try:
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=parent) as folder:
+            yield Path(folder, path.name)
+    except OSError as error:
+        if error.errno in _NO_ROOM and not error.filename:  # It doesn't say what was being written.
+            error.filename = str(path)
+        raise
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Removes the scratch of writers that were killed, once it has lain untouched for a day."""
+    for scratch in folder.glob(f"{_SCRATCH}????????"):
+        with contextlib.suppress(OSError):
+            if all(time.time() - x.stat().st_mtime > _DAY for x in (scratch, *scratch.iterdir())):
+                shutil.rmtree(scratch)
+
+
+def _copy_permissions(earlier: Path, to: Path) -> None:
+    """Copies the owner and the mode of a file, if it exists and as far as the system allows."""
+    if not earlier.exists():
+        return
+    status = earlier.stat()
+    for owner in (-1, status.st_uid) if hasattr(os, "chown") else ():
+        with contextlib.suppress(OSError):
+            os.chown(to, owner, status.st_gid)
+    with contextlib.suppress(OSError):
+        to.chmod(status.st_mode & 0o777 | 0o400)

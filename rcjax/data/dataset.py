@@ -1,9 +1,10 @@
 """Labelled pictures that are read on demand, and how they are split."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,50 +26,37 @@ class Dataset:
       read: gives the picture and label at an index, or raises `BrokenImageError`.
       labels: every label, where the source knows them without reading the pictures.
       paths: every picture's file, where each has one.
-      record: gives an example's stored bytes, label included, where it is encoded but has no file.
-      shards: the files that hold those records.
-      decoded_for: where the pictures are encoded, gives what `for_scale` does.
+      shards: the files that hold the examples, where many share one.
+      is_encoded: whether `read` decodes the pictures. It then takes a `scale` too.
     """
 
     size: int
-    read: Callable[[int], tuple[Picture, int]]
+    read: Callable[..., tuple[Picture, int]]
     labels: np.ndarray | None = None
     paths: Sequence[str] | None = None
-    record: Callable[[int], bytes] | None = None
     shards: Sequence[str] = ()
-    decoded_for: Callable[[Scale], "Dataset"] | None = None
-
-    @classmethod
-    def of_encoded(
-        cls, size: int, read: Callable[[int, Scale | None], tuple[Picture, int]], **known: Any
-    ) -> "Dataset":
-        def decoded_for(scale: Scale) -> Dataset:
-            return cls(size, lambda index: read(index, scale), **known)
-
-        return cls(size, lambda index: read(index, None), decoded_for=decoded_for, **known)
+    is_encoded: bool = False
 
     def for_scale(self, scale: Scale) -> "Dataset":
         """The same examples, for a reader that only scales them. Some may come already scaled."""
-        return self.decoded_for(scale) if self.decoded_for else self
+        read = functools.partial(self.read, scale=scale) if self.is_encoded else self.read
+        return dataclasses.replace(self, read=read)
 
     def take(self, indices: np.ndarray) -> "Dataset":
+        def read(index: int, **options: Scale) -> tuple[Picture, int]:
+            return self.read(int(indices[index]), **options)
+
         labels = None if self.labels is None else self.labels[indices]
-        taken = Dataset(len(indices), lambda i: self.read(int(indices[i])), labels)
-        return self._derived(taken, lambda dataset: dataset.take(indices))
+        return Dataset(len(indices), read, labels, is_encoded=self.is_encoded)
 
     def relabelled(self, new_labels: Sequence[int]) -> "Dataset":
         """The same pictures, with label i replaced by `new_labels[i]`."""
 
-        def read(index: int) -> tuple[Picture, int]:
-            picture, label = self.read(index)
+        def read(index: int, **options: Scale) -> tuple[Picture, int]:
+            picture, label = self.read(index, **options)
             return picture, new_labels[label]
 
-        return self._derived(Dataset(self.size, read), lambda each: each.relabelled(new_labels))
-
-    def _derived(self, result: "Dataset", derive: Callable[["Dataset"], "Dataset"]) -> "Dataset":
-        if not self.decoded_for:
-            return result
-        return dataclasses.replace(result, decoded_for=lambda scale: derive(self.for_scale(scale)))
+        return Dataset(self.size, read, is_encoded=self.is_encoded)
 
     def at_most(self, count: int | None) -> "Dataset":
         """A fixed random subset. The first `count` would miss classes of a sorted source."""

@@ -181,7 +181,7 @@ def _unlabelled(paths: dict[str, list[str]], exif: bool) -> Source:
 
 
 def _dataset(paths: list[str], labels: np.ndarray, exif: bool) -> Dataset:
-    def read(index: int, scale: Scale | None) -> tuple[Picture, int]:
+    def read(index: int, scale: Scale | None = None) -> tuple[Picture, int]:
         return read_file(paths[index]).picture(exif, scale), labels[index]
 
-    return Dataset.of_encoded(len(paths), read, labels=labels, paths=paths)
+    return Dataset(len(paths), read, labels, paths, is_encoded=True)

@@ -12,7 +12,7 @@ from jaxtyping import UInt8
 from PIL import Image, UnidentifiedImageError
 
 from rcjax.core.errors import RcjaxError, accessing
-from rcjax.core.paths import is_remote, leads_nowhere, read_bytes
+from rcjax.core.paths import is_remote, read_bytes, status_of
 from rcjax.data.decoding.decoder import decode, from_pil
 from rcjax.data.decoding.orientation import Decoded
 from rcjax.data.decoding.scale import Scale
@@ -120,13 +120,10 @@ def read_file(path: str) -> ImageFile:
 
 
 def _check_is_file(path: str) -> None:
-    with accessing(path):
-        try:
-            status = os.stat(path)  # noqa: PTH116
-        except OSError as error:
-            if leads_nowhere(error) and os.path.islink(path):  # noqa: PTH114
-                raise BrokenImageError(path, "it is a link that leads to no file") from error
-            raise
+    if (status := status_of(path)) is None:
+        if os.path.islink(path):  # noqa: PTH114
+            raise BrokenImageError(path, "it is a link that leads to no file")
+        return  # Reading it will report that it is unreachable.
     # A pipe that is named like an image may have come from a folder, and would wait for ever.
     is_pipe = stat.S_ISFIFO(status.st_mode) and not has_image_suffix(path)
     if not (stat.S_ISREG(status.st_mode) or is_pipe):

@@ -29,14 +29,15 @@ def as_dataset(images: Images, *, exif: bool) -> Dataset:
 
 
 def dataset_of(items: Sequence[Item], exif: bool) -> Dataset:
-    def read(index: int, scale: Scale | None) -> tuple[Picture, int]:
+    def read(index: int, scale: Scale | None = None) -> tuple[Picture, int]:
         item = items[index]
         if isinstance(item, Decoded):
             return item.picture(exif), UNLABELLED
         return (read_file(item) if isinstance(item, str) else item).picture(exif, scale), UNLABELLED
 
     paths = [item for item in items if isinstance(item, str)]
-    return Dataset.of_encoded(len(items), read, paths=paths if len(paths) == len(items) else None)
+    are_files = len(paths) == len(items)
+    return Dataset(len(items), read, paths=paths if are_files else None, is_encoded=True)
 
 
 def list_images(images: Images, model: Preprocessing | None = None) -> list[Item]:

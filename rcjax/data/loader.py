@@ -79,7 +79,7 @@ class Loader:
 
         A step's batch depends only on the seed and the step, so resuming needs no stored state.
         """
-        indices, decodes = self.shuffled_indices(seed)[start:stop], bool(self.dataset.decoded_for)
+        indices, decodes = self.shuffled_indices(seed)[start:stop], self.dataset.is_encoded
         workers = worker_count(self.blank_batch().image.nbytes, decodes=decodes)
         return self._batches(indices, self._reader.for_training, min(workers, stop - start))
 

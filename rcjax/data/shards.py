@@ -5,21 +5,17 @@ limit on open files allows.
 """
 
 import bisect
+import functools
 import itertools
 import resource
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from array_record.python.array_record_module import ArrayRecordReader
 from tensorflow_datasets.core.utils.shard_utils import FileInstruction
 
 from rcjax.core.errors import accessing
-
-_DESCRIPTORS_IN_A_BUCKET = 3  # For each open file, where a local one takes one.
-
-# The limit is the process's, so all splits share these. Dropping a reader closes its file, once no
-# thread is using it.
-_readers: dict[str, ArrayRecordReader] = {}
+from rcjax.core.paths import is_remote
 
 
 class Shards:
@@ -28,45 +24,29 @@ class Shards:
     def __init__(self, files: Sequence[FileInstruction]) -> None:
         self._files = files
         self._starts = [0, *itertools.accumulate(file.take for file in files)]
-        names = [file.filename for file in files]
-        _drop(names)  # They may have been replaced since they were opened.
-        weakref.finalize(self, _drop, names)
+        _readers.cache_clear()  # The files may have been replaced since they were opened.
+        weakref.finalize(self, _readers.cache_clear)
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def __getitem__(self, index: int) -> bytes:
-        if not 0 <= index < len(self):
-            raise IndexError(index)
         shard = bisect.bisect_right(self._starts, index) - 1
         file = self._files[shard]
-        position = file.skip + index - self._starts[shard]
-        with accessing(file.filename):
-            return _read(file.filename, position)
+        with accessing(name := file.filename):
+            reader = _readers(is_remote(name))(name)
+            return reader.read([file.skip + index - self._starts[shard]])[0]
 
 
-def _read(name: str, position: int) -> bytes:
-    try:
-        return (_readers.get(name) or _open(name)).read([position])[0]
-    except Exception:
-        _readers.clear()  # A reader that failed stays failed, and descriptors may have run out.
-        raise
+@functools.cache
+def _readers(in_bucket: bool) -> Callable[[str], ArrayRecordReader]:
+    """Keeps files open within half of the process's limit. One in a bucket counts as three."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+    return functools.lru_cache(descriptors // 3 if in_bucket else descriptors)(_open)
 
 
 def _open(name: str) -> ArrayRecordReader:
     reader = ArrayRecordReader(name, "readahead_buffer_size:0", file_reader_buffer_size=2**15)
     if not reader.ok():
         reader.close()  # Only this raises the cause.
-    room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 // _descriptors(name)
-    _readers[name] = reader
-    _drop(list(_readers)[:-room])  # The oldest. In shuffled order, any would do.
     return reader
-
-
-def _drop(names: Sequence[str]) -> None:
-    for name in names:
-        _readers.pop(name, None)
-
-
-def _descriptors(name: str) -> int:
-    return _DESCRIPTORS_IN_A_BUCKET if name.startswith("gs://") else 1

@@ -42,22 +42,15 @@ def open_tfds(name: str, *, exif: bool) -> Source:
     def dataset(split: str) -> Dataset | None:
         records = _records(builder, split, decoders={image_key: tfds.decode.SkipDecoding()})
 
-        def stored(index: int) -> tuple[bytes, int]:
+        def read(index: int, scale: Scale | None = None) -> tuple[Picture, int]:
             example = records[index]
-            return example[image_key], int(example[label_key])
+            file = ImageFile(example[image_key], f"tfds:{name}/{split}[{index}]")
+            return file.picture(exif, scale), int(example[label_key])
 
-        def read(index: int, scale: Scale | None) -> tuple[Picture, int]:
-            encoded, label = stored(index)
-            return ImageFile(encoded, f"tfds:{name}/{split}[{index}]").picture(exif, scale), label
-
-        def record(index: int) -> bytes:
-            # Not the serialised example, whose fields have no fixed order.
-            return b"%b %d" % stored(index)
-
-        if stored(0)[1] < 0:  # A competition's test split, such as ImageNet's, has no labels.
+        if records[0][label_key] < 0:  # A competition's test split has no labels.
             return None
         shards = [file.filename for file in info.splits[split].file_instructions]
-        return Dataset.of_encoded(len(records), read, record=record, shards=shards)
+        return Dataset(len(records), read, shards=shards, is_encoded=True)
 
     splits = {SPLIT_NAMES[s]: d for s in info.splits if s in SPLIT_NAMES and (d := dataset(s))}
     return Source(tuple(label.names), 1 if image.shape[-1] == 1 else 3, **splits)

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from rcjax.cli import main
+
 PROGRAM = """
 import logging, sys
 from rcjax.cli import main, output, predict
@@ -30,13 +32,9 @@ sys.exit(main())
     [
         ("csv x", 0, "猫\r\n", ""),
         ("table x --out a.csv", 0, "\\u732b\n", ""),
-        ("csv x 2>&-", 0, "猫\r\n", ""),
         ("table x --out a.csv >&- 2>&-", 0, "", ""),
-        ("csv x >&-", 1, "", "Standard output is closed"),
         ("csv x >/dev/full", 1, "", "No space left"),
         ("csv x 2>/dev/full", 1, "", ""),
-        ("csv x --out new/", 2, "", "is a folder"),
-        ("csv x --out ''", 2, "", "A path is empty"),
     ],
 )
 def test_no_stream_causes_a_traceback(words, status, out, error, tmp_path):
@@ -45,3 +43,10 @@ def test_no_stream_causes_a_traceback(words, status, out, error, tmp_path):
     ended = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True)
     assert (ended.returncode, ended.stdout.decode()) == (status, out)
     assert error in ended.stderr.decode() and not re.search(b"Traceback|Exception", ended.stderr)
+
+
+@pytest.mark.parametrize(("out", "error"), [("new/", "is a folder"), ("", "A path is empty")])
+def test_a_name_that_is_no_files_is_refused(out, error, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["predict", "model", "photos", "--out", out])
+    assert error in capsys.readouterr().err

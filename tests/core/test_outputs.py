@@ -4,6 +4,7 @@ import itertools
 import os
 import resource
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,7 +51,7 @@ def test_permissions_are_kept_and_never_widened_meanwhile(tmp_path, mode):
     write_text(path := tmp_path / ("x" * 255), "ours 1", OURS)
     path.chmod(mode)
     with writing(path, OURS) as file:
-        assert os.fstat(file.fileno()).st_mode & 0o077 == 0
+        assert Path(file.name).parent.stat().st_mode & 0o077 == 0
     assert path.stat().st_mode & 0o777 == mode
 
 
@@ -147,10 +148,10 @@ def test_no_stop_leaves_a_new_file_beside_an_old_one(tmp_path, monkeypatch, call
     write_together(dict.fromkeys(files, "old"), OURS)
     calls, real = itertools.count(), getattr(os, call)
 
-    def stop(*arguments):
+    def stop(*arguments, **options):
         if next(calls) == count:
             raise KeyboardInterrupt
-        return real(*arguments)
+        return real(*arguments, **options)
 
     with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
         patch.setattr(os, call, stop)

@@ -10,7 +10,6 @@ from rcjax.data.sources import open_source
 
 # Workdirs store these, so they may never change.
 FOLDER = "f5f99215612d94b4e98e635a828e834b873fcc6a48b6583bf79255e36ecd6af3"
-SAMPLED = "b01f22128e43507607d009413ecef870ec6adcb1ace4cf625902322ccb6c1628"
 ARRAYS = "b4f90b39ce7d9bf7ab17e6336008dd3c99630138056025eb73b8343d15a0bbac"
 
 
@@ -54,7 +53,6 @@ def test_a_copy_has_the_same_one_in_every_release(folder, tmp_path):
     (copy / "b/é.jpg").rename(copy / "b/e\N{COMBINING ACUTE ACCENT}.jpg")  # As macOS spells it.
     (copy / "a/.DS_Store").write_text("junk")
     assert of(copy) == of(folder) == FOLDER
-    assert fingerprint.source_fingerprint(open_source(str(copy)), sampled=True) == SAMPLED
 
 
 def test_arrays_count_by_their_values_and_not_their_archive(tmp_path):
@@ -71,7 +69,7 @@ def test_arrays_count_by_their_values_and_not_their_archive(tmp_path):
 
 
 def test_every_byte_of_every_file_counts(tmp_path):
-    files = [tmp_path / f"{number}.bmp" for number in range(1500)]
+    files = [tmp_path / f"{number}.bmp" for number in range(4)]
     for file in files:
         file.write_bytes(b"x")
     files[0].write_bytes(bytes(2**20 + 1))

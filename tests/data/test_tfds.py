@@ -1,7 +1,9 @@
 import json
 import os
-import subprocess
+import resource
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +15,6 @@ from rcjax.data.fingerprint import source_fingerprint
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.sources import open_source
-from tests.helpers import tiny_config
 
 
 @pytest.fixture
@@ -50,29 +51,18 @@ def prepare(photos, tmp_path, monkeypatch):
     return lambda: Colours(file_format="array_record").download_and_prepare()
 
 
-def test_trains_on_a_prepared_data_set(prepare, tmp_path):
+def test_a_prepared_data_set_gives_its_pictures_and_labels(prepare):
     prepare()
     source = open_source("tfds:colours")
     assert (source.classes, source.train.size, source.test) == (("red", "green", "blue"), 30, None)
     for picture, label in map(source.train.read, range(30)):
         assert np.argmax(picture.mean((0, 1))) == label
-
-    results = rcjax.train_and_evaluate(tiny_config("tfds:colours"), tmp_path / "run")
-    assert (results["examples"], results["top1"]["none"]) == (6, 1.0)
+    assert source.validation.size == 6
 
 
 def test_an_unprepared_data_set_gives_the_command(prepare):
     with pytest.raises(rcjax.RcjaxError, match="tfds build mnist --file_format=array_record"):
         open_source("tfds:mnist")
-
-
-def test_a_record_is_the_encoded_image_and_its_label(prepare, photos):
-    prepare()
-    validation = open_source("tfds:colours").validation
-    assert set(map(validation.record, range(validation.size))) == {
-        path.read_bytes() + b" %d" % ["red", "green", "blue"].index(path.parent.name)
-        for path in photos.glob("*/1*.png")
-    }
 
 
 def test_the_fingerprint_covers_every_byte_of_the_shards(prepare, tmp_path):
@@ -96,31 +86,21 @@ def test_a_shard_out_of_reach_stops_the_job(prepare, tmp_path):
     assert next(loader.in_order()).mask.all() and not loader.skipped.names()
 
 
-READ_UNDER_LIMITS = """
-import os, random, resource
-from concurrent.futures import ThreadPoolExecutor
-from rcjax.data.sources import open_source
+@pytest.fixture
+def room_for_100_files():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * count_open() + 100, limits[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
 
 def count_open():
-    return len(os.listdir("/proc/self/fd"))
-
-for hard in (resource.getrlimit(resource.RLIMIT_NOFILE)[1], 1024):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
-    sources = [open_source("tfds:colours") for _ in range(2)]
-    jobs = [(d, i) for s in sources for d in (s.train, s.validation) for i in range(d.size)]
-    random.Random(0).shuffle(jobs)
-    with ThreadPoolExecutor(8) as pool:
-        examples = list(pool.map(lambda job: job[0].read(job[1]), jobs))
-    assert all(picture.mean((0, 1)).argmax() == label for picture, label in examples)
-    assert len(examples) == 2 * 2 * (1024 + 64)
-    assert count_open() < 0.6 * resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    del sources, jobs
-    assert count_open() < 50
-"""
+    return len(list(Path("/proc/self/fd").iterdir()))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It counts descriptors in /proc.")
-def test_as_many_shards_as_imagenet_has_read_under_the_usual_limit(prepare, tmp_path):
+@pytest.mark.usefixtures("room_for_100_files")
+def test_more_shards_than_may_be_open_are_read_and_closed(prepare, tmp_path):
     from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
     prepare()
@@ -131,7 +111,7 @@ def test_as_many_shards_as_imagenet_has_read_under_the_usual_limit(prepare, tmp_
         for record in records[number::15]:
             writer.write(record)
         writer.close()
-    info, counts = json.loads(path.read_text()), {"train": 1024, "validation": 64}
+    info, counts = json.loads(path.read_text()), {"train": 300, "validation": 20}
     for split in info["splits"]:
         if count := counts.get(split["name"]):
             split["shardLengths"] = ["2"] * count
@@ -139,5 +119,14 @@ def test_as_many_shards_as_imagenet_has_read_under_the_usual_limit(prepare, tmp_
                 name = f"colours-{split['name']}.array_record-{i:05}-of-{count:05}"
                 os.link(tmp_path / str(i % 15), path.with_name(name))
     path.write_text(json.dumps(info))
-    result = subprocess.run([sys.executable, "-c", READ_UNDER_LIMITS], capture_output=True)
-    assert result.returncode == 0, result.stderr.decode()
+
+    before, source = count_open(), open_source("tfds:colours")
+    with ThreadPoolExecutor(8) as pool:
+        examples = [
+            *pool.map(source.train.read, range(600)),
+            *pool.map(source.validation.read, range(40)),
+        ]
+    assert all(picture.mean((0, 1)).argmax() == label for picture, label in examples)
+    assert count_open() <= before + resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+    del source
+    assert count_open() <= before

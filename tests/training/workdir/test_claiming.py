@@ -85,7 +85,7 @@ def test_a_run_that_has_lost_the_record_of_its_data_is_refused(run, photos):
 
 def test_a_mistyped_score_is_named(run):
     edit(run / "results.json", lambda results: results["top1"].update(T=None))
-    with pytest.raises(rcjax.RcjaxError, match=r"\$\.top1\.T`"):
+    with pytest.raises(rcjax.RcjaxError, match=r"got `null` - at `\$\.top1"):
         read_results(run, "rccnn")
 
 
