@@ -2,22 +2,21 @@
 
     python -m benchmarks.lenses HOST --data cifar10/ method.loss=tac method.loss=mse --seeds 3
 
-A row is KEY=VALUE settings of the `lenses` config. The lenses, their losses and their optimiser are
-those of `rcjax train`. Features and finished rows are kept in --out, so it is safe to run again.
+A row is KEY=VALUE settings of the `lenses` config. The lenses train as in `rcjax train`. Features
+and finished rows are kept in --out, so it is safe to run again.
 """
 
 import argparse
 import hashlib
 import json
 import statistics
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
@@ -28,16 +27,17 @@ from rcjax.core import trees
 from rcjax.data.dataset import Dataset
 from rcjax.data.loader import Loader
 from rcjax.data.sources import open_source
+from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.classes import match_classes
 from rcjax.hosts.fingerprints import weights_digest
 from rcjax.hosts.host import Host
 from rcjax.papers.feature_lenses.changes import CHANGES, size_after
 from rcjax.papers.feature_lenses.frozen_host import Encoded, LastBlock, answer_from, encoder
 from rcjax.papers.feature_lenses.method import Lenses
-from rcjax.papers.feature_lenses.variants import make_lenses
 from rcjax.papers.opening import open_host
 from rcjax.training.config.sections import make_optimizer, open_data
 from rcjax.training.config.settings import update_from_text
+from rcjax.training.loop import Cadence, train
 from rcjax.training.step import Variables
 
 BATCH = 50
@@ -58,7 +58,7 @@ def key_of(*facts: Any) -> str:
 def encoded(host: Host, dataset: Dataset, changes: list[str], file: Path) -> Encoded:
     if not file.exists():
         every = {name: CHANGES[name] for name in changes}
-        encode = jax.jit(encoder(host, every, seed=0, keep=lambda _, block: block))
+        encode = jax.jit(encoder(host, every, seed=0))
         parts = [
             trees.rows(jax.device_get(encode({"host": host.variables}, batch)), batch.mask)
             for batch in Loader(dataset, host.preprocessing, BATCH).in_order()
@@ -73,24 +73,23 @@ def encoded(host: Host, dataset: Dataset, changes: list[str], file: Path) -> Enc
 
 
 def trained(lenses: Lenses, config: ConfigDict, examples: Encoded, seed: int) -> Variables:
-    optimizer = make_optimizer(config.optimizer, config.train.steps)
-
-    def loss(params: Any, batch: Encoded) -> Array:
-        return lenses.loss({"params": params}, {}, batch, jax.random.key(0)).total.mean()
-
-    def step(params: Any, state: Any, batch: Encoded) -> tuple[Any, Any]:
-        updates, state = optimizer.update(jax.grad(loss)(params, batch), state, params)
-        return optax.apply_updates(params, updates), state
-
-    params = jax.jit(lenses.init)(jax.random.key(seed))["params"]
-    state = jax.tree.map(jnp.copy, optimizer.init(params))  # Lookahead starts with the same arrays.
-    step = jax.jit(step, donate_argnums=(0, 1))
-    count, wanted = trees.count(examples), config.train.steps * config.train.batch_size
-    rng = np.random.default_rng(seed)
+    steps, count = config.train.steps, trees.count(examples)
+    wanted, rng = steps * config.train.batch_size, np.random.default_rng(seed)
     order = np.concatenate([rng.permutation(count) for _ in range(wanted // count + 1)])
-    for indices in order[:wanted].reshape(config.train.steps, -1):
-        params, state = jax.block_until_ready(step(params, state, trees.rows(examples, indices)))
-    return {"params": params}
+    indices = order[:wanted].reshape(steps, -1)
+    with tempfile.TemporaryDirectory() as workdir:
+        return train(
+            lenses.method(),
+            make_optimizer(config.optimizer, steps),
+            lambda start, stop: (trees.rows(examples, rows) for rows in indices[start:stop]),
+            workdir=Path(workdir),
+            cadence=Cadence(steps, config.train.log_every, steps, steps),
+            seed=seed,
+            frozen={},
+            monitor=lambda variables: {},
+            skipped=SkippedImages(),
+            initial=jax.jit(lenses.init)(jax.random.key(seed)),
+        )
 
 
 def scored(
@@ -185,7 +184,7 @@ def main() -> None:
         file = out / f"{key_of(common, scored_on, settings, arguments.priors, seed)}.json"
         if not file.exists():
             config = configured(settings)
-            lenses = make_lenses(config.method, host, changes)
+            lenses = Lenses(host, changes, config.method)
             variables = trained(lenses, config, fit, seed)
             file.write_text(json.dumps(scored(lenses, variables, test, arguments.priors, labelled)))
         return json.loads(file.read_text())

@@ -1,6 +1,7 @@
 """The names of changes, and the parser that training, audits and repairs share."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping
 
@@ -46,9 +47,8 @@ def check_photo_change(change: Change) -> None:
     """Refuses a change that a repair or an audit can't make to saved photos."""
     parts = change.parts or (change,)
     if warps := [part.name for part in parts if isinstance(part, Warp)]:
-        raise RcjaxError(
-            f"{warps[0]!r} is only for training and its test. Choose from: {_photo_names()}."
-        )
+        names = ", ".join(_photo_names())
+        raise RcjaxError(f"{warps[0]!r} is only for training and its test. Choose from: {names}.")
     if sum(map(is_turn, parts)) > 1:
         raise RcjaxError(f"{change.name!r} has two turns. Keep one, or put a comma between them.")
 
@@ -64,8 +64,8 @@ def family_of(name: str) -> str:
     return name.removesuffix(AT_INPUT).partition(":")[0]
 
 
-def _photo_names() -> str:
-    return ", ".join(["quarter-turns", *QUARTER_TURNS, "rotation", *FAMILIES])
+def _photo_names() -> list[str]:
+    return ["quarter-turns", *QUARTER_TURNS, "rotation", *FAMILIES]
 
 
 def _parse_sum(item: str, named: Mapping[str, Change]) -> list[Change]:
@@ -88,78 +88,65 @@ def _parse_word(word: str) -> list[Change]:
         if colon and f"rot{text}" not in QUARTER_TURNS:
             raise RcjaxError(f"The strength in {word!r} must be an angle: 90, 180 or 270.")
         return [QUARTER_TURNS[f"rot{text}"]] if colon else [*QUARTER_TURNS.values()]
-    ends = _numbers(text) if colon else None
+    try:
+        ends = sorted(set(map(float, _DASH.split(text, maxsplit=1))))
+    except ValueError:
+        ends = [math.nan] if colon else []  # NaN is within no limits.
+    label = f"{name}:{'-'.join(f'{x:g}' for x in ends)}"
     if name in FAMILIES:
-        return [_degradation(word, name, ends, at_input=plain != word.lower())]
+        return [_degradation(word, label, ends, at_input=plain != word.lower())]
     if parse := {"rotation": _tilt, "shift": _shift, "zoom": _zoom}.get(name):
-        return [parse(word, ends)]
+        return [parse(word, label, ends)]
     if (spelling := old_names.current(word)) != word:
         raise RcjaxError(f"Unknown change {word!r}. Write it as {spelling}.")
-    names, warps = _photo_names(), ", ".join([*TEST_DISTORTIONS, "shift", "zoom"])
-    hint = suggestion(name, f"{names}, {warps}".split(", "))
+    names, warps = _photo_names(), [*TEST_DISTORTIONS, "shift", "zoom"]
+    hint = " Put , or + between changes." * (" " in name.strip()) or suggestion(name, names + warps)
     raise RcjaxError(
-        f"Unknown change {word.partition(':')[0]!r}. Choose from: {names}. Training also takes: "
-        f"{warps}.{' Put , or + between changes.' if ' ' in name.strip() else hint}"
+        f"Unknown change {word.partition(':')[0]!r}. Choose from: {', '.join(names)}. Training "
+        f"also takes: {', '.join(warps)}.{hint}"
     )
 
 
-def _numbers(text: str) -> list[float]:
-    """One number, or the ends of a range with the lower first. Other text gives none."""
-    try:
-        return sorted(set(map(float, _DASH.split(text, maxsplit=1))))
-    except ValueError:
-        return []
-
-
-def _spelled(name: str, ends: list[float]) -> str:
-    return f"{name}:{'-'.join(f'{x:g}' for x in ends)}"
-
-
-def _degradation(word: str, name: str, ends: list[float] | None, *, at_input: bool) -> Change:
-    family = FAMILIES[name]
-    ends = [family.default] if ends is None else ends
-    if not ends or not all(0 < x < family.limit for x in ends):
+def _degradation(word: str, label: str, ends: list[float], *, at_input: bool) -> Change:
+    family = FAMILIES[name := family_of(label)]
+    if not all(0 < x < family.limit for x in ends):
         raise RcjaxError(
             f"The strength in {word!r} is {family.meaning}. Give a number between 0 and "
             f"{family.limit}, as in {name}:{family.default:.3g}, or a range of two such numbers "
             "joined by a hyphen."
         )
-    label = name if ends == [family.default] else _spelled(name, ends)
+    strength = Span(*ends) if ends[1:] else ends[0] if ends else family.default
+    label = name if strength == family.default else label
     at_input = at_input and not family.any_size  # The size then makes no difference.
-    strength = Span(*ends) if ends[1:] else ends[0]
     return Degradation(label + AT_INPUT * at_input, family, strength, at_input)
 
 
-def _tilt(word: str, ends: list[float] | None) -> Change:
-    if ends is None or ends == [180]:
+def _tilt(word: str, label: str, ends: list[float]) -> Change:
+    if ends in ([], [180]):
         return Tilt("rotation", 180)
     if ends[1:]:
-        raise RcjaxError(
-            f"{word!r} needs no range: rotation:{ends[-1]:g} covers all smaller tilts."
-        )
-    if not ends or not 0 < ends[0] < 180:
+        raise RcjaxError(f"{word!r} needs no range: rotation:{ends[1]:g} covers all smaller tilts.")
+    if not 0 < ends[0] < 180:
         raise RcjaxError(
             f"The strength in {word!r} is the most degrees either way. Give a number between 0 "
             "and 180, as in rotation:30."
         )
-    return Tilt(_spelled("rotation", ends), ends[0])
+    return Tilt(label, ends[0])
 
 
-def _shift(word: str, ends: list[float] | None) -> Change:
-    if not ends or ends[1:] or not 0 < (most := ends[0]) < 1:
+def _shift(word: str, label: str, ends: list[float]) -> Change:
+    if len(ends) != 1 or not 0 < ends[0] < 1:
         raise RcjaxError(
             f"The strength in {word!r} is the largest fraction of the side to shift by. Give a "
             "number between 0 and 1, as in shift:0.2."
         )
-    words = f"a shift of up to {most:g} of the side"
-    return UniformWarp(_spelled("shift", ends), shift=(-most, most), description=words)
+    return UniformWarp(label, shift=(-ends[0], ends[0]))
 
 
-def _zoom(word: str, ends: list[float] | None) -> Change:
+def _zoom(word: str, label: str, ends: list[float]) -> Change:
     if not ends or not all(1 / _MAX_ZOOM <= x <= _MAX_ZOOM for x in ends):
         raise RcjaxError(
             f"The strength in {word!r} is the factor to enlarge by. Give a number from "
             f"{1 / _MAX_ZOOM:g} to {_MAX_ZOOM}, or a range, as in zoom:0.5-1.5."
         )
-    words = f"a zoom by {' to '.join(f'{x:g}' for x in ends)}"
-    return Zoom(_spelled("zoom", ends), Span(ends[0], ends[-1]), description=words)
+    return Zoom(label, Span(ends[0], ends[-1]))

@@ -27,7 +27,7 @@ class Warp(Change):
     can_be_slight = True
 
     def describe(self) -> str:
-        return self.description
+        return self.description or self.name
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,6 +16,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Shaped
 
+from rcjax.core.sizes import Size
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -176,10 +178,13 @@ def _neighbours(position: Array, length: int) -> list[tuple[Array, Array]]:
 
 
 def resize(
-    images: Float[Array, "batch height width channels"], side: int, *, align_corners: bool = False
-) -> Float[Array, "batch side side channels"]:
-    """Resizes to a square bilinearly, without antialiasing, as PyTorch's `interpolate` does."""
-    for axis in (1, 2):
+    images: Float[Array, "batch height width channels"],
+    size: Size | int,
+    *,
+    align_corners: bool = False,
+) -> Float[Array, "batch new_height new_width channels"]:
+    """Resizes bilinearly, without antialiasing, as PyTorch's `interpolate` does."""
+    for axis, side in enumerate(Size.of(size), 1):
         length = images.shape[axis]
         if align_corners:
             source = np.linspace(0, length - 1, side)

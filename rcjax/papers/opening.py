@@ -71,12 +71,12 @@ def _open_run(name: str, folder: Path) -> Host:
 
 
 def _looks_like_a_run(folder: Path) -> bool:
-    """Only for a suggestion, so someone else's closed folder is no error."""
+    """Whether to suggest the folder as a run. One that can't be read is no error."""
     return os.access(folder / CONFIG, os.R_OK) and is_run(folder)
 
 
 def find_host(folder: Path, record: dict[str, str], moved_to: Model | None) -> Host:
-    """The host that the lenses in `folder` were trained on. Any other is refused."""
+    """Opens the host that a repair or lenses in `folder` were fitted to. Any other is refused."""
     paths = [folder / record["path"]] if "path" in record else []
     paths += [as_path(record["absolute_path"])] if "absolute_path" in record else []
     hub = record.get("hub") and f"hf:{record['hub'].removeprefix('hf:')}"

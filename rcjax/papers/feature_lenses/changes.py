@@ -12,6 +12,7 @@ from rcjax.changes.change import Change, example_keys
 from rcjax.changes.names import FAMILIES, parse_changes
 from rcjax.changes.turns import TURNS, nearest_turn
 from rcjax.core.geometry import Affine, resize, turn, warp
+from rcjax.core.sizes import Size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Angles(Change):
 
     def draw(self, key: Array) -> Array:
         return jax.random.uniform(key, minval=self.low, maxval=self.high)
+
+    def affine(self, key: Array, size: Size) -> Affine:
+        return Affine.rotation(jnp.radians(self.draw(key)))
 
 
 # The fraction of the side that each leaves. A lens gets the smaller input, not an enlarged copy.
@@ -40,10 +44,10 @@ def size_after(change: Change) -> float:
     return SCALES.get(change.name, 1)
 
 
-def changed(
+def apply_change(
     change: Change, pixels: Array, key: Array, index: Int[Array, "batch"]
 ) -> tuple[Array, Int[Array, "batch"]]:
-    """The changed pixels, and the quarter turn nearest to each image's angle."""
+    """Returns the changed pixels, and the quarter turn nearest to each image's angle."""
     if isinstance(change, Angles):
         keys = example_keys(jax.random.fold_in(key, change.low % 360), index)
         degrees = jax.vmap(change.draw)(keys)

@@ -1,6 +1,6 @@
-"""What the methods that build on a frozen host share: running it to its last block, and on.
+"""Runs a frozen ResNet up to its last block, and on from there, for the lenses and for Xlayer.
 
-They find the host's variables under "host", in `frozen`.
+The host's variables are under "host", among the frozen ones.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from rcjax.core.errors import RcjaxError
 from rcjax.data.loader import Batch
 from rcjax.hosts.host import Host, Output, output_of
 from rcjax.models.network import Features
-from rcjax.papers.feature_lenses.changes import CHANGES, changed, size_after
+from rcjax.papers.feature_lenses.changes import CHANGES, apply_change, size_after
 from rcjax.training.step import Variables
 
 _PARTS = ("inner", "shortcut", "before_relu")  # What a residual block offers beside its output.
@@ -52,13 +52,16 @@ class Encoded(NamedTuple):
 Encode = Callable[[Variables, Batch], Encoded]
 
 
-def check_has_block(host: Host) -> None:
+def check_takes_lenses(host: Host) -> None:
+    """Refuses a host that is not a ResNet with a square input."""
     offered = jax.eval_shape(host.run, host.variables, host.preprocessing.blank_input())
     if not host.taps or any(f"{host.taps[-1].name}/{part}" not in offered for part in _PARTS):
         raise RcjaxError(
             "The paper's lenses need a ResNet, as they replace the end of a residual block, and "
             "this host has none. `rcjax repair` takes other networks."
         )
+    if not (size := host.preprocessing.input_size).is_square:
+        raise RcjaxError(f"The paper's lenses need a square input, not {size}. Use `rcjax repair`.")
 
 
 def features_of(host: Host, variables: Variables, pixels: Array) -> Features:
@@ -68,14 +71,15 @@ def features_of(host: Host, variables: Variables, pixels: Array) -> Features:
 
 
 def answer_from(host: Host, variables: Variables, before_relu: Array, features: Features) -> Output:
-    """The host's answer, had its last block computed `before_relu`."""
+    """Runs the rest of the host, with `before_relu` in place of its last block's own result."""
     tap, value = host.taps[-1], nn.relu(before_relu)
     later = host.run(variables["host"], value, after=tap.name)
     return output_of(host, features | tap.features(before_relu, value) | later)
 
 
-def block_shapes(host: Host, side: int) -> LastBlock:
-    """The shapes of the last block's values, for one image of `side` pixels."""
+def block_shapes(host: Host, fraction: float = 1) -> LastBlock:
+    """The shapes of the last block's values, for one image of that fraction of the host's side."""
+    side = int(fraction * host.preprocessing.input_size.height)
     pixels = jax.ShapeDtypeStruct((1, side, side, host.preprocessing.channels), jnp.float32)
     return jax.eval_shape(
         lambda variables, pixels: LastBlock.of(host, features_of(host, variables, pixels)),
@@ -88,7 +92,7 @@ def encoder(
     host: Host,
     changes: Mapping[str, Change],
     seed: int,
-    keep: Callable[[str, LastBlock], LastBlock],
+    keep: Callable[[str, LastBlock], LastBlock] = lambda name, block: block,
 ) -> Encode:
     """Runs the host on each change of each image; `keep` drops what a method won't read.
 
@@ -100,7 +104,7 @@ def encoder(
         upright = host.preprocessing.centre_crop(batch.image)
         views = {CHANGES["none"]: upright}
         for change in changes.values():
-            views[change], _ = changed(change, upright, jax.random.key(seed), batch.index)
+            views[change], _ = apply_change(change, upright, jax.random.key(seed), batch.index)
 
         blocks: dict[Change, LastBlock] = {}
         for size in set(map(size_after, views)):  # One pass, and one compile, per size.

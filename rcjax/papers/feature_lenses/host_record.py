@@ -1,7 +1,5 @@
 """A lens run's host.json, which keeps the run from going on with another host."""
 
-import hashlib
-import json
 import logging
 from pathlib import Path
 
@@ -11,6 +9,7 @@ from rcjax.core.formats import Format
 from rcjax.core.model_files import HOST
 from rcjax.core.outputs import write_record
 from rcjax.core.paths import as_path
+from rcjax.hosts.fingerprints import digest_of
 from rcjax.hosts.host import Host
 from rcjax.hosts.record import HostRecord, describe_host, digests_of
 from rcjax.papers.opening import open_host
@@ -25,39 +24,32 @@ HOST_FORMAT = Format(version=1, schema=HostRecord)
 def record_host(folder: Path, host: Host) -> None:
     """Notes where a new run's host is, or checks that a resumed run's is unchanged."""
     if is_claimed(folder) and (folder / HOST).exists():
-        check_unchanged(folder, _identity(host))
+        check_unchanged(folder, _digests(host))
         return
-    write_record(folder / HOST, describe_host(folder, host) | _identity(host), HOST_FORMAT)
+    write_record(folder / HOST, describe_host(folder, host) | _digests(host), HOST_FORMAT)
 
 
-def identity_of(model: str) -> dict[str, str] | None:
+def model_digests(model: str) -> dict[str, str] | None:
     """Digests of all that a model's scores depend on. A run without checkpoints has none."""
     if is_stripped(as_path(model)):
         logger.warning("%s has no checkpoints left, so it is taken to be unchanged.", model)
         return None
-    return _identity(open_host(model))
+    return _digests(open_host(model))
 
 
-def check_unchanged(folder: Path, identity: dict[str, str] | None) -> None:
+def check_unchanged(folder: Path, digests: dict[str, str] | None) -> None:
     """Refuses a host that is not the one that the lens run in `folder` has been using."""
     record = HOST_FORMAT.read(folder / HOST)
-    if identity and any(record.get(key, value) != value for key, value in identity.items()):
+    if digests and any(record.get(key, value) != value for key, value in digests.items()):
         raise RcjaxError(
             f"{folder} was trained on another host: the weights, classes or preprocessing have "
             "changed since. Use the original host, or train new lenses in another folder."
         )
 
 
-def _identity(host: Host) -> dict[str, str]:
-    """Unlike a predictor's fingerprint, it covers the names of the classes."""
-    fit = host.preprocessing
-    setup: list[object] = [
-        host.classes,
-        fit.size,
-        fit.short_side,
-        fit.interpolation,
-        fit.round_margin,
-    ]
-    setup += ["squash"] * fit.squash
-    digest = hashlib.sha256(json.dumps(setup).encode()).hexdigest()
-    return digests_of(host) | {"setup": digest}
+def _digests(host: Host) -> dict[str, str]:
+    """The host's fingerprints, and a digest that also covers the names of its classes."""
+    steps = host.preprocessing
+    resizing = steps.size, steps.short_side, steps.interpolation, steps.round_margin
+    setup = digest_of(host.classes, *resizing, *["squash"] * steps.squash)
+    return digests_of(host) | {"setup": setup}

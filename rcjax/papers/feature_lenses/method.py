@@ -1,18 +1,20 @@
 """Feature Lenses: small modules that give a frozen host back its upright features."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
+from ml_collections import ConfigDict
 
 from rcjax.changes.turns import TURNS
+from rcjax.core.errors import RcjaxError
 from rcjax.hosts.host import Findings, Host, Output
 from rcjax.models.network import Features
 from rcjax.papers.feature_lenses.changes import SCALES, nearest_scale
-from rcjax.papers.feature_lenses.contrasts import Contrast
+from rcjax.papers.feature_lenses.contrasts import contrast
 from rcjax.papers.feature_lenses.frozen_host import (
     Encoded,
     LastBlock,
@@ -23,51 +25,51 @@ from rcjax.papers.feature_lenses.frozen_host import (
 from rcjax.papers.feature_lenses.lenses import RotationLens, ScalingLens, TurnClassifier
 from rcjax.training.step import Loss, Method, Variables
 
+_STORED_NAMES = {"half": "scale-1_2", "third": "scale-1_3"}  # As checkpoints have them.
+
 
 class Lenses:
-    """One lens for each change but "none", and with every turn the classifier that picks one.
+    """A lens for each change but "none", and with all four turns the classifier that picks one.
 
-    The loss takes an `Encoded` batch, and never reads its labels.
+    `settings` is a config's `method` section. The loss never reads a batch's labels.
 
     The classifier trains on equal shares of the four turns. `upright_prior` is the share of upright
     images that it should expect in use.
     """
 
-    def __init__(
-        self,
-        host: Host,
-        changes: Sequence[str],
-        contrast: Contrast,
-        groups: int,
-        upright_prior: float,
-        residual: bool = False,
-        turn_gain: float = 1.0,
-    ) -> None:
-        self.host, self.contrast, self.upright_prior = host, contrast, upright_prior
-        _, self.side, _, channels = block_shapes(host, host.preprocessing.crop).output.shape
+    def __init__(self, host: Host, changes: Collection[str], settings: ConfigDict) -> None:
+        self.host, self.upright_prior = host, settings.upright_prior
+        self.contrast, residual = contrast(settings), settings.start == "identity"
+        _, self.side, _, channels = block_shapes(host).output.shape
+        if "tac" in settings.loss.split("+") and settings.k > self.side**2:
+            raise RcjaxError(
+                f"method.k is {settings.k}, but the host's last map is only {self.side} x "
+                f"{self.side}. Lower it, or use a host with a larger input."
+            )
         self.names = [name for name in changes if name != "none"]
         self.modules: dict[str, nn.Module] = {
-            name: ScalingLens(channels, groups, self.side, residual)
+            name: ScalingLens(channels, settings.groups, self.side, residual)
             if name in SCALES
-            else RotationLens(channels, groups, TURNS.index(name), residual)
+            else RotationLens(channels, settings.groups, TURNS.index(name), residual)
             for name in self.names
         }
         if set(TURNS) <= set(changes):
-            self.modules["turn"] = TurnClassifier(turn_gain)
+            self.modules["turn"] = TurnClassifier(settings.turn_gain)
 
     def method(self) -> Method:
         return Method(self.init, self.loss, self.predict)
 
     def run(self, name: str, variables: Variables, block: LastBlock) -> Array:
-        params = variables["params"][_key(name)]
+        """Applies one lens, or for "turn" the classifier."""
+        params = variables["params"][_STORED_NAMES.get(name, name)]
         return jnp.asarray(self.modules[name].apply({"params": params}, block))
 
     def init(self, key: Array) -> Variables:
-        params, crop = {}, self.host.preprocessing.crop
+        params = {}
         for number, (name, module) in enumerate(self.modules.items()):
-            side = int(crop * SCALES[name]) if name in SCALES else crop
-            block = jax.tree.map(jnp.zeros_like, block_shapes(self.host, side))
-            params[_key(name)] = module.init(jax.random.fold_in(key, number), block)["params"]
+            block = jax.tree.map(jnp.zeros_like, block_shapes(self.host, SCALES.get(name, 1)))
+            variables = module.init(jax.random.fold_in(key, number), block)
+            params[_STORED_NAMES.get(name, name)] = variables["params"]
         return {"params": params}
 
     def loss(self, variables: Variables, frozen: Variables, batch: Encoded, key: Array) -> Loss:
@@ -86,13 +88,13 @@ class Lenses:
 
     def predict(self, variables: Variables, pixels: Array) -> Output:
         features = features_of(self.host, variables, pixels)
-        ratio = pixels.shape[1] / self.host.preprocessing.crop
+        ratio = pixels.shape[1] / self.host.preprocessing.input_size.height
         return self.answer(variables, LastBlock.of(self.host, features), ratio, features)
 
     def answer(
         self, variables: Variables, block: LastBlock, ratio: float, features: Features
     ) -> Output:
-        """For an input whose side is `ratio` of the host's. The output has `features` too."""
+        """Picks a lens for an input whose side is `ratio` of the host's, and finishes the pass."""
         scale, found = nearest_scale(ratio, self.modules), Findings()
         if scale != "none":
             repaired = self.run(scale, variables, block)
@@ -112,8 +114,3 @@ class Lenses:
 
 def what_lenses_read(name: str, block: LastBlock) -> LastBlock:
     return block if name in SCALES else block._replace(output=None)  # type: ignore[arg-type]
-
-
-def _key(name: str) -> str:
-    """What checkpoints call a lens."""
-    return {"half": "scale-1_2", "third": "scale-1_3"}.get(name, name)

@@ -23,7 +23,6 @@ from rcjax.hosts import fingerprints
 from rcjax.hosts.classes import match_classes
 from rcjax.hosts.host import Host
 from rcjax.hosts.predictor import Model, Predictor, predictor_of
-from rcjax.hosts.tasks import LABELS, VALUES
 from rcjax.models import MODELS
 from rcjax.papers.feature_lenses import variants
 from rcjax.papers.feature_lenses.changes import CHANGES
@@ -31,40 +30,45 @@ from rcjax.papers.feature_lenses.contrasts import contrast
 from rcjax.papers.feature_lenses.host_record import (
     HOST_FORMAT,
     check_unchanged,
-    identity_of,
+    model_digests,
     record_host,
 )
-from rcjax.papers.feature_lenses.scoring import recovery
+from rcjax.papers.feature_lenses.scoring import score_changes
 from rcjax.papers.opening import find_host, open_host
 from rcjax.papers.rccnn import recipe as rccnn
 from rcjax.papers.rccnn.networks import untrained
 from rcjax.training.cache import feed
 from rcjax.training.checkpoints import load_variables
-from rcjax.training.config import sections as parts
+from rcjax.training.config import sections
 from rcjax.training.config.settings import get_config, update
 from rcjax.training.loop import train
 from rcjax.training.step import Variables
-from rcjax.training.workdir import claiming as workdir
+from rcjax.training.workdir import claiming
 
 logger = logging.getLogger(__name__)
 
 
 def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, Any]:
     """Trains or resumes, and returns the content of results.json."""
-    optimizer = parts.make_optimizer(config.optimizer, config.train.steps)
-    source, train_set, test_set = parts.open_data(config)
-    facts = parts.data_facts(source, train_set, test_set)
+    optimizer = sections.make_optimizer(config.optimizer, config.train.steps)
+    source, train_set, test_set = sections.open_data(config)
+    facts = sections.data_facts(source, train_set, test_set)
     host_name = config.host.model or str(folder / "host")
     if not config.host.model:
         host_config = config_of_host(config)
         parallel.check_batch_size(config.host.batch_size, "host.batch_size")
+        if not source.classes:
+            raise RcjaxError(
+                f"{config.data.source} has no labels to train a host on. Set host.model to a "
+                "trained one, such as timm/resnet18.a1_in1k."
+            )
         # A mistake should show before the host has trained for minutes.
-        variants.make_method(config, _untrained(host_config, source))
-        workdir.claim(folder, config, facts)
+        variants.make_method(config, untrained(host_config, source))
+        claiming.claim(folder, config, facts)
         run_host = functools.partial(rccnn.run, open_host=open_host)
-        workdir.complete(folder / "host", host_config, run_host)
+        claiming.complete(folder / "host", host_config, run_host)
     host = open_host(host_name)
-    if host.task in (LABELS, VALUES):
+    if not host.task.takes_labels:
         raise RcjaxError(
             f"The paper's lenses are scored by a model's classes, and {host_name} gives "
             f"{host.task.name}. Use `rcjax repair`, which takes any model."
@@ -75,7 +79,7 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
     if labels:
         train_set, test_set = train_set.relabelled(labels), test_set.relabelled(labels)
 
-    workdir.claim(folder, config, facts)
+    claiming.claim(folder, config, facts)
     record_host(folder, host)
     train_set = train_set.at_most(config.data.train_examples)
     logger.info(
@@ -89,7 +93,7 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
 
     def score(variables: Variables, batches: Any, changes: dict[str, Change]) -> Any:
         model = Predictor(host.classes, host.preprocessing, method.predict, variables)
-        return recovery(model, plain, batches, changes, labelled=bool(labels))
+        return score_changes(model, plain, batches, changes, labelled=bool(labels))
 
     def monitor(variables: Variables) -> dict[str, float]:
         batches = loader(test_set.at_most(config.eval.monitor_examples)).in_order()
@@ -105,7 +109,7 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
         optimizer,
         stream,
         workdir=folder,
-        cadence=parts.make_cadence(config.train),
+        cadence=sections.make_cadence(config.train),
         seed=config.seed,
         frozen=frozen,
         monitor=monitor,
@@ -116,7 +120,7 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
     batches = progress_bar(test_loader.in_order(), "Evaluating", len(test_loader), unit="batch")
     means, examples = score(variables, batches, _test_changes(config))
     return {
-        **_named(means, labelled=bool(labels)),
+        **_as_results(means, labelled=bool(labels)),
         "split": config.eval.split,
         "examples": examples,
         "skipped_images": skipped.names_in_all_processes(),
@@ -134,12 +138,12 @@ def check(config: ConfigDict) -> None:
 
 def check_host(config: ConfigDict, folder: Path) -> None:
     """Refuses a finished run whose host has changed since."""
-    check_unchanged(folder, identity_of(config.host.model or str(folder / "host")))
+    check_unchanged(folder, model_digests(config.host.model or str(folder / "host")))
 
 
 def score_host(config: ConfigDict) -> dict[str, Any]:
-    """The host's part of results.json, under every change, without training anything."""
-    source, _, test_set = parts.open_data(config)
+    """Returns the host's part of results.json, under every change, without training anything."""
+    source, _, test_set = sections.open_data(config)
     host = open_host(config.host.model)
     labels = _host_labels(source, host, config, needed_by="A table")
     test_set = test_set.relabelled(labels).at_most(config.eval.examples)
@@ -148,12 +152,12 @@ def score_host(config: ConfigDict) -> dict[str, Any]:
     )
     batches = progress_bar(loader.in_order(), "Evaluating", len(loader), unit="batch")
     plain = predictor_of(host)
-    means, _ = recovery(plain, plain, batches, CHANGES, labelled=True)
-    return _named(means, labelled=True)
+    means, _ = score_changes(plain, plain, batches, CHANGES, labelled=True)
+    return _as_results(means, labelled=True)
 
 
 def load(config: ConfigDict, folder: Path, host_moved_to: Model | None) -> Predictor:
-    """The model of a workdir's newest checkpoint, on its host."""
+    """Opens the model of a workdir's newest checkpoint, on its host."""
     record = HOST_FORMAT.read(folder / HOST)
     host = find_host(folder, record, host_moved_to)
     config.method.loss = "mse"  # Any will do, and a stored one may name a file to run.
@@ -162,13 +166,13 @@ def load(config: ConfigDict, folder: Path, host_moved_to: Model | None) -> Predi
     variables = {**load_variables(folder / CHECKPOINTS, like=shapes), "host": host.variables}
     # Lenses aim at the host's own features. The baselines make features of their own.
     identity = fingerprints.identity_of(host, None if config.method.name == "lenses" else variables)
-    fit = dataclasses.replace(host.preprocessing, exif=config.data.exif)
-    parts = host.classes, fit, method.predict, variables
+    preprocessing = dataclasses.replace(host.preprocessing, exif=config.data.exif)
+    parts = host.classes, preprocessing, method.predict, variables
     return Predictor(*parts, host.task, _identity=identity, _host_name=host.name)
 
 
 def config_of_host(config: ConfigDict) -> ConfigDict:
-    """Plain training on the upright images, with the same split as the lenses."""
+    """The config that trains a host: on the upright images, split as for the lenses."""
     host, shared = config.host, ("source", "exif", "test_fraction", "split_seed")
     choose(dict.fromkeys(n for n in MODELS if n.startswith("resnet")), host.name, "host.name")
     settings = {
@@ -191,15 +195,6 @@ def config_of_host(config: ConfigDict) -> ConfigDict:
     return host_config
 
 
-def _untrained(host_config: ConfigDict, source: Source) -> Host:
-    if not source.classes:
-        raise RcjaxError(
-            f"{host_config.data.source} has no labels to train a host on. Set host.model to a "
-            "trained one, such as timm/resnet18.a1_in1k."
-        )
-    return untrained(host_config, source)
-
-
 def _host_labels(source: Source, host: Host, config: ConfigDict, needed_by: str) -> list[int]:
     """The host's label for each of the data's classes; none unless all of them match."""
     labels = match_classes(source.classes, host.classes, by_index=source.train.paths is not None)
@@ -216,14 +211,15 @@ def _host_labels(source: Source, host: Host, config: ConfigDict, needed_by: str)
 
 
 def _test_changes(config: ConfigDict) -> dict[str, Change]:
+    """Those that were trained for, with exact turns, and perhaps MNIST-rot."""
     names = set(variants.training_changes(config.method))
     if config.method.turns and config.eval.mnist_rot:
         names.add("mnist-rot")
     return {name: change for name, change in CHANGES.items() if name in names}
 
 
-def _named(means: dict[str, dict[str, float]], *, labelled: bool) -> dict[str, Any]:
-    """The keys of results.json. Without labels there is no accuracy, only agreement."""
+def _as_results(means: dict[str, dict[str, float]], *, labelled: bool) -> dict[str, Any]:
+    """Names the means as results.json does. Without labels there is no accuracy, only agreement."""
     results: dict[str, Any] = {
         measure if labelled else measure.replace("top1", "agreement"): values
         for measure, values in means.items()

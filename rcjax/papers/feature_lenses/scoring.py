@@ -1,4 +1,4 @@
-"""How much of a host's behaviour on upright images a model keeps when they are changed."""
+"""Scores a model and its host on changed images, by accuracy and by feature correlation."""
 
 import collections
 import functools
@@ -19,16 +19,16 @@ from rcjax.evaluation.correlations import channel_correlation, correlation
 from rcjax.hosts.host import Findings
 from rcjax.hosts.predictor import Apply, Predictor
 from rcjax.models.finite import check_outputs
-from rcjax.papers.feature_lenses.changes import CHANGES, changed
+from rcjax.papers.feature_lenses.changes import apply_change
 
 
-class _Seen(NamedTuple):
+class _Outputs(NamedTuple):
     logits: Array
     last_map: Any  # A baseline with a network of its own has none.
     findings: Findings
 
 
-def recovery(
+def score_changes(
     model: Predictor,
     host: Predictor,
     batches: Iterable[Batch],
@@ -55,9 +55,9 @@ def recovery(
         label = batch.label if labelled else reference.logits.argmax(axis=-1)
         for name, change in changes.items():
             pixels, turns = jax.device_get(_change(change, upright, batch.index))
-            hosts = reference if change == CHANGES["none"] else run_host(pixels)
-            models = hosts if model is host else run_model(pixels)
-            measures = _measure(models, hosts, reference.last_map, label, turns)
+            of_host = reference if name == "none" else run_host(pixels)
+            of_model = of_host if model is host else run_model(pixels)
+            measures = _measure(of_model, of_host, reference.last_map, label, turns)
             for measure, values in jax.device_get(measures).items():
                 totals[measure][name] += float(values[batch.mask].sum(dtype=float))
     examples, by_process = sum(parallel.gather(examples)), parallel.gather(totals)
@@ -77,21 +77,21 @@ def recovery(
 @functools.partial(jax.jit, static_argnums=0)
 def _change(change: Change, pixels: Array, index: Array) -> tuple[Array, Array]:
     """The key is fixed, so every method and seed meets the same images."""
-    return changed(change, pixels, jax.random.fold_in(jax.random.key(0), 1), index)
+    return apply_change(change, pixels, jax.random.fold_in(jax.random.key(0), 1), index)
 
 
 @functools.lru_cache(maxsize=8)  # A run scores one model many times, and should compile once.
-def _runner(apply: Apply, last: str) -> Callable[..., _Seen]:
-    def run(variables: Any, _: None, pixels: Array) -> _Seen:
+def _runner(apply: Apply, last: str) -> Callable[..., _Outputs]:
+    def run(variables: Any, _: None, pixels: Array) -> _Outputs:
         output = apply(variables, pixels)
-        return _Seen(output.logits, output.features.get(last), output.findings)
+        return _Outputs(output.logits, output.features.get(last), output.findings)
 
     return parallel.over_batch(run, per_example=True)
 
 
 @jax.jit
 def _measure(
-    model: _Seen, host: _Seen, upright: Array, label: Array, turns: Array
+    model: _Outputs, host: _Outputs, upright: Array, label: Array, turns: Array
 ) -> dict[str, Array]:
     rows = jnp.arange(len(label))
     # The dual transform puts the host's map where the upright one is, before they are compared.

@@ -22,7 +22,7 @@ from rcjax.training.step import Loss, Method, Variables
 def rccnn(
     network: Network, views: Views, weights: Mapping[str, float], pair_loss: PairLoss = consistency
 ) -> Method:
-    """Eq. 10: the views' mean cross-entropy, plus a loss between two views.
+    """RC-CNN's Eq. 10: the views' mean cross-entropy, plus a loss between two views.
 
     Every layer in `weights` has its consistency logged. `pair_loss` gets those that aren't zero.
     A batch's labels may be probabilities.
@@ -59,7 +59,7 @@ def rccnn(
             terms[f"consistency/{layer}"] = consistency_loss(*jnp.split(features[layer], 2))
         if views.count == 2:
             first, second = (
-                View(*_half((features, pixels), i), Affine(matrix), label)
+                View(*_one_view((features, pixels), i), Affine(matrix), label)
                 for i, matrix in enumerate(views.maps(batch, views_key).matrix)
             )
             total += pair_loss(first, second, {name: w for name, w in weights.items() if w})
@@ -68,7 +68,7 @@ def rccnn(
     return Method(init, loss, network_apply(network, preprocessing))
 
 
-def _half(tree: tuple[Features, Array], number: int) -> tuple[Features, Array]:
+def _one_view(tree: tuple[Features, Array], number: int) -> tuple[Features, Array]:
     return jax.tree.map(lambda x: jnp.split(x, 2)[number], tree)
 
 

@@ -18,7 +18,7 @@ from rcjax.papers.rccnn import baselines
 
 
 def untrained(config: ConfigDict, source: Source) -> NetworkHost:
-    """The model that a run would train, with shapes in place of its variables."""
+    """Returns the model that a run would train, with shapes in place of its variables."""
     network, preprocessing = for_source(config, source)
     return NetworkHost(network, shapes(network, preprocessing), preprocessing, source.classes)
 
@@ -62,11 +62,11 @@ def make_network(model: ConfigDict, num_classes: int, preprocessing: Preprocessi
     network = build(num_classes=num_classes, dtype=dtype, axis_name=parallel.AXIS, rewrite=rewrite)
     if rewrite and model.name not in ("small", "alexnet"):
         raise RcjaxError(f"The baseline {model.baseline} needs model.name small or alexnet.")
-    if hasattr(network, "stem_pool"):
+    if model.name.startswith("resnet"):
         network = network.clone(stem_pool=model.stem_pool)
-    if preprocessing.crop < network.min_input_size:
+    if min(preprocessing.input_size) < network.min_input_size:
         raise RcjaxError(
             f"{model.name} needs images of {network.min_input_size} px or more, not "
-            f"{preprocessing.crop}. Raise data.size and data.crop."
+            f"{preprocessing.input_size}. Raise data.size and data.crop."
         )
     return network.clone(width=model.width or network.width)

@@ -14,7 +14,7 @@ PairLoss = Callable[[View, View, Mapping[str, float]], Array]
 
 
 def consistency(first: View, second: View, weights: Mapping[str, float]) -> Array:
-    """Eq. 10's sum over layers."""
+    """The weighted sum of the layers' consistency losses, as in the paper's Eq. 10."""
     a, b = first.features, second.features
     return jnp.asarray(sum(w * consistency_loss(a[name], b[name]) for name, w in weights.items()))
 

@@ -22,11 +22,11 @@ from rcjax.hosts.host import Host
 from rcjax.hosts.predictor import Predictor, predictor_of
 from rcjax.papers.rccnn import networks, stored
 from rcjax.papers.rccnn.finetuning import adapting, teacher
-from rcjax.papers.rccnn.setup import Setup, from_host, from_scratch, make_method
-from rcjax.training.config import sections as parts
+from rcjax.papers.rccnn.setup import TrainingSetup, from_host, from_scratch, make_method
+from rcjax.training.config import sections
 from rcjax.training.loop import train
 from rcjax.training.step import Variables
-from rcjax.training.workdir import claiming as workdir
+from rcjax.training.workdir import claiming
 
 logger = logging.getLogger(__name__)
 
@@ -38,12 +38,12 @@ def run(
 ) -> dict[str, Any]:
     """Trains or resumes, and returns the content of results.json."""
     _check_start(config)
-    source, train_set, test_set = parts.open_data(config)
-    is_resumed = parallel.in_first_process(workdir.is_claimed)(folder)
-    host = _host(config, folder, open_host, is_resumed)
+    source, train_set, test_set = sections.open_data(config)
+    is_resumed = parallel.in_first_process(claiming.is_claimed)(folder)
+    host = _starting_model(config, folder, open_host, is_resumed)
     setup = from_host(config, source, train_set, host) if host else from_scratch(config, source)
 
-    workdir.claim(folder, config, parts.data_facts(source, train_set, test_set))
+    claiming.claim(folder, config, sections.data_facts(source, train_set, test_set))
     if host and not is_resumed:
         stored.save_start(folder, host, config.model.pretrained)
     if setup.teacher:
@@ -51,16 +51,16 @@ def run(
     else:
         logger.info("Classes: %s", textwrap.shorten(", ".join(setup.classes), 100))
     logger.info(
-        "Training %s at %d px on %d images %s, on %s, in %s",
-        *(setup.description, setup.preprocessing.crop, train_set.size),
+        "Training %s at %s px on %d images %s, on %s, in %s",
+        *(setup.description, setup.preprocessing.input_size, train_set.size),
         "without labels, toward its own answers"
         if setup.teacher
         else f"of {len(source.classes)} classes",
         *(parallel.describe(), folder),
     )
-    skipped, reading = SkippedImages(), (setup.teacher or setup).preprocessing
+    skipped, preprocessing = SkippedImages(), (setup.teacher or setup).preprocessing
     train_loader, test_loader, monitor_loader = (
-        Loader(dataset, reading, config.train.batch_size, skipped, shared=True)
+        Loader(dataset, preprocessing, config.train.batch_size, skipped, shared=True)
         for dataset in (train_set, test_set, test_set.at_most(config.eval.monitor_examples))
     )
     monitored = {"": one_of(parse_changes(config.eval.monitor).values())}
@@ -75,10 +75,10 @@ def run(
     passes = draws * len(test_loader) * (2 if setup.teacher else 1)
     variables = train(
         setup.method,
-        parts.make_optimizer(config.optimizer, config.train.steps, *setup.rescaling),
+        sections.make_optimizer(config.optimizer, config.train.steps, *setup.rescaling),
         lambda start, stop: train_loader.shuffled(config.seed, start, stop),
         workdir=folder,
-        cadence=parts.make_cadence(config.train),
+        cadence=sections.make_cadence(config.train),
         seed=config.seed,
         frozen=setup.frozen,
         monitor=monitor,
@@ -87,7 +87,7 @@ def run(
         steps_of_scoring=passes * _PASS_PER_STEP / config.method.views,
         profile=profile,
     )
-    results = _scored(config, setup, _predictor(setup, variables), test_loader)
+    results = _results(config, setup, _predictor(setup, variables), test_loader)
     return results | {"skipped_images": skipped.names_in_all_processes()}
 
 
@@ -100,7 +100,7 @@ def check(config: ConfigDict) -> None:
 
 
 def scored_distortions(config: ConfigDict) -> dict[str, Change]:
-    """By default the paper's, and the changes that were trained on."""
+    """The changes that a run is scored on: by default the paper's, and those it trained on."""
     text = config.eval.distortions or f"{','.join(TEST_DISTORTIONS)},{config.method.transform}"
     return parse_changes(f"none,{text}")
 
@@ -116,7 +116,7 @@ def _check_start(config: ConfigDict) -> None:
         raise RcjaxError("Only a pretrained model can be frozen. Set model.pretrained.")
 
 
-def _host(
+def _starting_model(
     config: ConfigDict, folder: Path, open_host: stored.OpenHost, is_resumed: bool
 ) -> Host | None:
     if not config.model.pretrained:
@@ -127,18 +127,20 @@ def _host(
     return stored.load_start(folder)
 
 
-def _predictor(setup: Setup, variables: Variables) -> Predictor:
+def _predictor(setup: TrainingSetup, variables: Variables) -> Predictor:
     return Predictor(setup.classes, setup.preprocessing, setup.method.predict, variables)
 
 
-def _for_scoring(setup: Setup, batches: Iterable[Batch]) -> Iterable[Batch]:
+def _for_scoring(setup: TrainingSetup, batches: Iterable[Batch]) -> Iterable[Batch]:
     if not setup.teacher:
         return batches
-    size = setup.preprocessing.size
-    return (teacher.resized(batch, size) for batch in teacher.labelled(setup.teacher, batches))
+    labelled = teacher.pseudo_labelled(setup.teacher, batches)
+    return (teacher.resized(batch, setup.preprocessing.fitted_size) for batch in labelled)
 
 
-def _scored(config: ConfigDict, setup: Setup, model: Predictor, loader: Loader) -> dict[str, Any]:
+def _results(
+    config: ConfigDict, setup: TrainingSetup, model: Predictor, loader: Loader
+) -> dict[str, Any]:
     def batches(description: str) -> Iterable[Batch]:
         return progress_bar(loader.in_order(), description, len(loader), unit="batch")
 
@@ -146,7 +148,7 @@ def _scored(config: ConfigDict, setup: Setup, model: Predictor, loader: Loader) 
     scores = accuracy(model, _for_scoring(setup, batches("Evaluating")), *protocol)
     results: dict[str, Any] = {"top1": {name: x.top1 for name, x in scores.items()}}
     if host := setup.teacher:
-        labelled = teacher.labelled(host, batches("Evaluating the host"))
+        labelled = teacher.pseudo_labelled(host, batches("Evaluating the host"))
         before = accuracy(predictor_of(host), labelled, *protocol)
         results = {"agreement": results["top1"]}
         results["host_agreement"] = {name: x.top1 for name, x in before.items()}

@@ -20,24 +20,25 @@ from rcjax.papers.rccnn import networks
 from rcjax.papers.rccnn.finetuning import method as finetuning
 from rcjax.papers.rccnn.finetuning import scales
 from rcjax.papers.rccnn.finetuning.adapting import adapt
-from rcjax.papers.rccnn.finetuning.teacher import taught
+from rcjax.papers.rccnn.finetuning.teacher import with_teacher
 from rcjax.papers.rccnn.method import feature_sizes, rccnn
 from rcjax.papers.rccnn.pair_losses import PAIR_LOSSES
 from rcjax.papers.rccnn.views import Views
 from rcjax.training.config.user_code import choose_function
 from rcjax.training.step import Method, Variables
 
-_CALIBRATING_PHOTOS = 16
+_CALIBRATION_PHOTOS = 16
 
 
-class Setup(NamedTuple):
-    """A run's method, and what goes with it.
+class TrainingSetup(NamedTuple):
+    """What a run gives the trainer, and what it needs to score the result.
 
     Attributes:
-      description: of the model, for the log.
+      description: names the model in the log.
       teacher: the host, if its answers stand in for labels. Pictures are then read at its size.
-      frozen, initial: as the trainer takes them.
-      rescaling: for the optimiser's steps.
+      frozen: the variables that the method reads and never changes.
+      initial: values to start from, in place of random ones.
+      rescaling: transformations that scale the optimiser's steps.
     """
 
     description: str
@@ -50,19 +51,19 @@ class Setup(NamedTuple):
     rescaling: tuple[optax.GradientTransformation, ...] = ()
 
 
-def from_scratch(config: ConfigDict, source: Source) -> Setup:
+def from_scratch(config: ConfigDict, source: Source) -> TrainingSetup:
     network, preprocessing = networks.for_source(config, source)
     method = make_method(config, network, preprocessing)
-    return Setup(config.model.name, method, preprocessing, source.classes, frozen={})
+    return TrainingSetup(config.model.name, method, preprocessing, source.classes, frozen={})
 
 
-def from_host(config: ConfigDict, source: Source, train_set: Dataset, host: Host) -> Setup:
+def from_host(config: ConfigDict, source: Source, train_set: Dataset, host: Host) -> TrainingSetup:
     if source.classes:
         networks.check_classes(config, source)
     adapted = adapt(config, host, source.classes)
 
-    network, some = adapted.network, train_set.at_most(_CALIBRATING_PHOTOS)
-    loader = Loader(some, host.preprocessing, _CALIBRATING_PHOTOS)
+    network, sample = adapted.network, train_set.at_most(_CALIBRATION_PHOTOS)
+    loader = Loader(sample, host.preprocessing, _CALIBRATION_PHOTOS)
     with closing(loader.in_order_as_trained()) as batches:
         squares = scales.mean_squares(host, next(batches), network.conv_layers + network.fc_layers)
     head_input, rate = network.fc_layers[-2], config.optimizer.pretrained_rate
@@ -71,9 +72,9 @@ def from_host(config: ConfigDict, source: Source, train_set: Dataset, host: Host
     )
     method = finetuning.fine_tuning(method, adapted)
     frozen = network.last_frozen
-    return Setup(
+    return TrainingSetup(
         config.model.pretrained + (f", frozen up to {frozen}," if frozen else ""),
-        method if source.classes else taught(method, host, adapted.preprocessing.size),
+        method if source.classes else with_teacher(method, host, adapted.preprocessing.fitted_size),
         adapted.preprocessing,
         adapted.classes,
         teacher=None if source.classes else host,
@@ -97,7 +98,7 @@ def make_method(
 
 
 def training_transform(text: str) -> Change:
-    """A model must see clean pictures too, so "none" joins changes that never leave one so."""
+    """Parses `method.transform`. If no choice can leave a picture clean, "none" is added."""
     changes = list(parse_changes(text, TRAIN_TRANSFORMS).values())
     if not any(change.can_be_slight for change in changes):
         changes.append(TRAIN_TRANSFORMS["none"])

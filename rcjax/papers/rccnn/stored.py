@@ -25,7 +25,7 @@ OpenHost = Callable[..., Host]
 
 
 def load(config: ConfigDict, folder: Path) -> NetworkHost:
-    """The model of a workdir's newest checkpoint."""
+    """Opens the model of a workdir's newest checkpoint."""
     if config.model.pretrained:
         classes = tuple(DATA_FORMAT.read(folder / DATA)["classes"])
         adapted = adapt(config, load_start(folder), classes)
@@ -40,6 +40,7 @@ def load(config: ConfigDict, folder: Path) -> NetworkHost:
 
 
 def load_start(folder: Path) -> Host:
+    """Opens the workdir's copy of the model that fine-tuning started from."""
     if is_import(start := folder / START):
         return imports.restore(start).host
     if not is_run(start):
@@ -49,7 +50,7 @@ def load_start(folder: Path) -> Host:
 
 @parallel.in_first_process
 def save_start(folder: Path, host: Host, name: str) -> None:
-    """Replaces any copy that was left by a run which got no checkpoint."""
+    """Copies the starting model into the workdir, over any copy left by a run that failed."""
     with tempfile.TemporaryDirectory() as scratch:
         if is_run(source := as_path(name)):
             copy_run(source, Path(scratch))
@@ -61,7 +62,7 @@ def save_start(folder: Path, host: Host, name: str) -> None:
 
 
 def copy_run(folder: Path, to: Path) -> None:
-    """As much as it takes to open its model."""
+    """Copies the parts of a workdir that opening its model needs."""
     checkpoint = f"{CHECKPOINTS}/{intact_step(folder / CHECKPOINTS)}"
     for name in (CONFIG, DATA):
         (to / name).write_bytes((folder / name).read_bytes())
@@ -75,12 +76,10 @@ def check_start(config: ConfigDict, folder: Path, open_host: OpenHost) -> None:
     name = config.model.pretrained
     if not (name and as_path(name).exists() and (folder / START).exists()):
         return
-    if _setup(open_host(name, may_guess=True)) != _setup(load_start(folder)):
+    now, then = open_host(name, may_guess=True), load_start(folder)
+    same_weights = identity_of(now).weights == identity_of(then).weights
+    if not same_weights or now.preprocessing != then.preprocessing:
         raise RcjaxError(
             f"{folder} holds a run from another model: {name} has changed since it started. "
             "Restore that, or use another --workdir."
         )
-
-
-def _setup(host: Host) -> object:
-    return identity_of(host).weights, host.preprocessing

@@ -39,17 +39,17 @@ class Views:
     def __call__(self, batch: Batch, key: Array) -> Array:
         """Pixels [count * batch, height, width, channels]: the first views, then the second."""
         size = self.preprocessing.input_size
-        maps, keys = self._drawn(batch, key)
+        maps, keys = self._draw_all(batch, key)
         views = jax.vmap(lambda affine: warp(batch.image, affine, shape=size))(maps)
         views = jax.vmap(jax.vmap(self.transform.degrade))(views, keys)
         return views.reshape(-1, *views.shape[2:])
 
     def maps(self, batch: Batch, key: Array) -> Affine:
-        """From each image to its views: [count, batch]."""
-        return self._drawn(batch, key)[0]
+        """The affine map from each image to each of its views, as [count, batch]."""
+        return self._draw_all(batch, key)[0]
 
-    def _drawn(self, batch: Batch, key: Array) -> tuple[Affine, Array]:
-        """Each view's map, and the key of its transform."""
+    def _draw_all(self, batch: Batch, key: Array) -> tuple[Affine, Array]:
+        """Draws each view's map, and the key of its transform."""
         return jax.vmap(self._draw, out_axes=1)(example_keys(key, batch.index))
 
     def _draw(self, key: Array) -> tuple[Affine, Array]:

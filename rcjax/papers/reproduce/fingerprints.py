@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from rcjax.core.paths import as_path
 from rcjax.data.files import find_images
 from rcjax.data.fingerprint import files_fingerprint
-from rcjax.papers.feature_lenses.host_record import identity_of
+from rcjax.papers.feature_lenses.host_record import model_digests
 from rcjax.searching.retrieval import objects_of
 from rcjax.training.config.sections import data_facts, open_data
 
@@ -20,7 +20,7 @@ class Fingerprints:
     """
 
     def __init__(self) -> None:
-        self.model = functools.cache(identity_of)
+        self.model = functools.cache(model_digests)
         self.pictures = functools.cache(_of_pictures)
         self._data: dict[tuple[Any, ...], dict[str, Any]] = {}
 

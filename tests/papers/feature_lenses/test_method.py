@@ -1,11 +1,11 @@
-import functools
+import dataclasses
 
 import jax
 import numpy as np
 import optax
 import pytest
 
-from rcjax import tac_loss
+from rcjax import RcjaxError, get_config, tac_loss
 from rcjax.changes.turns import TURNS
 from rcjax.changes.warps import TRAIN_TRANSFORMS
 from rcjax.core import parallel
@@ -13,11 +13,14 @@ from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.hosts.predictor import predictor_of
 from rcjax.models.resnet import ResNet
-from rcjax.papers.feature_lenses.baselines.dataaug import ChangedViews, probabilities
+from rcjax.papers.feature_lenses.baselines.dataaug import views_by_size
 from rcjax.papers.feature_lenses.baselines.xlayer import what_xlayer_reads, xlayer
-from rcjax.papers.feature_lenses.changes import CHANGES, SCALES, changed
+from rcjax.papers.feature_lenses.changes import CHANGES, SCALES, apply_change
 from rcjax.papers.feature_lenses.frozen_host import encoder
 from rcjax.papers.feature_lenses.method import Lenses, what_lenses_read
+from rcjax.papers.feature_lenses.variants import make_method
+from rcjax.papers.rccnn.views import Views
+from rcjax.training.cache import encoding_each_step
 from rcjax.training.step import initial_state, make_step
 from tests.helpers import assert_trees_close, assert_trees_equal, random_batch
 
@@ -38,8 +41,9 @@ def host():
 
 @pytest.fixture(scope="module")
 def method(host):
-    tac = functools.partial(tac_loss, k=3)
-    return Lenses(host, list(ALL), tac, groups=2, upright_prior=0.25).method()
+    config = get_config("lenses")
+    config.method.groups, config.method.upright_prior = 2, 0.25
+    return Lenses(host, ALL, config.method).method()
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +53,7 @@ def start(method):
 
 @pytest.fixture(scope="module")
 def encoded(host):
-    encode = jax.jit(encoder(host, ALL, 0, lambda name, block: block))
+    encode = jax.jit(encoder(host, ALL, 0))
     return jax.device_get(encode({"host": host.variables}, BATCH))
 
 
@@ -100,7 +104,7 @@ def test_upright_images_go_through_the_classifier_like_any_other(host, predict):
 def test_prediction_uses_the_lens_that_was_trained_for_the_change(
     method, start, encoded, predict, side, name
 ):
-    pixels, _ = changed(CHANGES[name], PIXELS, KEY, BATCH.index)
+    pixels, _ = apply_change(CHANGES[name], PIXELS, KEY, BATCH.index)
     assert pixels.shape[1] == side
     repaired = predict(pixels, 3).features["stage4/before_relu"]
     trained_on = jax.jit(method.loss)(start.variables, {}, encoded, KEY).terms[f"lens/{name}"]
@@ -120,14 +124,40 @@ def test_xlayer_learns_labels_with_a_block_for_turns_and_one_for_scales(host, en
         assert state.variables["batch_stats"][kind]["conv3"]["norm"]["mean"].any()
 
 
-def test_dataaug_draws_as_the_appendix_says():
-    assert list(probabilities(ALL).values()) == [0.5] + [0.1] * 5
-    odds = probabilities({name: CHANGES[name] for name in TURNS})
-    changes, preprocessing = tuple(CHANGES[name] for name in TURNS), Preprocessing(3, 3, (0,), (1,))
-    views = ChangedViews(
-        preprocessing, TRAIN_TRANSFORMS["none"], 1, changes=changes, odds=tuple(odds.values())
-    )
-    batch = random_batch(1000, 3)
-    drawn = np.asarray(views(batch, KEY))
-    shares = [(drawn == np.rot90(batch.image, q, (1, 2))).all((1, 2, 3)).mean() for q in range(4)]
-    np.testing.assert_allclose(shares, [0.4, 0.2, 0.2, 0.2], atol=0.04)
+@pytest.mark.parametrize(
+    ("names", "by_side", "by_turn"),
+    [
+        (TURNS, {6: 1}, [0.4, 0.2, 0.2, 0.2]),
+        (ALL, {6: 0.8, 3: 0.1, 2: 0.1}, [0.5, 0.1, 0.1, 0.1]),
+        (["none", *SCALES], {6: 0.6, 3: 0.2, 2: 0.2}, [0.6, 0, 0, 0]),
+    ],
+)
+def test_dataaug_draws_as_the_appendix_says(names, by_side, by_turn):
+    batch = random_batch(1000, 6)
+    views = Views(Preprocessing(6, 6, (0,), (1,)), TRAIN_TRANSFORMS["none"], 1)
+    shares = views_by_size(views, [CHANGES[name] for name in names])
+    assert {jax.eval_shape(x, batch, KEY).shape[1]: shares[x] for x in shares} == by_side
+    drawn = np.asarray(jax.jit(next(iter(shares)))(batch, KEY))
+    found = [(drawn == np.rot90(batch.image, q, (1, 2))).all((1, 2, 3)).mean() for q in range(4)]
+    np.testing.assert_allclose(by_side[6] * np.array(found), by_turn, atol=0.04)
+
+
+@pytest.mark.parametrize("variants", ["mnist,xlayer,scales", "mnist,dataaug,scales", "orn"])
+def test_each_baseline_has_a_loss_and_an_answer(host, variants):
+    method, encode = make_method(get_config(f"lenses:{variants}"), host)
+    method = encoding_each_step(method, encode) if encode else method
+
+    def run(batch):
+        variables, frozen = method.init(KEY), {"host": host.variables}
+        answer = method.predict(variables | frozen, PIXELS)
+        return method.loss(variables, frozen, batch, KEY).total, answer.logits
+
+    shares = jax.tree.map(lambda x: x[None], BATCH)
+    total, logits = jax.eval_shape(jax.vmap(run, axis_name=parallel.AXIS), shares)
+    assert (total.shape, logits.shape) == ((1, 8), (1, 8, 3))
+
+
+def test_a_host_whose_input_is_not_square_is_refused(host):
+    wide = dataclasses.replace(host, preprocessing=Preprocessing((33, 40), (33, 40), (0,), (1,)))
+    with pytest.raises(RcjaxError, match="square input, not 33x40"):
+        make_method(get_config("lenses"), wide)

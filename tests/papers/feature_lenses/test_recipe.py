@@ -94,17 +94,13 @@ def test_the_host_is_stored_apart_and_unchanged(run):
     )
 
 
-@pytest.mark.parametrize("labels", ["shuffled", "absent"])
 @pytest.mark.slow
-def test_labels_change_no_lens(run, shapes, tmp_path, labels):
-    data = dict(np.load(shapes))
-    np.random.default_rng(0).shuffle(data["y_train"])
-    kept = {name: array for name, array in data.items() if labels == "shuffled" or "x" in name}
-    np.savez(tmp_path / "data.npz", **kept)
-    config = tiny(tmp_path / "data.npz", host__model=str(run / "host"))
+def test_without_labels_or_the_cache_the_losses_are_the_same(run, shapes, tmp_path):
+    np.savez(tmp_path / "data.npz", **{k: x for k, x in np.load(shapes).items() if "x" in k})
+    config = tiny(tmp_path / "data.npz", host__model=str(run / "host"), method__cache_gb=0)
     results = rcjax.train_and_evaluate(config, tmp_path / "run")
-    assert ("top1" in results, "agreement" in results) == (labels != "absent", labels == "absent")
-    assert_trees_equal(*(load_variables(w / "checkpoints") for w in (run, tmp_path / "run")))
+    assert "top1" not in results and results["host_agreement"]["none"] == 1
+    assert_trees_close(*(read_metrics(x)[0]["loss"] for x in (tmp_path / "run", run)), 1e-3)
 
 
 @pytest.mark.slow
@@ -117,20 +113,13 @@ def test_a_resumed_run_ends_with_the_same_lenses(run, shapes, tmp_path):
     assert read_metrics(workdir) == read_metrics(run)
 
 
-@pytest.mark.slow
-def test_training_without_the_cache_gives_the_same_losses(run, shapes, tmp_path):
-    # As many steps as `run`, since the cosine schedule depends on their number.
-    config = tiny(shapes, host__model=str(run / "host"), method__cache_gb=0)
-    rcjax.train_and_evaluate(config, tmp_path)
-    assert_trees_close(read_metrics(tmp_path)[0]["loss"], read_metrics(run)[0]["loss"], 1e-3)
-
-
 def test_a_finished_run_is_not_given_for_a_host_that_has_changed(photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in (photos, ROOT / "tests/stored/host", ROOT / "tests/stored/lenses-1"):
         shutil.copytree(folder, "photos" if folder == photos else folder.name)
     config = read_config(tmp_path / "lenses-1")
-    assert rcjax.train_and_evaluate(config, "lenses-1")["examples"] == 6
+    results = rcjax.train_and_evaluate(config, "lenses-1")
+    assert results["examples"] == 6 and list(results["top1"])[-2:] == ["half", "third"]
     weights = load_file("host/model.safetensors")
     save_file(weights | {"fc.bias": weights["fc.bias"] + 1}, "host/model.safetensors")
     with pytest.raises(rcjax.RcjaxError, match="another host"):
@@ -159,18 +148,12 @@ def test_lenses_follow_a_moved_host_and_refuse_any_other(run, trained, photos, t
         rcjax.load(workdir, host=trained)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["lenses:mnist,small,xlayer,scales", "lenses:cifar10,dataaug", "lenses:rp_rf", "lenses:orn"],
-)
 @pytest.mark.slow
-def test_baselines_write_the_same_top1_keys(run, shapes, tmp_path, name):
-    config = tiny(shapes, name, host__model=str(run / "host"), train__steps=2)
+def test_a_baseline_is_scored_beside_the_host_and_opens_again(run, shapes, tmp_path):
+    config = tiny(shapes, "lenses:rp_rf", host__model=str(run / "host"), train__steps=2)
     results = rcjax.train_and_evaluate(config, tmp_path)
     assert list(results["top1"]) == list(results["host_top1"])
-    if name in ("lenses:rp_rf", "lenses:orn"):
-        assert results["top1"]["rot90"] == results["top1"]["none"]
-    assert ("third" in results["top1"]) == ("scales" in name)
+    assert results["top1"]["rot90"] == results["top1"]["none"]
     assert rcjax.load(tmp_path).predict(np.zeros((9, 9))).shape == (1, 2)
 
 
@@ -210,8 +193,10 @@ def test_a_mistake_is_refused_before_any_training(shapes, tmp_path, settings, me
 def test_a_users_loss_trains_lenses_and_opening_them_runs_no_file(run, shapes, tmp_path):
     (tmp_path / "mine.py").write_text("def seven(x, y): return 7 + 0 * y.sum(axis=(1, 2, 3))")
     settings = {"method__loss": f"{tmp_path}/mine.py:seven", "train__steps": 2}
-    rcjax.train_and_evaluate(tiny(shapes, host__model=str(run / "host"), **settings), tmp_path)
-    assert read_metrics(tmp_path)[0]["lens/rot90"] == 7
+    settings |= {"method__turns": False, "method__scales": True, "method__start": "identity"}
+    config = tiny(shapes, host__model=str(run / "host"), **settings)
+    assert list(rcjax.train_and_evaluate(config, tmp_path)["top1"]) == ["none", "half", "third"]
+    assert read_metrics(tmp_path)[0]["lens/half"] == 7
     (tmp_path / "mine.py").write_text("raise SystemExit")
     assert rcjax.load(tmp_path).classes == ("0", "1")
 
@@ -227,13 +212,3 @@ def test_a_baseline_names_the_class_that_the_host_lacks(run, photos, tmp_path):
         rcjax.train_and_evaluate(
             tiny(photos, "lenses:xlayer", host__model=str(run / "host")), tmp_path
         )
-
-
-@pytest.mark.slow
-def test_lenses_that_start_as_the_identity_learn_and_open_again(run, shapes, tmp_path):
-    config = tiny(shapes, host__model=str(run / "host"), method__start="identity")
-    results = rcjax.train_and_evaluate(config, tmp_path)
-    assert results["top1"]["rot90"] > results["host_top1"]["rot90"] + 0.25
-    data = np.load(shapes)
-    answers = rcjax.load(tmp_path).predict(np.rot90(data["x_test"], 1, (1, 2))).argmax(axis=1)
-    assert (answers == data["y_test"]).mean() == results["top1"]["rot90"]

@@ -8,11 +8,11 @@ from scipy import stats
 from rcjax.data.dataset import Dataset
 from rcjax.data.loader import Loader
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import Findings, Output, Tap
+from rcjax.hosts.host import Findings, Host, Output, Tap
 from rcjax.hosts.predictor import Predictor, predictor_of
 from rcjax.hosts.tasks import CLASSES
 from rcjax.papers.feature_lenses.changes import CHANGES
-from rcjax.papers.feature_lenses.scoring import recovery
+from rcjax.papers.feature_lenses.scoring import score_changes
 
 PREPROCESSING = Preprocessing(4, 4, (0,) * 3, (1,) * 3)
 # The class is the bright corner, counted counter-clockwise from the top left: always 0.
@@ -24,7 +24,7 @@ def corners(maps):
     return jnp.stack([maps[:, 0, 0], maps[:, -1, 0], maps[:, -1, -1], maps[:, 0, -1]], 1).sum(-1)
 
 
-class Corners:
+class Corners(Host):
     """A host whose one map is unlike its own turned copy."""
 
     preprocessing, classes, taps, name = PREPROCESSING, (), (Tap("map"),), None
@@ -50,7 +50,7 @@ def score(label=0, labelled=True):
     batches = Loader(Dataset(13, lambda i: (IMAGES[i], label)), PREPROCESSING, 8).in_order()
     model, plain = Predictor((), PREPROCESSING, blind_router, {}), predictor_of(Corners())
     changes = {name: CHANGES[name] for name in ("none", "rot90")}
-    return recovery(model, plain, batches, changes, labelled=labelled)
+    return score_changes(model, plain, batches, changes, labelled=labelled)
 
 
 def test_a_turned_image_called_upright_is_not_scored_as_its_upright_original():

@@ -1,7 +1,7 @@
 """The Xlayer baseline: one more residual block on a frozen host, trained with labels."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import flax.linen as nn
 import jax
@@ -41,10 +41,9 @@ class ExtraBlocks(nn.Module):
         }
 
 
-def xlayer(host: Host, changes: Sequence[str]) -> Method:
-    """Half of the loss is on upright images, and half on changed ones. It has no router."""
-    crop = host.preprocessing.crop
-    shapes = block_shapes(host, crop)
+def xlayer(host: Host, changes: Collection[str]) -> Method:
+    """Half of the loss is on upright images, and half on changed ones. Nothing finds the turn."""
+    side, shapes = host.preprocessing.input_size.height, block_shapes(host)
     channels = shapes.output.shape[-1]
     width = shapes.inputs.shape[-1] - channels
     module = ExtraBlocks(width, bottleneck=width < channels)
@@ -77,7 +76,7 @@ def xlayer(host: Host, changes: Sequence[str]) -> Method:
 
     def predict(variables: Variables, pixels: Array) -> Output:
         features = features_of(host, variables, pixels)
-        is_small = nearest_scale(pixels.shape[1] / crop, changes) != "none"
+        is_small = nearest_scale(pixels.shape[1] / side, changes) != "none"
         kind = "scales" if is_small or "turns" not in kinds else "turns"
         own = {name: variables[name] for name in ("params", "batch_stats")}
         outputs = module.apply(own, {kind: [LastBlock.of(host, features).output]}, False)

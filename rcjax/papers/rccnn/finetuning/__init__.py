@@ -1,1 +1,1 @@
-"""What it takes for RC-CNN's recipe to start from a trained model."""
+"""Fine-tuning: RC-CNN's recipe, started from a trained model."""

@@ -11,11 +11,11 @@ from ml_collections import ConfigDict
 
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError, choose
+from rcjax.core.sizes import Size
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.host import Host
 from rcjax.hosts.network_host import NetworkHost
-from rcjax.hosts.tasks import CLASSES
 from rcjax.models.graph.network import Blueprint, GraphNetwork
 from rcjax.models.network import Network
 from rcjax.models.vit import ViT
@@ -24,10 +24,10 @@ from rcjax.training.config.settings import flatten, get_config
 from rcjax.training.step import Variables
 
 _FROZEN_SHARE = 0.8  # Of a host's stages, under "auto". Stored runs depend on it, so it stays.
-_HOSTS_OWN = "data.crop data.mean data.std model.name model.width model.stem_pool"
+_KEYS_SET_BY_HOST = "data.crop data.mean data.std model.name model.width model.stem_pool"
 
 
-class Adapted(NamedTuple):
+class AdaptedHost(NamedTuple):
     """A host, ready to be trained further.
 
     Attributes:
@@ -46,28 +46,37 @@ class Adapted(NamedTuple):
 def check_keys(config: ConfigDict) -> None:
     """Refuses settings that would have no effect."""
     given, usual = flatten(config), flatten(get_config("rccnn"))
-    for key in (key for key in _HOSTS_OWN.split() if given[key] != usual[key]):
+    for key in (key for key in _KEYS_SET_BY_HOST.split() if given[key] != usual[key]):
         raise RcjaxError(f"With model.pretrained, the model decides {key}. Leave that key out.")
 
 
-def adapt(config: ConfigDict, host: Host, classes: tuple[str, ...]) -> Adapted:
-    """Without `classes`, the host's head stays."""
+def adapt(config: ConfigDict, host: Host, classes: tuple[str, ...]) -> AdaptedHost:
+    """Gives the host a new head for `classes`. If there are none, it keeps its own."""
     name, model = config.model.pretrained, config.model
-    if not classes and host.task is not CLASSES:
+    if not classes and not host.task.takes_labels:
         raise RcjaxError(
             f"{config.data.source} has no labels, and {name} has no classes whose answers could "
             "stand in for them. Give labelled photos, or use `rcjax repair`, which needs neither."
         )
     preprocessing = _resized(host.preprocessing, config.data.size, config.data.exif)
+    if model.baseline != "none" and not preprocessing.input_size.is_square:
+        raise RcjaxError(f"The baseline {model.baseline} needs a model with a square input.")
     network = _network(host, model, len(classes))
-    every = _shapes(network, preprocessing, config)
-    hosts = flatten_dict(host.variables)
-    kept = {p: hosts[p] for p in every if p in hosts and not (classes and p[1] == "logits")}
+    every = _shapes(network, preprocessing, name)
+    own = flatten_dict(host.variables)
+    kept = {p: own[p] for p in every if p in own and not (classes and p[1] == "logits")}
     if any(np.shape(kept[path]) != every[path].shape for path in kept):
-        raise _wrong_size(config, host.preprocessing)
-    frozen = _frozen_paths(network, preprocessing, config) & set(kept)
-    trained = {path: shape for path, shape in every.items() if path not in frozen}
-    return Adapted(
+        size = host.preprocessing.input_size
+        raise RcjaxError(f"The weights of {name} fit only {size} px. Leave data.size out.")
+
+    last = network.last_frozen
+    frozen = set(_shapes(network, preprocessing, name, until=last)) if last else set()
+    if network.keeps_statistics:
+        frozen |= {path for path in every if path[0] == "batch_stats"}
+    if isinstance(network, GraphNetwork):
+        frozen |= {("params", weight) for weight in network.blueprint.fixed_weights()}
+    trained = {path: x for path, x in every.items() if path not in frozen or path not in kept}
+    return AdaptedHost(
         network,
         preprocessing,
         classes or host.classes,
@@ -77,12 +86,15 @@ def adapt(config: ConfigDict, host: Host, classes: tuple[str, ...]) -> Adapted:
     )
 
 
-def _resized(fit: Preprocessing, side: int | None, exif: bool) -> Preprocessing:
-    """The same part of each picture, on `side` pixels."""
-    ratio = (side or fit.crop) / fit.crop
-    size, crop = round(ratio * fit.size), side or fit.crop
-    short_side = fit.short_side and max(1, round(ratio * fit.short_side))
-    return dataclasses.replace(fit, size=size, crop=crop, short_side=short_side, exif=exif)
+def _resized(steps: Preprocessing, side: int | None, exif: bool) -> Preprocessing:
+    """Gives the same part of each picture, with `side` pixels on the input's shorter side."""
+    ratio = side / min(steps.input_size) if side else 1
+    size, crop = (
+        Size(round(ratio * height), round(ratio * width))
+        for height, width in (steps.fitted_size, steps.input_size)
+    )
+    short_side = steps.short_side and max(1, round(ratio * steps.short_side))
+    return dataclasses.replace(steps, size=size, crop=crop, short_side=short_side, exif=exif)
 
 
 def _network(host: Host, model: ConfigDict, new_classes: int) -> Network:
@@ -116,39 +128,21 @@ def _last_frozen(host: Host, wanted: str) -> str | None:
 
 
 def _shapes(
-    network: Network, preprocessing: Preprocessing, config: ConfigDict, until: str | None = None
+    network: Network, preprocessing: Preprocessing, name: str, until: str | None = None
 ) -> dict[tuple[str, ...], Any]:
+    """The shapes of the variables up to a layer, by their paths. `name` is for messages."""
+
     def init() -> Any:
         return network.init(jax.random.key(0), preprocessing.blank_input(), until=until)
 
-    if preprocessing.crop < network.min_input_size:
-        raise RcjaxError(
-            f"{config.model.pretrained} needs data.size to be {network.min_input_size} or more."
-        )
+    if min(preprocessing.input_size) < network.min_input_size:
+        raise RcjaxError(f"{name} needs data.size to be {network.min_input_size} or more.")
     try:
         return flatten_dict(jax.eval_shape(init))
     except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
         if not isinstance(network, GraphNetwork):
             raise
         raise RcjaxError(
-            f"{config.model.pretrained} was imported for one size of input, so it can't take "
+            f"{name} was imported for one size of input, so it can't take "
             "another data.size. To change its size, import it again with `rcjax import --size`."
         ) from error
-
-
-def _wrong_size(config: ConfigDict, fit: Preprocessing) -> RcjaxError:
-    return RcjaxError(
-        f"The weights of {config.model.pretrained} fit only {fit.crop} px. Leave data.size out."
-    )
-
-
-def _frozen_paths(
-    network: Network, preprocessing: Preprocessing, config: ConfigDict
-) -> set[tuple[str, ...]]:
-    last = network.last_frozen
-    paths = set(_shapes(network, preprocessing, config, last)) if last else set()
-    if network.keeps_statistics:
-        paths |= {x for x in _shapes(network, preprocessing, config) if x[0] == "batch_stats"}
-    if isinstance(network, GraphNetwork):
-        paths |= {("params", name) for name in network.blueprint.fixed_weights()}
-    return paths

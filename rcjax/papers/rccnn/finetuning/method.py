@@ -6,15 +6,15 @@ from jaxtyping import Array
 
 from rcjax.data.loader import Batch
 from rcjax.hosts.host import Output
-from rcjax.papers.rccnn.finetuning.adapting import Adapted
+from rcjax.papers.rccnn.finetuning.adapting import AdaptedHost
 from rcjax.training.step import Loss, Method, Variables
 from rcjax.training.variables import overlaid, restricted
 
 HOST = "host"  # The key of the host's variables, among the frozen ones.
 
 
-def fine_tuning(method: Method, adapted: Adapted) -> Method:
-    """Its variables are `adapted.trained`. It finds the others in the frozen `HOST`."""
+def fine_tuning(method: Method, adapted: AdaptedHost) -> Method:
+    """Trains only `adapted.trained`, and reads the other variables from the frozen `HOST`."""
 
     def init(key: Array) -> Variables:
         return restricted(method.init(key), adapted.trained)
@@ -30,8 +30,8 @@ def fine_tuning(method: Method, adapted: Adapted) -> Method:
     return Method(init, loss, predict)
 
 
-def starting_values(adapted: Adapted) -> Variables:
-    """A new head starts at zero, as a random one's first gradients would spoil the features."""
+def starting_values(adapted: AdaptedHost) -> Variables:
+    """The host's values, and zeros for a new head, whose random gradients would harm them."""
     head = flatten_dict(adapted.trained["params"].get("logits", {}))
     zeros = {("params", "logits", *path): np.zeros(x.shape, x.dtype) for path, x in head.items()}
     return overlaid(unflatten_dict(zeros), restricted(adapted.kept, adapted.trained))

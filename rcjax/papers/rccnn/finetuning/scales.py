@@ -14,8 +14,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
 from rcjax.data.loader import Batch
-from rcjax.hosts.host import Host
-from rcjax.papers.rccnn.finetuning.adapting import Adapted
+from rcjax.hosts.host import Host, answer
+from rcjax.papers.rccnn.finetuning.adapting import AdaptedHost
 
 # BatchNorm undoes most of what a step does to a layer's scale. Without it, that adds up.
 _UNNORMALISED_RATE = 0.2
@@ -27,20 +27,19 @@ _HIDDEN_STRENGTH = 0.1
 _KEPT_HEAD_RATE, _KEPT_HEAD_STRENGTH = 0.3, 0.1
 
 
-def loss_scales(adapted: Adapted, squares: Mapping[str, float]) -> dict[str, float]:
-    """What each layer's consistency weight is multiplied by, given hidden ones' mean squares."""
+def loss_scales(adapted: AdaptedHost, squares: Mapping[str, float]) -> dict[str, float]:
+    """The factor for each layer's consistency weight, from the hidden layers' mean squares."""
     share = _KEPT_HEAD_STRENGTH if adapted.keeps_head else 1
     return {"logits": share} | {name: share * _HIDDEN_STRENGTH / x for name, x in squares.items()}
 
 
 def mean_squares(host: Host, batch: Batch, layers: Iterable[str]) -> dict[str, float]:
-    """Of each of the host's layers on some photos, at the host's own size."""
+    """The mean square of each hidden layer's output on a batch, at the host's own size."""
     wanted = [name for name in layers if name != "logits"]
 
     @jax.jit
     def measure(variables: Any, images: Array) -> dict[str, Array]:
-        fit = host.preprocessing
-        features = host.run(variables, fit.normalise(fit.centre_crop(images)))
+        features = answer(host, variables, host.preprocessing.centre_crop(images)).features
         return {name: jnp.mean(features[name].astype(jnp.float32) ** 2) for name in wanted}
 
     # Rounded, so that a run which resumes on other hardware has the same loss.
@@ -50,7 +49,7 @@ def mean_squares(host: Host, batch: Batch, layers: Iterable[str]) -> dict[str, f
 
 
 def rescaled_steps(
-    adapted: Adapted, rate: float, input_mean_square: float
+    adapted: AdaptedHost, rate: float, input_mean_square: float
 ) -> optax.GradientTransformation:
     """Scales the steps of the host's arrays by their own size, and a new head's by its input's."""
     trained, kept = (flatten_dict(x["params"]) for x in (adapted.trained, adapted.kept))
