@@ -15,7 +15,7 @@ from rcjax.cli import main
 from rcjax.hosts import tasks
 from rcjax.hosts.importers import table
 from rcjax.papers.rccnn import pair_losses
-from tests.helpers import ROOT, read_metrics, scenes, sketch_model, tiny_flags
+from tests.helpers import ROOT, read_metrics, scenes, sketch_model, tiny_config, tiny_flags
 from tests.known_models import brittle, write_lit
 from tests.onnx_graphs import Sketchpad, session
 
@@ -28,6 +28,22 @@ def new_file(tmp_path):
         return runpy.run_path(str(tmp_path / "new.py"))
 
     return write_and_run
+
+
+@pytest.mark.slow
+def test_a_new_change_is_trained_on_and_scored(new_file, photos, tmp_path, monkeypatch):
+    monkeypatch.setitem(names.FAMILIES, "haze", new_file("A change")["HAZE"])
+    config = tiny_config(photos, "rccnn:cls", method__transform="haze:0.3-0.9")
+    config.eval.distortions = "haze,haze:0.9999"
+    top1 = rcjax.train_and_evaluate(config, tmp_path / "run")["top1"]
+    assert top1 == {"none": 1, "haze": 1, "haze:0.9999": pytest.approx(1 / 3)}
+    assert read_metrics(tmp_path / "run")[0]["consistency/logits"] > 0  # Only haze parts the views.
+
+
+def test_a_new_change_is_audited(new_file, tmp_path, monkeypatch):
+    monkeypatch.setitem(names.FAMILIES, "haze", new_file("A change")["HAZE"])
+    rcjax.audit(brittle(), write_lit(tmp_path / "data", 4), against="haze:0.3", out=tmp_path)
+    assert "0.3 haze" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.slow

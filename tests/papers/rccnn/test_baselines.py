@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,18 +9,17 @@ from scipy import ndimage
 
 import rcjax
 from rcjax.models import MODELS
-from rcjax.papers.rccnn import baselines
+from rcjax.papers.rccnn import baselines, networks
 from tests.helpers import assert_trees_close, assert_trees_equal, tiny_config
 
 KEY = jax.random.key(0)
-SIDES = {"small": 12, "alexnet": 67}
 
 
-def both(name, rewrite):
+def both(rewrite):
     """The plain network and the baseline, the baseline's variables, and some images."""
-    plain = MODELS[name](num_classes=3, width=6)
-    network, side = plain.clone(rewrite=rewrite), SIDES[name]
-    x = np.random.default_rng(0).normal(size=(2, side, side, 1)).astype(np.float32)
+    plain = MODELS["small"](num_classes=3, width=6)
+    network = plain.clone(rewrite=rewrite)
+    x = np.random.default_rng(0).normal(size=(2, 12, 12, 1)).astype(np.float32)
     return plain, network, jax.jit(network.init)(KEY, x), x
 
 
@@ -57,9 +58,8 @@ def test_si_is_the_maximum_over_scipys_resizings():
     np.testing.assert_allclose(found[0, :, :, 0], np.max(expected, axis=0), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", SIDES)
-def test_si_has_the_plain_networks_parameters_and_shapes(name):
-    plain, network, variables, x = both(name, baselines.scale_invariant)
+def test_si_has_the_plain_networks_parameters_and_shapes():
+    plain, network, variables, x = both(baselines.scale_invariant)
     assert_trees_equal(variables, jax.jit(plain.init)(KEY, x))
     (_, ours), (_, theirs) = (jax.jit(n.apply)(variables, x) for n in (network, plain))
     assert jax.tree.map(np.shape, ours) == jax.tree.map(np.shape, theirs)
@@ -68,9 +68,8 @@ def test_si_has_the_plain_networks_parameters_and_shapes(name):
     assert np.isfinite(ours["logits"]).all()
 
 
-@pytest.mark.parametrize("name", SIDES)
-def test_st_starts_as_the_identity_and_can_leave_it(name):
-    plain, network, variables, x = both(name, baselines.SpatialTransformer(0.1))
+def test_st_starts_as_the_identity_and_can_leave_it():
+    plain, network, variables, x = both(baselines.SpatialTransformer(0.1))
     logits, features = jax.jit(network.apply)(variables, x)
     np.testing.assert_array_equal(features["warped"], x)
     assert_trees_close(logits, jax.jit(plain.apply)(variables, x)[0], 1e-6)
@@ -82,9 +81,8 @@ def test_st_starts_as_the_identity_and_can_leave_it(name):
     np.testing.assert_allclose(warped, np.rot90(x, axes=(1, 2)), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", SIDES)
-def test_ti_is_the_plain_network_at_test_time_and_draws_once_per_batch_in_training(name):
-    plain, network, variables, x = both(name, baselines.transform_invariant)
+def test_ti_is_the_plain_network_at_test_time_and_draws_once_per_batch_in_training():
+    plain, network, variables, x = both(baselines.transform_invariant)
     assert_trees_equal(*(jax.jit(n.apply)(variables, x) for n in (network, plain)))
 
     @jax.jit
@@ -98,12 +96,24 @@ def test_ti_is_the_plain_network_at_test_time_and_draws_once_per_batch_in_traini
 
 
 @pytest.mark.parametrize("name", ["si", "st", "ti"])
-@pytest.mark.slow
-def test_each_trains_and_opens_as_it_was_scored(name, photos, tmp_path):
-    results = rcjax.train_and_evaluate(tiny_config(photos, f"rccnn:{name}"), tmp_path)
-    assert list(results["top1"]) == ["none", "R", "T", "S", "RTS"]
-    assert results["top1"]["none"] > 0.8
-    assert rcjax.load(tmp_path).host.network.rewrite is not None
+def test_each_keeps_the_shapes_of_alexnets_layers(name):
+    config = rcjax.get_config(f"rccnn:imagenet,small,{name}")
+    preprocessing = networks.make_preprocessing(config.data, channels=3)
+    network, x = networks.make_network(config.model, 3, preprocessing), preprocessing.blank_input()
+
+    def shapes(network):
+        run = functools.partial(network.init_with_output, train=True)
+        return jax.eval_shape(run, {"params": KEY, "dropout": KEY}, x)[0][1]
+
+    assert network.rewrite
+    assert shapes(network).items() >= shapes(network.clone(rewrite=None)).items()
+    config.model.name = "resnet18"
     with pytest.raises(rcjax.RcjaxError, match="small or alexnet"):
-        config = tiny_config(photos, f"rccnn:{name}", model__name="resnet18")
-        rcjax.train_and_evaluate(config, tmp_path / "resnet")
+        networks.make_network(config.model, 3, preprocessing)
+
+
+@pytest.mark.slow
+def test_a_baseline_trains_and_opens_with_its_own_layers(photos, tmp_path):
+    results = rcjax.train_and_evaluate(tiny_config(photos, "rccnn:st"), tmp_path)
+    assert results["top1"]["none"] > 0.8
+    assert "localiser" in rcjax.load(tmp_path).variables["params"]

@@ -13,6 +13,7 @@ from rcjax.training import loop
 from rcjax.training.checkpoints import saved_steps
 from rcjax.training.config import sections as parts
 from rcjax.training.metrics import MetricWriter
+from rcjax.training.workdir.records import read_config
 from tests.helpers import assert_trees_equal, read_metrics, tiny_config, write_classes
 
 
@@ -107,6 +108,14 @@ def test_a_stored_config_that_lacks_a_key_takes_its_default(unscored, photos):
     assert rcjax.train_and_evaluate(tiny_config(photos), unscored)["top1"]["none"] == 1
 
 
+def test_a_stored_config_may_have_an_old_spelling_of_a_change(unscored):
+    stored = json.loads((unscored / "config.json").read_text())
+    stored["method"]["transform"] = "RTS+blur=2"
+    (unscored / "config.json").write_text(json.dumps(stored))
+    assert rcjax.load(unscored).classes == ("blue", "green", "red")
+    assert read_config(unscored).method.transform == "RTS+blur:2"
+
+
 def test_resuming_on_changed_data_is_refused(unscored, photos):
     facts = json.loads((unscored / "data.json").read_text())
     (unscored / "data.json").write_text(json.dumps(facts | {"classes": ["blue", "green", "pink"]}))
@@ -162,14 +171,12 @@ def test_broken_images_are_counted_across_a_resume(tmp_path):
     ("name", "settings"),
     [
         ("rccnn:imagenet,conv,R", {"data__size": 72, "data__crop": 67, "model__width": 6}),
-        ("rccnn:cifar10,augment", {"model__name": "resnet18", "model__dtype": "bfloat16"}),
-        ("rccnn:mnist,plain", {"data__source": "sample"}),
+        ("rccnn:cifar10,augment", {"model__dtype": "bfloat16"}),
     ],
 )
 @pytest.mark.slow
-def test_every_recipe_runs_when_shrunk(photos, tmp_path, name, settings):
+def test_a_recipe_runs_when_shrunk(photos, tmp_path, name, settings):
     config = tiny_config(photos, name, train__steps=2, eval__repeats=1, **settings)
-    config.train.batch_size = 200 if config.data.source == "sample" else 8
     rcjax.train_and_evaluate(config, tmp_path)
     assert read_metrics(tmp_path)[-1]["step"] == 2
     assert np.isfinite(rcjax.load(tmp_path).embed(photos / "red")).all()

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import jax
@@ -19,7 +20,11 @@ from rcjax.training.config.sections import make_optimizer
 from rcjax.training.config.settings import update
 from tests.helpers import assert_trees_close, random_batch
 from tests.onnx_graphs import Sketchpad
-from tests.papers.rccnn.finetuning.hosts import HOSTS, import_convolutions, tuning_config
+from tests.papers.rccnn.finetuning.hosts import (
+    HOSTS,
+    import_convolutions,
+    tuning_config,
+)
 
 NEW = ("a", "b")
 
@@ -63,9 +68,15 @@ def test_si_changes_what_a_host_computes_and_adds_no_weights(kind):
     assert not np.allclose(usual, changed, atol=1e-3)
 
 
-@pytest.mark.parametrize("kind", ["resnet", "vit", "graph"])
-@pytest.mark.parametrize("variant", ["si", "st", "ti", "shrink", "conv+fc"])
-def test_each_variant_has_a_loss_on_each_kind_of_host(kind, variant):
+@pytest.mark.parametrize(
+    ("kind", "variant"),
+    [
+        *(("resnet", variant) for variant in ("si", "ti")),
+        *(("vit", variant) for variant in ("st", "ti", "shrink")),
+        *(("graph", variant) for variant in ("si", "ti", "conv+fc")),
+    ],
+)
+def test_each_variant_has_a_loss(kind, variant):
     config = tuning_config(kind, variant=variant, data__size=16, model__freeze_statistics=False)
     adapted, batch = adapt(config, host(kind), NEW), random_batch(2, 16, 3, classes=2)
     method = make_method(config, adapted.network, adapted.preprocessing)
@@ -173,6 +184,15 @@ def test_losses_are_weaker_on_hidden_layers_and_under_a_head_that_stays(classes,
 def test_what_a_host_cannot_do_is_explained(kind, settings, message):
     with pytest.raises(rcjax.RcjaxError, match=message):
         adapt(tuning_config(kind, **settings), host(kind), NEW)
+
+
+def test_an_input_that_is_not_square_keeps_its_proportions_and_takes_no_baseline():
+    steps = dataclasses.replace(host("resnet").preprocessing, size=(40, 60), crop=(32, 48))
+    wide = dataclasses.replace(host("resnet"), preprocessing=steps)
+    smaller = adapt(tuning_config("any", data__size=16), wide, NEW).preprocessing
+    assert (smaller.fitted_size, smaller.input_size) == ((20, 30), (16, 24))
+    with pytest.raises(rcjax.RcjaxError, match="ti needs a model with a square input"):
+        adapt(tuning_config("any", variant="ti"), wide, NEW)
 
 
 def test_a_host_without_a_head_needs_labels(tmp_path):
