@@ -59,7 +59,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argume
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """Flags that set a config's keys are left in `overrides`, as only the config knows them."""
+    """Parses a command line. Flags that set a config's keys are left in `overrides`."""
     parser, commands = make_parser()
     arguments, rest = parser.parse_known_args(argv)
     arguments.overrides = rest
@@ -85,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
     message = ""
     try:
-        with process.environment(loader_settings(arguments)), _tidy_on_sigterm(arguments):
+        with process.environment(loader_settings(arguments)), _unwind_on_sigterm(arguments):
             status = arguments.run(arguments)
         sys.stdout.flush()
         return status
@@ -108,7 +108,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         streams.finish(message)
         # Some of the reads that Orbax abandons fail only after this.
-        sys.unraisablehook = _unless_abandoned if hook is sys.__unraisablehook__ else hook
+        sys.unraisablehook = _ignore_abandoned_reads if hook is sys.__unraisablehook__ else hook
         logger.removeHandler(handler)
         logger.propagate = True
 
@@ -118,7 +118,7 @@ class _Terminated(KeyboardInterrupt):
 
 
 @contextlib.contextmanager
-def _tidy_on_sigterm(arguments: argparse.Namespace) -> Iterator[None]:
+def _unwind_on_sigterm(arguments: argparse.Namespace) -> Iterator[None]:
     """Makes SIGTERM unwind as Ctrl-C does, which removes scratch files. Training saves instead."""
 
     def stop(*_: Any) -> None:
@@ -133,19 +133,21 @@ def _tidy_on_sigterm(arguments: argparse.Namespace) -> Iterator[None]:
 
 
 def _repeat_lost_interrupt(lost: Any) -> None:
-    """Python drops a Ctrl-C that lands in JAX's callback for the garbage collector."""
+    """Repeats a Ctrl-C that landed in JAX's callback for the garbage collector, and was dropped."""
     if number := {KeyboardInterrupt: signal.SIGINT, _Terminated: signal.SIGTERM}.get(lost.exc_type):
         threading.Timer(0.05, _thread.interrupt_main, [number]).start()
     else:
-        _unless_abandoned(lost)
+        _ignore_abandoned_reads(lost)
 
 
-def _unless_abandoned(lost: Any) -> None:
+def _ignore_abandoned_reads(lost: Any) -> None:
     if (lost.exc_type, str(lost.exc_value)) != (RuntimeError, "Event loop is closed"):
         sys.__unraisablehook__(lost)
 
 
 class _AboveProgressBars(logging.Handler):
+    """Prints log messages without breaking a progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 

@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _headings(model: "rcjax.Predictor", taken: Sequence[str]) -> list[str]:
-    """A value may well be called "angle", so one that clashes gets the task's name before it."""
+    """The headings of the scores. One that is `taken`, such as "angle", gets the task's name."""
     if model.task.takes_labels:
         return ["class_index", "class_name", "score"]
     return [text_cell(f"{model.task.name}.{x}" if x in taken else x) for x in model.classes]

@@ -14,7 +14,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def prepare() -> None:
-    """Before JAX is imported. Whatever the user has set is kept."""
+    """Before JAX is imported, sets the compilation cache and the allocator, unless the user has."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("rcjax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     has_own_settings = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
@@ -24,7 +24,7 @@ def prepare() -> None:
 
 @contextlib.contextmanager
 def environment(settings: Mapping[str, str]) -> Iterator[None]:
-    """Flags for the loader are variables, as that is how they reach its worker processes."""
+    """Sets environment variables for a block. That is how flags reach the loader's workers."""
     before = {name: os.environ.pop(name) for name in settings if name in os.environ}
     os.environ.update(settings)
     try:
@@ -36,7 +36,7 @@ def environment(settings: Mapping[str, str]) -> Iterator[None]:
 
 
 def _has_only_cpu() -> bool:
-    """Asking JAX would start its threads, and the allocator must be set before that."""
+    """Tells without asking JAX, which would start its threads before the allocator is set."""
     if platforms := os.getenv("JAX_PLATFORMS"):
         return platforms == "cpu"
     return not any(map(importlib.util.find_spec, ["jax_plugins", "libtpu"]))

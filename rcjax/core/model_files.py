@@ -33,7 +33,7 @@ _PRETRAINED_SHARDS = r"(model.*\.safetensors|pytorch_model.*\.bin)(\.index\.json
 
 
 def is_run(folder: Path) -> bool:
-    """A model from the hub has a config.json too. A run's may have been damaged."""
+    """Tells a run, even with a damaged config.json, from a hub model, which has one too."""
     if not kind_of(config := folder / CONFIG):
         return False
     has_parts = kind_of(folder / DATA) and kind_of(folder / CHECKPOINTS)
@@ -60,7 +60,7 @@ def files_of(model: Path) -> list[Path]:
 
 
 def _is_pretrained_part(folder: Path, name: str) -> bool:
-    """In a folder as timm or Transformers saves one, with its weights in one file or in shards."""
+    """Whether a file belongs to a model that timm or Transformers saved, whole or in shards."""
     if name == _PRETRAINED_GRAPH:  # It would be opened in place of any weights but these.
         is_part = not kind_of(folder / _PRETRAINED_WEIGHTS)
     else:

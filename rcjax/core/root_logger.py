@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def root_logger_kept() -> Iterator[None]:
-    """They log with absl, even on import, which calls `basicConfig` if the root has no handler.
+    """Gives the root logger a handler for the block, so that absl doesn't call `basicConfig`.
 
     The program's own call to that would then do nothing.
     """

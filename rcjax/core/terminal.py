@@ -2,7 +2,7 @@
 
 
 def printable(name: str) -> str:
-    """A class's name may hold characters that a terminal would obey."""
+    """Escapes any control characters in a name, which a terminal would obey."""
     return name if name.isprintable() else repr(name)
 
 

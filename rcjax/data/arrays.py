@@ -91,15 +91,16 @@ def _as_text(array: np.ndarray) -> np.ndarray:
 
 
 def _white(stacks: Arrays, kind: str) -> int | None:
-    """One scale for all of a file's integers, and one for all of its floats."""
+    """The value of white in arrays of a dtype's `kind`. Raises if they disagree on it."""
     if kind in "iu":
-        lit = {x.max() > 1: name for name, x in stacks.items() if x.dtype.kind in "iu" and x.any()}
-        if len(lit) > 1:
+        integers = {name: x for name, x in stacks.items() if x.dtype.kind in "iu" and x.any()}
+        by_scale = {x.max() > 1: name for name, x in integers.items()}
+        if len(by_scale) > 1:
             raise RcjaxError(
-                f"{lit[False]} runs from 0 to 1, but {lit[True]} goes higher; store every split on "
-                "one scale"
+                f"{by_scale[False]} runs from 0 to 1, but {by_scale[True]} goes higher; store "
+                "every split on one scale"
             )
-        return 1 if False in lit else 255
+        return 1 if False in by_scale else 255
     floats = {name: x for name, x in stacks.items() if x.dtype.kind == "f"}
     bright = next((name for name, x in floats.items() if x.max() > MAX_FRACTION), None)
     if kind != "f" or not bright:
@@ -140,7 +141,7 @@ def _dataset(images: np.ndarray, labels: np.ndarray) -> Dataset:
 
 
 def _keys_by_split(names: list[str], labels: bool = True) -> dict[str, dict[str, str]]:
-    """Understands x_train, train_images, plain x, and so on."""
+    """The names of each split's images and labels, such as x_train, train_images or plain x."""
     keys: dict[str, dict[str, str]] = {}
     for name in names:
         words = re.split("[_-]", name.lower())

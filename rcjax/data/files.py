@@ -1,4 +1,4 @@
-"""Finding the images in a folder as people keep it."""
+"""Lists the images and tables in a folder, without hidden files and junk."""
 
 import functools
 from collections.abc import Iterable, Iterator

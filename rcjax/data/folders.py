@@ -20,37 +20,46 @@ from rcjax.data.tables.listing import FilesByClass
 
 logger = logging.getLogger(__name__)
 
-Ways = list[list[Folder]]  # For each folder of a split, the way from it to its contents.
+
+class _Split:
+    """The images of one split, from the folders that hold it.
+
+    Attributes:
+      places: those folders, and any wrappers inside them.
+      by_class: the images in each class folder, if there are any.
+    """
+
+    def __init__(self, folders: list[Folder], classes: Collection[str] = ()) -> None:
+        self.places = [
+            place for folder in folders for place in layout.unwrap_split(folder, classes)
+        ]
+        self.images = [image for folder in folders for image in folder.all_images()]
+        # Only folders without classes share a split.
+        self.by_class = _files_by_class(self.places[-1]) if len(folders) == 1 else {}
 
 
 def open_folder(path: Path, *, exif: bool, labels: bool = True) -> Source:
     """Lists the files, and decodes none. With `labels=False`, no table is read."""
-    folder = Folder(path)
-    if not folder.has_images:
+    if not (folder := Folder(path)).has_images:
         raise no_images_error(path)
     above = layout.way_to_root(folder)
     folders = layout.split_folders(above[-1])
-    ways = {"train": [layout.way_into_split(part) for part in folders["train"]]}
-    files = {"train": _files_by_class(ways["train"])}
-    classes = sorted(files["train"])
-    for split in [split for split in folders if split != "train"]:
-        ways[split] = [layout.way_into_split(part, classes) for part in folders[split]]
-        files[split] = _files_by_class(ways[split])
+    train = _Split(folders.pop("train"))
+    classes = sorted(train.by_class)
+    splits = {"train": train} | {name: _Split(parts, classes) for name, parts in folders.items()}
 
-    if labels and (len(classes) < 2 or layout.are_parts(classes)):
-        places = [*above, *(place for split in ways.values() for way in split for place in way)]
-        if listed := _labels_from_tables(places, folders):
-            return _from_tables(listed, path, exif)
+    may_have_table = labels and (len(classes) < 2 or layout.are_parts(classes))
+    if may_have_table and (listed := _labels_from_tables(above, splits)):
+        return _from_tables(listed, path, exif)
     if not classes:
-        paths = {s: [x for way in ways[s] for x in way[-1].all_images()] for s in ways}
-        return _unlabelled(paths, exif)
-    for split in [split for split in ways if not files[split]]:
-        files[split] = _held_out_labels(above, ways[split], split, classes) if labels else {}
-        if not files[split]:
-            logger.warning("Ignoring %s, which has no class folders.", folders[split][0])
-    for split, by_class in files.items():
-        _check_classes(by_class, classes, folders[split][0], folders["train"][0])
-    return _labelled(files, classes, exif)
+        return _unlabelled({name: split.images for name, split in splits.items()}, exif)
+    for name, split in splits.items():
+        if labels and not split.by_class:
+            split.by_class = _held_out_labels(above, name, split, classes)
+        if not split.by_class:
+            logger.warning("Ignoring %s, which has no class folders.", split.places[0])
+        _check_classes(split.by_class, classes, split.places[0], train.places[0])
+    return _labelled({name: split.by_class for name, split in splits.items()}, classes, exif)
 
 
 def open_table(path: Path, *, exif: bool, labels: bool = True) -> Source:
@@ -61,10 +70,7 @@ def open_table(path: Path, *, exif: bool, labels: bool = True) -> Source:
     return _from_tables(listed, path, exif)
 
 
-def _files_by_class(ways: Ways) -> FilesByClass:
-    if len(ways) > 1:  # Only folders without classes share a split.
-        return {}
-    folder = ways[0][-1]
+def _files_by_class(folder: Folder) -> FilesByClass:
     by_class: FilesByClass = {}
     for subfolder in folder.subfolders:
         if files := subfolder.all_images():
@@ -95,48 +101,42 @@ def _imagenet_validation(files: list[str]) -> FilesByClass:
     return by_class
 
 
-def _labels_from_tables(
-    places: list[Folder], folders: dict[str, list[Folder]]
-) -> dict[str, FilesByClass]:
-    """Each split's files, or nothing if no table in `places` labels the training images."""
+def _labels_from_tables(above: list[Folder], splits: dict[str, _Split]) -> dict[str, FilesByClass]:
+    """Each split's files, or nothing if no table labels the training images."""
+    places = [*above, *(place for split in splits.values() for place in split.places)]
     listing = choosing.read_found_tables(choosing.find_tables(places))
-    images = {split: [x for part in folders[split] for x in part.all_images()] for split in folders}
-    listed = listing.by_split({image: split for split in images for image in images[split]})
-    if len(listed) == 1 and len(folders) == 1:  # A lone split is the data set.
+    listed = listing.by_split({x: name for name, split in splits.items() for x in split.images})
+    if len(listed) == len(splits) == 1:  # A lone split is the data set.
         listed = {"train": listed.popitem()[1]}
-    if not listed:
-        return {}
-    unlabelled = len(set(images["train"]).difference(listing.classes))
+    unlabelled = len(set(images := splits["train"].images).difference(listing.classes))
     is_named = any(map(choosing.is_named_for_labels, {x.path for x in listing.classes.values()}))
-    if "train" not in listed or not (is_named or 2 * unlabelled <= len(images["train"])):
+    if listed and ("train" not in listed or (2 * unlabelled > len(images) and not is_named)):
         logger.warning("Ignoring labels that cover few of the training images. %s", choosing.HINT)
         return {}
-    if unlabelled:
+    if listed and unlabelled:
         logger.warning("Leaving out %d images that have no label in a table.", unlabelled)
     return listed
 
 
 def _held_out_labels(
-    above: list[Folder], ways: Ways, split: str, classes: list[str]
+    above: list[Folder], name: str, split: _Split, classes: list[str]
 ) -> FilesByClass:
     """Labels from tables, for a split that has no class folders though the training set has."""
-    inside = [place for way in ways for place in way]
     tables = {
         path: place
-        for path, place in choosing.find_tables([*above, *inside]).items()
+        for path, place in choosing.find_tables([*above, *split.places]).items()
         if choosing.is_named_for_labels(path)
-        and (place in inside or layout.split_in(path.stem) == split)
+        and (place in split.places or layout.split_in(path.stem) == name)
     }
     by_class: FilesByClass = {}
     try:
         listed = choosing.read_found_tables(tables).classes
-        for file in sorted(listed.keys() & {x for way in ways for x in way[-1].all_images()}):
+        for file in sorted(listed.keys() & split.images):
             by_class.setdefault(listed[file].value, []).append(file)
-        _check_classes(by_class, classes, f"The table for {inside[0]}", "the training set")
-    except RcjaxError as error:
-        # The class folders are a data set by themselves, so a table needn't stop the run.
-        if isinstance(error, UnreachableError):
-            raise
+        _check_classes(by_class, classes, f"The table for {split.places[0]}", "the training set")
+    except UnreachableError:
+        raise
+    except RcjaxError as error:  # The class folders are a data set without it.
         logger.warning("%s", error)
         return {}
     return by_class

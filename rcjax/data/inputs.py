@@ -1,4 +1,4 @@
-"""What counts as images in an argument."""
+"""Turns whatever a user gives as images into a list of them, or a data set."""
 
 import math
 import os
@@ -74,7 +74,7 @@ def list_images(images: Images, model: Preprocessing | None = None) -> list[Item
 def _pictures(array: np.ndarray, model: Preprocessing | None) -> np.ndarray:
     is_one = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] in (1, 3))
     try:
-        if doubt := _other_reading(array.shape, model):
+        if doubt := _ambiguity(array.shape, model):
             raise RcjaxError(
                 f"its shape, {array.shape}, could be {doubt}; give it the axes [count, height, "
                 "width, channels], with 1 or 3 channels"
@@ -84,7 +84,8 @@ def _pictures(array: np.ndarray, model: Preprocessing | None) -> np.ndarray:
         raise RcjaxError(f"Can't use the array: {error}.") from error
 
 
-def _other_reading(shape: tuple[int, ...], model: Preprocessing | None) -> str | None:
+def _ambiguity(shape: tuple[int, ...], model: Preprocessing | None) -> str | None:
+    """Describes the two meanings of an ambiguous shape."""
     match shape:
         case (rows, columns) if rows and _is_flattened(rows, columns, model):
             return "one grey picture, or a flattened picture in each row"

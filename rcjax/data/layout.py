@@ -1,4 +1,4 @@
-"""Which folders of a data set are its splits, and which are mere wrapping."""
+"""Tells which folders of a data set are its splits, and which only wrap the data."""
 
 import logging
 import re
@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 _IMAGES = {"image", "images", "img", "imgs", "jpeg", "jpg", "png", "photos", "pictures", "data"}
 _FILLERS = _IMAGES | {"set", "dataset", "split", "files", "folder", "v"}
-_ASIDES = {"extra", "additional", "masks", "pred", "sample", "unlabeled", "unlabelled"}
+_AUXILIARY = {"extra", "additional", "masks", "pred", "sample", "unlabeled", "unlabelled"}
 _RUN_TOGETHER = re.compile(rf"\b({'|'.join(SPLIT_NAMES)})(?=(set|data|images|imgs|labels)\b)")
 
 
@@ -39,27 +39,27 @@ def subject_of(name: str) -> frozenset[str]:
 
 
 def way_to_root(folder: Folder) -> list[Folder]:
-    """From a folder to the data itself, through the wrappers that an archive unpacks to."""
+    """The folders from this one down to the data, through those that an archive unpacks to."""
     for imagenet in ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC"):
         is_near = any(imagenet.startswith(f"{inner.name}/") for inner in folder.subfolders)
         if is_near and kind_of(folder.path / imagenet) == "folder":
             return [folder, Folder(folder.path / imagenet)]
     inner = _lone_subfolder(folder)
-    if inner and (_is_plain(inner) or (len(folder.subfolders) == 1 and not inner.images)):
+    if inner and (_is_generic(inner) or (len(folder.subfolders) == 1 and not inner.images)):
         return [folder, *way_to_root(inner)]
     return [folder]
 
 
-def way_into_split(folder: Folder, classes: Container[str] = ()) -> list[Folder]:
-    """The same within a split, for train/train and val/images."""
+def unwrap_split(folder: Folder, classes: Container[str] = ()) -> list[Folder]:
+    """The folders from a split's own down to its contents, as in train/train and val/images."""
     inner = _lone_subfolder(folder)
-    if inner and (inner.name == folder.name or (_is_plain(inner) and inner.name not in classes)):
-        return [folder, *way_into_split(inner, classes)]
+    if inner and (inner.name == folder.name or (_is_generic(inner) and inner.name not in classes)):
+        return [folder, *unwrap_split(inner, classes)]
     return [folder]
 
 
 def are_parts(names: list[str]) -> bool:
-    """Whether folders are numbered parts of one heap, such as images_part_1 and images_part_2."""
+    """Whether folders are numbered parts of one set, such as images_part_1 and images_part_2."""
     kinds = {tuple(words_of(name)) for name in names}
     return len(kinds) == 1 and not (_IMAGES | {"part"}).isdisjoint(*kinds)
 
@@ -105,14 +105,14 @@ def named_splits(root: Folder) -> dict[Folder, str]:
     taken = {split for folder, split in exact.items() if not _is_flat(folder)}
     named = exact | {
         folder: split
-        for folder, split in _alike(hinted).items()
+        for folder, split in _named_alike(hinted).items()
         if split not in (taken if _is_flat(folder) else exact.values())
     }
     if "train" in taken:
         return {f: split for f, split in named.items() if f in exact or _is_flat(f)}
 
     splits = set(named.values())
-    others = [f for f in folders if f not in named and not _is_aside(f)]
+    others = [f for f in folders if f not in named and not _is_auxiliary(f)]
     if len(folders) == 1 or ("train" in splits and len(others) < len(splits)):
         return named  # But beside "bus" and "car", a folder "train" is a class.
     if (len(splits) > 1 and not others) or not all(map(_is_flat, exact)):
@@ -120,7 +120,7 @@ def named_splits(root: Folder) -> dict[Folder, str]:
     return {}
 
 
-def _alike(hinted: dict[Folder, str]) -> dict[Folder, str]:
+def _named_alike(hinted: dict[Folder, str]) -> dict[Folder, str]:
     """The folders whose names say only a split (val2017), or differ only in it (cars_train)."""
     groups: dict[frozenset[str], dict[Folder, str]] = {frozenset(): {}}
     for folder, split in hinted.items():
@@ -133,18 +133,19 @@ def _lone_subfolder(folder: Folder) -> Folder | None:
     return folder.image_folders[0] if not folder.images and len(folder.image_folders) == 1 else None
 
 
-def _is_plain(folder: Folder) -> bool:
+def _is_generic(folder: Folder) -> bool:
     """Whether the name says only that there are images inside."""
     words = words_of(folder.name)
     return bool(words) and _IMAGES.issuperset(words)
 
 
-def _is_aside(folder: Folder) -> bool:
+def _is_auxiliary(folder: Folder) -> bool:
+    """Whether it is neither a split nor a class, as train_masks and unlabeled are."""
     subject = subject_of(folder.name)
-    return subject <= _ASIDES and bool(subject or split_in(folder.name))
+    return subject <= _AUXILIARY and bool(subject or split_in(folder.name))
 
 
 def _is_flat(folder: Folder) -> bool:
     """Whether it holds images, not class folders."""
     inner = _lone_subfolder(folder)
-    return bool(folder.images or (inner and _is_plain(inner) and inner.images))
+    return bool(folder.images or (inner and _is_generic(inner) and inner.images))

@@ -118,15 +118,15 @@ class _Reader:
         return Batch(image, label, index, np.zeros(count, bool))  # type: ignore[arg-type]
 
     def for_scoring(self, indices: np.ndarray) -> _Read:
-        """The pixels are those that `predict` sees."""
+        """Reads a batch with the pixels that `predict` sees, and masks its broken images."""
         return self._masked(indices, self.preprocessing.fit)
 
     def for_training(self, indices: np.ndarray) -> _Read:
-        """Another example stands in for a broken one: a blank would skew BatchNorm."""
+        """Reads a batch, and replaces each broken image, as a blank would skew BatchNorm."""
         fit = self.preprocessing.fit_for_training
         batch, broken = self._masked(indices, fit)
         for row in np.flatnonzero(~batch.mask):
-            index, (picture, label) = self._stand_in(int(batch.index[row]), broken)
+            index, (picture, label) = self._substitute(int(batch.index[row]), broken)
             for array, value in zip(batch, (fit(picture), label, index, True), strict=True):
                 array[row] = value
         return batch, broken
@@ -147,7 +147,7 @@ class _Reader:
             broken.append(BrokenImageError(error.name, error.reason))  # Without its frames' pixels.
             return None
 
-    def _stand_in(
+    def _substitute(
         self, index: int, broken: list[BrokenImageError]
     ) -> tuple[int, tuple[Picture, int]]:
         candidates = grain.MapDataset.range(self.dataset.size).shuffle(index)

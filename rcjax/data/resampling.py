@@ -16,7 +16,7 @@ _IS_INSTALLED = bool(importlib.util.find_spec("cykooz_resizer"))  # Linux on Arm
 
 
 def can_resample(resampling: Image.Resampling) -> bool:
-    """Other filters overshoot and are clipped, so the order of their two passes would show."""
+    """Only bilinear scaling matches Pillow's: other filters clip between their two passes."""
     return _IS_INSTALLED and resampling == Image.Resampling.BILINEAR and not wants_exact_pixels()
 
 
@@ -39,5 +39,5 @@ def resample(picture: Picture, scaled: Size, corner: tuple[int, int], kept: Size
 
 
 def _span(start: float, end: float) -> float:
-    """A box that rounding took past the picture's edge would be refused."""
+    """`end - start`, rounded down, as the resizer refuses a box that passes the picture's edge."""
     return end - start if start + (end - start) <= end else float(np.nextafter(end - start, 0))

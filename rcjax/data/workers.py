@@ -40,6 +40,7 @@ def asked_workers() -> str:
 
 
 def worker_count(batch_bytes: int, *, decodes: bool) -> int:
+    """How many worker processes to start. With none, threads read the batches."""
     asked = asked_workers()
     room = _free_shared_memory() / (_BATCHES_PER_WORKER * max(1, batch_bytes))
     if asked == "auto":
@@ -54,7 +55,7 @@ def worker_count(batch_bytes: int, *, decodes: bool) -> int:
 
 
 def read_ahead(batches: grain.MapDataset, workers: int = 0) -> Generator[Any, None, None]:
-    """In order, whatever the number of workers."""
+    """Yields the batches in order, while threads or worker processes read the next ones."""
     threads = _CORES_PER_WORKER if workers else readers()
     stream = batches.to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=threads))
     if workers:
@@ -70,12 +71,12 @@ def read_ahead(batches: grain.MapDataset, workers: int = 0) -> Generator[Any, No
 
 
 def _free_shared_memory() -> float:
-    """A worker that outgrows it is killed."""
+    """In bytes. The system kills a worker that needs more."""
     return shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else float("inf")
 
 
 def _follow_parent(*_: int) -> None:
-    """Signals reach the whole group, and the trainer needs its workers until it has saved."""
+    """Makes a worker ignore stop signals and exit with the trainer, which must save first."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 

@@ -101,8 +101,7 @@ def test_an_import_with_renamed_classes_can_be_brought_back(capsys):
     names = [f"my {name}" for name in first.classes]
     record = json.loads(Path("mine/import.json").read_text())
     Path("mine/import.json").write_text(json.dumps(record | {"classes": names}))
-    rcjax.export(STORED / "import-resnet-1", "other.onnx")
-    assert main(["import", "other.onnx", "--out=mine"]) == 0
+    assert main(["import", str(STORED / "host"), "--out=mine"]) == 0
     said = capsys.readouterr().err
     assert "kept as mine/import.json.backup-1" in said and f"{record['arrays']} is kept" in said
 

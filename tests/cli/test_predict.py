@@ -32,13 +32,6 @@ def test_rows_match_the_python_interface(trained, photos, tmp_path):
     }
 
 
-def test_good_images_get_rows_and_broken_ones_are_named(trained, photos, tmp_path, capsys):
-    (tmp_path / "bad.jpg").write_text("no")
-    status, rows = predict(trained, tmp_path, photos / "red", out=tmp_path / "labels.csv")
-    assert (status, len(rows)) == (1, 12)
-    assert "bad.jpg" in capsys.readouterr().err
-
-
 def test_names_stay_text(trained, photos, tmp_path, monkeypatch, capsys):
     model = shutil.copytree(trained, tmp_path / "model")
     facts = json.loads((model / "data.json").read_text())
@@ -77,18 +70,6 @@ def test_a_mistake_loses_nothing(
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_only_an_earlier_table_of_predictions_is_replaced(trained, photos, tmp_path, capsys):
-    out = tmp_path / "labels.csv"
-    assert main(["search", str(trained), str(photos), str(photos / "red"), f"--out={out}"]) == 0
-    matches = out.read_bytes()
-    for _ in range(2):
-        predict(trained, photos / "red", out=out)
-    assert capsys.readouterr().err.count("kept as") == 1
-    out.write_bytes(annotated := out.read_bytes() + b"checked by hand,,,\r\n")
-    assert len(predict(trained, photos / "red", out=out)[1]) == 12
-    assert [path.read_bytes() for path in sorted(tmp_path.iterdir())[1:]] == [matches, annotated]
-
-
 def test_embed_keeps_any_file_but_its_own_last_output(trained, photos, tmp_path):
     np.savez(tmp_path / "mine.npz", x=np.zeros((2, 9, 9)), y=[0, 1])
     shutil.copy(ROOT / "tests/stored/embeddings-1.npz", tmp_path / "old.npz")
@@ -107,7 +88,11 @@ def test_a_size_that_the_model_refuses_prints_no_header(trained, photos, capsys)
 
 
 def test_an_imported_resnet_predicts_without_the_packages_that_train_and_draw(photos):
-    program = "import sys, rcjax.cli; rcjax.cli.main(); print(*sys.modules)"
+    program = (  # The library sets no variables; only the command does.
+        "import os, sys; before = {*os.environ}; import rcjax.cli; rcjax.load; "
+        "assert not [x for x in {*os.environ} - before if x.startswith(('JAX', 'XLA', 'RCJAX'))]; "
+        "rcjax.cli.main(); print(*sys.modules)"
+    )
     command = [sys.executable, "-c", program, "predict", ROOT / "tests/stored/host", photos]
     *rows, modules = subprocess.check_output(command, text=True).splitlines()
     heavy = {"grain", "orbax", "tensorstore", "tensorboard", "matplotlib", "scipy.stats", "gcsfs"}

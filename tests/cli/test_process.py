@@ -5,35 +5,35 @@ import sys
 
 import pytest
 
-# Whether a large block that was freed is still the process's own.
-SCRIPT = """
-import os, sys
-before = dict(os.environ)
-import rcjax.cli
-if sys.argv[1] == "command":
-    rcjax.cli.process.prepare()
-else:
-    rcjax.load, rcjax.train_and_evaluate, rcjax.repair
-    assert not any(name.startswith(("JAX", "XLA", "RCJAX")) for name in {*os.environ} - {*before})
+from rcjax.cli import process
+
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It sets up glibc.")
+
+KEEPS_A_FREED_BLOCK = """
+import os, rcjax.cli
+rcjax.cli.process.prepare()
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 start = resident()
-len(b"x" * 200_000_000)
-print(resident() - start > 100_000_000)
+len(b"x" * 50_000_000)
+assert resident() - start > 25_000_000
 """
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The settings are glibc's.")
-@pytest.mark.parametrize(
-    ("way", "settings", "keeps"),
-    [
-        ("command", {}, True),
-        ("command", {"JAX_PLATFORMS": "cuda"}, False),
-        ("command", {"MALLOC_ARENA_MAX": "2"}, False),
-        ("library", {}, False),
-    ],
-)
-def test_only_a_command_on_a_cpu_keeps_freed_memory(way, settings, keeps):
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "GLIBC_"))}
-    printed = subprocess.check_output([sys.executable, "-c", SCRIPT, way], env=env | settings)
-    assert printed.decode().strip() == str(keeps)
+@pytest.fixture(autouse=True)
+def default_allocator(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("MALLOC_", "GLIBC_"))]:
+        monkeypatch.delenv(name)
+
+
+def test_a_command_on_a_cpu_keeps_freed_memory():
+    assert subprocess.run([sys.executable, "-c", KEEPS_A_FREED_BLOCK]).returncode == 0
+
+
+@pytest.mark.parametrize("setting", [("JAX_PLATFORMS", "cuda"), ("MALLOC_ARENA_MAX", "2")])
+def test_an_accelerator_or_the_users_own_setting_leaves_the_allocator_alone(setting, monkeypatch):
+    calls = []
+    monkeypatch.setattr(process, "_keep_freed_memory", lambda: calls.append(1))
+    monkeypatch.setenv(*setting)
+    process.prepare()
+    assert not calls

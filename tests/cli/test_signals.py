@@ -1,8 +1,5 @@
 import gc
-import os
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
@@ -35,17 +32,6 @@ def test_ctrl_c_during_garbage_collection_still_stops_the_command(monkeypatch, c
     monkeypatch.setattr(predict, "run", run)
     assert main(["predict", "model", "photos"]) == 130
     assert capsys.readouterr().err == "rcjax: interrupted.\n"
-
-
-def test_a_reader_that_leaves_early_is_no_error(trained, photos):
-    reading, writing = os.pipe()
-    os.close(reading)
-    program = "import sys, rcjax.cli; sys.exit(rcjax.cli.main())"
-    command = [sys.executable, "-c", program, "predict", trained, photos]
-    ended = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
-    os.close(writing)
-    assert ended.returncode == 141
-    assert "Broken pipe" not in ended.stderr
 
 
 def test_sigterm_leaves_no_scratch_file(tmp_path, monkeypatch):

@@ -50,3 +50,12 @@ def test_a_name_that_is_no_files_is_refused(out, error, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["predict", "model", "photos", "--out", out])
     assert error in capsys.readouterr().err
+
+
+def test_a_reader_that_leaves_early_is_no_error(tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-c", PROGRAM, "predict", "csv", "x"]
+    ended = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, cwd=tmp_path)
+    os.close(writing)
+    assert ended.returncode == 141 and b"Broken pipe" not in ended.stderr

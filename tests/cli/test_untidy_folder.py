@@ -1,7 +1,6 @@
 """One folder as people keep it, through every command."""
 
 import csv
-import json
 import shutil
 
 import numpy as np
@@ -10,7 +9,9 @@ import pytest
 from PIL import Image
 
 from rcjax.cli import main
-from tests.helpers import tiny_flags
+from rcjax.data.loader import Loader
+from rcjax.data.preprocessing import Preprocessing
+from rcjax.data.sources import open_source
 
 pillow_heif.register_heif_opener()  # To write such files.
 
@@ -52,11 +53,12 @@ def test_predict_embed_and_search_cover_the_good_images_and_name_the_broken_one(
         assert len(list(csv.DictReader(out.splitlines()))) == GOOD and "cut.jpg" in err
 
 
-def test_train(untidy, tmp_path):
-    assert main(["train", "--config=rccnn", f"--workdir={tmp_path}", *tiny_flags(untidy)]) == 0
-    facts = json.loads((tmp_path / "data.json").read_text())
-    assert facts["classes"] == ["blue", "green", "red"]
-    assert facts["train"] + facts["held_out"] == GOOD + 1
+def test_training_gets_every_good_image(untidy):
+    source = open_source(untidy)
+    loader = Loader(source.train, Preprocessing(8, 8, (0,) * 3, (1,) * 3), GOOD + 1)
+    assert source.classes == ("blue", "green", "red")
+    assert len(set(next(loader.in_order_as_trained()).index)) == GOOD
+    assert loader.skipped.names() == [str(untidy / "green/cut.jpg")]
 
 
 @pytest.mark.slow

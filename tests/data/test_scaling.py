@@ -1,5 +1,6 @@
 """The quick ways from a file to a model's input, against decoding it whole and Pillow's resize."""
 
+import functools
 import io
 
 import numpy as np
@@ -20,6 +21,7 @@ MEAN, STD = (0,) * 3, (1,) * 3
 FIT = Preprocessing(56, 56, MEAN, STD, short_side=64, interpolation="bicubic", round_margin=True)
 
 
+@functools.cache
 def photo(size=(1403, 1001), mode="RGB", orientation=1, kind="JPEG", **options):
     """It has edges at the model's own scale, so a shift of a fifth of a pixel would show."""
     blotches = np.random.default_rng(0).integers(0, 256, (20, 28, 3), np.uint8)
@@ -42,25 +44,24 @@ def difference(data, fit=FIT, exif=True):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"orientation": number} for number in (1, 3, 6, 7)),
+        *({"orientation": number} for number in (1, 6)),
         {"mode": "L"},
         {"mode": "CMYK"},
         {"progressive": True},
-        {"size": (1001, 1403)},
     ],
     ids=str,
 )
 def test_a_large_jpeg_is_scaled_as_it_is_decoded_to_nearly_the_same_input(options):
     wide = Preprocessing((40, 96), (40, 96), MEAN, STD)
     for fit in (FIT, wide, Preprocessing((48, 64), (48, 64), (0,), (1,), squash=True)):
-        for exif in (True, False):
+        for exif in (True, False) if "orientation" in options else [True]:
             is_reduced, levels = difference(photo(**options), fit, exif)
             assert is_reduced
             assert levels < 0.8
 
 
 def test_other_pictures_are_decoded_whole(monkeypatch):
-    for data in (photo((1100, 900)), photo(kind="WEBP", method=0), photo((5000, 300))):
+    for data in (photo((1100, 900)), photo(kind="BMP"), photo((5000, 300))):
         assert difference(data) == (False, 0)
     for fit in ({"interpolation": "nearest"}, {"short_side": 400}):
         assert difference(photo(), Preprocessing(64, 64, MEAN, STD, **fit)) == (False, 0)

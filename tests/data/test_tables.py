@@ -57,6 +57,7 @@ CLEAN = "image,label\n0.png,cat\n1.png,dog\n2.png,dog\n3.png,cat\n"
         CLEAN.replace(".png", ".JPG"),
         CLEAN.removeprefix("image,label\n"),
         CLEAN + CLEAN,
+        "scan,cat,dog\nimg_9,1,0\n0,1,0\n1,0,1\n2,0,1\n3,1,0\n",
         CLEAN.replace("label", "animal"),
         "label,id\ncat,003\ndog,002\ndog,001\ncat,000\n",
         ",id,breed\n0,1,dog\n1,0,cat\n2,3,cat\n3,2,dog\n",
@@ -166,6 +167,12 @@ def test_near_spellings_of_a_class_are_refused(tmp_path):
         open_source(tmp_path)
 
 
+def test_full_width_digits_are_not_further_classes(tmp_path):
+    write(tmp_path, "a.png b.png", {"labels.csv": "a.png,1\nb.png,\uff11\n"})
+    with pytest.raises(RcjaxError, match="has both '1' and"):
+        open_source(tmp_path)
+
+
 def test_a_sign_tells_classes_apart(tmp_path):
     write(tmp_path, "a.png b.png c.png", {"labels.csv": "a.png,AB+\nb.png,AB-\nc.png,AB\n"})
     assert open_source(tmp_path).classes == ("AB", "AB+", "AB-")
@@ -199,6 +206,7 @@ def test_what_is_left_out_is_counted(tmp_path, caplog):
         (CLEAN + "\n1.png,cat\n", "Line 7 .* 'cat', but line 3 of train.csv gives it 'dog'"),
         ("id,kind,fur\n0,a,x\n1,a,y\n2,b,y\n", "any of 'kind', 'fur'.*heading \"label\""),
         ("id,a,b\n0,1,0\n1,1,1\n2,0,1\n", "line 3 .* 2 of 'a', 'b' are marked"),
+        ("Pets,,\n0,0.png,a\n1,1.png,a\n2,2.png,b\n", "any of column 1, column 3"),
         ("id,price\n0,1.5\n1,2.25\n", "'price' holds measurements"),
         (CLEAN.replace("1.png,dog", "1.png,dog, big"), "Line 3 .* more than 2 cells"),
         (CLEAN.replace("1.png,dog", '1.png,"dog'), "line 3 .* Close its quote"),

@@ -21,7 +21,7 @@ class ImageIndex:
         self._images_ending: dict[str, list[str]] = {"": []}
         for folder in root.walk():
             for inner, split in named_splits(folder).items():
-                self.splits = dict.fromkeys(inner.all_images(), split) | self.splits
+                self.splits |= {x: split for x in inner.all_images() if x not in self.splits}
             if folder.images:
                 endings = _endings("/".join(folder.path.parts[len(root.path.parts) :]))
                 self._images_at[endings[0]] = folder.images

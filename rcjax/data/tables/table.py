@@ -39,7 +39,7 @@ def read_table(path: Path, index: ImageIndex, lines: int | None = None) -> Table
     rows, default = read_rows(path, lines), split_in(path.stem)
     width = statistics.mode(len(row.cells) for row in reversed(rows)) if rows else 0
     columns = ({row.cell(column) for row in rows} for column in range(width))
-    matches = [
+    matches = [  # For each column, the file that each cell names.
         {cell: x[0] for cell in cells if (x := index.find(cell, default))} for cells in columns
     ]
     if not any(matches):
@@ -80,23 +80,24 @@ def _take_header(
     """The header is the likeliest row above the first image. Others there may be titles."""
     key, width = matches.index(max(matches, key=len)), len(matches)
     first = next(i for i, row in enumerate(rows) if row.cell(key) in matches[key])
-    above = [
-        row
-        for row in rows[:first]
-        if len(row.cells) >= width
-        and not has_image_suffix(row.cell(key))
-        and not row.cell(key).isdecimal()
-    ]
+    above = [row for row in rows[:first] if _could_be_header(row, key, width)]
     if not above:
         return ("",) * width, rows
 
     def likelihood(row: Row) -> tuple[int, int]:
-        known = [x for x in row.cells if len(x) <= 20 and (_file_rank(x) or is_label_heading(x))]
+        short = [cell for cell in row.cells if re.fullmatch(r"\D{1,20}", cell)]
+        known = [cell for cell in short if _file_rank(cell) or is_label_heading(cell)]
         return len(known), sum(map(bool, row.cells))
 
     header = max(above, key=likelihood)
     # Files that were joined repeat it.
     return header.cells, [x for x in rows if x.line > header.line and x.cells != header.cells]
+
+
+def _could_be_header(row: Row, key: int, width: int) -> bool:
+    """A title is no header, and nor is the row of an image that is missing."""
+    is_title = len(row.cells) < width or (width > 1 and not any(row.cells[1:]))
+    return not (is_title or has_image_suffix(row.cell(key)) or row.cell(key).isdecimal())
 
 
 def _image_column(
