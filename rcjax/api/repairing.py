@@ -9,7 +9,7 @@ from rcjax.api.copying import copy_of
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.inputs import Images
-from rcjax.data.sources import has_namesake
+from rcjax.data.sources import has_sample_folder
 from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.pairs import PAIRED, check_two_folders, match_pairs
 from rcjax.evaluation.splits import files_by_split, open_splits
@@ -105,7 +105,7 @@ def repair(
 
 
 def _photos_meant(photos: Images | None) -> Images:
-    if isinstance(photos, str) and photos == "sample" and has_namesake():
+    if isinstance(photos, str) and photos == "sample" and has_sample_folder():
         logger.warning("Using the folder ./sample, and not the packaged digits of that name.")
         return "./sample"
     return [] if photos is None else photos

@@ -12,7 +12,7 @@ from rcjax.changes.change import Change
 from rcjax.changes.turns import QUARTER_TURNS
 from rcjax.core.counts import MIN_REPAIR_PHOTOS
 from rcjax.core.paths import is_remote
-from rcjax.data.sources import SAMPLE, has_namesake
+from rcjax.data.sources import SAMPLE, has_sample_folder
 from rcjax.evaluation.eval_set import EvalSet
 from rcjax.evaluation.pairs import PAIRED, is_paired
 
@@ -46,7 +46,7 @@ class Commands:
         if self.data.source.train.size - broken < MIN_REPAIR_PHOTOS:
             return None
         # `repair` would take a folder of that name.
-        return str(SAMPLE) if self.source == "sample" and has_namesake() else self.source
+        return str(SAMPLE) if self.source == "sample" and has_sample_folder() else self.source
 
     @property
     def can_finetune(self) -> bool:

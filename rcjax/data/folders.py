@@ -42,7 +42,7 @@ def open_folder(path: Path, *, exif: bool, labels: bool = True) -> Source:
     """Lists the files, and decodes none. With `labels=False`, no table is read."""
     if not (folder := Folder(path)).has_images:
         raise no_images_error(path)
-    above = layout.way_to_root(folder)
+    above = layout.unwrap_root(folder)
     folders = layout.split_folders(above[-1])
     train = _Split(folders.pop("train"))
     classes = sorted(train.by_class)

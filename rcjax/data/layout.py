@@ -38,7 +38,7 @@ def subject_of(name: str) -> frozenset[str]:
     return frozenset(words_of(name)).difference(_FILLERS, SPLIT_NAMES)
 
 
-def way_to_root(folder: Folder) -> list[Folder]:
+def unwrap_root(folder: Folder) -> list[Folder]:
     """The folders from this one down to the data, through those that an archive unpacks to."""
     for imagenet in ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC"):
         is_near = any(imagenet.startswith(f"{inner.name}/") for inner in folder.subfolders)
@@ -46,7 +46,7 @@ def way_to_root(folder: Folder) -> list[Folder]:
             return [folder, Folder(folder.path / imagenet)]
     inner = _lone_subfolder(folder)
     if inner and (_is_generic(inner) or (len(folder.subfolders) == 1 and not inner.images)):
-        return [folder, *way_to_root(inner)]
+        return [folder, *unwrap_root(inner)]
     return [folder]
 
 

@@ -26,7 +26,7 @@ def open_source(name: PathLike, *, exif: bool = True, labels: bool = True) -> So
 
             return open_tfds(name.removeprefix("tfds:"), exif=exif)
     # The bare name stands in stored configs, so it can't depend on the working directory.
-    if name == "sample" and has_namesake():
+    if name == "sample" and has_sample_folder():
         raise RcjaxError(
             "`sample` could be the packaged digits or your folder of that name. For the folder, "
             "write ./sample. For the digits, run this in another folder."
@@ -53,14 +53,14 @@ def source_name(source: PathLike) -> str:
 
 
 def is_packed(source: PathLike) -> bool:
-    """Whether only `open_source` can find the pictures: it is neither an image nor a folder."""
+    """Whether the source is an .npz file, a table, a TFDS set or the packaged digits."""
     name = source_name(source)
     if name == "sample" or name.startswith("tfds:") or name.lower().endswith(".npz"):
         return True
     return has_table_suffix(name) and kind_of(as_path(name)) == "file"
 
 
-def has_namesake() -> bool:
+def has_sample_folder() -> bool:
     """Whether the working directory has a folder of images that is named like the digits."""
     with contextlib.suppress(UnreachableError):
         return kind_of(Path("sample")) == "folder" and Folder(Path("sample")).has_images

@@ -38,7 +38,7 @@ def splits_of(source: Source) -> dict[str, Dataset]:
 def files_by_split(path: Path) -> dict[str, list[str]]:
     """Divides a folder's images by its subfolders, or else by its tables. No label is read."""
     files, splits = find_images([path]), dict[str, list[str]]()
-    root = layout.way_to_root(Folder(path))[-1]
+    root = layout.unwrap_root(Folder(path))[-1]
     named = [(split, folder.all_images()) for folder, split in layout.named_splits(root).items()]
     for split, some in named or _listed_splits(path):
         splits[split] = list(dict.fromkeys([*splits.get(split, ()), *some]))
@@ -49,7 +49,7 @@ def files_by_split(path: Path) -> dict[str, list[str]]:
 
 def tables_in(path: Path) -> list[Path]:
     """The tables beside a folder's images. A text file counts if it is named like a table."""
-    places = layout.way_to_root(Folder(path))
+    places = layout.unwrap_root(Folder(path))
     folders = [*places, *(inner for place in places for inner in place.subfolders)]
     return [
         table
