@@ -38,6 +38,7 @@ def brittle(classes=("up", "down")):
     return Predictor(classes, PREPROCESSING, _by_side, {})
 
 
+@functools.cache
 def repaired(model, *changes, effort="normal"):
     """The same answers, passed off as a repair of a host that is called "mine"."""
     return dataclasses.replace(

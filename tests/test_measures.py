@@ -69,10 +69,10 @@ def test_differences_are_paired(lit):
 
 
 def test_curves_and_invariance(lit):
-    steady, shaky = (measures.curves(model(), lit) for model in (invariant, brittle))
+    steady, shaky = (measures.curves(model(), lit, images=30) for model in (invariant, brittle))
     for transform, curve in steady["curves"].items():
         assert set(curve["top1"]) == {1}
-        assert steady["invariance"][transform]["hue"] == pytest.approx(100)
+        assert steady["invariance"][transform]["hue"] == pytest.approx(30)
     curve = shaky["curves"]["angle"]
     for angle, score in zip(curve["values"], curve["top1"], strict=True):
         assert abs(angle) == 90 or score == (abs(angle) < 90)
@@ -141,9 +141,9 @@ def test_a_name_may_list_several_changes_but_none_that_only_training_can_make(li
 
 
 def test_failures_are_distinct_and_real(lit):
-    assert measures.failures(invariant(), lit) == []
-    assert measures.failures(brittle(), lit, fixed_by=brittle()) == []
-    cases = measures.failures(brittle(), lit, fixed_by=invariant(), count=5)
+    assert measures.failures(invariant(), lit, images=20) == []
+    assert measures.failures(brittle(), lit, fixed_by=brittle(), images=20) == []
+    cases = measures.failures(brittle(), lit, fixed_by=invariant(), count=5, images=20)
     assert len({case["image"] for case in cases}) == 5 and cases[0]["distortion"] == "rot180"
     assert all(f"/{c['expected']}/" in c["image"] and c["answer"] != c["expected"] for c in cases)
 

@@ -34,6 +34,11 @@ class Agenda(NamedTuple):
     is_default: bool = False
     optional: Collection[Change] = ()
 
+    @property
+    def ranges(self) -> dict[str, Change]:
+        """The changes that get a curve, which are the ranges that the user named."""
+        return {name: x for name, x in self.changes.items() if x.steps() and not self.is_default}
+
 
 def make_agenda(
     asked: Mapping[str, Change], models: Collection[AuditedModel], data: EvalSet, *, gated: bool

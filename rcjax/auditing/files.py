@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -22,17 +22,7 @@ from rcjax.evaluation.outcomes import metric_name
 from rcjax.hosts.predictor import Predictor
 from rcjax.hosts.source_files import source_files
 
-
-class _Report(TypedDict):
-    data: str
-    quick: bool
-    labelled: bool
-    summary: list[str]
-    models: list[dict[str, Any]]
-    comparisons: list[dict[str, Any]]
-
-
-_FORMAT = Format(version=1, schema=_Report)
+_FORMAT = Format(version=1, schema=dict[str, Any])  # It is written, and never read.
 _RECORD, _PAGE = "report.json", "report.html"
 _THUMBNAIL = 192
 

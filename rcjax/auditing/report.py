@@ -65,9 +65,9 @@ class Reporter:
 
     def _entry(self, name: str, outcomes: Outcomes, commands: Commands) -> dict[str, Any]:
         model, measures = self._models[name], self._scorer.measures[name]
-        collapse = one_answer(self._scorer.models[name], outcomes)
+        collapse, agenda = one_answer(self._scorer.models[name], outcomes), self._scorer.agenda
         best: Verdict = "unsure" if collapse else "harmless"
-        curves = {key: self._curve(name, x, best) for key, x in self._changes.items() if x.steps()}
+        curves = {key: self._curve(name, x, best) for key, x in agenda.ranges.items()}
         verdicts = {
             change: worst([best, verdict(outcome), *curves.get(change, {}).get("verdicts", ())])
             for change, outcome in outcomes.items()
@@ -87,7 +87,7 @@ class Reporter:
         if "mean_changes" in entry:
             entry["outputs"] = list(model.predictor.classes)
         repairs = [other for other in self._models.values() if other.is_repair_of(model)]
-        return entry | {"advice": advise(entry, model, repairs, self._scorer.agenda, commands)}
+        return entry | {"advice": advise(entry, model, repairs, agenda, commands)}
 
     def _curve(self, name: str, change: Change, best: Verdict) -> dict[str, Any]:
         outcomes = self._outcomes(name, change.steps())

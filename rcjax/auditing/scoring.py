@@ -52,7 +52,7 @@ class Scorer:
         self.measures: dict[str, dict[str, Any]] = {name: {} for name in models}
         self._parts = collections.defaultdict[tuple[str, Change], list[Outcome]](list)
         self._done = collections.Counter[Change]()  # The number of images.
-        steps = [step for x in agenda.changes.values() for step in x.steps().values()]
+        steps = [step for x in agenda.ranges.values() for step in x.steps().values()]
         changes = dict.fromkeys([*agenda.changes.values(), *steps])
         self._paired = [x for x in changes if is_paired(x)]
         self._simulated = [x for x in changes if not is_paired(x) and x != CLEAN]

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import shlex
 import subprocess
@@ -18,6 +19,7 @@ def advice(model, data, against, **options):
     return rcjax.audit(model, data, against=against, **options)["models"][0]["advice"]
 
 
+@functools.cache
 def named(model, name="mine"):
     """As if it had been opened by that name."""
     return dataclasses.replace(model, host=type("Host", (), {"name": name}))

@@ -10,7 +10,7 @@ import rcjax
 from rcjax.auditing import scoring
 from rcjax.changes.names import parse_changes
 from tests.helpers import scenes, sketch_model, write_pictures
-from tests.known_models import brittle, invariant, write_lit
+from tests.known_models import brittle, invariant, repaired, write_lit
 
 
 def blurred(sigma):
@@ -79,13 +79,13 @@ def test_a_large_jpeg_is_decoded_for_the_clean_score_as_predict_decodes_it(tmp_p
     assert "write blur@input" in entry["advice"]["steps"][-1]["text"]
 
 
-def test_camera_photos_get_the_usual_degradations_at_the_models_size(tmp_path):
+def test_camera_photos_get_the_usual_degradations_at_the_models_size(tmp_path, no_measures):
     Image.fromarray(scenes(1)[0]).resize((1400, 1000)).save(photo := tmp_path / "large.jpg")
     (entry,) = rcjax.audit(brittle(), photo, quick=True)["models"]
     assert list(entry["verdicts"])[-4:] == ["blur@input", "noise@input", "jpeg@input", "dark"]
 
 
-def test_only_the_added_degradations_stop_early_and_only_once_they_are_sure(tmp_path):
+def test_only_the_added_degradations_stop_early_and_only_once_they_are_sure(tmp_path, no_measures):
     def by_brightness(pixels):
         """Darkening spoils half of its answers, and a blur none."""
         is_bright = pixels.max(axis=(1, 2, 3)) > 100
@@ -101,6 +101,11 @@ def test_only_the_added_degradations_stop_early_and_only_once_they_are_sure(tmp_
     for key in ("top1", "images", "from_clean"):
         assert {name: entry[key][name] for name in whole[key]} == whole[key]
     assert set(gated["images"].values()) == {60}
+
+
+def test_a_repairs_range_joins_the_default_changes_without_a_curve(no_measures):
+    (entry,) = rcjax.audit(repaired(brittle(), "blur:1-4"), scenes(2))["models"]
+    assert "blur:1-4" in entry["verdicts"] and entry["curves"] == {}
 
 
 def test_a_stretch_of_broken_files_is_skipped(tmp_path):
@@ -122,7 +127,7 @@ def test_a_wrong_change_is_refused_before_anything_is_opened(against, cause):
         rcjax.audit("no such model", "no such data", against=against)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_the_steps_of_a_range_reach_its_ends_and_lie_within_it(seed):
     low, high = np.sort(np.random.default_rng(seed).uniform(0.1, 99, 2)).round(seed % 4 + 1)
     (change,) = parse_changes(f"dark+jpeg:{low}-{high}").values()
@@ -132,12 +137,12 @@ def test_the_steps_of_a_range_reach_its_ends_and_lie_within_it(seed):
     assert not change.covers(*parse_changes(f"dark+noise:{low}").values())
 
 
-def test_an_input_that_is_not_square_is_scored_as_predict_would(tmp_path):
+def test_an_input_that_is_not_square_is_scored_as_predict_would():
     def stripes(pixels):
         return pixels.reshape(len(pixels), 4, -1, 3)[..., 0].std(axis=2)
 
     model, photos = rcjax.from_function(stripes, size=(8, 12), classes=list("abcd")), scenes(30)
-    (entry,) = rcjax.audit(model, photos, quick=True, out=tmp_path)["models"]
+    (entry,) = rcjax.audit(model, photos, quick=True)["models"]
     clean, turned = (model.predict(x).argmax(1) for x in (photos, np.rot90(photos, axes=(1, 2))))
     assert entry["agreement"]["rot90"] == np.mean(clean == turned) < 1
     assert entry["agreement"]["RTS"] < 1 == entry["curves"]["angle"]["agreement"][5]

@@ -63,7 +63,7 @@ def test_the_page_is_self_contained_inert_and_fits_a_phone(folder):
         assert len(widths) > 30 and min(widths) > 0
 
 
-def test_clean_accuracy_is_that_counted_from_predict(trained, tmp_path, capsys):
+def test_clean_accuracy_is_that_counted_from_predict(trained, tmp_path, capsys, no_measures):
     data = write_classes(tmp_path / "data", {"red": 9, "blue": 8})
     for name in ("00.png", "01.png", "02.png"):  # Three wrong labels.
         (data / "red" / name).rename(data / "blue" / f"red-{name}")
@@ -81,7 +81,7 @@ def test_clean_accuracy_is_that_counted_from_predict(trained, tmp_path, capsys):
 
 def test_one_unlabelled_picture_gets_every_measure_that_needs_no_label(folder, tmp_path):
     picture = folder.parent / "data/<script>/000.png"
-    (model,) = rcjax.audit(brittle(), picture, out=tmp_path, quick=True)["models"]
+    (model,) = rcjax.audit(brittle(CLASSES), picture, out=tmp_path, quick=True)["models"]
     labelled = json.loads((folder / "report.json").read_text())["models"][0]
     assert set(labelled) ^ set(model) == {"top1", "top5", "agreement"}
     assert "flips 100.0% of its answers" in (tmp_path / "report.html").read_text()
@@ -94,6 +94,6 @@ def test_only_an_earlier_report_is_replaced(folder, tmp_path):
     for name, text in mine.items():
         (tmp_path / name).write_text(text)
     for each in (out, tmp_path):
-        rcjax.audit(brittle(), picture, out=each, quick=True)
+        rcjax.audit(brittle(CLASSES), picture, against="R", out=each)
     assert sorted(path.name for path in out.iterdir()) == sorted(mine)
     assert {name: (tmp_path / f"{name}.backup-1").read_text() for name in mine} == mine

@@ -1,6 +1,7 @@
 """`--fail-under` passes only on scores that mean something."""
 
 import dataclasses
+import functools
 import json
 import shutil
 
@@ -11,6 +12,7 @@ from rcjax.cli import main
 from tests.known_models import invariant, write_lit
 
 
+@functools.cache
 def collapsed():
     """It says "up" to everything, as a model does when its pixels are scaled down twice."""
 

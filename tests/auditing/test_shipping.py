@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 
 import jax.numpy as jnp
@@ -6,12 +7,14 @@ import pytest
 
 import rcjax
 from rcjax.cli import main
+from rcjax.evaluation.timing import Times
 from rcjax.hosts.fingerprints import Identity
 from tests.known_models import brittle, invariant, repaired, write_lit
 
 HOST = dataclasses.replace(brittle(), _identity=Identity(("same",), ""))
 
 
+@functools.cache
 def spoiled_below(level):
     """Invariant, but wrong on the red pictures whose red is under `level` times their green."""
 
@@ -45,7 +48,8 @@ def test_the_gain_the_clean_loss_and_its_classes_are_those_of_predict(lit, label
     assert found["gain"] == pytest.approx(1 - lost / 100)
     assert found["break_even"] == pytest.approx(lost / (100 * found["gain"] + lost))
     assert found["worth_shipping"] and f"up ({lost} of 50 lost)" in " ".join(found["reasons"])
-    assert all(ms > 0 for kind in found["milliseconds"].values() for ms in kind.values())
+    assert found["milliseconds"]["clean"] == {"host": 2, "repair": 2.5}
+    assert "1.2 times as long on a changed photo (2.5 ms against 2.0)" in found["reasons"][-1]
 
 
 def test_a_repair_that_gains_nothing_or_spoils_clean_photos_is_not_worth_shipping(lit):
@@ -111,12 +115,12 @@ def verdict(repair, lit, **options):
     return found["worth_shipping"], found["headline"]
 
 
-def test_a_change_that_was_not_tried_gets_no_verdict(lit):
+def test_a_change_that_was_not_tried_gets_no_verdict(lit, no_measures):
     worth, headline = verdict(repaired(invariant(), "blur:2", "paired"), lit, against="rot180")
     assert worth is None and "Give --against blur:2 and --pairs BEFORE AFTER" in headline
 
     own = repaired(invariant(), "rot180", "blur")
-    own.report["own_changes"] = ["blur"]
+    own = dataclasses.replace(own, report=own.report | {"own_changes": ["blur"]})
     worth, headline = verdict(own, lit, quick=True)
     assert worth is None and "your function for blur" in headline
     assert verdict(own, lit, against={"blur": flipped})[0]
@@ -148,6 +152,11 @@ def test_a_time_that_cannot_be_told_is_left_out(lit, monkeypatch):
     monkeypatch.setattr("rcjax.auditing.shipping.compare_times", lambda *_: None)
     found = shipping(invariant(), lit)
     assert found["milliseconds"] == {} and "times as long" not in " ".join(found["reasons"])
+
+
+def test_a_slow_repair_is_worth_shipping_only_if_its_time_can_be_afforded(lit, monkeypatch):
+    monkeypatch.setattr("rcjax.auditing.shipping.compare_times", lambda *_: Times(0.001, 0.005))
+    assert shipping(invariant(), lit)["headline"].endswith("if you can afford 5.0 times the time.")
 
 
 def test_advice_calls_a_repairs_host_by_the_name_that_it_is_audited_under(lit, monkeypatch):

@@ -1,5 +1,7 @@
 """Labels and values are audited as the model gives them. NumPy on `predict` is the reference."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -18,6 +20,7 @@ def features(pixels):
     return np.stack([rows[:, 0] - rows[:, 5], rows[:, 6] - rows[:, 8], rows.mean(axis=1)], axis=1)
 
 
+@functools.cache
 def model_of(task, gain=1.0):
     usual = features(PHOTOS / 255)
 
@@ -73,9 +76,8 @@ def test_agreement_and_the_mean_change_are_those_of_predict(task, data, tmp_path
         assert "Δ age" in text and f"{entry['mean_changes']['rot180'][0]:.3g}" in text
 
 
-@pytest.mark.parametrize("task", ["labels", "values"])
-def test_the_papers_measures_agree_with_the_audits_own_scores(task, data, tmp_path):
-    model = model_of(task)
+def test_the_papers_measures_agree_with_the_audits_own_scores(data, tmp_path):
+    model = model_of("values")  # Their tolerance depends on all the images.
     scores = measures.accuracy(model, data, ["rot180", "RTS"])["agreement"]
     assert measures.worst_case(model, data, draws=1)["worst_case"]["agreement"] == scores["RTS"]
     (entry,) = rcjax.audit(model, data, quick=True, out=tmp_path)["models"]

@@ -115,19 +115,19 @@ def test_pairs_are_scored_against_labels_only_if_they_have_them(labelled_pairs, 
     assert ("pairs have no labels" in " ".join(report["summary"])) != labelled_pairs
 
 
-def test_its_held_out_pairs_serve_while_they_are_unchanged(fixed, pairs, tmp_path):
-    report = audit(fixed, against=None, quick=True)
+def test_its_held_out_pairs_serve_while_they_are_unchanged(fixed, pairs, tmp_path, no_measures):
+    report = audit(fixed, NEW[:2], against=None)
     held_out = OLD[fixed.report["pairs"]["held_out"]]
     assert report["models"][0]["agreement"]["paired"] == agreement(HOST, held_out, faded(held_out))
     assert report["comparisons"][0]["shipping"]["worth_shipping"]
     assert "30 pairs that the repair held out" in " ".join(report["summary"])
 
     moved = [shutil.copytree(folder, tmp_path / folder.name) for folder in pairs]
-    assert audit(fixed, pairs=moved)["models"][1]["images"]["paired"] == 30
+    assert audit(fixed, NEW[:2], pairs=moved)["models"][1]["images"]["paired"] == 30
     edited = pairs[1] / f"{fixed.report['pairs']['held_out'][0]:03}.png"
     shutil.copy(pairs[0] / "000.png", edited)
     try:
-        shipping = audit(fixed, against=None, quick=True)["comparisons"][0]["shipping"]
+        shipping = audit(fixed, NEW[:2], against=None)["comparisons"][0]["shipping"]
         with pytest.raises(rcjax.RcjaxError, match="Give --pairs"):
             audit(fixed)
     finally:

@@ -31,7 +31,8 @@ def ratio(monkeypatch):
             return []
 
         def read(_):
-            spent.append(reading / 1000)
+            if reading:
+                spent.append(reading / 1000)
             return PICTURE, 0
 
         monkeypatch.setattr(timing, "answers_for", run)
