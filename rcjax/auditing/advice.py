@@ -46,12 +46,12 @@ def advise(
     warps = [name for name, change in hurts.items() if isinstance(change, Warp)]
     new = _with_sibling_turns([hurts[x] for x in hurts if x not in covered + warps], agenda)
     # A repair against tilts is slow to fit and to run, so it is advised only by itself.
-    if not new and "R" in warps and not any(map(_has_tilt, model.built_in.values())):
+    if not new and "R" in warps and not any(is_tilt(_turn_in(x)) for x in model.built_in.values()):
         new = _TILTS
-    turns = [name for name in covered if is_turn(_first_part(hurts[name]))]
+    turns = [name for name in covered if is_turn(_turn_in(hurts[name]))]
     effort = _HIGHER_EFFORT.get(model.effort) if turns else None
     is_untried = new and not any(all(map(repair.covers, new.values())) for repair in repairs)
-    repair = _repair(entry["name"], model, new, effort, commands) if is_untried or effort else None
+    repair = _repair(model, new, effort, commands) if is_untried or effort else None
     if entry["one_answer"]:
         finetune, steps = None, [Step("remark", {"kind": "one_answer"}), repair]
     else:
@@ -59,7 +59,7 @@ def advise(
         covered = [name for name in covered if not (effort and name in turns)]
         steps = [repair, finetune, *_remarks(entry, model, rows, agenda, covered)]
     likely = [x.name for x in rows if x.verdict == "unsure" and x.loss >= LIMITS[x.metric][0]]
-    headline = sentences("headline", entry=entry, hurts=hurts, likely=likely, new=new or warps)
+    headline = sentences("headline", entry=entry, hurts=hurts, likely=likely, fixable=new or warps)
     return {
         "headline": headline,
         "hurts": list(hurts),
@@ -72,13 +72,9 @@ def advise(
     }
 
 
-def _first_part(change: Change) -> Change:
-    """A sum has its turn first."""
-    return (*change.parts, change)[0]
-
-
-def _has_tilt(change: Change) -> bool:
-    return is_tilt(_first_part(change))
+def _turn_in(change: Change) -> Change:
+    """The turn of a sum that has one. Any other change is returned as it is."""
+    return turn_and_rest(change)[0] or change
 
 
 def _with_sibling_turns(changes: Sequence[Change], agenda: Agenda) -> dict[str, Change]:
@@ -93,7 +89,7 @@ def _with_sibling_turns(changes: Sequence[Change], agenda: Agenda) -> dict[str, 
 
 
 def _repair(
-    name: str, model: AuditedModel, new: dict[str, Change], effort: str | None, commands: Commands
+    model: AuditedModel, new: dict[str, Change], effort: str | None, commands: Commands
 ) -> Step:
     """A repair starts from the host, so it has the old targets as well as the `new` ones."""
     wanted = model.targets | new

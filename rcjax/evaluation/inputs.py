@@ -87,6 +87,7 @@ def read_inputs(
     return inputs, label
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def warp_inputs(preprocessing: Preprocessing, batch: Any) -> Array:
     """Warps and crops a batch of `Input`, which gives the model's pixels."""
 
@@ -101,8 +102,5 @@ def warp_inputs(preprocessing: Preprocessing, batch: Any) -> Array:
 def render(data: EvalSet, index: int, change: Change, preprocessing: Preprocessing) -> Picture:
     """The picture that a model is given under a change, in RGB."""
     inputs, _ = read_inputs(data.for_change(change), index, [change], preprocessing)
-    pixels = _compiled_warp(preprocessing, stacked(inputs))[0]
+    pixels = warp_inputs(preprocessing, stacked(inputs))[0]
     return np.broadcast_to(np.rint(pixels).astype(np.uint8), (*pixels.shape[:2], 3))
-
-
-_compiled_warp = jax.jit(warp_inputs, static_argnums=0)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from rcjax.hosts.tasks import Task
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features, layer_names
 
-_CHUNK_ROWS = 256  # The outputs that are held in memory together.
+_CHUNK_IMAGES, _CHUNK_ROWS = 32, 2048  # The most outputs that are held in memory together.
 
 
 class Chunk(NamedTuple):
@@ -62,8 +63,8 @@ def evaluate(
     results = outputs_for(model, inputs, warp_inputs, _kept(model.task, keep))
     total = len(data) * len(changes)
     rows = progress_bar(results, "Measuring", total, unit="image", leave=False, delay=1)
-    chunk = None
-    for chunk in in_lists(rows, len(changes) * max(1, _CHUNK_ROWS // len(changes))):
+    chunk, chunk_images = None, min(_CHUNK_IMAGES, math.ceil(_CHUNK_ROWS / len(changes)))
+    for chunk in in_lists(rows, chunk_images * len(changes)):
         keys, outputs = zip(*chunk, strict=True)
         answers, logits, scores, kept = jax.tree.map(by_image, stacked(outputs))
         check_outputs((scores, kept), model.variables)  # A logit may be minus infinity.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rcjax.changes.change import Change
 from rcjax.core.errors import RcjaxError
-from rcjax.core.paths import as_path
+from rcjax.core.paths import PathLike, as_path
 from rcjax.data.files import find_images
 from rcjax.data.inputs import dataset_of
 from rcjax.data.streaming import SkippedImages
@@ -41,12 +41,13 @@ def check_two_folders(pairs: Any) -> None:
 
 
 def digest_of_pairs(pairs: Sequence[FilePair], skipped: SkippedImages | None = None) -> str:
+    """One digest of all their pixels, by which an audit knows that pairs are unchanged."""
     files = dataset_of([file for pair in pairs for file in pair], exif=True)
     digests = digests_of(files, range(files.size), skipped or SkippedImages())
     return hashlib.sha256("".join(digests.values()).encode()).hexdigest()
 
 
-def match_pairs(before: str | os.PathLike[str], after: str | os.PathLike[str]) -> list[FilePair]:
+def match_pairs(before: PathLike, after: PathLike) -> list[FilePair]:
     """Pairs the images of two folders by their paths within them, whatever their extensions."""
     folders = [as_path(folder) for folder in (before, after)]
     first, second = map(_by_stem, folders)
@@ -66,9 +67,8 @@ def _by_stem(folder: Path) -> dict[str, str]:
         raise RcjaxError(f"{folder} is a file. The pairs are given as two folders.")
     files: dict[str, str] = {}
     for file in find_images([folder]):
-        stem = unicodedata.normalize(
-            "NFC", str(Path(file).relative_to(str(folder)).with_suffix(""))
-        )
+        relative = Path(file).relative_to(str(folder)).with_suffix("")
+        stem = unicodedata.normalize("NFC", str(relative))  # macOS spells accents differently.
         if files.setdefault(stem, file) != file:
             raise RcjaxError(f"{files[stem]} and {file} would have the same partner. Rename one.")
     return files

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rcjax
-from rcjax import measures
+from rcjax import measures, plots
 from rcjax.auditing.text import format_scores
 from rcjax.cli.repair_table import format_repair
 from tests.helpers import scenes, write_pictures
@@ -76,14 +76,15 @@ def test_agreement_and_the_mean_change_are_those_of_predict(task, data, tmp_path
         assert "Δ age" in text and f"{entry['mean_changes']['rot180'][0]:.3g}" in text
 
 
-def test_the_papers_measures_agree_with_the_audits_own_scores(data, tmp_path):
+def test_the_papers_measures_agree_with_the_audits_own_scores(data):
     model = model_of("values")  # Their tolerance depends on all the images.
     scores = measures.accuracy(model, data, ["rot180", "RTS"])["agreement"]
     assert measures.worst_case(model, data, draws=1)["worst_case"]["agreement"] == scores["RTS"]
-    (entry,) = rcjax.audit(model, data, quick=True, out=tmp_path)["models"]
+    (entry,) = rcjax.audit(model, data, quick=True)["models"]
     sample = measures.accuracy(model, data, "rot180", images=24)["agreement"]["rot180"]
     assert entry["curves"]["angle"]["agreement"][-1] == sample
     assert entry["spin"]["right"][30] and "confidence" not in entry["spin"]
+    assert len(plots.spin(entry).axes) == 2
     assert not entry["advice"]["finetune_command"]
 
 

@@ -36,6 +36,7 @@ def ratio(monkeypatch):
             return PICTURE, 0
 
         monkeypatch.setattr(timing, "answers_for", run)
+        monkeypatch.setattr(timing, "readable", lambda indices, read, _: map(read, indices))
         monkeypatch.setattr(timing, "perf_counter", lambda: sum(spent))
         times = timing.compare_times(HOST, REPAIR, [PICTURE] * photos, Dataset(photos, read))
         return times and times.repair / times.host
