@@ -73,7 +73,7 @@ def save_classifier(path, *, classes=5, end=None, batch="batch", last=False, cha
     return path
 
 
-def save_transformer(path, batch=1):
+def save_transformer(path, batch=1, size=(16, 16)):
     """A class token and 16 patches, through two blocks. Its batch is in its shapes, if fixed."""
     pad, width = Sketchpad(), 8
     x = pad("Conv", "x", pad.weights(width, 3, 4, 4), strides=[4, 4])
@@ -93,7 +93,7 @@ def save_transformer(path, batch=1):
     x = pad(
         "Add", pad("MatMul", pad("Gather", x, 0, axis=1), pad.weights(width, 5)), pad.weights(5)
     )
-    onnx.save(pad.model([batch, 3, 16, 16], {"y": x}), path)
+    onnx.save(pad.model([batch, 3, *size], {"y": x}), path)
     return path
 
 

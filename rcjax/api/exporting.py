@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def _kind(model: Model) -> str:
-    """Another model's export may be in use, as a host or by a server, so it is backed up."""
+    """Identifies an export. Another model's may be in use, so it is backed up before it goes."""
     if isinstance(model, Predictor):
         return f"export {model.fingerprint} {has_lenses(model)} {model.changes}"
     return f"export {as_path(model).resolve()}"
@@ -24,7 +24,7 @@ def _kind(model: Model) -> str:
 def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
     """Writes a model as an ONNX file, if ONNX Runtime gives the same answers with it.
 
-    The graph takes `image`, uint8 [batch, size, size, channels], and normalises it. It gives
+    The graph takes `image`, uint8 [batch, height, width, channels], and normalises it. It gives
     `embedding`, [batch, dimensions], and what `predict` gives: `probabilities` for classes,
     `scores` for labels, or `values`. A repair also gives `change` and, against turns, `angle`, each
     [batch]. The metadata has the names, and says how to resize a picture.
@@ -47,11 +47,11 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
         difference = checked_difference(exported, predictor)
     with outputs.writing(file, _kind(model)) as stream:
         stream.write(exported.SerializeToString())
-    size, channels = predictor.preprocessing.size, predictor.preprocessing.channels
+    shape = *predictor.preprocessing.fitted_size, predictor.preprocessing.channels
     *others, last = (f"`{x.name}`" for x in exported.graph.output)
     logger.info(
         "Wrote %s. It takes `image`, uint8 [batch, %d, %d, %d], and gives %s.\nIn ONNX Runtime it "
         "is within %.1e of `predict`.",
-        *(file, size, size, channels, " and ".join(filter(None, [", ".join(others), last]))),
+        *(file, *shape, " and ".join(filter(None, [", ".join(others), last]))),
         difference,
     )

@@ -1,26 +1,11 @@
 """`rcjax import`."""
 
 import argparse
+import inspect
+import re
 
 import rcjax
 from rcjax.cli.arguments import add_command, path
-
-_OPTIONS = (
-    "arch",
-    "classes",
-    "size",
-    "resize",
-    "mean",
-    "std",
-    "bgr",
-    "photos",
-    "squash",
-    "interpolation",
-    "task",
-    "embedding",
-    "output",
-    "key",
-)
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -59,7 +44,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="the names of the classes: the training folder, a file that lists them in order, "
         "imagenet, or background+imagenet",
     )
-    add("--size", metavar="N", type=int, help="the side of the model's input, in pixels")
+    add("--size", metavar="N|HxW", type=_size, help="the model's input, such as 224 or 256x128")
     add(
         "--resize",
         metavar="N",
@@ -86,7 +71,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     add(
         "--squash",
         action="store_true",
-        help="stretch pictures to a square instead of cropping, as Resize((224, 224)) does",
+        help="stretch pictures to --size instead of cropping, as Resize((224, 224)) does",
     )
     add("--interpolation", metavar="FILTER", help="how to scale, such as bilinear or bicubic")
     add(
@@ -102,13 +87,20 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = {name: getattr(arguments, name) for name in _OPTIONS}
-    print(rcjax.import_model(arguments.source, arguments.out, **options).report["summary"])
+    names = inspect.signature(rcjax.import_model).parameters
+    model = rcjax.import_model(**{name: getattr(arguments, name) for name in names})
+    print(model.report["summary"])
     return 0
 
 
+def _size(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"(\d+)(?:x(\d+))?", text.lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 224 or 256x128")
+    return int(sides[1]), int(sides[2] or sides[1])
+
+
 def _numbers(text: str) -> list[float]:
-    """Also as they are pasted from Python, in brackets."""
+    """Parses numbers, which may be pasted from Python with their brackets."""
     try:
         return [float(number) for number in text.strip("[]() ").replace(",", " ").split()]
     except ValueError as error:

@@ -5,7 +5,6 @@ that makes the model bolder. So they are compared by the loss at each one's best
 """
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -33,7 +32,7 @@ _SIGNIFICANCE = 0.002  # Strict, as each is looked at in every round.
 _FEWEST = 20
 
 
-class _Entrant(NamedTuple):
+class _Scores(NamedTuple):
     """A convention's results, with a row for each photo so far."""
 
     logits: Float[np.ndarray, "photos classes"]
@@ -65,7 +64,7 @@ def open_trial_photos(photos: PathLike) -> Source:
 
 
 def with_best_scale(imported: Imported, photos: Source, name: str) -> Imported:
-    """Raises an error with the scores, unless one convention is clearly the best."""
+    """Gives the host the scale that clearly fits best, or raises an error with the scores."""
     host = imported.host
     if "usual" not in (imported.origins["mean"], imported.origins["std"]):
         note = "The model says how its pixels are scaled, so the photos weren't needed."
@@ -75,21 +74,21 @@ def with_best_scale(imported: Imported, photos: Source, name: str) -> Imported:
             f"--photos scores a model's classes, and {name} gives {host.task.description}. Give "
             "--mean and --std."
         )
-    entrants, standing = _race(host, photos, name)
+    scores, remaining = _try_scales(host, photos, name)
     # The longer one lasted, the better it did.
     ranked = sorted(
-        entrants,
-        key=lambda x: (x not in standing, -len(entrants[x].labels), entrants[x].losses().mean()),
+        scores,
+        key=lambda x: (x not in remaining, -len(scores[x].labels), scores[x].losses().mean()),
     )
-    table = _table({each: entrants[each] for each in ranked})
-    if not _beats_chance(entrants[ranked[0]]):
+    table = _table({each: scores[each] for each in ranked})
+    if not _beats_chance(scores[ranked[0]]):
         verdict = (
             f"With no usual scale does {name} beat chance. Check its --size and its --classes:"
         )
         raise RcjaxError("\n".join([verdict, *table]))
-    if len(standing) > 1:
+    if len(remaining) > 1:
         verdict = (
-            f"No scale is clearly the best for {name}: the first {len(standing)} are too close. "
+            f"No scale is clearly the best for {name}: the first {len(remaining)} are too close. "
             "Give more photos, or the flags that match your training code:"
         )
         raise RcjaxError("\n".join([verdict, *table]))
@@ -103,8 +102,8 @@ def with_best_scale(imported: Imported, photos: Source, name: str) -> Imported:
     )
 
 
-def _table(ranked: dict[Convention, _Entrant]) -> list[str]:
-    """Each is compared with the first, on the photos that it saw before it dropped out."""
+def _table(ranked: dict[Convention, _Scores]) -> list[str]:
+    """Compares each convention with the first, on the photos that it saw before it dropped out."""
     first, lines = next(iter(ranked.values())), ["  photos   right  the first  flags"]
     for convention, own in ranked.items():
         rival = rows(first, slice(count := len(own.labels)))
@@ -112,10 +111,10 @@ def _table(ranked: dict[Convention, _Entrant]) -> list[str]:
     return [*lines, "`the first` is the first row's score on the same photos. Losers stop early."]
 
 
-def _race(
+def _try_scales(
     host: Host, photos: Source, name: str
-) -> tuple[dict[Convention, _Entrant], list[Convention]]:
-    """Each convention's results, and those that no other clearly beats."""
+) -> tuple[dict[Convention, _Scores], list[Convention]]:
+    """Returns each convention's scores, and the conventions that no other clearly beats."""
     fit, dataset = host.preprocessing, photos.train.for_scale(host.preprocessing.scale)
     places = label_indices(photos.classes, host.classes, name, by_index=bool(dataset.paths))
     order = np.random.RandomState(0).permutation(dataset.size)[: _ROUNDS[-1]].tolist()
@@ -132,27 +131,27 @@ def _race(
     def run(variables: Any, inputs: Array, _: Array) -> Array:
         return output_of(host, host.run(variables, inputs)).logits
 
-    standing = _candidates(fit, is_grey=all(np.ptp(x, axis=-1).max() == 0 for _, x in examples))
-    results: dict[Convention, list[tuple[int, np.ndarray]]] = {each: [] for each in standing}
-    variables, start, entrants = jax.device_put(host.variables), 0, {}
+    remaining = _candidates(fit, is_grey=all(np.ptp(x, axis=-1).max() == 0 for _, x in examples))
+    results: dict[Convention, list[tuple[int, np.ndarray]]] = {each: [] for each in remaining}
+    variables, start, scores = jax.device_put(host.variables), 0, {}
     with progress_bar(None, "Trying scales", 0, unit="image") as bar:
         for stop in _ROUNDS:
             some, start = examples[start:stop], stop
-            bar.total = bar.n + len(standing) * len(some)
-            for each in standing if some else ():
+            bar.total = bar.n + len(remaining) * len(some)
+            for each in remaining if some else ():
                 scaled = _scaled(fit, each)
                 inputs = ((label, scaled.normalise(x[None])[0]) for label, x in some)
-                results[each] += in_batches(run, [variables], inputs, batch_size(fit.size))
+                results[each] += in_batches(run, [variables], inputs, batch_size(fit.input_size))
                 labels, logits = map(np.array, zip(*results[each], strict=True))
-                entrants[each] = _Entrant(logits, labels)
+                scores[each] = _Scores(logits, labels)
                 bar.update(len(some))
-            if len(standing := _unbeaten({x: entrants[x].losses() for x in standing})) == 1:
+            if len(remaining := _unbeaten({x: scores[x].losses() for x in remaining})) == 1:
                 break
-    return entrants, standing
+    return scores, remaining
 
 
 def _candidates(fit: Preprocessing, *, is_grey: bool) -> list[Convention]:
-    """Each in both orders of the colours, unless the order is known or the photos can't show it."""
+    """Lists the conventions in RGB and BGR, unless the order is known or the photos are grey."""
     usual = CONVENTIONS[fit.channels]
     if fit.bgr:
         return [each._replace(bgr=True) for each in usual]
@@ -160,11 +159,7 @@ def _candidates(fit: Preprocessing, *, is_grey: bool) -> list[Convention]:
 
 
 def _scaled(fit: Preprocessing, convention: Convention) -> Preprocessing:
-    def per_channel(values: Sequence[float]) -> tuple[float, ...]:
-        return tuple(255.0 * value for value in (list(values) * fit.channels)[: fit.channels])
-
-    mean, std = per_channel(convention.mean), per_channel(convention.std)
-    return dataclasses.replace(fit, mean=mean, std=std, bgr=convention.bgr)
+    return dataclasses.replace(fit, **convention.fields(fit.channels))
 
 
 def _unbeaten(losses: dict[Convention, np.ndarray]) -> list[Convention]:
@@ -177,9 +172,9 @@ def _unbeaten(losses: dict[Convention, np.ndarray]) -> list[Convention]:
     return [each for each, own in losses.items() if not is_beaten(own)]
 
 
-def _beats_chance(entrant: _Entrant) -> bool:
+def _beats_chance(scores: _Scores) -> bool:
     """Chance is what always answering the commonest class would get."""
-    count, commonest = len(entrant.labels), np.bincount(entrant.labels).max()
-    right = round(entrant.accuracy * count)
+    count, commonest = len(scores.labels), np.bincount(scores.labels).max()
+    right = round(scores.accuracy * count)
     test = stats.binomtest(right, count, commonest / count, alternative="greater")
     return test.pvalue < _SIGNIFICANCE

@@ -31,7 +31,7 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
     if sum(4 * np.size(x) for x in weights) > _MAX_BYTES:
         raise RcjaxError("its weights are over 2 GB, which is the limit of one ONNX file")
     fit, builder = model.preprocessing, Builder("image")
-    shape = (BATCH, fit.size, fit.size, fit.channels)
+    shape = (BATCH, *fit.fitted_size, fit.channels)
     jaxpr, outputs = jax.make_jaxpr(lambda *inputs: _answers(model, *inputs), return_shape=True)(
         model.variables, jax.ShapeDtypeStruct(shape, np.float32)
     )
@@ -77,8 +77,8 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
     return exported
 
 
-def _answers(model: Predictor, variables: Any, squares: Array) -> dict[str, Any]:
-    output = model.apply(variables, model.preprocessing.centre_crop(squares))
+def _answers(model: Predictor, variables: Any, pictures: Array) -> dict[str, Any]:
+    output = model.apply(variables, model.preprocessing.centre_crop(pictures))
     scores = {model.task.output: model.task.scores(output.logits)} if model.classes else {}
     answers: dict[str, Any] = {"embedding": output.embedding, **scores}
     answers |= {"change": output.findings.change} if model.changes else {}
@@ -91,12 +91,12 @@ def checked_difference(exported: onnx.ModelProto, model: Predictor) -> float:
     Rounding can tip a repair's decision where it is close, so one of its pictures may differ.
     """
     fit, size = model.preprocessing, _REPAIRED_PICTURES if model.changes else _PICTURES
-    pictures = probe_pictures(size, fit.size, fit.channels)
+    pictures = probe_pictures(size, fit.fitted_size, fit.channels)
     with jax.default_matmul_precision("highest"):  # An accelerator's default is too coarse.
         traced = jax.jit(lambda *inputs: _answers(model, *inputs)).trace(model.variables, pictures)
         wanted = jax.device_get(traced.lower().compile()(model.variables, pictures))
     check_outputs(wanted, model.variables)
-    run, gaps = session_of(exported), np.zeros(size)
+    run, gaps = session_of(exported.SerializeToString()), np.zeros(size)
     for count in (1, size):
         for name, found in zip(wanted, run(list(wanted), {"image": pictures[:count]}), strict=True):
             ours = np.float32(wanted[name][:count])

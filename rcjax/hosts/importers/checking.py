@@ -21,9 +21,13 @@ def probe_inputs(steps: Preprocessing) -> np.ndarray:
     return np.array(steps.normalise(probe_pictures(_PICTURES, steps.input_size, steps.channels)))
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
 def check_against(
     host: Host,
-    source: Callable[[Float[np.ndarray, "1 size size channels"]], np.ndarray],
+    source: Callable[[Float[np.ndarray, "1 height width channels"]], np.ndarray],
     library: str,
     *,
     finish: Callable[[Array], Array] = lambda x: x,

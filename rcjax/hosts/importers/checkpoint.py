@@ -8,7 +8,7 @@ from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.native import Native, NotNativeError
 from rcjax.hosts.importers.resnet_weights import import_resnet, resnet_name
 from rcjax.hosts.importers.saved import SavedModel
-from rcjax.hosts.importers.settings import IMAGENET_SETTINGS, Settings, SettingSources
+from rcjax.hosts.importers.settings import IMAGENET_SETTINGS, Settings
 from rcjax.hosts.importers.weights import from_weights
 
 
@@ -32,10 +32,10 @@ def open_checkpoint(model: SavedModel) -> Imported | None:
             raise NotNativeError(f"its weights are a {found}'s, not a {name}'s")
         return native
 
-    def build(sources: SettingSources, native: Native | None) -> Any:
+    def build(native: Native | None) -> Any:
         from rcjax.hosts.importers.pytorch.architectures import build_by_name
 
         return build_by_name(library, architecture, model, native)
 
     sources = model.sources(Settings(), IMAGENET_SETTINGS)
-    return from_weights(options, sources, natively, build if architecture else None)
+    return from_weights(model, sources, natively, build if architecture else None)

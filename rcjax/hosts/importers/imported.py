@@ -20,7 +20,7 @@ _FLAGS = {"crop": "--resize (or --squash)", "filter": "--interpolation", "output
 
 
 class Imported(NamedTuple):
-    """A host, and where its setup came from.
+    """A host, and where its settings came from.
 
     Attributes:
       origins: who chose each setting, by its row in `table`.
@@ -36,7 +36,7 @@ class Imported(NamedTuple):
     revision: str | None = None
 
     def defaults(self) -> list[str]:
-        """The settings that nothing stated."""
+        """Names the settings that nothing stated."""
         return [key for key, origin in self.origins.items() if origin == "usual"]
 
     def table(self) -> str:
@@ -46,21 +46,25 @@ class Imported(NamedTuple):
         )
 
     def advice(self) -> list[str]:
-        """The notes, and a sentence on how to change the defaults."""
+        """Returns the notes, and a sentence on how to change the defaults."""
         flags = " or ".join(_FLAGS.get(key, f"--{key}") for key in self.defaults())
         change = f"If a default differs from your training code, give `rcjax import` {flags}."
         return [*self.notes, change] if flags else list(self.notes)
 
     def _values(self) -> dict[str, str]:
         fit = self.host.preprocessing
-        resize, sides = fit.scaled_side, "both sides" if fit.squash else "the short side"
-        kept = "" if fit.squash and resize == fit.size else f", then the central {fit.size} px"
+        size, scaled = fit.fitted_size, f"scaled to {fit.scaled_size} px"
+        if fit.squash or size.is_square:
+            scaled = f"{'both sides' if fit.squash else 'the short side'} {scaled}"
+        else:
+            scaled = f"scaled to cover {fit.scaled_size} px"
+        kept = "" if fit.squash and fit.scaled_size == size else f", then the central {size} px"
         is_raw = set(fit.std) == {1} and not any(fit.mean)
         mean, std = (numbers(round(x / 255, 9) for x in values) for values in (fit.mean, fit.std))
         colours = "grey" if fit.channels == 1 else "BGR" if fit.bgr else "RGB"
         return {
-            "size": f"{fit.size} px, {colours}",
-            "crop": f"{sides} scaled to {resize} px ({fit.interpolation}){kept}",
+            "size": f"{size} px, {colours}",
+            "crop": f"{scaled} ({fit.interpolation}){kept}",
             "filter": fit.interpolation,
             "mean": mean,
             "std": std + " (it takes the pixels from 0 to 255 as they are)" * is_raw,

@@ -8,7 +8,7 @@ import numpy as np
 from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.sizes import Size
-from rcjax.hosts.importers.settings import REQUIRED, Filter, Settings, SettingSources
+from rcjax.hosts.importers.settings import REQUIRED, Filter, Settings
 from rcjax.hosts.tasks import TASKS
 
 
@@ -40,9 +40,6 @@ class ImportOptions:
     def legacy(self) -> bool:
         """Whether to guess as release 0.1 did, for a repair whose fingerprint will verify that."""
         return self.may_guess == REQUIRED
-
-    def sources(self, stated: Settings, usual: Settings) -> SettingSources:
-        return SettingSources(self.given, stated, usual, self.may_guess)
 
 
 def given_settings(**arguments: Any) -> Settings:

@@ -9,6 +9,7 @@ from msgspec import Meta
 from PIL import Image
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.sizes import Size
 from rcjax.hosts.importers import saved
 from rcjax.hosts.importers.conventions import IMAGENET
 from rcjax.hosts.importers.settings import Settings
@@ -60,8 +61,6 @@ _BORROWED = {
     "ViT": ("swin", "swinv2", "vit_mae", "vit_msn"),
 }
 
-_Pair = Annotated[list[saved.Side], Meta(min_length=2, max_length=2)]
-
 
 class _Size(TypedDict, total=False):
     shortest_edge: saved.Side | None
@@ -70,8 +69,8 @@ class _Size(TypedDict, total=False):
 
 
 class _Processor(TypedDict, total=False):
-    size: saved.Side | _Size | _Pair | None
-    crop_size: saved.Side | _Size | _Pair | None
+    size: saved.Side | _Size | saved.Pair | None
+    crop_size: saved.Side | _Size | saved.Pair | None
     image_mean: saved.PerChannel | float | None
     image_std: saved.PerChannel | float | None
     rescale_factor: Annotated[float, Meta(gt=0)] | None
@@ -80,7 +79,7 @@ class _Processor(TypedDict, total=False):
 
 
 def find_processor(model: saved.SavedModel) -> tuple[Path | None, dict[str, Any]]:
-    """Its file and its settings. Like Transformers, it prefers those in the joint file."""
+    """Returns the processor's file and config. Like Transformers, it prefers the joint file."""
     path = None if model.options.legacy else model.find(_JOINT_FILE, _OWN_FILE)
     is_joint = path and path.name == _JOINT_FILE
     if not (settings := is_joint and model.read_json(_JOINT_FILE).get("image_processor")):
@@ -91,7 +90,7 @@ def find_processor(model: saved.SavedModel) -> tuple[Path | None, dict[str, Any]
 
 
 def processor_settings(model: saved.SavedModel) -> Settings:
-    """Empty if it has no processor, or one that rcjax can't follow."""
+    """Reads the processor's steps. They are empty if it has none, or rcjax can't follow it."""
     if not (settings := find_processor(model)[1]):
         return Settings()
     kind = _kind(settings, model.config.get("model_type", ""))
@@ -103,23 +102,23 @@ def processor_settings(model: saved.SavedModel) -> Settings:
     skipped = [step for step in _RARE_STEPS if step not in DEFAULTS[kind]]
     settings = DEFAULTS[kind] | _without_nulls(settings)
     settings |= dict.fromkeys([*skipped, *_MISSING_STEPS.get(kind, ())], False)
-    setup = _read(settings, kind)
-    return setup if _is_exact(setup, settings, kind) else Settings()
+    steps = _read(settings, kind)
+    return steps if _is_exact(steps, settings, kind) else Settings()
 
 
 def literal_settings(settings: dict[str, Any]) -> Settings:
-    """From all the settings of any processor. It may yet do something else."""
+    """Reads a complete config of any processor at face value, for the caller to verify."""
     saved.check_schema(settings, _Processor, _OWN_FILE)
     return _read(_without_nulls(settings), _kind(settings, ""))
 
 
-def check_is_followed(model: saved.SavedModel, setup: Settings) -> None:
-    """If the model has a processor, then `setup` or the user must say what that does."""
+def check_is_followed(model: saved.SavedModel, steps: Settings) -> None:
+    """Refuses a model with a processor, unless `steps` or the user says what that does."""
     given, settings = model.options.given, find_processor(model)[1]
     is_given = {"size", "mean", "std"} <= {*given, *model.options.may_guess} and (
         "resize" in given or "squash" in given
     )
-    if settings and not (setup or is_given or model.options.legacy):
+    if settings and not (steps or is_given or model.options.legacy):
         kind = _kind(settings, model.config.get("model_type", ""))
         raise RcjaxError(
             f"rcjax can't follow its {kind or 'image'} processor. Give `rcjax import` the steps, "
@@ -140,19 +139,23 @@ def _without_nulls(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read(settings: dict[str, Any], kind: str) -> Settings:
-    setup: Any = _scale(settings) | _geometry(settings, kind) | Settings(round_margin=False)
+    steps: Any = _scale(settings) | _geometry(settings, kind) | Settings(round_margin=False)
     if "resample" in settings:
-        setup["interpolation"] = Image.Resampling(settings["resample"]).name.lower()
-    return setup | {"bgr": bool(settings.get("do_flip_channel_order"))}
+        steps["interpolation"] = Image.Resampling(settings["resample"]).name.lower()
+    return steps | {"bgr": bool(settings.get("do_flip_channel_order"))}
 
 
-def _is_exact(setup: Settings, settings: dict[str, Any], kind: str) -> bool:
-    """Otherwise it pads its pictures, crops them twice, or keeps their size or proportions."""
-    is_square = setup.get("squash") or settings.get("do_center_crop")
+def _is_exact(steps: Settings, settings: dict[str, Any], kind: str) -> bool:
+    """False for a processor that pads, crops twice, or keeps a picture's size or proportions."""
+    if (
+        "size" not in steps
+        or settings.get("do_pad")
+        or steps["resize"] < min(Size.of(steps["size"]))
+    ):
+        return False
     if kind == "ConvNext":
-        is_square = setup.get("size") == _side(settings["size"])[0]
-    pads = settings.get("do_pad") or setup.get("resize", 0) < setup.get("size", 0)
-    return bool("size" in setup and is_square and not pads)
+        return steps["size"] == _size(settings["size"])[0]
+    return bool(steps["squash"] or settings.get("do_center_crop"))
 
 
 def _scale(settings: dict[str, Any]) -> Settings:
@@ -173,11 +176,14 @@ def _scale(settings: dict[str, Any]) -> Settings:
 
 
 def _geometry(settings: dict[str, Any], kind: str) -> Settings:
-    side, squash = _side(settings.get("size"), is_square=bool(settings.get("default_to_square")))
+    scaled, squash = _size(settings.get("size"), squash=bool(settings.get("default_to_square")))
     crops = settings.get("do_center_crop") and "crop_size" in settings
-    size = _side(settings["crop_size"])[0] if crops else side
-    if not (side and size and settings.get("do_resize", True)):
+    size = _size(settings["crop_size"])[0] if crops else scaled
+    if not (scaled and size and settings.get("do_resize", True)):
         return Settings()
+    if not (size.is_square and scaled.is_square) and (size != scaled or kind == "PoolFormer"):
+        return Settings()
+    side = min(scaled)
     if kind == "ConvNext" and not squash:
         squash = side >= 384
         side = side if squash else int(side / settings.get("crop_pct", 0.875))
@@ -188,12 +194,11 @@ def _geometry(settings: dict[str, Any], kind: str) -> Settings:
     return Settings(size=size, resize=side, squash=squash)
 
 
-def _side(size: Any, *, is_square: bool = False) -> tuple[int | None, bool]:
-    """A side, if one says it all, and whether both sides are scaled to it."""
-    if size is None or isinstance(size, int):
-        return size, is_square
-    if isinstance(size, list):
-        size = {"height": size[0], "width": size[1]}
+def _size(size: Any, *, squash: bool = False) -> tuple[Size | None, bool]:
+    """Parses a size, if it is fixed. Also says whether both sides are scaled to it."""
+    if not isinstance(size, dict):
+        return Size.of(size) if size else None, squash or isinstance(size, list)
     if size.get("shortest_edge"):
-        return None if size.get("longest_edge") else size["shortest_edge"], False
-    return size.get("height") if size.get("height") == size.get("width") else None, True
+        return None if size.get("longest_edge") else Size.of(size["shortest_edge"]), False
+    height, width = size.get("height"), size.get("width")
+    return Size(height, width) if height and width else None, True

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,9 +21,12 @@ from rcjax.hosts.importers.state_dicts import State
 from rcjax.hosts.importers.tensor_files import read_tensors
 
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
+# Not a tuple: msgspec 0.23 crashes on one in a union with a bounded number.
+Pair = Annotated[list[Side], Meta(min_length=2, max_length=2)]
 Share = Annotated[float, Meta(ge=0.1, le=2)]
 PerChannel = Annotated[list[float], Meta(min_length=1, max_length=3)]
 
+_TASKS = {"multi_label_classification": "labels", "regression": "values"}
 _INDEX = ".index.json"
 _WEIGHTS = [f"{x}{end}" for x in ("model.safetensors", "pytorch_model.bin") for end in ("", _INDEX)]
 
@@ -63,10 +67,17 @@ class SavedModel:
         return {k: x for shard in shards for k, x in read_tensors(self._fetch(shard)).items()}
 
     def sources(self, stated: Settings, usual: Settings) -> SettingSources:
-        return self.options.sources(stated, usual)
+        return SettingSources(self.options.given, stated, usual, self.options.may_guess)
+
+    def head_settings(self, names: Sequence[str]) -> Settings:
+        """Reads what the config says of the outputs, which it calls `names`."""
+        are_made_up = all(name == f"LABEL_{index}" for index, name in enumerate(names))
+        settings = Settings() if are_made_up else Settings(classes=names)
+        task = _TASKS.get(str(self.config.get("problem_type")))
+        return settings | {"task": task} if task and not self.options.legacy else settings
 
     def find(self, *files: str) -> Path | None:
-        """The first of these alternatives that it has."""
+        """Returns the first of these files that the model has."""
         if self.hub:
             return self.hub.find(*files)
         paths = [self.path / file for file in files] if self.path else []
@@ -78,7 +89,7 @@ class SavedModel:
         return path
 
     def read_json(self, file: str) -> dict[str, Any]:
-        """Empty if there is no such file."""
+        """Reads one of the model's files. A missing one gives an empty dict."""
         path = self.find(file)
         try:
             return dict(json.loads(path.read_bytes())) if path else {}
@@ -98,7 +109,7 @@ class FineTuned(SavedModel):
         return self._weights.state
 
     def sources(self, stated: Settings, usual: Settings) -> SettingSources:
-        """The fine-tuning may have changed any of it."""
+        """Takes the base model's settings only as defaults, which fine-tuning may have changed."""
         usual = usual | stated
         usual.pop("classes", None)
         usual.pop("task", None)

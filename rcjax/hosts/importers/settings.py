@@ -74,6 +74,11 @@ class SettingSources(NamedTuple):
         return Size.of(self._lookup("size")[0])
 
     @property
+    def own_size(self) -> Size:
+        """The size that the model would have if the user gave none."""
+        return self._replace(given=Settings()).size
+
+    @property
     def task(self) -> Task | None:
         """The task, if the user or the files say what it is."""
         name, origin = self._lookup("task")
@@ -125,7 +130,7 @@ class SettingSources(NamedTuple):
             return resize, origin
         if self.given.get("squash") or resize is None:
             return side, "given" if "squash" in self.given else "usual"
-        if (own := self._replace(given=Settings()).size) == self.size:
+        if (own := self.own_size) == self.size:
             return resize, origin
         # A crop that the model's files state keeps its share of the picture.
         return side * resize // min(own) if origin == "stated" else side, "usual"

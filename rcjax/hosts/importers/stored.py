@@ -21,7 +21,7 @@ from rcjax.hosts.fingerprints import digest_of
 from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers.imported import Imported
-from rcjax.hosts.importers.saved import PerChannel, Side
+from rcjax.hosts.importers.saved import Pair, PerChannel, Side
 from rcjax.hosts.importers.settings import Filter, Origin
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.hosts.tasks import TASKS
@@ -35,7 +35,7 @@ from rcjax.models.vit import ViT
 class _Preprocessing(TypedDict):
     """The `mean` and `std` are on the scale of 0 to 255."""
 
-    size: Side
+    size: Side | Pair
     short_side: Annotated[int, msgspec.Meta(ge=1)]
     squash: bool
     interpolation: Filter
@@ -180,7 +180,9 @@ def restore(folder: Path) -> Imported:
         "channels": [fit.channels, len(fit.std)],
         "classes": [len(classes)],
     }
-    for key in (key for key, values in found.items() if set(values) != {network[key]}):
+    for key in (
+        key for key, values in found.items() if set(values) != {_with_tuples(network)[key]}
+    ):
         raise edited_error(FOLDER.record_in(folder), f"its {key} should be {network[key]}")
     host: GraphHost | NetworkHost
     if network["kind"] == "graph":

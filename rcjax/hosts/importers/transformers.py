@@ -1,6 +1,5 @@
 """A model as Hugging Face Transformers saves it."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta
@@ -16,7 +15,6 @@ from rcjax.hosts.importers.vit_weights import import_vit
 from rcjax.hosts.importers.weights import from_weights
 
 _NATIVE = ("resnet", "vit", "dinov2", "dinov2_with_registers")
-_TASKS = {"multi_label_classification": "labels", "regression": "values"}
 
 
 class _Config(TypedDict, total=False):
@@ -31,12 +29,12 @@ def open_transformers(model: saved.SavedModel) -> Imported | None:
     if "model_type" not in model.config:
         return None
 
-    def build(sources: SettingSources, native: Native | None) -> Any:
+    def build(native: Native | None) -> Any:
         from rcjax.hosts.importers.pytorch.transformers import build_transformers
 
         return build_transformers(model)
 
-    return from_weights(model.options, transformers_sources(model), lambda: _natively(model), build)
+    return from_weights(model, transformers_sources(model), lambda: _natively(model), build)
 
 
 def transformers_sources(model: saved.SavedModel) -> SettingSources:
@@ -46,21 +44,9 @@ def transformers_sources(model: saved.SavedModel) -> SettingSources:
     in_order = [names[index] for index in sorted(names)]
     if sorted(names) != list(range(len(names))) and not model.options.legacy:
         in_order = []  # Nothing says which output has which of the numbers.
-    if model.options.legacy and in_order and _are_made_up(in_order):
+    if model.options.legacy and in_order and "classes" not in model.head_settings(in_order):
         usual["classes"] = in_order
-    return model.sources(processor_settings(model) | head_settings(model, in_order), usual)
-
-
-def head_settings(model: saved.SavedModel, names: Sequence[str]) -> Settings:
-    """What its config says of its outputs, which it calls `names`."""
-    setup = Settings() if _are_made_up(names) else Settings(classes=names)
-    task = _TASKS.get(str(model.config.get("problem_type")))
-    return setup | {"task": task} if task and not model.options.legacy else setup
-
-
-def _are_made_up(names: Sequence[str]) -> bool:
-    """As by Transformers, when it isn't told any."""
-    return all(name == f"LABEL_{index}" for index, name in enumerate(names))
+    return model.sources(processor_settings(model) | model.head_settings(in_order), usual)
 
 
 def _natively(model: saved.SavedModel) -> Native:

@@ -17,18 +17,18 @@ _TO_LAST, _TO_FIRST = {"perm": [0, 2, 3, 1]}, {"perm": [0, 3, 1, 2]}
 
 
 class Graph(NamedTuple):
-    """It takes one NHWC picture, as the value "image". Any batch is run by mapping over it.
+    """A network that takes one NHWC picture, as the value "image". A batch is mapped over.
 
     Attributes:
       nodes: in an order in which they can run.
       features: the values that it reports, in order. Maps among them are NHWC.
-      taps: those that it can go on from, each with the side of its grid if it holds tokens.
+      taps: those that it can go on from, each with the size of its grid if it holds tokens.
       settings: the constants that must be known when it is traced, such as shapes.
     """
 
     nodes: Sequence[Node]
     features: Sequence[str]
-    taps: dict[str, int | None]
+    taps: dict[str, Any]
     settings: dict[str, np.ndarray]
 
     def run(
@@ -68,7 +68,7 @@ def assemble(
     own_nodes = (
         [x for x in embedding.nodes if x.outputs[0] not in structure.makers] if embedding else []
     )
-    features, taps = [], dict[str, int | None]()
+    features, taps = [], dict[str, Any]()
     for node in [*structure.nodes, *own_nodes]:
         outputs = [own(name) + "'" * (name in places) for name in node.outputs]
         nodes.append(node._replace(inputs=list(map(own, node.inputs)), outputs=outputs))
@@ -85,7 +85,9 @@ def assemble(
                 _transpose(name, own(place.value), back),
             ]
             features.append(name)
-            taps[name] = place.side if rank == 3 else None
+            # As in every stored import, a square's size is one number.
+            grid = place.grid.height if place.grid.is_square else place.grid
+            taps[name] = grid if rank == 3 else None
     pooled = embedding.output if embedding else structure.head_input() if has_head else output
     ends = {"pooled": pooled, "logits": output} if has_head else {"pooled": pooled}
     for name, value in ends.items():
@@ -104,7 +106,7 @@ def assemble(
 
 
 def _own_name(name: str) -> str:
-    """It can't be one of ours, and has no slash to be taken for a path."""
+    """Escapes a name from the file, so that it is neither one of ours nor a path."""
     return name and "_" + urllib.parse.quote(name, safe=":")
 
 
@@ -113,7 +115,7 @@ def _transpose(value: str, result: str, attributes: dict[str, Any]) -> Node:
 
 
 def _pooled(structure: Structure, value: str, name: str) -> list[Node]:
-    """A vector is flattened, and a map or tokens are averaged first."""
+    """Returns the nodes that make a vector of a value. A map or tokens are averaged."""
     source = _own_name(value)
     if not (axes := structure.spatial_axes(value)):
         return [Node("Reshape", [source], [name], {"shape": [1, -1]})]

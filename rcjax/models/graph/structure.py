@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rcjax.core.sizes import Size
 from rcjax.models.graph.nodes import Node, needed
 from rcjax.models.graph.operators import windows
 
@@ -28,29 +29,30 @@ _FEWEST_TAPS, _MOST_TAPS, _MOST_LEADING_TOKENS = 4, 6, 8
 
 
 class Place(NamedTuple):
-    """A cut that holds a square map, or tokens that end with a square grid of `side` rows."""
+    """A cut that holds a map of the size `grid`, or tokens that end with such a map."""
 
     value: str
-    side: int
+    grid: Size
     channel_axis: int
 
 
 class Structure:
-    """Of a graph that takes a batch of one. `shapes` are those of all but its constants."""
+    """A graph up to `output`, for one picture of `size`. `shapes` leaves out its constants."""
 
     def __init__(
-        self, nodes: Sequence[Node], shapes: Mapping[str, tuple[int, ...]], output: str
+        self, nodes: Sequence[Node], shapes: Mapping[str, tuple[int, ...]], size: Size, output: str
     ) -> None:
-        self.nodes, self.shapes, self.output = needed(nodes, [output]), shapes, output
+        self.nodes, self.output = needed(nodes, [output]), output
+        self.shapes, self.size = shapes, size
         self.makers = {name: node for node in self.nodes for name in node.outputs}
 
     def varying(self, node: Node) -> list[str]:
-        """Its inputs that depend on the picture."""
+        """Returns a node's inputs that depend on the picture."""
         return [name for name in dict.fromkeys(node.inputs) if name in self.shapes]
 
     @functools.cached_property
     def cuts(self) -> list[str]:
-        """In order: each value that is the only one still needed, once it has been made."""
+        """The cuts, in order. Once a cut has been computed, no earlier value is needed."""
         cuts, live = [], {self.output}
         for node in reversed(self.nodes):
             if len(live) == 1 and (name := min(live)) in node.outputs:
@@ -68,11 +70,11 @@ class Structure:
         node = self._last_node()
         return bool(node and node.operator in _BLOCK_ENDS) and not self.ends_linearly()
 
-    def ends_in_unit_vector(self) -> bool:
-        """Whether it ends by normalising, which bounds an embedding as a sigmoid bounds scores."""
-        node = self._last_node()
-        nearby = {each.operator for each in self.nodes[-8:]}
-        return bool(node and node.operator in ("Div", "Mul", "LpNormalization") and nearby & _NORMS)
+    def ends_without_activation(self) -> bool:
+        """Whether it plainly gives no probabilities, but logits, a map or a unit vector."""
+        node, nearby = self._last_node(), {each.operator for each in self.nodes[-8:]}
+        is_unit = node and node.operator in ("Div", "Mul", "LpNormalization") and nearby & _NORMS
+        return bool(is_unit or self.ends_linearly() or self.spatial_axes(self.output))
 
     def ends_linearly(self) -> bool:
         """Whether the output is a linear layer's, as scores are, or a mean of such outputs."""
@@ -113,7 +115,7 @@ class Structure:
         ]
         blocks = [place for place in places if self._follows_join(place.value)]
         ends = []
-        for _, group in itertools.groupby(places, lambda place: place.side):
+        for _, group in itertools.groupby(places, lambda place: place.grid):
             stage = list(group)
             ends.append([place for place in stage if place in blocks] or stage)
         chosen = {stage[-1] for stage in ends}
@@ -128,9 +130,9 @@ class Structure:
         return node.inputs[0] if node.operator == "Relu" else None
 
     def channel_axis(self, value: str) -> int:
-        """Where the layer that last mixed the channels left them, as far as can be told."""
+        """Finds a value's channels, by following them from the layer that last mixed them."""
         shape, turns = self.shapes[value], list[Sequence[int]]()
-        if len(shape) == 4 and len(set(shape[1:])) == 2 and shape[1] != shape[3]:
+        if self.size.is_square and len(shape) == 4 and shape[1:].count(shape[2]) == 2:
             return 1 if shape[2] == shape[3] else 3
         while (node := self.makers.get(value)) and len(self.shapes[value]) == len(shape):
             if node.operator in (*windows.OPERATORS, "MatMul", "LayerNormalization"):
@@ -142,7 +144,7 @@ class Structure:
         return len(shape) - 1
 
     def spatial_axes(self, value: str) -> list[int]:
-        """Those to average over, to make a vector of a map or of tokens. A vector has none."""
+        """Returns the axes to average, to make a vector of a map or tokens. A vector has none."""
         shape = self.shapes[value]
         if max(shape, default=1) == math.prod(shape):
             return []
@@ -155,21 +157,19 @@ class Structure:
         return node
 
     def _place(self, value: str) -> Place | None:
-        shape = self.shapes[value]
-        if (
-            len(shape) not in (3, 4)
-            or shape[0] != 1
-            or self.makers[value].operator in (*_RESHAPES, "Pad")
-        ):
+        shape, (height, width) = self.shapes[value], self.size
+        if shape[:1] != (1,) or self.makers[value].operator in (*_RESHAPES, "Pad"):
             return None
-        if len(shape) == 3:
-            side = math.isqrt(shape[1])
-            is_grid = shape[1] - side**2 <= _MOST_LEADING_TOKENS and self._follows_join(value)
-            return Place(value, side, 2) if is_grid and side > 1 else None
-        axis = self.channel_axis(value)
-        sides = {side for i, side in enumerate(shape) if i not in (0, axis)}
-        is_square = axis in (1, 3) and len(sides) == 1 and shape[2] > 1
-        return Place(value, shape[2], axis) if is_square else None
+        if len(shape) == 3 and self._follows_join(value):
+            rows = math.isqrt(shape[1] * height // width)
+            grid, axis = Size(rows, rows * width // height), 2
+            fits = shape[1] - grid.area <= _MOST_LEADING_TOKENS and rows * width % height == 0
+        elif len(shape) == 4 and (axis := self.channel_axis(value)) in (1, 3):
+            grid = Size(*(shape[2:] if axis == 1 else shape[1:3]))
+            fits = grid.is_square or not self.size.is_square
+        else:
+            return None
+        return Place(value, grid, axis) if fits and min(grid) > 1 else None
 
     def _follows_join(self, value: str) -> bool:
         """Whether branches meet in it, or just before its ReLU, as they do at a block's end."""

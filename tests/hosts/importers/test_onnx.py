@@ -94,6 +94,31 @@ def test_its_gradient_is_the_slope_that_onnx_runtime_shows(imported, tmp_path):
     assert np.vdot(gradient(X[:1]), step) == pytest.approx(slope, rel=0.02)
 
 
+@pytest.mark.parametrize("declared", [[16, 48], [16, "w"], ["h", "w"]])
+def test_an_input_that_is_not_square_is_predicted_tapped_and_exported(imported, tmp_path, declared):
+    pad = Sketchpad()
+    x, stages = residual_features(pad)
+    ends = {"logits": pad("Gemm", x, pad.weights(12, 5)), "features": stages[1]}
+    graph = pad.model(["n", 3, *declared], ends)
+    logits, features = run(graph, np.tile(X, 3))
+    model = imported(graph, **{} if declared == [16, 48] else {"size": (16, 48)})
+    wide, wanted = np.tile(PICTURES, (1, 1, 3, 1)), softmax(logits, axis=1)
+    taller = np.pad(wide, [(0, 0), (3, 3), (0, 0), (0, 0)])
+    np.testing.assert_allclose(model.predict(taller), wanted, atol=1e-5)
+    np.testing.assert_allclose(
+        model.features(wide, "stage2"), np.moveaxis(features, 1, 3), atol=1e-4
+    )
+    if declared == [16, 48]:
+        rcjax.export(model, file := tmp_path / "served.onnx")
+        np.testing.assert_allclose(run(file, wide)[1], wanted, atol=1e-5)
+        assert rcjax.load(file).fingerprint == model.fingerprint
+
+
+def test_tokens_form_a_grid_with_the_proportions_of_the_input(imported, tmp_path):
+    model = imported(save_transformer(tmp_path / "model.onnx", size=(8, 32)))
+    assert model.host.taps == (Tap("stage1", (2, 8)), Tap("stage2", (2, 8)))
+
+
 def test_a_map_as_deep_as_it_is_wide_keeps_its_channels_apart(imported):
     pad = Sketchpad()
     cube = pad("Tanh", pad.conv("x", 3, 16))
@@ -185,7 +210,7 @@ def test_a_folder_from_optimum_brings_its_processor_and_classes(tmp_path):
 def unknown_operators():
     pad = Sketchpad()
     x = pad("Hardmax", pad("Relu", pad("Cosh", "x")))
-    return pad.model([1, 3, 4, 4], {"y": pad("Flatten", pad("Warp", x, domain="me"))})
+    return pad.model([1, 3, 4, 4], {"y": pad("Flatten", x)})
 
 
 def with_input(shape, dtype=np.float32):
@@ -200,27 +225,30 @@ def ending_with(operator, *constants, **attributes):
     )
 
 
-def huge_constant():
+def huge_constant(*maker):
     pad = Sketchpad()
-    return pad.model([1, 3, 4, 4], {"y": pad("Add", "x", pad("ConstantOfShape", [10**6] * 2))})
+    total = pad("ReduceSum", pad(*maker, [10**5] * 2), keepdims=0)
+    return pad.model([1, 3, 4, 4], {"y": pad("Add", "x", total)})
 
 
 @pytest.mark.parametrize(
     ("graph", "options", "message"),
     [
-        (unknown_operators(), {}, r"doesn't know: Cosh, Hardmax, me\.Warp\."),
+        (unknown_operators(), {}, r"doesn't know: Cosh, Hardmax\."),
+        (ending_with("Warp", domain="me"), {}, "can't run it.*Warp"),
         (ending_with("QuantizeLinear", 0.1), {}, "before it was quantised"),
-        (with_input([1, 3, 8, 4]), {}, r"float \[1, 3, 8, 4\].*square"),
+        (with_input([1, 3, 8, 4]), {"size": (4, 8)}, "only pictures of 8x4 px, not 4x8"),
         (with_input([1, 4, 8, 8]), {}, "1 or 3 channels"),
         (with_input(["n", 77], np.int64), {}, r"int64 \[\?, 77\]"),
         (with_input([1, 3, 8, 8]), {"size": 9}, "only pictures of 8 px"),
         (with_input([1, 8, 8, 3], np.uint8), {}, "takes no --mean"),
         (ending_with("Relu"), {}, "neither scores nor a vector"),
-        (ending_with("Reshape", [1, 7]), {}, "Reshape node.*can't run"),
-        (ending_with("Add", "lost"), {}, "reads 'lost'"),
-        (ending_with("Gemm", np.full((4, 4), np.nan)), {}, "Gemm node"),
+        (ending_with("Reshape", [1, 7]), {}, "can't run.*Reshape|Reshape.*can't run"),
+        (ending_with("Add", "lost"), {}, "'lost'"),
+        (ending_with("Gemm", np.full((4, 4), np.nan)), {}, "Gemm"),
         (ending_with("Flatten"), {"classes": ["one", "two"]}, "256 outputs, but 2 classes"),
-        (huge_constant(), {}, "makes over"),
+        (huge_constant("ConstantOfShape"), {}, "doesn't know: ConstantOfShape"),
+        (huge_constant("Expand", 1.0), {}, "makes over"),
     ],
 )
 def test_an_unsuitable_graph_is_refused_and_leaves_nothing(

@@ -86,6 +86,11 @@ def test_logits_of_labels_get_a_sigmoid_each(bring):
     np.testing.assert_allclose(found, expit(run(plain(), X)[0]), atol=1e-5)
 
 
+def test_sigmoids_that_are_said_to_be_classes_become_a_softmax_of_their_logits(bring):
+    model = bring(graph_of(lambda pad, x, *_: {"y": pad("Sigmoid", x)}), **SCALE, task="classes")
+    np.testing.assert_allclose(model.predict(PICTURES), softmax(run(plain(), X)[0], 1), atol=1e-5)
+
+
 def test_predict_writes_a_column_for_each_value(bring, tmp_path):
     bring(plain(), **SCALE, task="values", classes=["=age", "path", "tilt"])
     photos = write_pictures(tmp_path / "photos", PICTURES)
@@ -128,11 +133,11 @@ REFUSED = {
     "an author's name": (plain("keypoints"), "what its output 'keypoints' means"),
     "a segmenter with a vector": (
         graph_of(lambda pad, x, _, maps: {"out": pad.conv(maps, 12, 2), "logits": x}),
-        "a segmenter does",
+        "a segmenter",
     ),
-    "a detector": (graph_of(lambda pad, *x: {"output": detections(pad, x[2])}), "a detector does"),
-    "a detector's grid": (graph_of(lambda pad, *x: {"grid": pad.conv(x[2], 12, 7)}), "detectors"),
-    "a detector by its metadata": (plain(**ULTRALYTICS | {"task": "detect"}), "is a detector"),
+    "a detector": (graph_of(lambda pad, *x: {"output": detections(pad, x[2])}), "a detector"),
+    "a detector's grid": (graph_of(lambda pad, *x: {"grid": pad.conv(x[2], 12, 7)}), "a detector"),
+    "a detector by its metadata": (plain(**ULTRALYTICS | {"task": "detect"}), "a detector"),
     "damaged metadata": (plain(**ULTRALYTICS | {"names": "{0: 'a'"}), "metadata are damaged"),
 }
 

@@ -177,7 +177,7 @@ def test_an_optimum_folder_has_the_task_and_the_pixels_of_its_configs(tmp_path, 
 @pytest.mark.parametrize(
     ("config", "kind"),
     [
-        ({"model_type": "detr"}, "detr, is a detector"),
+        ({"model_type": "detr"}, "is detr, like a detector"),
         ({"model_type": "yolos", "architectures": ["YolosForObjectDetection"]}, "a detector"),
         ({"model_type": "beit", "architectures": ["BeitForSemanticSegmentation"]}, "a segmenter"),
     ],
@@ -195,11 +195,11 @@ def test_a_config_of_a_detector_or_a_segmenter_is_refused_before_its_weights(
 @pytest.mark.parametrize(
     ("tensor", "options", "kind"),
     [
-        ("rpn.head.cls_logits.weight", {"key": "backbone"}, "is a detector"),
-        ("classifier.0.convs.0.0.weight", {"arch": "resnet18"}, "is a segmenter"),
-        ("classifier.4.weight", {}, "is a segmenter"),
-        ("other", {"arch": "fasterrcnn_resnet50_fpn"}, "is a detector"),
-        ("other", {"arch": "torchvision:deeplabv3_resnet50"}, "is a segmenter"),
+        ("rpn.head.cls_logits.weight", {"key": "backbone"}, "a detector"),
+        ("classifier.0.convs.0.0.weight", {"arch": "resnet18"}, "a segmenter"),
+        ("classifier.4.weight", {}, "a segmenter"),
+        ("other", {"arch": "fasterrcnn_resnet50_fpn"}, "a detector"),
+        ("other", {"arch": "torchvision:deeplabv3_resnet50"}, "a segmenter"),
     ],
 )
 def test_a_detector_or_a_segmenter_is_never_its_backbone(tmp_path, resnet, tensor, options, kind):

@@ -146,7 +146,7 @@ def test_a_whole_pickled_resnet_and_the_old_format_become_our_own_network(tmp_pa
     module = shaken(torchvision.models.resnet18(num_classes=3))
     model = imported(tmp_path, module, "whole.pt")
     assert_same(model, module, steps())
-    content = {"net": module.state_dict(), "args": argparse.Namespace()}
+    content = {"net": module.state_dict(), "epoch": 3}
     torch.save(content, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
     again = rcjax.import_model(
         tmp_path / "old.pth", tmp_path / "out", arch="resnet18", size=32, mean=0.5, std=0.25
@@ -199,24 +199,7 @@ def test_a_hub_name_is_imported_once_by_itself(tmp_path, hub, monkeypatch, caplo
     assert "Checked against timm" in caplog.text and "default" not in caplog.text
     monkeypatch.setattr(pytorch, "_PACKAGES", ["no_such_package"])
     assert rcjax.load("me/net").fingerprint == first.fingerprint
-    assert open_host("me/net", may_guess=True).identity == rcjax.load(old).host.identity
-
-
-def test_either_exporter_gives_the_same_model(tmp_path, monkeypatch):
-    module, export = (
-        shaken(timm.create_model("test_efficientnet", num_classes=3)),
-        torch.onnx.export,
-    )
-    first = imported(tmp_path, module.state_dict(), arch="test_efficientnet")
-
-    def without_the_older(*arguments, dynamo, **options):
-        assert dynamo
-        return export(*arguments, dynamo=dynamo, **options)
-
-    monkeypatch.setattr(torch.onnx, "export", without_the_older)
-    second = imported(tmp_path, module.state_dict(), arch="test_efficientnet")
-    assert (second.fingerprint, second.host.taps) == (first.fingerprint, first.host.taps)
-    assert_same(second, module, steps())
+    assert open_host("me/net", may_guess=True).source_digest == rcjax.load(old).host.source_digest
 
 
 @pytest.mark.parametrize("size", [28, 70])

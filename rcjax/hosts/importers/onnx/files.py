@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,15 @@ import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.onnx_runtime import fold_constants
 
 MAX_BYTES = 2**31 - 1  # Of one protocol buffer.
 _OLDEST_OPSET = 7
+_IR_VERSION = 10  # `onnx` stamps files with versions that ONNX Runtime doesn't read yet.
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
-    """With its external data inside it, and its own functions written out."""
+    """Reads a model, and inlines its external data and its own functions."""
     if path.stat().st_size > MAX_BYTES:
         raise RcjaxError("an ONNX file can't be over 2 GB. Save it with external data")
     try:
@@ -27,23 +30,42 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         raise RcjaxError(
             f"{path.name} is damaged, or is not an ONNX file; fetch it again"
         ) from error
-    opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-    if not model.graph.output or not opsets:
+    if not model.graph.output or not (opset := opset_of(model)):
         raise RcjaxError(f"{path.name} is cut short, or is not an ONNX file; fetch it again")
-    if opsets[0] < _OLDEST_OPSET:
-        raise RcjaxError(f"its opset is {opsets[0]}. Convert it to {_OLDEST_OPSET} or later")
+    if opset < _OLDEST_OPSET:
+        raise RcjaxError(f"its opset is {opset}. Convert it to {_OLDEST_OPSET} or later")
+    model.ir_version = min(model.ir_version, _IR_VERSION)
     for tensor in tensors_in(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            tensor.raw_data = _external(
-                path, {entry.key: entry.value for entry in tensor.external_data}
-            )
+            tensor.raw_data = _external(path, {x.key: x.value for x in tensor.external_data})
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
     return model
 
 
+def read_folded(path: Path, image: str, shape: Sequence[int]) -> onnx.ModelProto:
+    """Reads a model for one shape of input, with its constants folded by ONNX Runtime.
+
+    That removes the arithmetic on shapes, so any of ONNX's operators may be used in it.
+    """
+    model = read_onnx(path)
+    kind = next(x.type.tensor_type.elem_type for x in model.graph.input if x.name == image)
+    del model.graph.input[:], model.graph.value_info[:]
+    model.graph.input.append(onnx.helper.make_tensor_value_info(image, kind, shape))
+    model.ir_version = _IR_VERSION  # Before version 4, weights had to be inputs too.
+    with tempfile.TemporaryDirectory(prefix="rcjax-") as scratch:
+        source, folded = Path(scratch, "source.onnx"), Path(scratch, "folded.onnx")
+        onnx.save(model, source, save_as_external_data=True)
+        fold_constants(source, folded)
+        return read_onnx(folded)
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return next((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), 0)
+
+
 def weights_digest(model: onnx.ModelProto) -> str:
-    """It becomes part of a fingerprint, so it must come out the same in every release."""
+    """Hashes the tensors. This is part of a fingerprint, so no release may change it."""
     hashed = hashlib.sha256()
     for tensor in tensors_in(model):
         hashed.update(tensor.raw_data or tensor.SerializeToString(deterministic=True))
@@ -51,7 +73,7 @@ def weights_digest(model: onnx.ModelProto) -> str:
 
 
 def graph_digest(model: onnx.ModelProto) -> str:
-    """The same, of all that it computes with. The metadata is left out."""
+    """Hashes the whole graph, without the metadata. No release may change this either."""
     hashed = hashlib.sha256()
     graph = model.graph
     for part in (*model.opset_import, *graph.input, *graph.node, *graph.initializer, *graph.output):
@@ -60,7 +82,7 @@ def graph_digest(model: onnx.ModelProto) -> str:
 
 
 def tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
-    """Wherever they are: among the weights, in an attribute, or in a branch."""
+    """Finds every tensor: among the weights, in an attribute, or in a branch."""
     if isinstance(message, onnx.TensorProto):
         yield message
         return

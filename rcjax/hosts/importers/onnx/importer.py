@@ -1,18 +1,14 @@
 """An ONNX file as a host, checked against ONNX Runtime."""
 
-import contextlib
-import functools
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
+from jaxtyping import Array
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.onnx_runtime import Run, session_of
+from rcjax.core.onnx_runtime import Run, RunError, session_of
 from rcjax.core.sizes import Size
 from rcjax.data.probes import probe_pictures
 from rcjax.hosts.fingerprints import digest_of
@@ -20,76 +16,86 @@ from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.importers.checking import TOLERANCE, check_against
 from rcjax.hosts.importers.heads import Activation, find_activation
 from rcjax.hosts.importers.imported import Imported
-from rcjax.hosts.importers.onnx import metadata, outputs
-from rcjax.hosts.importers.onnx.files import MAX_BYTES, graph_digest, read_onnx, weights_digest
+from rcjax.hosts.importers.onnx import files, metadata, outputs
 from rcjax.hosts.importers.onnx.freezing import Frozen, freeze
-from rcjax.hosts.importers.onnx.inputs import Input, Layout, input_of
+from rcjax.hosts.importers.onnx.inputs import Input, possible_inputs
 from rcjax.hosts.importers.options import ImportOptions
 from rcjax.hosts.importers.settings import Settings, SettingSources
-from rcjax.hosts.tasks import CLASSES, EMBEDDING, LABELS, TINY, VALUES, Task
+from rcjax.hosts.tasks import CLASSES, EMBEDDING, LABELS, TINY
 from rcjax.models.graph.graph import assemble
 from rcjax.models.graph.nodes import Node
 from rcjax.models.graph.structure import Structure
 
 _HALF_TOLERANCE = 3e-2  # We compute in float32 what the file does in float16.
+_HALVES = onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
 _FLOOR = 1e-4  # Probabilities are compared by their logarithms, down to this.
-_FORWARD: dict[str, Callable[[Any], Any]] = {
-    "Softmax": jax.nn.softmax,
-    "LogSoftmax": jax.nn.log_softmax,
-    "Sigmoid": jax.nn.sigmoid,
-    "Exp": jnp.exp,
-}
 
 
 def import_onnx(path: Path, options: ImportOptions, sources: SettingSources) -> Imported:
-    model = read_onnx(path)
-    image = input_of(model.graph)
-    stated = sources.stated | metadata.stated_settings(model) | _scale_of(image, options)
-    sources = sources._replace(stated=stated)
+    model = files.read_onnx(path)
+    inputs = possible_inputs(model.graph)
+    sources = sources.updated(stated=metadata.stated_settings(model))
+    if takes_bytes := inputs[0].dtype == np.uint8:
+        if {"mean", "std"} & options.given.keys():
+            raise RcjaxError("it normalises bytes itself, so it takes no --mean or --std")
+        sources = sources.updated(stated=Settings(mean=[0], std=[1 / 255]))
     # Past 2 GB a model can't be passed as bytes. Its external data has been vetted by now.
-    is_large = sum(len(x.raw_data) for x in model.graph.initializer) > 0.9 * MAX_BYTES
-    session = functools.cache(lambda: session_of(path if is_large else model))
-    layout, sources, names, frozen = _frozen(model, image, session, options, sources)
-    whole = Structure(frozen.nodes, frozen.shapes, frozen.outputs[0])
+    is_large = sum(len(x.raw_data) for x in model.graph.initializer) > 0.9 * files.MAX_BYTES
+    run = session_of(path if is_large else model.SerializeToString())
+    image, sources, names, frozen = _first_that_runs(path, model, inputs, run, options, sources)
+    whole, *embedding = (
+        Structure(frozen.nodes, frozen.shapes, sources.size, x) for x in frozen.outputs
+    )
 
     def source(pictures: np.ndarray) -> np.ndarray:
-        """The chosen output for each normalised picture, as a vector."""
-        rows = [session()(names[:1], _feed(image, layout, x))[0] for x in pictures]
+        """Gives the chosen output for each normalised picture, as a vector."""
+        rows = [run(names[:1], image.feed(x))[0] for x in pictures]
         ones = np.array(rows, np.float32).reshape(len(rows), image.batch, -1)[:, 0]
         maps = ones.reshape(len(rows), *frozen.shapes[whole.output])
         axes = tuple(axis + 1 for axis in whole.spatial_axes(whole.output))
         return maps.mean(axes).reshape(len(rows), -1)
 
-    outputs.check_is_usable(whole, names[0], [x.name for x in model.graph.output], sources.task)
-    probes = probe_pictures(3, sources.size, layout.channels).astype(np.float32)
-    probes = probes if image.dtype == np.uint8 else (probes / 64 - 2).astype(np.float32)
-    sample = source(probes)
-    activation = _activation(whole, source, probes, sample)
-    sources, has_head = _with_task(sources, whole, names[0], activation, sample.shape[1])
-    fit, classes, task, origins = sources.resolve(layout.channels, sample.shape[1] * has_head)
+    outputs.check_is_usable(whole, names[0], sources.task)
+    probes = probe_pictures(3, sources.size, image.channels).astype(np.float32)
+    probes = probes if takes_bytes else probes / 64 - 2
+    width = (sample := source(probes)).shape[1]
+    activation, last = _declared_activation(whole), whole.activation()
+    if not activation and not whole.ends_without_activation():
+        activation = find_activation(source, probes, sample)
+    sources, has_head = _with_task(sources, whole, names[0], activation, width)
+    fit, classes, task, origins = sources.resolve(image.channels, width * has_head)
 
-    structure, last = _to_logits(whole, activation, task, sample.shape[1])
+    gives_scores = activation is not None and task.has_probabilities
+    is_softmax = activation == "softmax" and task is CLASSES  # Otherwise each score is its own.
     graph, weights = assemble(
-        structure,
+        _to_logits(whole, is_softmax=is_softmax) if gives_scores else whole,
         frozen.constants,
         image.name,
-        channels_first=layout.channels_first,
+        channels_first=image.channels_first,
         has_head=has_head,
-        embedding=Structure(frozen.nodes, frozen.shapes, frozen.outputs[1]) if names[1:] else None,
+        embedding=embedding[0] if embedding else None,
     )
     host = GraphHost(
         *(graph, {"params": weights}, fit, classes, task),
-        source_digest=weights_digest(model),
-        architecture=digest_of(graph_digest(model), names[0]),
+        source_digest=files.weights_digest(model),
+        architecture=digest_of(files.graph_digest(model), names[0]),
         exported_from=None if fit.bgr or options.output else metadata.exported_from(model),
     )
-    is_half = any(tensor.data_type in (10, 16) for tensor in model.graph.initializer)
-    in_logs = (lambda x: jnp.log(x + _FLOOR)) if last not in (None, "LogSoftmax") else lambda x: x
+
+    def theirs(pictures: np.ndarray) -> np.ndarray:
+        scores = source(pictures)
+        scores = np.exp(scores) if last and last.operator == "LogSoftmax" else scores
+        return np.log(scores + _FLOOR)
+
+    def ours(logits: Array) -> Array:
+        return jnp.log((CLASSES if is_softmax else LABELS).scores(logits) + _FLOOR)
+
+    is_half = any(tensor.data_type in _HALVES for tensor in model.graph.initializer)
     check = check_against(
         host,
-        lambda x: np.asarray(in_logs(source(x))),
+        theirs if gives_scores else source,
         "ONNX Runtime",
-        finish=lambda x: in_logs(_FORWARD[last](x) if last else x),
+        finish=ours if gives_scores else jnp.asarray,
         tolerance=_HALF_TOLERANCE if is_half else TOLERANCE,
     )
     unused = [x.name for x in model.graph.output if x.name not in names]
@@ -97,82 +103,45 @@ def import_onnx(path: Path, options: ImportOptions, sources: SettingSources) -> 
     return Imported(host, origins, [note] * bool(unused), check)
 
 
-def _scale_of(image: Input, options: ImportOptions) -> Settings:
-    if image.dtype != np.uint8:
-        return Settings()
-    if {"mean", "std"} & options.given.keys():
-        raise RcjaxError(
-            "it takes bytes and normalises them itself, so it takes no --mean or --std"
-        )
-    return Settings(mean=[0], std=[1 / 255])
-
-
-def _feed(image: Input, layout: Layout, picture: np.ndarray) -> dict[str, np.ndarray]:
-    x = picture.transpose(2, 0, 1) if layout.channels_first else picture
-    return {image.name: x[None].repeat(image.batch, axis=0).astype(image.dtype)}
-
-
-def _frozen(
+def _first_that_runs(
+    path: Path,
     model: onnx.ModelProto,
-    image: Input,
-    session: Callable[[], Run],
+    inputs: list[Input],
+    run: Run,
     options: ImportOptions,
     sources: SettingSources,
-) -> tuple[Layout, SettingSources, list[str], Frozen]:
-    """With the first layout that runs, as a file need not declare its channels.
+) -> tuple[Input, SettingSources, list[str], Frozen]:
+    """Freezes the graph for the first of the possible inputs that it runs on.
 
-    The names are those of the chosen output and, for rcjax's own export, of its embedding.
+    Also names the chosen output and, for rcjax's own export, its embedding.
     """
-    errors = []
-    for layout, size in image.layouts.items():
-        if size and sources.given.get("size", Size.of(size)) != Size.of(size):
-            errors.append(RcjaxError(f"it takes only pictures of {size} px, not {sources.size}"))
+    errors, declared = [], [value.name for value in model.graph.output]
+    for image in inputs:
+        sides = [side for side in image.sides if side]  # With only one, a square is the default.
+        sized = sources.updated(stated={"size": (sides[0], sides[-1])} if sides else {})
+        if any(own not in (None, side) for own, side in zip(image.sides, sized.size, strict=True)):
+            own_size = Size(sides[0], sides[-1])
+            errors.append(RcjaxError(f"it takes only pictures of {own_size} px, not {sized.size}"))
             continue
-        sized = sources._replace(stated=sources.stated | {"size": size}) if size else sources
+        shape, names = image.shape(sized.size), declared[:]
         try:
-            found = _outputs(model, image, layout, sized.size, session)
-            names = [outputs.choose_output(found, options, sources.task)]
-            is_export = model.producer_name == "rcjax" and "embedding" in found.keys() - names
-            if is_export and sources.task is not EMBEDDING:
-                names.append("embedding")
-            shape = layout.shape(sized.size)
-            return layout, sized, names, freeze(model, image.name, shape, names, image.batch)
-        except RcjaxError as error:
-            is_open = not size and "can't run on" in str(error)
-            errors.append(RcjaxError(f"{error}. Is its --size {sized.size}?") if is_open else error)
+            if len(declared) > 1 or options.output:
+                results = run(declared, image.feed(np.zeros((*sized.size, image.channels))))
+                found = dict(zip(declared, results, strict=True))
+                names = [outputs.choose_output(found, image.batch, options, sources.task)]
+            has_embedding = model.producer_name == "rcjax" and "embedding" in {*declared} - {*names}
+            names += ["embedding"] * (has_embedding and sources.task is not EMBEDDING)
+            folded = files.read_folded(path, image.name, (image.batch, *shape))
+            return image, sized, names, freeze(folded, image.name, (1, *shape), names, image.batch)
+        except RunError as error:
+            errors.append(error if sides else RunError(f"{error}. Is its --size {sized.size}?"))
     raise errors[0]
 
 
-def _outputs(
-    model: onnx.ModelProto, image: Input, layout: Layout, size: int, session: Callable[[], Run]
-) -> outputs.Outputs:
-    """Those for a blank picture, if there is a choice. A file needn't declare their shapes."""
-    names = [value.name for value in model.graph.output]
-    found: list[Any] = [None] * len(names)
-    if len(names) > 1:
-        with contextlib.suppress(RcjaxError):  # Freezing the graph says more of why it can't run.
-            found = session()(names, _feed(image, layout, np.zeros((*size, layout.channels))))
-    tensors = (x if isinstance(x, np.ndarray) else None for x in found)
-    is_batched = image.batch > 1
-    return {
-        name: x[:1] if is_batched and x is not None and x.ndim else x
-        for name, x in zip(names, tensors, strict=True)
-    }
-
-
-def _activation(
-    whole: Structure,
-    source: Callable[[np.ndarray], np.ndarray],
-    probes: np.ndarray,
-    sample: np.ndarray,
-) -> Activation | None:
-    """It may be one operator, or be spelled out, or be several heads' that are joined."""
-    node = whole.activation()
-    if node and node.operator != "Softmax":  # That may be over several heads at once.
-        return "sigmoid" if node.operator == "Sigmoid" else "softmax"
-    if whole.ends_linearly() or whole.ends_in_unit_vector() or whole.spatial_axes(whole.output):
-        return None
-    return find_activation(source, probes, sample)
+def _declared_activation(whole: Structure) -> Activation | None:
+    """Reads the last operator. A Softmax doesn't tell, as it may be over several heads at once."""
+    kinds: dict[str, Activation] = {"Sigmoid": "sigmoid", "LogSoftmax": "softmax"}
+    return kinds.get(last.operator) if (last := whole.activation()) else None
 
 
 def _with_task(
@@ -180,13 +149,11 @@ def _with_task(
 ) -> tuple[SettingSources, bool]:
     """Adds what the graph shows of its task. Also says whether the output is a head's."""
     is_named = "classes" in sources.given
-    shown: Task | None = None
     if activation:
         shown = LABELS if activation == "sigmoid" and width > 1 else CLASSES
-    elif outputs.names_features(name) and not is_named:
-        shown = EMBEDDING
-    if shown:
         sources = sources._replace(stated=Settings(task=shown.name) | sources.stated)
+    elif outputs.names_features(name) and not is_named:
+        sources = sources._replace(stated=Settings(task=EMBEDDING.name) | sources.stated)
     if sources.task:
         return sources, sources.task is not EMBEDDING
     if is_named or "classes" in sources.stated or outputs.names_scores(name):
@@ -197,27 +164,21 @@ def _with_task(
     return sources, has_head
 
 
-def _to_logits(
-    whole: Structure, activation: Activation | None, task: Task, width: int
-) -> tuple[Structure, str | None]:
-    """The graph up to its logits, and the operator that makes the file's output of those."""
-    if not activation or task in (VALUES, EMBEDDING):
-        return whole, None
+def _to_logits(whole: Structure, *, is_softmax: bool) -> Structure:
+    """Cuts off a graph's last activation or, if that is not one operator, appends its inverse."""
     node = whole.activation()
-    is_whole = activation == "softmax" and task is CLASSES
-    if node and (is_whole or node.operator == "Sigmoid"):
-        return Structure(whole.nodes, whole.shapes, node.inputs[0]), node.operator
+    if node and (node.operator == "Sigmoid" or is_softmax):
+        return Structure(whole.nodes, whole.shapes, whole.size, node.inputs[0])
     if node and node.operator == "LogSoftmax":
         raise RcjaxError("it ends in a LogSoftmax, so its --task is classes or values, not labels")
     scores = whole.output
     nodes = _logarithm(scores)
-    if is_separate := task is LABELS or width == 1:
+    if not is_softmax:
         rest = Node("HardSigmoid", [scores], [f"{scores}[rest]"], {"alpha": -1.0, "beta": 1.0})
         nodes += [rest, *_logarithm(rest.outputs[0])]
         nodes.append(Node("Sub", [f"{scores}[log]", nodes[-1].outputs[0]], [f"{scores}[odds]"], {}))
     shapes = {**whole.shapes, **{node.outputs[0]: whole.shapes[scores] for node in nodes}}
-    structure = Structure([*whole.nodes, *nodes], shapes, nodes[-1].outputs[0])
-    return structure, "Sigmoid" if is_separate else "Exp"
+    return Structure([*whole.nodes, *nodes], shapes, whole.size, nodes[-1].outputs[0])
 
 
 def _logarithm(value: str) -> list[Node]:

@@ -11,8 +11,8 @@ import onnx
 from rcjax.core.errors import RcjaxError
 from rcjax.core.schemas import mismatch
 from rcjax.hosts.classes import numbered
+from rcjax.hosts.importers.detectors import unsupported
 from rcjax.hosts.importers.onnx.files import graph_digest
-from rcjax.hosts.importers.onnx.outputs import not_yet
 from rcjax.hosts.importers.settings import Settings
 from rcjax.hosts.tasks import TASKS
 
@@ -22,10 +22,6 @@ _PIXEL_RANGES = {
     "nominalrange_16_235": (-16 / 219, 1 / 219),
     "normalized_0_1": (0, 1),
     "normalized_1_1": (0.5, 0.5),
-}
-_ULTRALYTICS_KINDS = {
-    **dict.fromkeys(("detect", "obb", "pose"), "a detector"),
-    "segment": "a segmenter",
 }
 
 
@@ -51,36 +47,35 @@ def _texts(model: onnx.ModelProto) -> dict[str, str]:
 def _from_rcjax(texts: Mapping[str, str]) -> Settings:
     keys = texts.keys() & {*Settings.__annotations__, "named"}
     try:
-        setup: Any = {key: json.loads(texts[key]) for key in keys}
+        settings: Any = {key: json.loads(texts[key]) for key in keys}
     except ValueError as error:
         raise RcjaxError(f"its metadata is not JSON ({error}). Export it again") from error
-    if mismatch(setup, Settings) or setup.get("task", "classes") not in TASKS:
+    if mismatch(settings, Settings) or settings.get("task", "classes") not in TASKS:
         raise RcjaxError("its metadata is not as rcjax wrote it. Export it again")
-    if not setup.pop("named", True):
-        setup["classes"] = numbered(len(setup.get("classes", ())))
-    return setup
+    if not settings.pop("named", True):
+        settings["classes"] = numbered(len(settings.get("classes", ())))
+    return settings
 
 
 def _from_windows_ml(texts: Mapping[str, str]) -> Settings:
-    """Azure's Custom Vision writes these too."""
-    setup = Settings()
+    """Reads the keys in ONNX's specification, which Azure's Custom Vision also writes."""
+    settings = Settings()
     if pixel_format := texts.get("image.bitmappixelformat"):
-        setup["bgr"] = pixel_format.lower().startswith("bgr")
+        settings["bgr"] = pixel_format.lower().startswith("bgr")
     if scale := _PIXEL_RANGES.get(texts.get("image.nominalpixelrange", "").lower()):
-        setup |= Settings(mean=[scale[0]], std=[scale[1]])
-    return setup
+        settings |= Settings(mean=[scale[0]], std=[scale[1]])
+    return settings
 
 
 def _from_ultralytics(texts: Mapping[str, str]) -> Settings:
-    """Its values are Python's literals. It scales the short side, and keeps the centre."""
+    """Reads Ultralytics' keys, whose values are Python's literals."""
     if not texts.keys() >= {"task", "imgsz", "names"}:
         return Settings()
     if (task := texts["task"]) != "classify":
-        kind = _ULTRALYTICS_KINDS.get(task, "no classifier")
-        raise not_yet(f"its metadata says that its task is {task!r}, so it is {kind}")
+        raise unsupported(f"its metadata says that its task is {task!r}")
     try:
-        names, (size, *_) = ast.literal_eval(texts["names"]), ast.literal_eval(texts["imgsz"])
-        classes, size = [str(names[index]) for index in range(len(names))], int(size)
+        names, sides = ast.literal_eval(texts["names"]), ast.literal_eval(texts["imgsz"])
+        classes, size = [str(names[i]) for i in range(len(names))], (int(sides[0]), int(sides[-1]))
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError) as error:
         raise RcjaxError("the names or imgsz in its metadata are damaged") from error
-    return Settings(size=size, resize=size, mean=[0], std=[1], classes=classes, task="classes")
+    return Settings(size=size, resize=min(size), mean=[0], std=[1], classes=classes, task="classes")

@@ -10,18 +10,19 @@ import torch
 import torchvision
 
 from rcjax.core.errors import RcjaxError, suggestion
+from rcjax.core.sizes import Size
+from rcjax.hosts.importers.checking import first_line
 from rcjax.hosts.importers.native import Native
 from rcjax.hosts.importers.pytorch.loading import (
     MisfitError,
     TorchModel,
     as_tensors,
     load,
-    one_line,
 )
 from rcjax.hosts.importers.saved import SavedModel
 from rcjax.hosts.importers.settings import Settings
 from rcjax.hosts.importers.state_dicts import Part, check_none_left, find_part, with_head
-from rcjax.hosts.importers.timm import timm_settings
+from rcjax.hosts.importers.timm_config import timm_settings
 
 _MARK = 1237  # No layer is this wide, so a model built with this many classes shows its heads.
 _READS_FILES = ("pretrained", "checkpoint_path", "cache_dir")
@@ -31,7 +32,7 @@ _TRANSFORM_INPUT = (
 )
 
 
-class _Fit(NamedTuple):
+class _Match(NamedTuple):
     """A checkpoint's part, the modules at an architecture's two ends, and the sizes they need."""
 
     part: Part
@@ -42,20 +43,22 @@ class _Fit(NamedTuple):
 
 
 def build_by_name(library: str, name: str, model: SavedModel, native: Native | None) -> TorchModel:
-    """Both libraries have some names. The one whose tensors fit is meant."""
+    """Builds the architecture of this name. If both libraries have one, the weights choose."""
     known = {
         "torchvision": torchvision.models.list_models(torchvision.models),
         "timm": timm.list_models(),
     }
     if library and library not in known:
         raise RcjaxError(f"--arch can start with timm: or torchvision:, but not {library}:")
-    size, misfits = model.options.given.get("size", [None])[0], []
+    given, misfits = model.options.given.get("size"), []
+    size = Size.of(given) if given else None
     for each in [library] if library else known:
         try:
             if each == "torchvision" and name in known[each]:
                 return _build_torchvision(name, model, size)
             if each == "timm" and timm.is_model(name):
-                return _build_timm_with_defaults(name, model, size, native)
+                built = build_timm(name, {}, model, size, native)
+                return dataclasses.replace(built, usual=timm_settings(built.module.pretrained_cfg))
         except MisfitError as error:
             misfits.append(error)
     if misfits:
@@ -67,7 +70,11 @@ def build_by_name(library: str, name: str, model: SavedModel, native: Native | N
 
 
 def build_timm(
-    name: str, arguments: dict[str, Any], model: SavedModel, size: int | None, native: Native | None
+    name: str,
+    arguments: dict[str, Any],
+    model: SavedModel,
+    size: Size | None,
+    native: Native | None,
 ) -> TorchModel:
     if not timm.is_model(name):
         raise RcjaxError(
@@ -78,19 +85,19 @@ def build_timm(
     if native and (side := native.network.trained_size):
         arguments |= {"img_size": side, "dynamic_img_size": True}
         arguments["global_pool"] = "avg" if native.network.pooling == "mean" else "token"
-    elif size and config and config.fixed_input_size and size != config.input_size[-1]:
-        arguments["img_size"] = size
+    elif size and config and config.fixed_input_size and size != tuple(config.input_size[1:]):
+        arguments["img_size"] = tuple(size)
 
     def create(**ends: int) -> Any:
         try:
             return timm.create_model(name, **arguments | ends)
         except Exception as error:  # The arguments come from a file, and can be anything.
-            raise RcjaxError(f"timm can't build it ({one_line(error)})") from error
+            raise RcjaxError(f"timm can't build it ({first_line(error)})") from error
 
-    fit = _fit(create(num_classes=_MARK, in_chans=3), model)
+    match = _match(create(num_classes=_MARK, in_chans=3), model)
     module, tensors = (
-        create(num_classes=fit.classes, in_chans=fit.channels),
-        as_tensors(fit.part.tensors),
+        create(num_classes=match.classes, in_chans=match.channels),
+        as_tensors(match.part.tensors),
     )
     try:
         load(module, tensors, what := f"timm's {name}")
@@ -101,39 +108,34 @@ def build_timm(
             load(module, update(tensors, module), what)
         except Exception:
             raise misfit from None
-    return _built(module, "timm", fit)
+    return _built(module, "timm", match)
 
 
-def _build_timm_with_defaults(
-    name: str, model: SavedModel, size: int | None, native: Native | None
-) -> TorchModel:
-    built = build_timm(name, {}, model, size, native)
-    return dataclasses.replace(built, usual=timm_settings(built.module.pretrained_cfg))
-
-
-def _build_torchvision(name: str, model: SavedModel, size: int | None) -> TorchModel:
+def _build_torchvision(name: str, model: SavedModel, size: Size | None) -> TorchModel:
     weights = torchvision.models.get_model_weights(name)
     steps = getattr(weights, "IMAGENET1K_V1", weights.DEFAULT).transforms()
-    arguments: dict[str, Any] = {"image_size": size} if size and name.startswith("vit_") else {}
+    arguments: dict[str, Any] = (
+        {"image_size": min(size)} if size and name.startswith("vit_") else {}
+    )
     if has_switch := name in ("googlenet", "inception_v3"):
         arguments["init_weights"] = False
     module = torchvision.models.get_model(name, num_classes=_MARK, **arguments)
-    fit = _fit(module, model)
-    first = module.get_submodule(fit.first)
-    first.weight = torch.nn.Parameter(first.weight[:, :1].repeat(1, fit.channels, 1, 1))
-    for head in map(module.get_submodule, fit.heads):
+    match = _match(module, model)
+    first = module.get_submodule(match.first)
+    first.weight = torch.nn.Parameter(first.weight[:, :1].repeat(1, match.channels, 1, 1))
+    for head in map(module.get_submodule, match.heads):
         for key, x in list(head.named_parameters()):
-            setattr(head, key, torch.nn.Parameter(x.new_zeros(fit.classes, *x.shape[1:])))
-    if not fit.classes:
-        module.set_submodule(fit.heads[-1], torch.nn.Identity())
+            setattr(head, key, torch.nn.Parameter(x.new_zeros(match.classes, *x.shape[1:])))
+    if not match.classes:
+        module.set_submodule(match.heads[-1], torch.nn.Identity())
     # torchvision's own DenseNet files have the names of its first release.
     old = re.compile(r"(denselayer\d+\.\w+)\.([12]\.)")
     load(
         module,
-        {old.sub(r"\1\2", k): x for k, x in as_tensors(fit.part.tensors).items()},
+        {old.sub(r"\1\2", k): x for k, x in as_tensors(match.part.tensors).items()},
         f"torchvision's {name}",
     )
-    built = _built(module, "torchvision", fit)
+    built = _built(module, "torchvision", match)
     usual = Settings(
         size=steps.crop_size[0],
         resize=steps.resize_size[0],
@@ -141,7 +143,7 @@ def _build_torchvision(name: str, model: SavedModel, size: int | None) -> TorchM
         mean=steps.mean,
         std=steps.std,
     )
-    if not has_switch or fit.channels != 3:
+    if not has_switch or match.channels != 3:
         return dataclasses.replace(built, usual=usual)
     if not {"mean", "std"} <= {*model.options.given, *model.options.may_guess}:
         raise RcjaxError(
@@ -153,7 +155,7 @@ def _build_torchvision(name: str, model: SavedModel, size: int | None) -> TorchM
     return dataclasses.replace(built, usual=usual, notes=[] if is_half else [_TRANSFORM_INPUT])
 
 
-def _fit(marked: torch.nn.Module, model: SavedModel) -> _Fit:
+def _match(marked: torch.nn.Module, model: SavedModel) -> _Match:
     own = marked.state_dict()
     weights = {n.removesuffix(".weight"): x for n, x in own.items() if n.endswith(".weight")}
     heads = [name for name, x in weights.items() if x.ndim > 1 and len(x) == _MARK]
@@ -166,12 +168,18 @@ def _fit(marked: torch.nn.Module, model: SavedModel) -> _Fit:
             part.tensors.pop(f"{heads[-1]}.bias", None)
     check_none_left(part.beside, part, model.options)
     stem = part.tensors.get(f"{first}.weight")
-    return _Fit(
+    return _Match(
         part, first, heads, stem.shape[1] if stem is not None and stem.ndim == 4 else 3, classes
     )
 
 
-def _built(module: torch.nn.Module, library: str, fit: _Fit) -> TorchModel:
+def _built(module: torch.nn.Module, library: str, match: _Match) -> TorchModel:
     return TorchModel(
-        module, library, fit.part.tensors, fit.channels, fit.classes > 0, Settings(), Settings()
+        module,
+        library,
+        match.part.tensors,
+        match.channels,
+        match.classes > 0,
+        Settings(),
+        Settings(),
     )

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.sizes import Size
+from rcjax.hosts.importers.checking import first_line
 from rcjax.hosts.importers.settings import Settings
 from rcjax.hosts.importers.state_dicts import State, unwrapped
 
@@ -21,7 +23,7 @@ class TorchModel:
       module: from normalised NCHW pictures to logits or, without a head, to embeddings.
       library: the name of the one that built it.
       state: the tensors that were put into it.
-      stated, usual: what the library adds about its setup.
+      stated, usual: what the library adds about its settings.
     """
 
     module: torch.nn.Module
@@ -34,14 +36,14 @@ class TorchModel:
     notes: Sequence[str] = ()
 
     def run(self, pictures: np.ndarray) -> np.ndarray:
-        """On normalised NHWC pictures."""
+        """Runs the module on normalised NHWC pictures."""
         try:
             with torch.no_grad():
                 return self.module(torch.tensor(pictures).permute(0, 3, 1, 2).contiguous()).numpy()
         except Exception as error:  # Each model complains of a wrong size in its own way.
             raise RcjaxError(
-                f"{self.library} can't run it on a picture of {pictures.shape[1]} px "
-                f"({one_line(error)}). Check --size"
+                f"{self.library} can't run it on a picture of {Size(*pictures.shape[1:3])} px "
+                f"({first_line(error)}). Check --size"
             ) from error
 
 
@@ -57,7 +59,7 @@ class MisfitError(RcjaxError):
 
 
 def as_tensors(state: State) -> dict[str, torch.Tensor]:
-    """Half precision becomes single."""
+    """Converts arrays to tensors. Every float becomes float32."""
     return {
         name: torch.from_numpy(np.array(x, None if x.dtype.kind in "iub" else np.float32))
         for name, x in state.items()
@@ -65,7 +67,7 @@ def as_tensors(state: State) -> dict[str, torch.Tensor]:
 
 
 def load(module: torch.nn.Module, tensors: dict[str, torch.Tensor], what: str) -> None:
-    """Every tensor must have its place, and every place its tensor."""
+    """Loads the weights into a module, unless any is missing, extra or of another shape."""
     names = {unwrapped(name): name for name in module.state_dict()}
     shapes = {unwrapped(name): tuple(x.shape) for name, x in module.state_dict().items()}
     buffers = {name for name, _ in module.named_buffers()}
@@ -81,7 +83,3 @@ def load(module: torch.nn.Module, tensors: dict[str, torch.Tensor], what: str) -
     state.update({names[name]: x for name, x in tensors.items() if shapes.get(name) == x.shape})
     module.load_state_dict(state)
     module.eval()
-
-
-def one_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

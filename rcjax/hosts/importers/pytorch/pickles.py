@@ -5,7 +5,6 @@ hyperparameters and timm's arguments do. So each such class is replaced by one t
 """
 
 import collections
-import pickletools
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -30,7 +29,7 @@ class _Inert:
 
 
 class _InertDict:
-    """The safe loader puts items only into a plain kind of dict."""
+    """Stands in for a kind of dict, since the safe loader puts items only into plain ones."""
 
     def __new__(cls, *_: Any) -> Any:
         return collections.OrderedDict()
@@ -57,41 +56,27 @@ def read_pickle(path: Path) -> State:
 
 
 def _stand_ins(path: Path) -> list[Any]:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if any(
-                name.endswith(("/constants.pkl", "/archive_format")) for name in archive.namelist()
-            ):
-                raise RcjaxError(
-                    "it is a program from TorchScript or torch.export, and rcjax never runs a "
-                    "file's code. Export the model with torch.onnx.export, or save its state_dict"
-                )
-        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    else:
-        names = _names_in_old_format(path)
+    if not zipfile.is_zipfile(path):  # From before PyTorch 1.6. It must hold only plain data.
+        return []
+    with zipfile.ZipFile(path) as archive:
+        if any(x.endswith(("/constants.pkl", "/archive_format")) for x in archive.namelist()):
+            raise RcjaxError(
+                "it is a program from TorchScript or torch.export, and rcjax never runs a "
+                "file's code. Export the model with torch.onnx.export, or save its state_dict"
+            )
     is_dict = ("dict", "cfgnode", "munch")
     return [
         (type("StandIn", (_InertDict if name.lower().endswith(is_dict) else _Inert,), {}), name)
-        for name in names
+        for name in torch.serialization.get_unsafe_globals_in_checkpoint(path)
     ]
 
 
-def _names_in_old_format(path: Path) -> list[str]:
-    """Before PyTorch 1.6, the content was the fourth pickle in the file."""
-    with path.open("rb") as file:
-        codes = [code for _ in range(4) for code in pickletools.genops(file)]
-    names = {str(text).replace(" ", ".") for code, text, _ in codes if code.name == "GLOBAL"}
-    return [name.replace("__builtin__.", "builtins.") for name in names]
-
-
 def _tensors(content: Any, name: str, seen: set[int]) -> Iterator[tuple[str, np.ndarray]]:
-    """By their dotted paths. A whole pickled module gives what its state_dict would."""
+    """Yields each tensor by its dotted path. A pickled module gives what its state_dict would."""
     if isinstance(content, torch.Tensor):
         if content.layout == torch.strided and not (content.is_quantized or content.is_meta):
-            yield (
-                name,
-                (content.float() if content.is_floating_point() else content).detach().numpy(),
-            )
+            content = content.float() if content.is_floating_point() else content
+            yield name, content.detach().numpy()
         return
     if id(content) in seen:  # A pickle may refer to itself.
         return

@@ -13,9 +13,11 @@ import transformers
 from PIL import Image
 
 from rcjax.core.errors import RcjaxError
+from rcjax.core.sizes import Size
 from rcjax.data.probes import probe_pictures
+from rcjax.hosts.importers.checking import first_line
 from rcjax.hosts.importers.processors import check_is_followed, find_processor, literal_settings
-from rcjax.hosts.importers.pytorch.loading import MisfitError, TorchModel, as_tensors, one_line
+from rcjax.hosts.importers.pytorch.loading import MisfitError, TorchModel, as_tensors
 from rcjax.hosts.importers.saved import FineTuned, SavedModel
 from rcjax.hosts.importers.settings import REQUIRED, Settings, SettingSources
 from rcjax.hosts.importers.state_dicts import State, check_none_left, find_part, unwrapped
@@ -33,7 +35,7 @@ class _OnPixels(torch.nn.Module):
         size = getattr(self.model.config, "image_size", None)
         options = {}
         if "interpolate_pos_encoding" in inspect.signature(call).parameters:
-            options["interpolate_pos_encoding"] = bool(size) and size != pixels.shape[-1]
+            options["interpolate_pos_encoding"] = bool(size) and pixels.shape[-2:] != Size.of(size)
         output = call(pixel_values=pixels.flip(1) if self.flips else pixels, **options)
         if isinstance(output, torch.Tensor):
             return output
@@ -53,20 +55,20 @@ def build_transformers(model: SavedModel) -> TorchModel:
         except (RcjaxError, MemoryError):
             raise
         except Exception as error:  # The config comes from a file, and can be anything.
-            raise RcjaxError(f"Transformers can't build it ({one_line(error)})") from error
+            raise RcjaxError(f"Transformers can't build it ({first_line(error)})") from error
     channels = getattr(getattr(network.config, "vision_config", network.config), "num_channels", 3)
-    setup = _followed(processor, channels) if processor else Settings()
-    check_is_followed(model, setup)
+    steps = _followed(processor, channels) if processor else Settings()
+    check_is_followed(model, steps)
     # An older repair's lenses were fitted to a network that reversed the channels itself.
-    flips = model.options.legacy and setup.pop("bgr", False)
-    stated, usual = (Settings(), setup) if isinstance(model, FineTuned) else (setup, Settings())
+    flips = model.options.legacy and steps.pop("bgr", False)
+    stated, usual = (Settings(), steps) if isinstance(model, FineTuned) else (steps, Settings())
     has_head = "ForImageClassification" in type(network).__name__
     module = _OnPixels(network, flips=flips).eval()
     return TorchModel(module, "Transformers", state, channels, has_head, stated, usual)
 
 
 def _architecture(model: SavedModel) -> tuple[Any, Any]:
-    """Its class, with a head if its weights have one, and its config."""
+    """Returns the model's class, with a head if its weights have one, and its config."""
     kind = model.config["model_type"]
     if kind not in transformers.CONFIG_MAPPING:
         raise RcjaxError(
@@ -89,7 +91,7 @@ def _architecture(model: SavedModel) -> tuple[Any, Any]:
 
 
 def _network(model: SavedModel) -> tuple[Any, State]:
-    """With its weights, which are returned too."""
+    """Builds the network, and returns it with the tensors that were loaded into it."""
     build, config = _architecture(model)
     with torch.device("meta"):
         names = {unwrapped(name): name for name in build(config).state_dict()}
@@ -131,20 +133,18 @@ def _processor(model: SavedModel) -> Any:
 
 
 def _followed(processor: Any, channels: int) -> Settings:
-    """A setup that does what the processor does, or an empty one. Its settings can mislead."""
+    """Finds settings that give the processor's pixels, by trying them. Empty if none do."""
 
     def process(picture: np.ndarray) -> np.ndarray:
         image = Image.fromarray(picture if channels == 3 else picture[..., 0])
         pixels = np.asarray(processor(image, return_tensors="np")["pixel_values"])[0]
         return np.moveaxis(pixels, 0, -1)
 
-    def is_followed(setup: Settings) -> bool:
-        if not {"size", "mean"} <= setup.keys():
+    def is_followed(found: Settings) -> bool:
+        if not {"size", "mean"} <= found.keys():
             return False
         fit = (
-            SettingSources(Settings(), setup, Settings(), REQUIRED)
-            .resolve(channels, 0)
-            .preprocessing
+            SettingSources(Settings(), found, Settings(), REQUIRED).resolve(channels).preprocessing
         )
         theirs, ours = process(picture) * fit.std + fit.mean, fit.fit(picture)
         ours = ours[..., ::-1] if fit.bgr else ours
@@ -152,8 +152,8 @@ def _followed(processor: Any, channels: int) -> Settings:
 
     picture = probe_pictures(1, 400, channels)[0, :300]
     settings = json.loads(processor.to_json_string())
-    setups = [literal_settings(settings), literal_settings(settings | {"do_normalize": False})]
-    return next(filter(is_followed, setups), Settings())
+    candidates = [literal_settings(settings), literal_settings(settings | {"do_normalize": False})]
+    return next(filter(is_followed, candidates), Settings())
 
 
 @contextlib.contextmanager

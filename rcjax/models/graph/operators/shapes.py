@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 
 def integers(values: Any) -> tuple[int, ...]:
-    """From an attribute or a constant input. One that is absent has none."""
+    """Reads an attribute or a constant input as a tuple, which is empty if that is absent."""
     return () if values is None else tuple(np.ravel(np.asarray(values)).tolist())
 
 
@@ -37,9 +37,7 @@ def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
     return x
 
 
-def _take(x: Any, places: range, axis: int) -> Any:
-    if isinstance(x, np.ndarray):  # A constant keeps its type.
-        return x.take(list(places), axis)
+def _take(x: Array, places: range, axis: int) -> Array:
     if places.step < 0:
         return jnp.flip(_take(x, places[::-1], axis), axis)
     start, stop = (places[0], places[-1] + 1) if places else (0, 0)
@@ -64,7 +62,7 @@ def _gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 
 
 def _scatter_nd(x: Array, indices: Any, updates: Array, *, reduction: str = "none") -> Array:
-    """As a gather, since the places are constant. PyTorch writes `x[a:b] = y` like this."""
+    """Scatters by a gather, since the places are constant. PyTorch exports `x[a:b] = y` so."""
     if reduction != "none":
         raise NotImplementedError(f"the reduction {reduction}")
     indices = np.asarray(indices)
