@@ -41,6 +41,14 @@ def test_a_scale_is_never_guessed_and_each_one_offered_can_be_pasted(source, cap
     assert len(fits) == len(offers) and any(fit.bgr for fit in fits)
 
 
+def test_a_size_may_have_two_sides(tmp_path, capsys):
+    save(tmp_path, TorchResNet(False).state, {})
+    flags = ["--size=32x64", "--resize=40", *SCALE, "--out=mine"]
+    assert main(["import", "model.safetensors", *flags]) == 0
+    assert "cover 40x80 px (bilinear), then the central 32x64 px" in capsys.readouterr().out
+    assert rcjax.load("mine").preprocessing.input_size == (32, 64)
+
+
 def test_a_size_is_never_guessed(tmp_path):
     save(tmp_path, TorchResNet(False).state, {})
     with pytest.raises(rcjax.RcjaxError, match="what size its pictures are"):

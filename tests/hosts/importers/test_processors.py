@@ -57,6 +57,13 @@ def test_each_processor_has_defaults_of_its_own(tmp_path):
     assert bit.mean == pytest.approx((122.77, 116.75, 104.09), abs=0.01)
 
 
+def test_a_processor_may_squash_to_two_sides(tmp_path):
+    size = {"height": 32, "width": 48}
+    fit = fit_of(tmp_path, {"image_processor_type": "ViTImageProcessor", "size": size})
+    wanted = PICTURE.resize((48, 32), Image.BILINEAR)
+    np.testing.assert_array_equal(fit.fit(np.asarray(PICTURE)), wanted)
+
+
 @pytest.mark.parametrize("is_alone", [True, False])
 def test_the_joint_file_comes_first(tmp_path, is_alone):
     wanted = fit_of(tmp_path, PROCESSOR)
@@ -73,7 +80,7 @@ def test_the_joint_file_comes_first(tmp_path, is_alone):
         {"image_processor_type": "MyImageProcessor"},
         {"image_processor_type": "ViTImageProcessor"},  # It would keep the proportions.
         {"size": {"shortest_edge": 40, "longest_edge": 50}},
-        {"size": {"height": 40, "width": 50}},
+        {"size": {"height": 40, "width": 50}, "do_center_crop": True, "crop_size": 40},
         {"do_resize": False},
         {"do_pad": True},
     ],

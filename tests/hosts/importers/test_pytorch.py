@@ -122,6 +122,19 @@ def test_the_channels_and_the_classes_come_from_the_weights(
     assert_same(model, module, steps(channels=channels))
 
 
+def test_an_architecture_takes_an_input_that_is_not_square(tmp_path):
+    """Its 4 by 16 position embeddings could be taken for 8 by 8."""
+    arguments = {"img_size": (16, 64), "patch_size": 4, "depth": 1, "embed_dim": 12}
+    module = shaken(timm.create_model("vit_tiny_patch16_224", num_classes=3, **arguments))
+    timm.models._hub.save_for_hf(module, tmp_path, model_args=arguments, safe_serialization=True)
+    options = {"squash": True, "mean": 0.5, "std": 0.25, "interpolation": "bilinear"}
+    model, t = rcjax.import_model(tmp_path, tmp_path / "out", **options), torchvision.transforms
+    assert model.host.taps[-1].grid == (4, 16)
+    assert_same(
+        model, module, t.Compose([t.Resize((16, 64)), t.ToTensor(), t.Normalize(0.5, 0.25)])
+    )
+
+
 def test_a_name_that_both_libraries_have_means_the_one_that_fits(tmp_path):
     module = shaken(timm.create_model("efficientnet_b0", num_classes=2))
     assert_same(imported(tmp_path, module.state_dict(), arch="efficientnet_b0"), module, steps())

@@ -1,12 +1,15 @@
 """ONNX's own tests of single nodes. Each must give the right values, or be refused."""
 
+import contextlib
+import importlib
+import pkgutil
 import warnings
 
 import jax
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case import node as node_cases
 
 from rcjax import RcjaxError
 from rcjax.hosts.importers.onnx.freezing import freeze
@@ -14,6 +17,21 @@ from rcjax.models.graph.operators import OPERATORS
 from rcjax.models.graph.running import evaluate
 
 FEWEST_RIGHT = 600  # With onnx 1.24, 613 are.
+TESTED = {*OPERATORS, "Dropout", "Upsample"}
+
+
+def cases():
+    """ONNX makes its cases as their modules are imported, and some others take seconds."""
+    wanted = {name.lower() for name in TESTED}
+    for module in pkgutil.iter_modules(node_cases.__path__):
+        if module.name.replace("_", "") in wanted:
+            with warnings.catch_warnings(action="ignore"):
+                importlib.import_module(f"{node_cases.__name__}.{module.name}")
+    return [
+        case
+        for case in node_cases._NodeTestCases
+        if len(case.model.graph.node) == 1 and case.model.graph.node[0].op_type in TESTED
+    ]
 
 
 def as_array(x):
@@ -40,25 +58,22 @@ def is_close(found, wanted):
 
 
 def test_each_case_of_our_operators_is_right_or_refused():
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
-    right, wrong = [], []
-    for case in cases:
-        inputs, outputs = (list(map(as_array, values)) for values in case.data_sets[0])
-        operators = [node.op_type for node in case.model.graph.node]
-        if (
-            len(operators) > 1
-            or operators[0] not in (*OPERATORS, "Dropout", "Upsample")
-            or inputs[0].dtype == object
-        ):
-            continue
-        try:
-            graph = frozen(case, inputs)
-        except RcjaxError:
-            continue
-        found = jax.jit(
-            lambda x, g=graph: evaluate(g.nodes, g.constants | {"picture": x}, g.outputs)
-        )(inputs[0].astype(np.float32))
-        (right if all(map(is_close, found, outputs)) else wrong).append(case.name)
+    graphs, pictures, wanted = {}, {}, {}
+    for case in cases():
+        inputs, wanted[case.name] = (list(map(as_array, values)) for values in case.data_sets[0])
+        if inputs[0].dtype != object:
+            with contextlib.suppress(RcjaxError):
+                graphs[case.name] = frozen(case, inputs)
+                pictures[case.name] = inputs[0].astype(np.float32)
+
+    @jax.jit
+    def run_all(pictures):
+        return {
+            name: evaluate(g.nodes, g.constants | {"picture": pictures[name]}, g.outputs)
+            for name, g in graphs.items()
+        }
+
+    found = run_all(pictures)
+    wrong = [name for name in found if not all(map(is_close, found[name], wanted[name]))]
     assert not wrong, " ".join(wrong)
-    assert len(right) >= FEWEST_RIGHT
+    assert len(found) >= FEWEST_RIGHT

@@ -73,6 +73,7 @@ class _Freezer:
     def __init__(self, model: onnx.ModelProto, batch: int) -> None:
         self.opset, self.batch = opset_of(model), batch
         self.known = {x.name: _narrowed(numpy_helper.to_array(x)) for x in model.graph.initializer}
+        self.types = {x.name: x.data_type for x in model.graph.initializer}
         self.traced: dict[str, Any] = {}  # Shapes and types. A list of tensors has their names.
         self.aliases: dict[str, str] = {}
         self.nodes: list[Node] = []
@@ -92,6 +93,7 @@ class _Freezer:
         """Refuses what would run, but give other values than ONNX defines."""
         kind, inputs, outputs, attributes = node
         to = attributes.get("to") if kind == "Cast" else None
+        to = self.types.get(inputs[1]) if kind == "CastLike" else to
         if to and inputs[0] in self.traced and TensorProto.DataType.Name(to) not in _TYPES:
             raise NotImplementedError(f"the type {TensorProto.DataType.Name(to)}")
         if (kind == "Dropout" and any(self.known[name] for name in inputs[2:] if name)) or (
