@@ -16,7 +16,7 @@ from rcjax.papers.opening import open_host
 
 @contextlib.contextmanager
 def copy_of(host: Host) -> Iterator[Path | None]:
-    """A scratch folder that opens as the same host. A model that is Python code has none."""
+    """Yields a scratch folder that opens as the same host, or None if that is Python code."""
     source = as_path(host.name) if host.name else None
     with tempfile.TemporaryDirectory(prefix="rcjax-") as name:
         scratch = Path(name)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rcjax.exporting.builder import Builder, View, stored_type, tensor_type
+from rcjax.exporting.builder import Builder, Value, long_axes, stored_type
 
 Rule = Callable[..., Any]  # From the builder, the result's shape and type, the views and params.
 
@@ -20,34 +20,25 @@ _RENAMED = {
 
 
 def elementwise(write: Callable[..., Any]) -> Rule:
-    """A rule from a function of tensors. They come in the order of the largest one's axes."""
+    """Makes a rule of a function of tensors. They come in the order of the largest one's axes."""
 
-    def rule(b: Builder, result: Any, *views: View, **params: Any) -> View:
-        varying = [
-            i
-            for i in range(result.ndim)
-            if any(v.axes[i:] and v.axes[i] is not None for v in views)
-        ]
+    def rule(b: Builder, result: Any, *views: Value, **params: Any) -> Value:
+        shaped = [v for v in views if v.shape]  # JAX broadcasts only scalars.
+        varying = [i for i in range(result.ndim) if any(v.axes[i] is not None for v in shaped)]
         largest = max(views, key=lambda v: (not v.is_constant, math.prod(v.lengths)))
         order = largest.order_with(varying) if largest.shape else tuple(range(result.ndim))
-        tensors = [
-            b.laid(v, order, whole=False)
-            if v.scalar() is None and v.shape
-            else b.laid(v, (), whole=False)
-            for v in views
-        ]
+        orders = [order if v.scalar() is None and v.shape else () for v in views]
+        tensors = [b.emit(v, own, whole=False) for v, own in zip(views, orders, strict=True)]
         compact = [n if i in varying else 1 for i, n in enumerate(result.shape)]
-        is_scalar = all(v.scalar() is not None or not v.shape for v in views)
-        made = View.of(
-            write(b, result, *tensors, **params), compact, result.dtype, () if is_scalar else order
-        )
+        tensor = write(b, result, *tensors, **params)
+        made = Value.of(tensor, compact, result.dtype, order if any(orders) else ())
         return made._replace(shape=result.shape)
 
     return rule
 
 
 def _formula(function: Callable[..., Any]) -> Rule:
-    """For a function of `Builder.add` and the tensors."""
+    """Makes an elementwise rule of a function of `Builder.add` and the tensors."""
     return elementwise(lambda b, _, *tensors, **params: function(b.add, *tensors))
 
 
@@ -77,30 +68,17 @@ def _is_number(x: Any) -> bool:
 
 
 def _select(b: Builder, result: Any, which: Any, *cases: Any) -> str:
-    """ONNX Runtime can't choose among booleans."""
-    is_bool = result.dtype == bool
-    index = b.add("Cast", which, to=tensor_type(np.int64))
-    cases = tuple(b.add("Cast", x, to=tensor_type(np.int64)) if is_bool else x for x in cases)
-    chosen = cases[0]
-    for number, case in enumerate(cases[1:], 1):
-        is_it = (
-            b.add("Cast", which, to=tensor_type(bool))
-            if len(cases) == 2
-            else b.add("Equal", index, np.int64(number))
-        )
-        chosen = b.add("Where", is_it, case, chosen)
-    return b.add("Cast", chosen, to=tensor_type(bool)) if is_bool else chosen
+    if is_bool := result.dtype == bool:  # ONNX Runtime can't choose among booleans.
+        cases = tuple(b.cast(x, np.int64) for x in cases)
+    chosen = b.add("Where", b.cast(which, bool), cases[1], cases[0])
+    for number, case in enumerate(cases[2:], 2):
+        chosen = b.add("Where", b.add("Equal", which, np.int64(number)), case, chosen)
+    return b.cast(chosen, bool) if is_bool else chosen
 
 
-def _convert(b: Builder, result: Any, x: View, **_: Any) -> View:
-    if (dtype := stored_type(result.dtype)) == x.dtype:
-        return x
-    tensor = (
-        b.add("Cast", x.tensor, to=tensor_type(dtype))
-        if isinstance(x.tensor, str)
-        else x.tensor.astype(dtype)
-    )
-    return x._replace(tensor=tensor, dtype=dtype)
+def _convert(b: Builder, result: Any, x: Value, **_: Any) -> Value:
+    dtype = stored_type(result.dtype)
+    return x if dtype == x.dtype else x._replace(tensor=b.cast(x.tensor, dtype), dtype=dtype)
 
 
 def _integer_power(b: Builder, result: Any, x: Any, *, y: int) -> str:
@@ -108,57 +86,51 @@ def _integer_power(b: Builder, result: Any, x: Any, *, y: int) -> str:
 
 
 def _reduced(
-    x: View, tensor: str, order: Sequence[int | None], axes: Sequence[int], result: Any
-) -> View:
-    """The view of a reduction that kept its axes, with a length of 1."""
+    x: Value, tensor: str, order: Sequence[int | None], axes: Sequence[int], result: Any
+) -> Value:
+    """Views the result of a reduction that kept its axes, with a length of 1."""
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     order = tuple(kept.index(axis) if axis in kept else None for axis in order)
-    return View.of(tensor, result.shape, result.dtype, order)
+    return Value.of(tensor, result.shape, result.dtype, order)
 
 
-def _reduce(name: str, b: Builder, result: Any, x: View, *, axes: Sequence[int], **_: Any) -> View:
-    order = x.order_with([i for i, n in enumerate(x.shape) if n != 1])
-    tensor = b.laid(x, order)
+def _reduce(
+    name: str, b: Builder, result: Any, x: Value, *, axes: Sequence[int], **_: Any
+) -> Value:
+    order = x.order_with(long_axes(x.shape))
+    tensor = b.emit(x, order)
     if places := [order.index(axis) for axis in axes if x.shape[axis] != 1]:
         is_bool = x.dtype == bool
-        tensor = b.add("Cast", tensor, to=tensor_type(np.int64)) if is_bool else tensor
-        # In opset 17 only a sum takes its axes as an input.
-        tensor = (
-            b.add(name, tensor, np.array(places))
-            if name == "ReduceSum"
-            else b.add(name, tensor, axes=places)
-        )
+        tensor = b.cast(tensor, np.int64) if is_bool else tensor
+        if name == "ReduceSum":  # In opset 17 only a sum takes its axes as an input.
+            tensor = b.add(name, tensor, np.array(places))
+        else:
+            tensor = b.add(name, tensor, axes=places)
         # The largest of no values is the lowest integer, which a cast would make true.
         tensor = b.add("Greater", tensor, np.int64(0)) if is_bool else tensor
     return _reduced(x, tensor, order, axes, result)
 
 
-def _sum(b: Builder, result: Any, x: View, *, axes: Sequence[int], **_: Any) -> View:
-    """Over a whole map it is a pooling, which keeps a runtime's own layout of channels."""
-    if (
-        len(x.order) != 4
-        or None in x.order
-        or set(axes) != set(x.order[2:])
-        or x.dtype != np.float32
-    ):
+def _sum(b: Builder, result: Any, x: Value, *, axes: Sequence[int], **_: Any) -> Value:
+    """Writes a sum over a whole map as a pooling, which keeps a runtime's layout of channels."""
+    is_map = len(x.order) == 4 and None not in x.order and x.dtype == np.float32
+    if not is_map or set(axes) != set(x.order[2:]):
         return _reduce("ReduceSum", b, result, x, axes=axes)
     total = b.add("Mul", b.add("GlobalAveragePool", x.tensor), np.float32(math.prod(x.lengths[2:])))
     return _reduced(x, total, x.order, axes, result)
 
 
 def _position(
-    name: str, b: Builder, result: Any, x: View, *, axes: Sequence[int], **_: Any
-) -> View:
-    order = x.order_with([*axes, *(i for i, n in enumerate(x.shape) if n != 1)])
-    return _reduced(
-        x, b.add(name, b.laid(x, order), axis=order.index(axes[0])), order, axes, result
-    )
+    name: str, b: Builder, result: Any, x: Value, *, axes: Sequence[int], **_: Any
+) -> Value:
+    order = x.order_with([*axes, *long_axes(x.shape)])
+    tensor = b.add(name, b.emit(x, order), axis=order.index(axes[0]))
+    return _reduced(x, tensor, order, axes, result)
 
 
-def _cumulative_sum(b: Builder, result: Any, x: View, *, axis: int, reverse: bool) -> View:
-    return View.of(
-        b.add("CumSum", b.laid(x), np.int64(axis), reverse=int(reverse)), x.shape, x.dtype
-    )
+def _cumulative_sum(b: Builder, result: Any, x: Value, *, axis: int, reverse: bool) -> Value:
+    tensor = b.add("CumSum", b.emit(x), np.int64(axis), reverse=int(reverse))
+    return Value.of(tensor, x.shape, x.dtype)
 
 
 _ONE = np.float32(1)

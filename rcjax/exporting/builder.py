@@ -23,7 +23,7 @@ BATCH = 100_003
 Axes = tuple[int | None, ...]
 
 
-class View(NamedTuple):
+class Value(NamedTuple):
     """A JAX value, as a way of looking at an ONNX tensor.
 
     Transposing and broadcasting only change the view. So channels stay first from one convolution
@@ -44,21 +44,23 @@ class View(NamedTuple):
     dtype: np.dtype
 
     @classmethod
-    def of(cls, tensor: Any, shape: Sequence[int], dtype: Any, order: Axes | None = None) -> "View":
-        """Of a tensor that has the value's axes in `order`. A None there is an axis of length 1."""
+    def of(
+        cls, tensor: Any, shape: Sequence[int], dtype: Any, order: Axes | None = None
+    ) -> "Value":
+        """Views a tensor with the value's axes in `order`, where None is an axis of length 1."""
         order = tuple(range(len(shape))) if order is None else order
         lengths = tuple(1 if axis is None else shape[axis] for axis in order)
         axes = tuple(order.index(i) if i in order and n != 1 else None for i, n in enumerate(shape))
         return cls(tensor, lengths, axes, tuple(shape), stored_type(dtype))
 
     @classmethod
-    def constant(cls, values: Any) -> "View":
+    def constant(cls, values: Any) -> "Value":
         array = np.asarray(values)
         return cls.of(array.astype(stored_type(array.dtype), copy=False), array.shape, array.dtype)
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...], dtype: Any) -> "View":
-        """Of a value with no elements, such as the logits of a model without a head."""
+    def empty(cls, shape: tuple[int, ...], dtype: Any) -> "Value":
+        """Makes a value with no elements, such as the logits of a model without a head."""
         return cls.constant(np.zeros((), dtype))._replace(axes=(None,) * len(shape), shape=shape)
 
     @property
@@ -72,21 +74,23 @@ class View(NamedTuple):
             self.axes.index(i) if i in self.axes else None for i in range(len(self.lengths))
         )
 
-    def order_with(self, needed: Sequence[int]) -> Axes:
-        """Its own order if that has these axes, or else the plain one."""
+    def order_with(self, needed: Iterable[int]) -> Axes:
+        """Returns the tensor's order of axes if that has the `needed` ones, or else the value's."""
         return self.order if set(needed) <= set(self.order) else tuple(range(len(self.shape)))
 
     def scalar(self) -> float | None:
-        """Its value, if that is constant and the same everywhere."""
-        return (
-            np.asarray(self.tensor).item()
-            if self.is_constant and math.prod(self.lengths) == 1
-            else None
-        )
+        """Returns the number, if the value is constant and the same everywhere."""
+        is_uniform = self.is_constant and math.prod(self.lengths) == 1
+        return np.asarray(self.tensor).item() if is_uniform else None
+
+
+def long_axes(shape: Sequence[int]) -> tuple[int, ...]:
+    """Returns the axes whose length isn't 1."""
+    return tuple(axis for axis, length in enumerate(shape) if length != 1)
 
 
 def stored_type(dtype: Any) -> np.dtype:
-    """ONNX Runtime has every operator for these three."""
+    """Widens a type to one of the three for which ONNX Runtime has every operator."""
     kind = np.dtype(dtype).kind
     return np.dtype(bool if kind == "b" else np.int64 if kind in "iu" else np.float32)
 
@@ -96,7 +100,7 @@ def tensor_type(dtype: Any) -> int:
 
 
 class Builder:
-    """`image` is a tensor whose first axis is the batch."""
+    """A graph under construction. `image` names a tensor whose first axis is the batch."""
 
     def __init__(self, image: str) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -105,14 +109,14 @@ class Builder:
         self._image, self._numbers, self._is_inner = image, itertools.count(), False
 
     def inner(self) -> "Builder":
-        """For the body of a loop, which may use this one's tensors."""
+        """Starts the body of a loop, which may use this graph's tensors."""
         inner = copy.copy(self)
         inner.nodes, inner._made, inner._is_inner = [], self._made.new_child(), True
         return inner
 
     @contextlib.contextmanager
     def batch_of(self, tensor: str) -> Iterator[None]:
-        """Meanwhile, `BATCH` stands for the length of this tensor."""
+        """Within the block, `BATCH` stands for the length of this tensor."""
         earlier, self._image = self._image, tensor
         yield
         self._image = earlier
@@ -121,18 +125,23 @@ class Builder:
         return f"{kind.lower()}_{next(self._numbers)}"
 
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """Returns the output's name. An input is a name or a constant. A repeat is not added."""
+        """Adds a node unless it is there, and names its output. Inputs are names or constants."""
         names = self._names(inputs)
         if (key := repr((operator, names, attributes))) not in self._made:
             (self._made[key],) = self.add_several(operator, 1, *names, **attributes)
         return self._made[key]
 
     def add_several(self, operator: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:
-        """For a node with `count` outputs."""
+        """Adds a node with `count` outputs."""
         names = [self.name(operator) for _ in range(count)]
         node = helper.make_node(operator, self._names(inputs), names, names[0], **attributes)
         self.nodes.append(node)
         return names
+
+    def cast(self, tensor: Any, dtype: Any) -> Any:
+        if isinstance(tensor, str):
+            return self.add("Cast", tensor, to=tensor_type(dtype))
+        return np.asarray(tensor, dtype)
 
     def _names(self, tensors: Iterable[Any]) -> list[str]:
         return [x if isinstance(x, str) else self._constant(np.asarray(x)) for x in tensors]
@@ -145,7 +154,7 @@ class Builder:
         return name
 
     def lengths(self, shape: Sequence[int]) -> Any:
-        """A shape as a tensor, with the batch's real size in place of `BATCH`."""
+        """Makes a tensor of a shape, with the batch's real size in place of `BATCH`."""
         grows = np.array([n > 0 and n % BATCH == 0 for n in shape], np.int64)
         fixed = np.array(shape, np.int64) * (1 - grows)
         if not grows.any():
@@ -163,8 +172,8 @@ class Builder:
             raise RcjaxError("it mixes the pictures of a batch")
         return self.add("Reshape", tensor, np.array(lengths, np.int64))
 
-    def laid(self, view: View, order: Axes | None = None, *, whole: bool = True) -> Any:
-        """A tensor with the value's axes in `order`. Unless `whole`, repeats keep a length of 1."""
+    def emit(self, view: Value, order: Axes | None = None, *, whole: bool = True) -> Any:
+        """Makes a tensor of a value, with its axes in `order`. Only if `whole` is it broadcast."""
         order = tuple(range(len(view.shape))) if order is None else order
         sources = [None if axis is None else view.axes[axis] for axis in order]
         tensor, lengths = view.tensor, view.lengths
@@ -172,11 +181,8 @@ class Builder:
             spare = iter(axis for axis in range(len(lengths)) if axis not in real)
             filled = [next(spare, None) if axis is None else axis for axis in sources]
             perm = [*(axis for axis in filled if axis is not None), *spare]
-            tensor = (
-                self.add("Transpose", tensor, perm=perm)
-                if isinstance(tensor, str)
-                else tensor.transpose(perm)
-            )
+            is_name = isinstance(tensor, str)
+            tensor = self.add("Transpose", tensor, perm=perm) if is_name else tensor.transpose(perm)
             lengths = tuple(lengths[axis] for axis in perm)
         compact = tuple(1 if axis is None else view.lengths[axis] for axis in sources)
         tensor = self.reshaped(tensor, lengths, compact)
@@ -191,7 +197,7 @@ class Builder:
         return np.broadcast_to(tensor, full)
 
     def needs(self, tensors: Iterable[Any]) -> set[str]:
-        """The names of these, and of all that they are computed from."""
+        """Names these tensors, and all that they are computed from."""
         used = set(self._names(tensors))
         for node in reversed(self.nodes):
             if not used.isdisjoint(node.output):
@@ -199,7 +205,7 @@ class Builder:
         return used
 
     def graph(self, inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]]) -> onnx.GraphProto:
-        """`outputs` pairs each one's description with its tensor. Unused nodes are dropped."""
+        """Builds the graph, without unused nodes. An output is a description and a tensor."""
         sources = self._names(x for _, x in outputs)
         used = self.needs(sources)
         nodes = [node for node in self.nodes if not used.isdisjoint(node.output)]
@@ -211,9 +217,6 @@ class Builder:
         return graph
 
 
-def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
 def _read_by(node: onnx.NodeProto) -> list[str]:
-    return [*node.input, *(x for body in _bodies(node) for n in body.node for x in _read_by(n))]
+    inner = (name for a in node.attribute for each in a.g.node for name in _read_by(each))
+    return [*node.input, *inner]

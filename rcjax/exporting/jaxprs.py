@@ -1,5 +1,6 @@
 """Writes a jaxpr into an ONNX graph, one primitive at a time."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from jax.extend.core import Literal
 
 from rcjax.core.errors import RcjaxError
 from rcjax.exporting import arithmetic, layers, loops, movement
-from rcjax.exporting.builder import BATCH, Builder, View
+from rcjax.exporting.builder import BATCH, Builder, Value
 
 RULES = {**arithmetic.RULES, **movement.RULES, **layers.RULES}
 
@@ -28,28 +29,21 @@ _MOST_STEPS = 256  # A loop is written out step by step.
 
 
 def write(
-    b: Builder, closed: Any, inputs: Sequence[View], wanted: Sequence[bool] = ()
+    b: Builder, closed: Any, inputs: Sequence[Value], wanted: Sequence[bool] = ()
 ) -> list[Any]:
-    """The views of its outputs. Those that aren't `wanted` are None, and cost nothing."""
+    """Writes a jaxpr, and returns its outputs. Those that aren't `wanted` are None."""
     jaxpr = getattr(closed, "jaxpr", closed)
     views = dict(
-        zip(jaxpr.constvars, map(View.constant, getattr(closed, "consts", ())), strict=True)
+        zip(jaxpr.constvars, map(Value.constant, getattr(closed, "consts", ())), strict=True)
     )
     views |= zip(jaxpr.invars, inputs, strict=True)
 
     def read(variable: Any) -> Any:
-        is_literal = isinstance(variable, Literal)
-        return (
-            View.constant(np.asarray(variable.val, variable.aval.dtype))
-            if is_literal
-            else views.get(variable)
-        )
+        if isinstance(variable, Literal):
+            return Value.constant(np.asarray(variable.val, variable.aval.dtype))
+        return views.get(variable)
 
-    ends = (
-        x
-        for x, keep in zip(jaxpr.outvars, wanted or [True] * len(jaxpr.outvars), strict=True)
-        if keep
-    )
+    ends = itertools.compress(jaxpr.outvars, wanted) if wanted else jaxpr.outvars
     live, equations = {x for x in ends if not isinstance(x, Literal)}, []
     for equation in reversed(jaxpr.eqns):
         if not live.isdisjoint(equation.outvars):
@@ -63,11 +57,11 @@ def write(
     return list(map(read, jaxpr.outvars))
 
 
-def _equation(b: Builder, equation: Any, inputs: list[View], wanted: list[bool]) -> list[Any]:
+def _equation(b: Builder, equation: Any, inputs: list[Value], wanted: list[bool]) -> list[Any]:
     name, params = equation.primitive.name, equation.params
     results = [variable.aval for variable in equation.outvars]
     if not any(result.size for result in results):
-        return [View.empty(result.shape, result.dtype) for result in results]
+        return [Value.empty(result.shape, result.dtype) for result in results]
     if name in _CALLS:
         if params.get("name") == "in_wanted_rows":
             return loops.in_wanted_rows(write, b, params["jaxpr"], inputs, wanted)
@@ -75,7 +69,7 @@ def _equation(b: Builder, equation: Any, inputs: list[View], wanted: list[bool])
             return [rule(b, *results, *inputs)]
         return write(b, params.get("jaxpr") or params["call_jaxpr"], inputs, wanted)
     if name == "platform_index":  # The default branch has XLA's plain forms, which ONNX has too.
-        return [View.constant(len(params["platforms"]) - 1)]
+        return [Value.constant(len(params["platforms"]) - 1)]
     if name == "cond" and (index := inputs[0].scalar()) is not None:
         return write(b, params["branches"][int(index)], inputs[1:], wanted)
     if name == "while":
@@ -91,36 +85,36 @@ def _equation(b: Builder, equation: Any, inputs: list[View], wanted: list[bool])
     return [RULES[name](b, *results, *inputs, **params)]
 
 
-def _is_by_rows(result: Any, x: View, *settings: View) -> bool:
-    """Under `vmap`, a jitted function may also move the batch's axis, or find that one last."""
+def _is_by_rows(result: Any, x: Value, *settings: Value) -> bool:
+    """Whether a layer still acts on the last axis. Under `vmap`, that may be the batch."""
     lengths = (x.shape[-1], *(math.prod(each.shape) for each in settings))
     return result.shape == x.shape and all(n % BATCH for n in lengths)
 
 
-def _computed(b: Builder, equation: Any, inputs: list[View]) -> list[View] | None:
-    """What depends on the weights alone is worked out now."""
+def _computed(b: Builder, equation: Any, inputs: list[Value]) -> list[Value] | None:
+    """Computes an equation now, if it depends on the weights alone."""
     shapes = [variable.aval.shape for variable in (*equation.invars, *equation.outvars)]
     if not all(x.is_constant for x in inputs) or any(math.prod(s) % BATCH == 0 for s in shapes):
         return None
     arrays = [
-        np.asarray(b.laid(x), v.aval.dtype) for x, v in zip(inputs, equation.invars, strict=True)
+        np.asarray(b.emit(x), v.aval.dtype) for x, v in zip(inputs, equation.invars, strict=True)
     ]
     results = equation.primitive.bind(*arrays, **equation.params)
     return [
-        View.constant(x) for x in (results if equation.primitive.multiple_results else [results])
+        Value.constant(x) for x in (results if equation.primitive.multiple_results else [results])
     ]
 
 
 def _unrolled(
     b: Builder,
     results: list[Any],
-    inputs: list[View],
+    inputs: list[Value],
     *,
     jaxpr: Any,
     length: int,
     reverse: bool,
     **layout: Any,
-) -> list[View]:
+) -> list[Value]:
     if length > _MOST_STEPS:
         raise RcjaxError(f"it loops over the batch, or over more than {_MOST_STEPS} steps")
     if "ft_in" in layout:  # A newer JAX gives the three groups of inputs, and not their sizes.
@@ -129,9 +123,9 @@ def _unrolled(
         num_consts, num_carry = layout["num_consts"], layout["num_carry"]
     shared, carry = inputs[:num_consts], inputs[num_consts : num_consts + num_carry]
 
-    def rows(x: View) -> list[View]:
+    def rows(x: Value) -> list[Value]:
         if isinstance(x.tensor, np.ndarray) and math.prod(x.shape) % BATCH:
-            return [View.constant(row) for row in b.laid(x)]
+            return [Value.constant(row) for row in b.emit(x)]
         return RULES["unstack"](b, [jax.ShapeDtypeStruct(x.shape[1:], x.dtype)] * length, x, axis=0)
 
     sequences, steps = [rows(x) for x in inputs[num_consts + num_carry :]], {}

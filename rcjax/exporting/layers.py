@@ -9,21 +9,21 @@ import numpy as np
 
 from rcjax.core.errors import RcjaxError
 from rcjax.exporting.arithmetic import Rule
-from rcjax.exporting.builder import Builder, View
+from rcjax.exporting.builder import Builder, Value, long_axes
 from rcjax.exporting.movement import padded
 
 
 def _product(
-    b: Builder, result: Any, left: View, right: View, *, dimension_numbers: Any, **_: Any
-) -> View:
-    """As a MatMul of [*batch, *rows, inner] and [*batch, inner, columns]."""
+    b: Builder, result: Any, left: Value, right: Value, *, dimension_numbers: Any, **_: Any
+) -> Value:
+    """Writes a product as a MatMul of [*batch, *rows, inner] and [*batch, inner, columns]."""
     (left_inner, right_inner), (left_batch, right_batch) = dimension_numbers
     rows = [axis for axis in range(len(left.shape)) if axis not in (*left_inner, *left_batch)]
     columns = [axis for axis in range(len(right.shape)) if axis not in (*right_inner, *right_batch)]
     batch = [i for i, axis in enumerate(left_batch) if left.shape[axis] != 1]
 
     def matrices(
-        x: View, paired: Sequence[int], first: Sequence[int], second: Sequence[int], *, merge: bool
+        x: Value, paired: Sequence[int], first: Sequence[int], second: Sequence[int], *, merge: bool
     ) -> Any:
         outer = [paired[i] for i in batch]
         order = tuple(axis for axis in (*outer, *first, *second) if x.shape[axis] != 1)
@@ -32,17 +32,17 @@ def _product(
             list(first)
         ]
         new = [math.prod(x.shape[axis] for axis in group) for group in (*groups, second)]
-        return b.reshaped(b.laid(x, order), [x.shape[axis] for axis in order], new), new
+        return b.reshaped(b.emit(x, order), [x.shape[axis] for axis in order], new), new
 
     a, a_shape = matrices(left, left_batch, rows, left_inner, merge=bool(batch))
     c, c_shape = matrices(right, right_batch, right_inner, columns, merge=True)
-    order = tuple(axis for axis, n in enumerate(result.shape) if n != 1)
+    order = long_axes(result.shape)
     shape = [result.shape[axis] for axis in order]
     tensor = b.reshaped(b.add("MatMul", a, c), [*a_shape[:-1], c_shape[-1]], shape)
-    return View.of(tensor, result.shape, result.dtype, order)
+    return Value.of(tensor, result.shape, result.dtype, order)
 
 
-def _convolution(b: Builder, result: Any, x: View, kernel: View, **params: Any) -> View:
+def _convolution(b: Builder, result: Any, x: Value, kernel: Value, **params: Any) -> Value:
     if params["batch_group_count"] != 1:
         raise RcjaxError("it has a convolution in groups of pictures")
     of_input, of_kernel, of_output = params["dimension_numbers"]
@@ -52,17 +52,17 @@ def _convolution(b: Builder, result: Any, x: View, kernel: View, **params: Any) 
         x = padded(b, x, np.float32(0), [margins.get(i, (0, 0, 0)) for i in range(len(x.shape))])
         pads *= 0
     tensor = b.add(
-        *("Conv", b.laid(x, of_input), b.laid(kernel, of_kernel)),
+        *("Conv", b.emit(x, of_input), b.emit(kernel, of_kernel)),
         kernel_shape=[kernel.shape[axis] for axis in of_kernel[2:]],
         strides=params["window_strides"],
         pads=pads.T.ravel().tolist(),
         dilations=params["rhs_dilation"],
         group=params["feature_group_count"],
     )
-    return View.of(tensor, result.shape, result.dtype, of_output)
+    return Value.of(tensor, result.shape, result.dtype, of_output)
 
 
-def _pooling(largest: bool, b: Builder, result: Any, x: View, **params: Any) -> View:
+def _pooling(largest: bool, b: Builder, result: Any, x: Value, **params: Any) -> Value:
     size, strides, dilations = (
         params[f"window_{key}"] for key in ("dimensions", "strides", "dilation")
     )
@@ -70,7 +70,7 @@ def _pooling(largest: bool, b: Builder, result: Any, x: View, **params: Any) -> 
     moving = [i for i, n in enumerate(size) if (n, strides[i], *margins[i]) != (1, 1, 0, 0)]
     if not moving:
         return x
-    others = [i for i, n in enumerate(x.shape) if i not in moving and n != 1]
+    others = [axis for axis in long_axes(x.shape) if axis not in moving]
     if len(moving) == 1 and len(others) == 3:  # A window of one row.
         moving = sorted([*moving, others.pop(1)])
     if len(others) > 2 or max(params["base_dilation"]) > 1 or (max(dilations) > 1 and not largest):
@@ -89,33 +89,34 @@ def _pooling(largest: bool, b: Builder, result: Any, x: View, **params: Any) -> 
     }
     if largest:
         tensor = b.add(
-            "MaxPool", b.laid(x, order), dilations=[dilations[i] for i in moving], **window
+            "MaxPool", b.emit(x, order), dilations=[dilations[i] for i in moving], **window
         )
     else:
-        mean = b.add("AveragePool", b.laid(x, order), count_include_pad=1, **window)
+        mean = b.add("AveragePool", b.emit(x, order), count_include_pad=1, **window)
         tensor = b.add("Mul", mean, np.float32(math.prod(size)))
-    return View.of(tensor, result.shape, result.dtype, order)
+    return Value.of(tensor, result.shape, result.dtype, order)
 
 
-def _with_rows_last(x: View) -> tuple[int, ...]:
-    *others, last = range(len(x.shape))
-    return (*(axis for axis in others if x.shape[axis] != 1), last)
+def _with_rows_last(x: Value) -> tuple[int, ...]:
+    return *long_axes(x.shape[:-1]), len(x.shape) - 1
 
 
-def _softmax(b: Builder, result: Any, x: View) -> View:
+def _softmax(b: Builder, result: Any, x: Value) -> Value:
     order = _with_rows_last(x)
-    return View.of(b.add("Softmax", b.laid(x, order), axis=-1), x.shape, x.dtype, order)
+    return Value.of(b.add("Softmax", b.emit(x, order), axis=-1), x.shape, x.dtype, order)
 
 
-def _layer_norm(b: Builder, result: Any, x: View, scale: View, bias: View, epsilon: View) -> View:
+def _layer_norm(
+    b: Builder, result: Any, x: Value, scale: Value, bias: Value, epsilon: Value
+) -> Value:
     order = _with_rows_last(x)
-    tensors = b.laid(x, order), b.laid(scale), b.laid(bias)
-    return View.of(
+    tensors = b.emit(x, order), b.emit(scale), b.emit(bias)
+    return Value.of(
         b.add("LayerNormalization", *tensors, epsilon=epsilon.scalar()), x.shape, x.dtype, order
     )
 
 
-def _hard_sigmoid(b: Builder, result: Any, x: View, slope: View, offset: View) -> View:
+def _hard_sigmoid(b: Builder, result: Any, x: Value, slope: Value, offset: Value) -> Value:
     return x._replace(
         tensor=b.add("HardSigmoid", x.tensor, alpha=slope.scalar(), beta=offset.scalar())
     )

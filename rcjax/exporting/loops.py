@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from rcjax.exporting.builder import BATCH, Builder, View, tensor_type
+from rcjax.exporting.builder import BATCH, Builder, Value, tensor_type
 
 Write = Callable[..., list[Any]]  # That of `jaxprs`.
 
@@ -15,37 +15,39 @@ Write = Callable[..., list[Any]]  # That of `jaxprs`.
 def while_loop(
     write: Write,
     b: Builder,
-    inputs: list[View],
+    inputs: list[Value],
     wanted: Sequence[bool],
     *,
     cond_jaxpr: Any,
     body_jaxpr: Any,
     cond_nconsts: int,
     body_nconsts: int,
-) -> list[View]:
-    """As a Loop, which carries only what is wanted and what that depends on."""
+) -> list[Value]:
+    """Writes a Loop that carries only what is wanted and what that depends on."""
     of_cond, inputs = inputs[:cond_nconsts], inputs[cond_nconsts:]
     of_body, start = inputs[:body_nconsts], inputs[body_nconsts:]
     body = b.inner()
     names = {i: body.name("carried") for i, x in enumerate(start) if math.prod(x.shape)}
-    before = [View.of(names[i], x.shape, x.dtype) if i in names else x for i, x in enumerate(start)]
+    before = [
+        Value.of(names[i], x.shape, x.dtype) if i in names else x for i, x in enumerate(start)
+    ]
     after = write(body, body_jaxpr, [*of_body, *before])
 
-    def goes_on(builder: Builder, state: list[View]) -> Any:
-        return builder.laid(write(builder, cond_jaxpr, [*of_cond, *state])[0])
+    def goes_on(builder: Builder, state: list[Value]) -> Any:
+        return builder.emit(write(builder, cond_jaxpr, [*of_cond, *state])[0])
 
-    ends, again = {i: body.laid(after[i]) for i in names}, goes_on(body, after)
+    ends, again = {i: body.emit(after[i]) for i in names}, goes_on(body, after)
     kept: list[int] = []
     needed = [i for i in names if wanted[i]]
     while needed != kept:
         used = body.needs([again, *(ends[i] for i in needed)])
         kept, needed = needed, [i for i in names if i in needed or names[i] in used]
 
-    def described(name: str, x: View) -> Any:
+    def described(name: str, x: Value) -> Any:
         shape = [None if n % BATCH == 0 else n for n in x.shape]
         return helper.make_tensor_value_info(name, tensor_type(x.dtype), shape)
 
-    step, flag = View.constant(0), View.constant(True)
+    step, flag = Value.constant(0), Value.constant(True)
     graph = body.graph(
         [
             *(described(body.name("loop"), x) for x in (step, flag)),
@@ -56,33 +58,33 @@ def while_loop(
             *((described(body.name("next"), start[i]), ends[i]) for i in kept),
         ],
     )
-    tensors = "", goes_on(b, start), *(b.laid(start[i]) for i in kept)
+    tensors = "", goes_on(b, start), *(b.emit(start[i]) for i in kept)
     results = dict(zip(kept, b.add_several("Loop", len(kept), *tensors, body=graph), strict=True))
-    return [View.of(results[i], x.shape, x.dtype) if i in kept else x for i, x in enumerate(start)]
+    return [Value.of(results[i], x.shape, x.dtype) if i in kept else x for i, x in enumerate(start)]
 
 
 def in_wanted_rows(
-    write: Write, b: Builder, jaxpr: Any, inputs: list[View], wanted: Sequence[bool]
-) -> list[View]:
-    """`update_rows`: the wanted rows become a batch of their own, and are then put back."""
+    write: Write, b: Builder, jaxpr: Any, inputs: list[Value], wanted: Sequence[bool]
+) -> list[Value]:
+    """Writes `update_rows`: the wanted rows become a batch of their own, and are put back."""
     *_, mask = inputs
     state = inputs[-1 - len(wanted) : -1]
-    chosen = b.add("Reshape", b.add("NonZero", b.laid(mask)), np.array([-1]))
+    chosen = b.add("Reshape", b.add("NonZero", b.emit(mask)), np.array([-1]))
 
-    def gathered(x: View) -> View:
+    def gathered(x: Value) -> Value:
         if x.shape[:1] != (BATCH,) or x.axes[0] is None:
             return x
         return x._replace(tensor=b.add("Gather", x.tensor, chosen, axis=x.axes[0]))
 
-    def scattered(old: View, new: Any) -> View:
+    def scattered(old: Value, new: Any) -> Value:
         places = b.add("Unsqueeze", chosen, np.array([1]))
-        return View.of(b.add("ScatterND", b.laid(old), places, new), old.shape, old.dtype)
+        return Value.of(b.add("ScatterND", b.emit(old), places, new), old.shape, old.dtype)
 
     with b.batch_of(chosen):
         everywhere = mask._replace(tensor=np.array(True), lengths=(), axes=(None,))
         results = write(b, jaxpr, [*map(gathered, inputs[:-1]), everywhere], wanted)
         updates = [
-            b.laid(x) if keep and math.prod(x.shape) else None
+            b.emit(x) if keep and math.prod(x.shape) else None
             for x, keep in zip(results, wanted, strict=True)
         ]
     return [x if new is None else scattered(x, new) for x, new in zip(state, updates, strict=True)]

@@ -13,7 +13,7 @@ from onnx import helper
 from rcjax.core.errors import RcjaxError
 from rcjax.core.onnx_runtime import session_of
 from rcjax.data.probes import probe_pictures
-from rcjax.exporting.builder import BATCH, Builder, View, tensor_type
+from rcjax.exporting.builder import BATCH, Builder, Value, tensor_type
 from rcjax.exporting.jaxprs import write
 from rcjax.hosts.classes import Numbers
 from rcjax.hosts.importers.onnx.files import graph_digest
@@ -35,19 +35,14 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
     jaxpr, outputs = jax.make_jaxpr(lambda *inputs: _answers(model, *inputs), return_shape=True)(
         model.variables, jax.ShapeDtypeStruct(shape, np.float32)
     )
-    image = View.of(builder.add("Cast", "image", to=onnx.TensorProto.FLOAT), shape, np.float32)
-    written = write(builder, jaxpr, [*map(View.constant, weights), image])
+    image = Value.of(builder.cast("image", np.float32), shape, np.float32)
+    written = write(builder, jaxpr, [*map(Value.constant, weights), image])
     views = dict(zip(sorted(outputs), written, strict=True))
-    ends = [
-        (
-            helper.make_tensor_value_info(
-                name, tensor_type(view.dtype), ["batch", *view.shape[1:]]
-            ),
-            builder.laid(view),
-        )
-        for name in dict.fromkeys(["embedding", model.task.output, "change", "angle"])
-        if (view := views.get(name))
-    ]
+    ends = []
+    for name in dict.fromkeys(["embedding", model.task.output, "change", "angle"]):
+        if view := views.get(name):
+            kind, axes = tensor_type(view.dtype), ["batch", *view.shape[1:]]
+            ends.append((helper.make_tensor_value_info(name, kind, axes), builder.emit(view)))
     start = helper.make_tensor_value_info("image", onnx.TensorProto.UINT8, ["batch", *shape[1:]])
     exported = helper.make_model(
         builder.graph([start], ends),
@@ -86,7 +81,7 @@ def _answers(model: Predictor, variables: Any, pictures: Array) -> dict[str, Any
 
 
 def checked_difference(exported: onnx.ModelProto, model: Predictor) -> float:
-    """The largest difference, alone and in a batch, as a share of an output's largest value.
+    """Returns how far ONNX Runtime is from `predict`, as a share of an output's largest value.
 
     Rounding can tip a repair's decision where it is close, so one of its pictures may differ.
     """

@@ -9,74 +9,65 @@ import numpy as np
 
 from rcjax.core.errors import RcjaxError
 from rcjax.exporting.arithmetic import Rule
-from rcjax.exporting.builder import BATCH, Axes, Builder, View, tensor_type
+from rcjax.exporting.builder import BATCH, Builder, Value, long_axes, stored_type
 
 _END = 2**62
 
 
-def _order(x: View, changed: Sequence[int]) -> Axes:
-    """An order of its axes, its own if that will do, in which those `changed` are present."""
-    return x.order_with([*changed, *(i for i, n in enumerate(x.shape) if n != 1)])
-
-
-def _fixed(x: View, axes: Sequence[int]) -> None:
+def _check_not_batch(x: Value, axes: Sequence[int]) -> None:
     if any(x.shape[axis] and x.shape[axis] % BATCH == 0 for axis in axes):
         raise RcjaxError("it mixes the pictures of a batch")
 
 
-def _transpose(b: Builder, result: Any, x: View, *, permutation: Sequence[int]) -> View:
+def _transpose(b: Builder, result: Any, x: Value, *, permutation: Sequence[int]) -> Value:
     return x._replace(axes=tuple(x.axes[axis] for axis in permutation), shape=result.shape)
 
 
 def _broadcast(
-    b: Builder, result: Any, x: View, *, broadcast_dimensions: Sequence[int], **_: Any
-) -> View:
+    b: Builder, result: Any, x: Value, *, broadcast_dimensions: Sequence[int], **_: Any
+) -> Value:
     sources = dict(zip(broadcast_dimensions, x.axes, strict=True))
     return x._replace(axes=tuple(map(sources.get, range(result.ndim))), shape=result.shape)
 
 
-def _reshape(b: Builder, result: Any, x: View, *, dimensions: Any = None, **_: Any) -> View:
-    """Also a squeeze. Axes of length 1 come and go for nothing."""
-    if [n for n in x.shape if n != 1] == [n for n in result.shape if n != 1]:
-        axes = (axis for axis, n in zip(x.axes, x.shape, strict=True) if n != 1)
-        return x._replace(
-            axes=tuple(None if n == 1 else next(axes) for n in result.shape), shape=result.shape
-        )
-    old, new = (
-        tuple(i for i, n in enumerate(shape) if n != 1) for shape in (x.shape, result.shape)
-    )
-    tensor = b.reshaped(b.laid(x, old), [x.shape[i] for i in old], [result.shape[i] for i in new])
-    return View.of(tensor, result.shape, x.dtype, new)
+def _reshape(b: Builder, result: Any, x: Value, *, dimensions: Any = None, **_: Any) -> Value:
+    """Writes a reshape or a squeeze. Adding or dropping axes of length 1 takes no node."""
+    old, new = long_axes(x.shape), long_axes(result.shape)
+    if [x.shape[i] for i in old] == [result.shape[i] for i in new]:
+        squeezed = x._replace(axes=tuple(x.axes[i] for i in old))
+        return _broadcast(b, result, squeezed, broadcast_dimensions=new)
+    tensor = b.reshaped(b.emit(x, old), [x.shape[i] for i in old], [result.shape[i] for i in new])
+    return Value.of(tensor, result.shape, x.dtype, new)
 
 
 def _sliced(
-    b: Builder, x: View, shape: Sequence[int], cuts: dict[int, tuple[int, int, int]]
-) -> View:
-    """`cuts` has a start, a stop and a step for some axes. One that repeats needs no cutting."""
-    _fixed(x, list(cuts))
+    b: Builder, x: Value, shape: Sequence[int], cuts: dict[int, tuple[int, int, int]]
+) -> Value:
+    """Slices some axes, each by a start, a stop and a step. A broadcast one takes no node."""
+    _check_not_batch(x, list(cuts))
     real = {x.axes[axis]: cut for axis, cut in cuts.items() if x.axes[axis] is not None}
     tensor = x.tensor
     if real:
         starts, stops, steps = np.array(list(real.values()), np.int64).T
         tensor = b.add("Slice", tensor, starts, stops, np.array(list(real), np.int64), steps)
     compact = [1 if axis is None else n for axis, n in zip(x.axes, shape, strict=True)]
-    return View.of(tensor, compact, x.dtype, x.order)._replace(shape=tuple(shape))
+    return Value.of(tensor, compact, x.dtype, x.order)._replace(shape=tuple(shape))
 
 
 def _slice(
-    b: Builder, result: Any, x: View, *, start_indices: Any, limit_indices: Any, strides: Any
-) -> View:
+    b: Builder, result: Any, x: Value, *, start_indices: Any, limit_indices: Any, strides: Any
+) -> Value:
     cuts = zip(start_indices, limit_indices, strides or [1] * result.ndim, strict=True)
     return _sliced(
         b, x, result.shape, {i: c for i, c in enumerate(cuts) if c != (0, x.shape[i], 1)}
     )
 
 
-def _reverse(b: Builder, result: Any, x: View, *, dimensions: Sequence[int]) -> View:
+def _reverse(b: Builder, result: Any, x: Value, *, dimensions: Sequence[int]) -> Value:
     return _sliced(b, x, x.shape, dict.fromkeys(dimensions, (-1, -_END, -1)))
 
 
-def _split(b: Builder, results: Any, x: View, *, sizes: Sequence[int], axis: int) -> list[View]:
+def _split(b: Builder, results: Any, x: Value, *, sizes: Sequence[int], axis: int) -> list[Value]:
     spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [
         _sliced(b, x, part.shape, {axis: (*span, 1)})
@@ -84,7 +75,7 @@ def _split(b: Builder, results: Any, x: View, *, sizes: Sequence[int], axis: int
     ]
 
 
-def _unstack(b: Builder, results: Any, x: View, *, axis: int) -> list[View]:
+def _unstack(b: Builder, results: Any, x: Value, *, axis: int) -> list[Value]:
     shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     return [
         _reshape(b, part, _sliced(b, x, shape, {axis: (i, i + 1, 1)}))
@@ -92,17 +83,17 @@ def _unstack(b: Builder, results: Any, x: View, *, axis: int) -> list[View]:
     ]
 
 
-def _concatenate(b: Builder, result: Any, *parts: View, dimension: int) -> View:
+def _concatenate(b: Builder, result: Any, *parts: Value, dimension: int) -> Value:
     largest = max(parts, key=lambda part: (not part.is_constant, math.prod(part.lengths)))
-    order = _order(largest, [dimension])
-    tensors = [b.laid(part, order) for part in parts if part.shape[dimension]]
-    return View.of(
+    order = largest.order_with([dimension, *long_axes(largest.shape)])
+    tensors = [b.emit(part, order) for part in parts if part.shape[dimension]]
+    return Value.of(
         b.add("Concat", *tensors, axis=order.index(dimension)), result.shape, result.dtype, order
     )
 
 
-def _stack(b: Builder, result: Any, *parts: View, axis: int) -> View:
-    def widened(x: View) -> View:
+def _stack(b: Builder, result: Any, *parts: Value, axis: int) -> Value:
+    def widened(x: Value) -> Value:
         return x._replace(
             axes=(*x.axes[:axis], None, *x.axes[axis:]), shape=(*x.shape[:axis], 1, *x.shape[axis:])
         )
@@ -110,18 +101,18 @@ def _stack(b: Builder, result: Any, *parts: View, axis: int) -> View:
     return _concatenate(b, result, *map(widened, parts), dimension=axis)
 
 
-def _tile(b: Builder, result: Any, x: View, *, reps: Sequence[int]) -> View:
-    return View.of(b.add("Tile", b.laid(x), b.lengths(reps)), result.shape, x.dtype)
+def _tile(b: Builder, result: Any, x: Value, *, reps: Sequence[int]) -> Value:
+    return Value.of(b.add("Tile", b.emit(x), b.lengths(reps)), result.shape, x.dtype)
 
 
-def padded(b: Builder, x: View, fill: Any, margins: Sequence[tuple[int, int, int]]) -> View:
-    """A margin is what comes before, after and between the values along an axis."""
+def padded(b: Builder, x: Value, fill: Any, margins: Sequence[tuple[int, int, int]]) -> Value:
+    """Pads a value. A margin is what comes before, after and between the values along an axis."""
     changed = [axis for axis, margin in enumerate(margins) if any(margin)]
     if not changed:
         return x
-    _fixed(x, changed)
-    order, shape = _order(x, changed), list(x.shape)
-    tensor, pads = b.laid(x, order), np.zeros((2, len(order)), np.int64)
+    _check_not_batch(x, changed)
+    order, shape = x.order_with([*changed, *long_axes(x.shape)]), list(x.shape)
+    tensor, pads = b.emit(x, order), np.zeros((2, len(order)), np.int64)
     for axis in changed:
         (low, high, between), place = margins[axis], order.index(axis)
         if between:  # Each value is followed by its gap, and the last gap is cut off below.
@@ -133,28 +124,23 @@ def padded(b: Builder, x: View, fill: Any, margins: Sequence[tuple[int, int, int
         pads[:, place] = low, high - between
     for axis in changed:
         shape[axis] += int(pads[:, order.index(axis)].sum())
-    return View.of(b.add("Pad", tensor, pads.ravel(), fill), shape, x.dtype, order)
+    return Value.of(b.add("Pad", tensor, pads.ravel(), fill), shape, x.dtype, order)
 
 
-def _pad(b: Builder, result: Any, x: View, fill: View, *, padding_config: Any) -> View:
-    return padded(b, x, b.laid(fill), padding_config)
+def _pad(b: Builder, result: Any, x: Value, fill: Value, *, padding_config: Any) -> Value:
+    return padded(b, x, b.emit(fill), padding_config)
 
 
-def _iota(b: Builder, result: Any, *, dimension: int, **_: Any) -> View:
+def _iota(b: Builder, result: Any, *, dimension: int, **_: Any) -> Value:
     length = result.shape[dimension]
     tensor: Any = np.arange(length)
     if length % BATCH == 0:
         tensor = b.add("Range", np.int64(0), b.add("Squeeze", b.lengths([length])), np.int64(1))
-    view = View.of(tensor, [length], result.dtype)
-    tensor = (
-        b.add("Cast", tensor, to=tensor_type(view.dtype))
-        if isinstance(tensor, str)
-        else tensor.astype(view.dtype)
-    )
-    return _broadcast(b, result, view._replace(tensor=tensor), broadcast_dimensions=[dimension])
+    view = Value.of(b.cast(tensor, stored_type(result.dtype)), [length], result.dtype)
+    return _broadcast(b, result, view, broadcast_dimensions=[dimension])
 
 
-def _dynamic_slice(b: Builder, result: Any, x: View, *starts: View, slice_sizes: Any) -> View:
+def _dynamic_slice(b: Builder, result: Any, x: Value, *starts: Value, slice_sizes: Any) -> Value:
     cuts = {}
     for axis, (start, size) in enumerate(zip(starts, slice_sizes, strict=True)):
         if size != x.shape[axis]:
@@ -168,14 +154,14 @@ def _dynamic_slice(b: Builder, result: Any, x: View, *starts: View, slice_sizes:
 def _gather(
     b: Builder,
     result: Any,
-    x: View,
-    indices: View,
+    x: Value,
+    indices: Value,
     *,
     dimension_numbers: Any,
     slice_sizes: Any,
     **_: Any,
-) -> View:
-    """Indexing with arrays. Each place starts a window, and is clipped so that the window fits."""
+) -> Value:
+    """Writes indexing by arrays. Each index starts a window, and is clipped so that it fits."""
     numbers = dimension_numbers
     paired, indexed = numbers.operand_batching_dims, numbers.start_index_map
     rest = [axis for axis in range(len(x.shape)) if axis not in (*paired, *indexed)]
@@ -185,17 +171,17 @@ def _gather(
     outer += [axis for axis in range(len(indices.shape) - 1) if axis not in outer]
     window = [slice_sizes[axis] for axis in indexed]
     last = b.add("Sub", b.lengths([x.shape[axis] for axis in indexed]), np.array(window))
-    places = b.laid(indices, (*outer, *[None] * len(window), len(outer)))
+    places = b.emit(indices, (*outer, *[None] * len(window), len(outer)))
     places = b.add("Min", b.add("Max", places, np.int64(0)), last)
     places = b.add("Add", places, np.moveaxis(np.indices(window), 0, -1))
     tensor = b.add(
-        "GatherND", b.laid(x, (*paired, *indexed, *rest)), places, batch_dims=len(paired)
+        "GatherND", b.emit(x, (*paired, *indexed, *rest)), places, batch_dims=len(paired)
     )
     of_indices = [axis for axis in range(result.ndim) if axis not in numbers.offset_dims]
     kept = [i for i in range(len(x.shape)) if i not in (*paired, *numbers.collapsed_slice_dims)]
     of_operand = dict(zip(kept, numbers.offset_dims, strict=True))
     order = (*(of_indices[axis] for axis in outer), *map(of_operand.get, (*indexed, *rest)))
-    return View.of(tensor, result.shape, result.dtype, order)
+    return Value.of(tensor, result.shape, result.dtype, order)
 
 
 RULES: dict[str, Rule] = {

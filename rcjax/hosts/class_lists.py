@@ -32,7 +32,7 @@ _STRING = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s*(?=['"]))?""")
 
 
 def read_classes(path: Path) -> list[str]:
-    """In the order of the logits."""
+    """Reads the names of the classes, in the order of the logits."""
     if not (kind := kind_of(path)):
         raise RcjaxError(f"{path} does not exist. Give the training folder, or a file of names.")
     if kind == "file" and path.stat().st_size > _MAX_BYTES:
@@ -47,7 +47,7 @@ def read_classes(path: Path) -> list[str]:
 
 
 def _from_folder(path: Path) -> list[str]:
-    """Sorted as text, as torchvision's ImageFolder and Keras sort them: 0, 1, 10, 11, 2."""
+    """Lists the subfolders in the order of ImageFolder and Keras, as text: 0, 1, 10, 11, 2."""
     folder = Folder(path)
     training = [part for part, split in layout.named_splits(folder).items() if split == "train"]
     return [subfolder.name for subfolder in (training[0] if training else folder).subfolders]
@@ -89,7 +89,7 @@ def _from_lines(lines: list[str], path: Path) -> list[str]:
 
 
 def _from_table(path: Path) -> list[str]:
-    """One row or one column of names, with or without a heading and a column of indices."""
+    """Reads one row or column of names, with or without a heading and a column of indices."""
     rows = [row.cells for row in read_rows(path)]
     header = next((i for i, row in enumerate(rows[:10]) if any(map(_HEADING.fullmatch, row))), None)
     if len(rows) < 2:
@@ -125,7 +125,7 @@ def _from_table(path: Path) -> list[str]:
 def _index_column(
     columns: dict[int, list[str]], headings: dict[int, str], path: Path
 ) -> int | None:
-    """Every column that numbers the rows must give them one order, since any could be meant."""
+    """Finds the column of indices. If several number the rows, they must give the same order."""
     numeric = [i for i, cells in columns.items() if any(_whole(x) is not None for x in cells)]
     orders = {i: _order(columns[i]) for i in numeric if _count_up(columns[i])}
     as_listed = sorted(next(iter(orders.values()), []))
@@ -144,7 +144,7 @@ def _index_column(
 
 
 def _from_literal(text: str, path: Path) -> list[str]:
-    """A list, names by index, or indices by name as in ImageFolder's `class_to_idx`."""
+    """Reads a list, names by index, or indices by name as in ImageFolder's `class_to_idx`."""
     content = _parsed(text, path)
     for key in ("id2label", "class_to_idx", "label_names", "classes", "labels", "names"):
         if isinstance(content, dict) and isinstance(content.get(key), dict | list):

@@ -27,12 +27,12 @@ def numbered(count: int) -> Numbers:
 
 
 def imagenet_classes(*, background: bool = False) -> tuple[str, ...]:
-    """TensorFlow's models have one more class, before the thousand."""
+    """Returns ImageNet's names. TensorFlow's models have a `background` class before them."""
     return *["background"] * background, *imagenet_names().values()
 
 
 def name_outputs(task: Task, count: int, names: Sequence[str] | None = None) -> tuple[str, ...]:
-    """The names for a head with `count` outputs. One logit stands for two classes.
+    """Names the classes of a head with `count` outputs. One logit stands for two classes.
 
     >>> name_outputs(CLASSES, 1), name_outputs(CLASSES, 1, ["spam"]), name_outputs(CLASSES, 0)
     (('0', '1'), ('not spam', 'spam'), ())
@@ -54,7 +54,7 @@ def name_outputs(task: Task, count: int, names: Sequence[str] | None = None) -> 
 def match_classes(
     names: Sequence[str], classes: Sequence[str], *, by_index: bool = True
 ) -> list[int | None]:
-    """Where each of a data set's classes is among a model's, or None if that isn't certain.
+    """Finds each of a data set's classes among a model's. An uncertain match is None.
 
     A name may be a class's whole name, one of its synonyms, or its WordNet id.
 
@@ -111,7 +111,7 @@ def label_indices(
 
 
 def nearest_names(name: str, classes: Sequence[str]) -> list[str]:
-    """What a name that matches no class may have meant. A WordNet id settles an ambiguous one.
+    """Suggests classes for a name that matches none, or WordNet ids for an ambiguous one.
 
     >>> nearest_names("gold_fsh", imagenet_classes())[0]
     'goldfish'
@@ -127,7 +127,7 @@ def nearest_names(name: str, classes: Sequence[str]) -> list[str]:
 
 
 def _wordnet_places(classes: Sequence[str]) -> dict[str, int]:
-    """Empty, unless the classes are ImageNet's."""
+    """Maps each WordNet id to its index, if the classes are ImageNet's."""
     if tuple(classes[-1000:]) != imagenet_classes():
         return {}
     return {wnid: i for i, wnid in enumerate(imagenet_names(), len(classes) - 1000)}

@@ -23,12 +23,12 @@ class Identity(NamedTuple):
         its own, and any others are what it could have on another machine.
       weights: a digest of only the weights and the scale. Repairs and galleries from release 0.1
         have it as their fingerprint.
-      is_reframed: whether those are known to have been made with other preprocessing.
+      is_reimported: whether those repairs and galleries were made with other preprocessing.
     """
 
     networks: tuple[str, ...]
     weights: str
-    is_reframed: bool = False
+    is_reimported: bool = False
 
     def fingerprints(self, steps: Preprocessing, task: Task) -> list[str]:
         """Returns the model's fingerprint, and then others by which a stored file may know it."""
@@ -36,7 +36,7 @@ class Identity(NamedTuple):
         sizes = steps.size, steps.scaled_side
         resizing = *sizes, steps.squash, steps.interpolation, steps.round_margin
         own = [digest_of(network, resizing, steps.exif, task.name) for network in self.networks]
-        return own if self.is_reframed else [*own, self.weights]
+        return own if self.is_reimported else [*own, self.weights]
 
 
 def identity_of(host: Host, variables: Any = None) -> Identity:
@@ -46,7 +46,7 @@ def identity_of(host: Host, variables: Any = None) -> Identity:
     networks = tuple(digest_of(weights, steps.bgr, x) for x in _roundings(host.architecture))
     if host.exported_from:
         networks = (host.exported_from,)
-    return Identity(networks, weights, host.is_reframed)
+    return Identity(networks, weights, host.is_reimported)
 
 
 def fingerprints_of(host: Host) -> list[str]:

@@ -16,7 +16,7 @@ from rcjax.models.network import Features
 
 @dataclasses.dataclass(eq=False)
 class GraphHost(Host):
-    """Its `source_digest` is of the source's weights, which each exporter rounds in its own way."""
+    """Runs a graph. `source_digest` is of the original weights, as exporters round differently."""
 
     graph: Graph
     variables: Any
@@ -27,7 +27,7 @@ class GraphHost(Host):
     source_digest: str | None = None
     exported_from: str | None = None
     name: str | None = None
-    is_reframed: bool = False
+    is_reimported: bool = False
 
     def __post_init__(self) -> None:
         check_weights(self.variables)

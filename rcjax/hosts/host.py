@@ -71,7 +71,7 @@ class Host(abc.ABC):
       source_digest: stands for `variables` in its fingerprint, if those don't tell it from other
         hosts, or differ from one import to the next.
       exported_from: if `rcjax export` wrote it, the digest of the network that it was written from.
-      is_reframed: whether its folder once held an import with other preprocessing.
+      is_reimported: whether its folder once held an import with other preprocessing.
     """
 
     preprocessing: Preprocessing
@@ -84,7 +84,7 @@ class Host(abc.ABC):
     is_traceable: bool = True
     source_digest: str | None = None
     exported_from: str | None = None
-    is_reframed: bool = False
+    is_reimported: bool = False
 
     @abc.abstractmethod
     def run(
@@ -144,7 +144,7 @@ def output_of(host: Host, features: Features) -> Output:
 
 
 def blank_output(host: Host, batch: int) -> Output:
-    """An `Output` of zeros, in the host's shapes. A black box has to be called to learn them."""
+    """Makes an `Output` of zeros, in the host's shapes. A black box is called to learn them."""
     run, pixels = functools.partial(answer, host, host.variables), host.preprocessing.blank_input()
     one = jax.eval_shape(run, pixels) if host.is_traceable else run(pixels)
     return jax.tree.map(lambda x: jnp.zeros((batch, *x.shape[1:]), x.dtype), one)
@@ -164,7 +164,7 @@ def pooled(feature: Array) -> Float[Array, "batch channels"]:
 
 
 def layer_shapes(host: Host) -> dict[str, tuple[int, ...]]:
-    """The shape of each layer's output for one image, in the order in which they run."""
+    """Returns the shape of each layer's output for one image, in the order in which they run."""
 
     def trace(variables: Any) -> Features:
         return collections.OrderedDict(host.run(variables, host.preprocessing.blank_input()))
@@ -174,5 +174,5 @@ def layer_shapes(host: Host) -> dict[str, tuple[int, ...]]:
 
 
 def map_taps(host: Host) -> tuple[Tap, ...]:
-    """A tap at each layer that gives an NHWC map, for a host that can go on from any layer."""
+    """Taps each layer that gives an NHWC map, for a host that can go on from any layer."""
     return tuple(Tap(name) for name, shape in layer_shapes(host).items() if len(shape) == 3)

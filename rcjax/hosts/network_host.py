@@ -27,7 +27,7 @@ class NetworkHost(Host):
     classes: tuple[str, ...] = ()
     task: Task = CLASSES
     name: str | None = None
-    is_reframed: bool = False
+    is_reimported: bool = False
 
     def __post_init__(self) -> None:
         check_weights(self.variables)

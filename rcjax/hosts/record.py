@@ -34,7 +34,7 @@ class HostRecord(TypedDict, total=False):
 
 
 def describe_host(folder: Path, host: Host) -> dict[str, str]:
-    """What lenses stored in `folder` need to find their host again, and to recognise it."""
+    """Makes the record by which lenses stored in `folder` find and recognise their host."""
     path, inside = as_path(host.name or "."), f"{folder.resolve()}{os.sep}"
     if not path.is_absolute():
         place = {"hub": host.name} if host.name else {}

@@ -12,7 +12,7 @@ from rcjax.hosts.predictor import Predictor, host_name
 
 
 def source_files(*models: Predictor) -> Iterator[Path]:
-    """Those of each model or of its host, with the external data of an ONNX file."""
+    """Yields the files of each model or of its host, with the external data of an ONNX file."""
     for name in filter(None, map(host_name, models)):
         yield from _with_external_data(path := as_path(name))
         if re.fullmatch(ATTACHMENT, path.name) and is_import(path):  # The original of a copy.

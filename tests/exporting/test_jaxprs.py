@@ -10,7 +10,7 @@ from jax import lax
 from onnx import helper
 
 import rcjax
-from rcjax.exporting.builder import BATCH, Builder, View, tensor_type
+from rcjax.exporting.builder import BATCH, Builder, Value, tensor_type
 from rcjax.exporting.jaxprs import write
 from rcjax.models.layers import normalise_rows, softmax_of_rows
 from tests.onnx_graphs import session
@@ -26,9 +26,9 @@ def normal(*shape):
 def as_onnx(function):
     builder, shape = Builder("x"), (BATCH, *SHAPE)
     jaxpr = jax.make_jaxpr(function)(jax.ShapeDtypeStruct(shape, np.float32))
-    views = write(builder, jaxpr, [View.of("x", shape, np.float32)])
+    views = write(builder, jaxpr, [Value.of("x", shape, np.float32)])
     ends = [
-        (helper.make_tensor_value_info(f"y{i}", tensor_type(v.dtype), None), builder.laid(v))
+        (helper.make_tensor_value_info(f"y{i}", tensor_type(v.dtype), None), builder.emit(v))
         for i, v in enumerate(views)
     ]
     start = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["batch", *SHAPE])

@@ -20,7 +20,7 @@ _TIMEOUT = 10  # Seconds.
 
 
 def without_url(name: str) -> str:
-    """The name for the address of a model's page. Any other name is left as it is.
+    """Converts the address of a model's page to its name. Any other name is left as it is.
 
     >>> without_url("https://huggingface.co/me/net/tree/v2")
     'hf:me/net@v2'
@@ -30,7 +30,7 @@ def without_url(name: str) -> str:
 
 
 def hub_name(name: str) -> str | None:
-    """`name` with the prefix, if it plainly means the hub. A mistyped path may be a secret."""
+    """Adds the prefix to a name that plainly means the hub. A mistyped path may be a secret."""
     if (name := without_url(name)).startswith(PREFIX):
         return name
     if not could_be_on_hub(name) or Path(owner := name.partition("/")[0]).exists():
@@ -45,7 +45,7 @@ def could_be_on_hub(name: str) -> bool:
 
 
 def missing_error(name: str, more: str = "") -> RcjaxError:
-    """For a model that is neither here nor plainly on the hub."""
+    """Reports a model that is neither on disk nor plainly on the hub."""
     hub = f"{PREFIX}{name}" if could_be_on_hub(name) else f"{PREFIX}OWNER/NAME"
     return RcjaxError(
         f"{name} does not exist. Give a workdir, a model's folder or file, or for a model on the "
@@ -54,7 +54,7 @@ def missing_error(name: str, more: str = "") -> RcjaxError:
 
 
 class Repository:
-    """Every file comes from one commit, even if the owner pushes another meanwhile."""
+    """A model on the hub. Every file comes from one commit, even if its owner pushes another."""
 
     def __init__(self, name: str) -> None:
         if not (parts := _NAME.fullmatch(name.removeprefix(PREFIX))):
@@ -66,7 +66,7 @@ class Repository:
 
     @functools.cached_property
     def commit(self) -> str:
-        """Found by a download, since the cache then remembers it for when there is no network."""
+        """The revision's hash. A download finds it, as the cache then remembers it offline."""
         for file in (CONFIG, "model.safetensors"):
             if path := self._download(file, self._revision):
                 return path.parent.name
@@ -77,7 +77,7 @@ class Repository:
         return f"{PREFIX}{self.id}@{self.commit}"
 
     def find(self, *files: str) -> Path | None:
-        """The first of these alternatives that it has. None only if it surely has none of them."""
+        """Downloads the first of these files that exists. None means that surely none does."""
         look = functools.partial(huggingface_hub.try_to_load_from_cache, revision=self.commit)
         known = {file: look(self.id, file) for file in files}
         cached = [file for file in files if isinstance(known[file], str)]
@@ -89,7 +89,7 @@ class Repository:
 
     @functools.cached_property
     def _listing(self) -> set[str]:
-        """Empty if the hub can't be asked. A file that is then needed fails to download."""
+        """The names of its files, or none if the hub can't be asked."""
         try:
             info = huggingface_hub.model_info(self.id, revision=self.commit, timeout=_TIMEOUT)
         except Exception:  # The hub's HTTP client, which varies by release, has its own.
@@ -103,17 +103,8 @@ class Repository:
             return None
         except errors.RevisionNotFoundError as error:
             raise RcjaxError(f"it has no revision {revision}") from error
-        except (
-            errors.HfHubHTTPError,
-            errors.EntryNotFoundError,
-            errors.HFValidationError,
-        ) as error:
+        except Exception as error:  # The hub's HTTP client, which varies by release, has its own.
             raise RcjaxError(
-                f"huggingface.co gave no {file} for it. Check the name, the connection, and for a "
-                "private model `hf auth login`"
-            ) from error
-        except Exception as error:
-            raise RcjaxError(
-                f"the download of {file} failed ({type(error).__name__}: {error}). Check the "
-                "connection and the free space, and run it again"
+                f"huggingface.co gave no {file} for it ({type(error).__name__}). Check the name, "
+                "the connection, the free space, and for a private model `hf auth login`"
             ) from error

@@ -18,13 +18,15 @@ class NotNativeError(RcjaxError):
 
 
 class Native(NamedTuple):
+    """One of rcjax's own Flax networks, with imported weights."""
+
     network: Network
     variables: Any
     channels: int
 
 
 def require(settings: Mapping[str, Any], **allowed: Any) -> None:
-    """For settings that would change the result and leave no trace in the weights."""
+    """Refuses a setting that would change the result, and leaves no trace in the weights."""
     for key, values in allowed.items():
         if (found := settings.get(key)) is not None and found not in values:
             raise NotNativeError(f"its {key} is {found!r}")
@@ -50,7 +52,7 @@ def tensor(part: Part, name: str, rank: int) -> np.ndarray:
 def filled(
     network: Network, part: Part, image: tuple[int, ...], name_of: Callable[[tuple[str, ...]], str]
 ) -> Native:
-    """Every tensor must have its place. `name_of` gives PyTorch's name for each of our paths."""
+    """Loads all the tensors into a network. `name_of` gives PyTorch's name for our path."""
     blank = jax.ShapeDtypeStruct((1, *image), np.float32)
     wanted = flatten_dict(jax.eval_shape(network.init, jax.random.key(0), blank))
     variables, left = {}, set(part.tensors)

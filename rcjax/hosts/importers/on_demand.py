@@ -33,7 +33,7 @@ def import_host(name: str, options: ImportOptions | None = None) -> Host:
 
 
 def _from_hub(model: SavedModel, hub: Repository) -> Imported:
-    """A conversion takes PyTorch and some seconds, so it is kept, for each revision of a model."""
+    """Opens a hub model. A conversion takes PyTorch and some seconds, so it is cached."""
     with explained(f"Can't load {model.name}"):
         commit = hub.commit
     # Format 1's copies may have a wrong task or preprocessing, which only an older repair wants.

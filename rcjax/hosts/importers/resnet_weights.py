@@ -60,7 +60,7 @@ def import_resnet(state: State, options: ImportOptions) -> Native:
 
 
 def _with_others_beside(part: Part) -> Part:
-    """A head may have any name, such as last_linear."""
+    """Sets apart a single extra layer, since a head may have any name, such as last_linear."""
     own = {name: x for name, x in part.tensors.items() if re.match(_OWN, name)}
     others = {name: x for name, x in part.tensors.items() if name not in own}
     is_one_layer = sorted(x.ndim for x in others.values()) in ([2], [1, 2])
@@ -70,12 +70,12 @@ def _with_others_beside(part: Part) -> Part:
 
 
 def resnet_name(network: Any) -> str:
-    """As torchvision and timm would call it."""
+    """Names a ResNet as torchvision and timm would."""
     return f"resnet{2 + sum(network.depths) * (3 if network.bottleneck else 2)}"
 
 
 def _torch_name(path: tuple[str, ...]) -> str:
-    """Such as layer2.0.bn1.running_var, for (batch_stats, stage2_block1, conv1, norm, var)."""
+    """Turns (batch_stats, stage2_block1, conv1, norm, var) into layer2.0.bn1.running_var."""
     match path[1:-1]:
         case ("logits",):
             module = "fc"

@@ -48,7 +48,7 @@ def unwrapped(name: str) -> str:
 
 
 def find_part(state: State, names: Collection[str], options: ImportOptions) -> Part:
-    """The tensors under the prefix that has the most of `names`, within `options.key`."""
+    """Takes the tensors under the prefix that has the most of `names`, within `options.key`."""
     names, key = set(map(unwrapped, names)), options.key
     wanted = f"{key.rstrip('.')}." if key and key != _TOP else ""
     if key and not any(name.startswith(wanted) for name in state):
@@ -140,7 +140,7 @@ def with_head(part: Part, head: str, width: int, options: ImportOptions) -> Part
 
 
 def check_none_left(names: Collection[str], part: Part, options: ImportOptions) -> None:
-    """Any of these tensors might change the model's answers."""
+    """Refuses tensors that have no place, since they might change the model's answers."""
     if names and not options.legacy:
         alone = f", or give --key {part.key} for just the network" * (options.key != part.key)
         raise RcjaxError(
@@ -149,13 +149,13 @@ def check_none_left(names: Collection[str], part: Part, options: ImportOptions) 
 
 
 def _modules(names: Collection[str]) -> list[str]:
-    """The first few that these tensors belong to."""
+    """Names the first few modules that these tensors belong to."""
     modules = (re.sub(r"\.(weight|bias|running_\w+)$", "", name) for name in names)
     return list(dict.fromkeys(modules))[:5]
 
 
 def digest(state: State) -> str:
-    """It becomes part of a fingerprint, so it must come out the same in every release."""
+    """Hashes the tensors. This is part of a fingerprint, so no release may change it."""
     hashed = hashlib.sha256()
     for name, array in sorted(state.items()):
         hashed.update(name.encode(errors="replace"))

@@ -33,7 +33,7 @@ from rcjax.models.vit import ViT
 
 
 class _Preprocessing(TypedDict):
-    """The `mean` and `std` are on the scale of 0 to 255."""
+    """The stored fields of a `Preprocessing`. `mean` and `std` are on the scale of 0 to 255."""
 
     size: Side | Pair
     short_side: Annotated[int, msgspec.Meta(ge=1)]
@@ -46,7 +46,7 @@ class _Preprocessing(TypedDict):
     bgr: bool
 
 
-class _First(TypedDict):
+class _Format1(TypedDict):
     preprocessing: dict[str, Any]
     origins: dict[str, str]
     notes: list[str]
@@ -54,9 +54,10 @@ class _First(TypedDict):
 
 
 class _Record(TypedDict):
-    """`first_preprocessing` is that of an import in format 1, if the folder has ever held one.
+    """The schema of import.json.
 
-    Repairs and galleries of that time can't tell it from another, so the folder does it for them.
+    `first_preprocessing` is that of an import in format 1, if the folder has ever held one. Repairs
+    and galleries of that time don't record theirs, so the folder does it for them.
     """
 
     source: str
@@ -72,8 +73,8 @@ class _Record(TypedDict):
 
 
 def _with_task(record: Any) -> Any:
-    """Format 1 had only classes and embeddings, in RGB. It noted the sigmoids that it dropped."""
-    if mismatch(record, _First):  # Left for the reader to report.
+    """Upgrades format 1, which had only classes and embeddings, and noted dropped sigmoids."""
+    if mismatch(record, _Format1):  # Left for the reader to report.
         return record
     notes = [note for note in record["notes"] if "a sigmoid of its own" not in note]
     task = "classes" if notes == record["notes"] else "labels"
@@ -196,7 +197,7 @@ def restore(folder: Path) -> Imported:
         _check_known({network["kind"]} - set(NATIVE), folder)
         fields = _with_tuples(network["fields"])
         host = NetworkHost(NATIVE[network["kind"]][0](**fields), variables, fit, classes, task)
-    host.is_reframed = record["preprocessing"] != record.get(
+    host.is_reimported = record["preprocessing"] != record.get(
         "first_preprocessing", record["preprocessing"]
     )
     return Imported(host, *(record[key] for key in ("origins", "notes", "check", "revision")))

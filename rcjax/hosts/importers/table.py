@@ -34,7 +34,7 @@ def run_importer(model: SavedModel) -> Imported:
 
 
 def _with_base(model: SavedModel) -> SavedModel:
-    """`arch` may name the model that it was fine-tuned from. Neither may be a detector."""
+    """Adds the config of the base model, if `--arch` names one. Refuses a detector."""
     arch = model.options.arch or ""
     is_base = "/" in arch or arch.startswith(PREFIX) or (arch and Path(arch, CONFIG).is_file())
     if not model.options.legacy:

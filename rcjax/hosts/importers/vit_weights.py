@@ -32,7 +32,7 @@ _RENAMINGS = [
 
 
 def import_vit(state: State, options: ImportOptions, **settings: Any) -> Native:
-    """`settings` are the attributes of a `ViT` that its weights don't show."""
+    """Finds the ViT that a checkpoint holds. `settings` are what its weights don't show."""
     found = find_part(state, _LANDMARKS, options)
     used = {name: x for name, x in found.tensors.items() if not name.startswith(_UNUSED)}
     if "fc_norm.weight" in used:
@@ -90,6 +90,6 @@ def _in_our_layout(part: Part, depth: int, width: int) -> Part:
 
 
 def _name(path: tuple[str, ...]) -> str:
-    """Such as block1.norm1.weight, for (params, block1, norm1, scale)."""
+    """Turns (params, block1, norm1, scale) into block1.norm1.weight."""
     words = {"kernel": "weight", "scale": "weight", "logits": "head"}
     return ".".join(words.get(word, word) for word in path[1:])

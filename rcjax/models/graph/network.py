@@ -29,7 +29,7 @@ class Blueprint:
     shapes: Mapping[str, tuple[int, ...]]
 
     def fixed_weights(self) -> set[str]:
-        """Those that no gradient may change, such as BatchNorm's means and variances."""
+        """Names the weights that no gradient may change, such as BatchNorm's statistics."""
         return {
             name
             for node in self.graph.nodes
@@ -40,7 +40,7 @@ class Blueprint:
 
 
 class GraphNetwork(Network):
-    """Its layers are the graph's taps, then "pooled" and "logits".
+    """A graph as a Flax module. Its layers are the graph's taps, then "pooled" and "logits".
 
     Attributes:
       keeps_head: whether the logits are the graph's own, or a new layer's on "pooled".

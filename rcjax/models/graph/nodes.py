@@ -27,7 +27,7 @@ class Node(NamedTuple):
 
 
 def needed(nodes: Sequence[Node], wanted: Iterable[str], given: Iterable[str] = ()) -> list[Node]:
-    """The nodes that it takes to get from some values to others, in order."""
+    """Returns the nodes that it takes to get from some values to others, in order."""
     given = set(given)
     missing, kept = set(wanted) - given, []
     for node in reversed(nodes):

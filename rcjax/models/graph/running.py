@@ -24,7 +24,7 @@ _AXES_INPUT = {"Slice": 3, "Pad": 3, "ReduceMean": 1, "ReduceSum": 1, "ReduceMax
 
 
 def evaluate(nodes: Sequence[Node], given: Mapping[str, Any], wanted: Sequence[str]) -> list[Array]:
-    """The values that are `wanted`, from those `given`."""
+    """Computes the values that are `wanted`, from those `given`."""
     values, orders = dict(given), dict[str, Order]()
     for node in needed(nodes, wanted, given):
         order = _order_of_inputs(node, values, orders)
@@ -45,7 +45,7 @@ def evaluate(nodes: Sequence[Node], given: Mapping[str, Any], wanted: Sequence[s
 
 
 def _order_of_inputs(node: Node, values: Mapping[str, Any], orders: dict[str, Order]) -> Order:
-    """That of the largest one that has an order, unless that is the plain one."""
+    """Returns the order of the node's largest input that has one, unless that is the plain one."""
     laid = [name for name in node.inputs if name in orders]
     order = orders[max(laid, key=lambda name: values[name].size)] if laid else ()
     return () if list(order) == sorted(order) else order
@@ -54,7 +54,7 @@ def _order_of_inputs(node: Node, values: Mapping[str, Any], orders: dict[str, Or
 def _transposed(
     node: Node, values: Mapping[str, Any], order: Order
 ) -> tuple[Node, dict[str, Any]] | None:
-    """A node and its inputs that give this one's result in `order`, if we know of one."""
+    """Rewrites a node and its inputs to give its result in `order`, if its operator allows."""
     kind, names, attributes = node.operator, list(node.inputs), dict(node.attributes)
     inputs, rank = {name: values[name] for name in names if name}, len(order)
     if kind in ("Concat", "Split"):

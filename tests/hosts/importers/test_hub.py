@@ -1,9 +1,6 @@
 # ruff: noqa: F811
 import http.client
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import huggingface_hub
@@ -97,13 +94,12 @@ def test_a_download_that_drops_is_explained(monkeypatch):
         raise http.client.IncompleteRead(b"")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", drop)
-    with pytest.raises(rcjax.RcjaxError, match=r"download of config\.json failed.*IncompleteRead"):
+    with pytest.raises(rcjax.RcjaxError, match=r"gave no config\.json.*IncompleteRead"):
         rcjax.load("hf:me/net")
 
 
-def test_a_hub_that_cannot_be_reached_gives_one_message_in_a_fresh_process(photos, tmp_path):
-    offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
-    code = "import sys, rcjax.cli; sys.exit(rcjax.cli.main())"
-    command = [sys.executable, "-c", code, "predict", "hf:me/net", photos]
-    result = subprocess.run(command, env=offline, capture_output=True, text=True)
-    assert result.stderr.startswith("rcjax: error: Can't load hf:me/net")
+def test_a_hub_that_cannot_be_reached_gives_one_message(hub, photos, monkeypatch, capsys):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert main(["predict", "hf:me/net", str(photos)]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("rcjax: error: Can't load hf:me/net")

@@ -14,7 +14,7 @@ _OPTIMUM, _WEIGHTS = "model.onnx", "model.safetensors"
 
 
 def open_onnx(model: SavedModel) -> Imported | None:
-    """A file, or a folder that has one and no other weights, as Optimum writes it."""
+    """Opens a file, or a folder that has one and no other weights, as Optimum writes it."""
     if not model.path or isinstance(model, FineTuned):
         return None
     file = model.file or model.path / _OPTIMUM
@@ -33,7 +33,7 @@ def open_onnx(model: SavedModel) -> Imported | None:
 
 
 def _folder_of(model: SavedModel, file: Path) -> SavedModel | None:
-    """Optimum's files describe its graph, even when that is named alone."""
+    """Finds Optimum's configs, which describe its graph even when that is named alone."""
     if not model.file:
         return model
     folder = SavedModel(str(file.absolute().parent), model.options)

@@ -57,7 +57,7 @@ def _conv_transpose(
     output_padding: Sequence[int] = (),
     **attributes: Any,
 ) -> Array:
-    """A convolution with the kernel mirrored, once zeros are put between the values."""
+    """Puts zeros between the values, and convolves them with the mirrored kernel."""
     if "output_shape" in attributes or attributes.get("auto_pad", "").startswith("SAME"):
         raise NotImplementedError("automatic padding")
     inputs, _, *size = kernel.shape
@@ -90,7 +90,7 @@ def _fold(x: Array, image_shape: Any, block_shape: Any, **attributes: Any) -> Ar
 
 
 def _rounded_up(window: Window, sides: Sequence[int]) -> Window:
-    """With room for one more window at each end, if that would start inside the input."""
+    """Makes room for one more window at each end, if that would start inside the input."""
     margins = []
     for side, span, stride, (low, high) in zip(
         sides, window.spans, window.strides, window.margins, strict=True
