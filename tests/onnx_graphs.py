@@ -73,6 +73,14 @@ def save_classifier(path, *, classes=5, end=None, batch="batch", last=False, cha
     return path
 
 
+def save_linear(path, classes=5):
+    """The quickest classifier to compile: a ReLU and one layer."""
+    pad = Sketchpad()
+    x = pad("Gemm", pad("Flatten", pad("Relu", "x")), pad.weights(classes, 768), transB=1)
+    onnx.save(pad.model(["batch", 3, 16, 16], {"y": x}), path)
+    return path
+
+
 def save_transformer(path, batch=1, size=(16, 16)):
     """A class token and 16 patches, through two blocks. Its batch is in its shapes, if fixed."""
     pad, width = Sketchpad(), 8

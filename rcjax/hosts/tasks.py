@@ -36,7 +36,7 @@ class Classes(Task):
         return output.logits.argmax(axis=-1)
 
     def describe(self, answer: Array, names: Sequence[str]) -> str:
-        return names[answer]
+        return names[int(answer)]
 
     def confidence(self, logits: Logits) -> Array:
         return jax.nn.softmax(logits).max(axis=1)

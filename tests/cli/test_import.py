@@ -8,7 +8,7 @@ import rcjax
 from rcjax.cli import main
 from rcjax.core import outputs
 from tests.helpers import scenes, write_pictures
-from tests.onnx_graphs import save_classifier
+from tests.onnx_graphs import save_linear
 from tests.torch_in_numpy import TIMM, TorchResNet, save
 
 pytestmark = pytest.mark.usefixtures("without_pytorch")
@@ -19,7 +19,7 @@ EVERYTHING = ["--size=16", "--resize=20", "--mean=(0.4, 0.5, 0.6)", "--std=0.25"
 @pytest.fixture(autouse=True)
 def graph(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return save_classifier(tmp_path / "model.onnx", classes=3)
+    return save_linear(tmp_path / "model.onnx", classes=3)
 
 
 def origins(text):

@@ -11,20 +11,8 @@ from tests.helpers import ROOT
 from tests.onnx_graphs import session
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "workdir-1",
-        "lenses-1",
-        "import-graph-1",
-        "import-vit-1",
-        "repair-1",
-        "repair-2",
-        "repair-3",
-        "repair-3-vit",
-    ],
-)
-def test_an_exported_model_gives_empty_outputs(name, tmp_path):
+@pytest.mark.parametrize("name", ["repair-2", "repair-3-vit"])
+def test_an_exported_repair_gives_empty_outputs(name, tmp_path):
     rcjax.export(ROOT / "tests/stored" / name, tmp_path / "model.onnx")
     served, options = session(tmp_path / "model.onnx"), onnxruntime.RunOptions()
     timeout = threading.Timer(20, setattr, (options, "terminate", True))

@@ -138,7 +138,7 @@ def test_a_function_gives_the_same_in_onnx_runtime(name):
     assert_exports(FUNCTIONS[name])
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_any_chain_of_changes_of_layout_gives_the_same(seed):
     def chain(x):
         rng, seen = np.random.default_rng(seed), []

@@ -18,7 +18,7 @@ from rcjax.models.vit import ViT
 from rcjax.papers.feature_lenses.baselines.oriented import ORN, BackRotationCNN
 from rcjax.papers.rccnn import baselines
 from tests.helpers import ROOT, python_examples, scenes, sketch_model
-from tests.onnx_graphs import save_classifier, save_transformer, session
+from tests.onnx_graphs import save_classifier, save_linear, save_transformer, session
 
 SCALE = {"mean": 0.5, "std": 0.25}
 STORED = ROOT / "tests/stored"
@@ -32,7 +32,7 @@ def assert_exports(model, file, tolerance=1e-4):
     wanted = {"embedding": model.embed(pictures)}
     wanted |= {"probabilities": model.predict(pictures)} if model.classes else {}
     assert [output.name for output in opened.get_outputs()] == list(wanted)
-    for count in (1, 7):
+    for count in (0, 1, 7):
         for found, ours in zip(
             opened.run(None, {"image": squares[:count]}), wanted.values(), strict=True
         ):
@@ -69,8 +69,6 @@ NETWORKS = {
     "oriented": lambda: untrained(ORN(3, 1), 12),
     "back-rotated": lambda: untrained(BackRotationCNN(3, 2), 12),
     "the user's": sketch_model,
-    "workdir": lambda: STORED / "workdir-1",
-    "lenses": lambda: STORED / "lenses-1",
     "scaling lens": lambda: rcjax.load(STORED / "lenses-1").at_size(16),
     "xlayer": lambda: STORED / "xlayer-1",
 }
@@ -101,7 +99,7 @@ def test_a_graph_of_one_picture_comes_out_for_any_batch_and_goes_in_again(save, 
 def test_the_manuals_lines_serve_a_file_as_predict_would(options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = rcjax.import_model(
-        save_classifier("in.onnx"), "mine", classes=list("abcde"), **SCALE, **options
+        save_linear("in.onnx"), "mine", classes=list("abcde"), **SCALE, **options
     )
     assert main(["export", "mine", "--out", "repaired.onnx"]) == 0
     Image.fromarray(scenes(1)[0]).resize((47, 30)).save("photo.jpg")
@@ -123,7 +121,7 @@ def test_a_mismatch_keeps_no_file_and_spares_the_earlier_one(tmp_path, monkeypat
 
 
 def test_the_users_own_onnx_file_is_never_lost(tmp_path):
-    graph = onnx.load(save_classifier(file := tmp_path / "model.onnx"))
+    graph = onnx.load(save_linear(file := tmp_path / "model.onnx"))
     onnx.helper.set_model_props(graph, {"Image.NominalPixelRange": "Normalized_0_1"})
     file.write_bytes(original := graph.SerializeToString())
     with pytest.raises(rcjax.RcjaxError, match="which is an input"):

@@ -10,11 +10,12 @@ import onnx
 import pytest
 
 import rcjax
+from rcjax.api.copying import copy_of
 from rcjax.cli import main
 from rcjax.hosts.importers import stored
 from rcjax.hosts.predictor import known_as, predictor_of
 from tests.helpers import ROOT, scenes, write_pictures
-from tests.onnx_graphs import save_classifier
+from tests.onnx_graphs import save_classifier, save_linear
 
 STORED, PICTURES = ROOT / "tests/stored", scenes(6)
 SCALE = {"mean": 0.5, "std": 0.25}
@@ -27,7 +28,7 @@ def here(tmp_path, monkeypatch):
 
 
 def test_all_that_changes_an_answer_changes_the_fingerprint():
-    graph = onnx.load("model.onnx")
+    graph = onnx.load(save_linear("model.onnx"))
     next(node for node in graph.graph.node if node.op_type == "Relu").op_type = "Tanh"
     onnx.save(graph, "rewired.onnx")
     changes = [
@@ -70,7 +71,7 @@ def test_code_is_known_by_what_it_does():
     assert first == same != other
 
 
-@pytest.mark.parametrize("source", ["workdir-1", "import-graph-1", "import-vit-1"])
+@pytest.mark.parametrize("source", ["workdir-1", "import-graph-1"])
 def test_an_export_searches_its_models_gallery_until_it_is_edited(source, tmp_path):
     photos = write_pictures(tmp_path / "photos", PICTURES)
     assert main(["embed", str(STORED / source), str(photos), "--out=gallery.npz"]) == 0
@@ -107,16 +108,23 @@ def test_an_older_repair_is_refused_while_its_host_is_imported_otherwise(tmp_pat
     np.testing.assert_array_equal(rcjax.load("repair-3-vit").embed(PICTURES), wanted)
 
 
+@pytest.mark.parametrize("name", ["workdir-1", "finetuned-1", "import-vit-1"])
+def test_a_copy_of_a_host_opens_without_the_original(name, tmp_path):
+    original = rcjax.load(shutil.copytree(STORED / name, tmp_path / "host"))
+    with copy_of(original.host) as folder:
+        shutil.rmtree("host")
+        copy = rcjax.load(folder)
+    assert (copy.fingerprint, copy.classes) == (original.fingerprint, original.classes)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["import", "file", "workdir", "finetuned"])
+@pytest.mark.parametrize("kind", ["import", "file"])
 def test_a_repair_outlives_its_host(kind, tmp_path):
     host = {"file": "host.onnx"}.get(kind, "host")
     if kind == "import":
         rcjax.import_model("model.onnx", host, **SCALE)
-    elif kind == "file":
-        rcjax.export(STORED / "workdir-1", host)
     else:
-        shutil.copytree(STORED / f"{kind}-1", host)
+        rcjax.export(STORED / "workdir-1", host)
     original = rcjax.load(host)
     pictures = [*PICTURES, *(PICTURES // 4)]
     wanted = rcjax.repair(host, scenes(40, seed=1), "dark", out="fixed").predict(pictures)

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Collection, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.sizes import Size
@@ -65,9 +65,9 @@ class SettingSources(NamedTuple):
     usual: Settings
     may_guess: Collection[str] = ()
 
-    def updated(self, stated: Any = (), usual: Any = ()) -> "SettingSources":
+    def updated(self, stated: Settings | None = None, usual: Settings | None = None) -> Self:
         """Adds settings that were learned later, and that replace earlier ones."""
-        return self._replace(stated=self.stated | dict(stated), usual=self.usual | dict(usual))  # type: ignore[operator]
+        return self._replace(stated=self.stated | (stated or {}), usual=self.usual | (usual or {}))
 
     @property
     def size(self) -> Size:

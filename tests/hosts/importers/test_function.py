@@ -37,6 +37,14 @@ def test_logits_and_probabilities_give_the_same_answers(function, probabilities)
     np.testing.assert_allclose(model.predict(PICTURES), WANTED, atol=1e-5)
 
 
+def test_the_input_may_have_two_sides_and_the_scale_of_torchvision():
+    def flat(x):
+        return x.reshape(len(x), -1)
+
+    model = rcjax.from_function(flat, size=(16, 20), mean=0.5, std=0.25, task="embedding")
+    np.testing.assert_allclose(model.embed(scenes(2)), flat(scenes(2) / 255 - 0.5) * 4, atol=1e-5)
+
+
 def test_it_is_never_called_twice_at_once():
     busy, overlaps = [], []
 

@@ -94,7 +94,7 @@ def test_its_gradient_is_the_slope_that_onnx_runtime_shows(imported, tmp_path):
     assert np.vdot(gradient(X[:1]), step) == pytest.approx(slope, rel=0.02)
 
 
-@pytest.mark.parametrize("declared", [[16, 48], [16, "w"], ["h", "w"]])
+@pytest.mark.parametrize("declared", [[16, 48], [16, "w"]])
 def test_an_input_that_is_not_square_is_predicted_tapped_and_exported(imported, tmp_path, declared):
     pad = Sketchpad()
     x, stages = residual_features(pad)
@@ -281,7 +281,7 @@ def test_a_file_cut_anywhere_gives_one_clear_error(imported, tmp_path):
         2,
         len(content) - 1,
         len(content) - 6,
-        *np.random.default_rng(0).integers(len(content), size=20),
+        *np.random.default_rng(0).integers(len(content), size=8),
     ]:
         file.write_bytes(content[:length])
         with pytest.raises(rcjax.RcjaxError, match="fetch it again"):

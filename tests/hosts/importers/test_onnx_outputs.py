@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 import rcjax
 from rcjax.cli import main
 from tests.helpers import scenes, write_pictures
-from tests.onnx_graphs import Sketchpad, residual_features, run, session
+from tests.onnx_graphs import Sketchpad, run, session
 
 PICTURES = scenes(5)[:, :, :16]
 X = np.float32(PICTURES / 255).transpose(0, 3, 1, 2)
@@ -21,9 +21,10 @@ SCALE = {"mean": 0, "std": 1}
 def graph_of(ends, **metadata):
     """`ends` makes the outputs from the pad, three logits, the pooled features and the last map."""
     pad = Sketchpad()
-    pooled, maps = residual_features(pad)
+    maps = pad("Relu", pad.conv("x", 3, 12, stride=4))
+    pooled = pad("Flatten", pad("GlobalAveragePool", maps))
     logits = pad("Gemm", pooled, pad.weights(12, 3))
-    model = pad.model(["n", 3, 16, 16], ends(pad, logits, pooled, maps[-1]))
+    model = pad.model(["n", 3, 16, 16], ends(pad, logits, pooled, maps))
     onnx.helper.set_model_props(model, metadata)
     return model
 
@@ -66,13 +67,19 @@ AS_GIVEN = {
 
 
 @pytest.mark.parametrize("kind", AS_GIVEN)
-def test_scores_and_values_come_out_as_the_file_gives_them(kind, bring, tmp_path):
+def test_scores_and_values_come_out_as_the_file_gives_them(kind, bring):
     end, options, task = AS_GIVEN[kind]
     (wanted,) = run(graph := graph_of(lambda pad, x, *_: {"y": end(pad, x)}), X)
     model = bring(graph, **SCALE, **options)
     assert model.task.name == task and len(model.classes) == wanted.shape[1]
     np.testing.assert_allclose(model.predict(PICTURES), wanted, atol=1e-5)
 
+
+@pytest.mark.parametrize("kind", ["sigmoids", "values"])
+def test_an_export_keeps_the_task(kind, bring, tmp_path):
+    end, options, task = AS_GIVEN[kind]
+    (wanted,) = run(graph := graph_of(lambda pad, x, *_: {"y": end(pad, x)}), X)
+    model = bring(graph, **SCALE, **options)
     rcjax.export(model, file := tmp_path / "served.onnx")
     name = {"labels": "scores", "values": "values"}[task]
     np.testing.assert_allclose(session(file).run([name], {"image": PICTURES})[0], wanted, atol=1e-5)

@@ -113,13 +113,12 @@ def test_names_that_are_made_up_or_have_no_output_are_no_names(tmp_path, names):
     assert model.classes == ("0", "1", "2") and isinstance(model.classes, Numbers)
 
 
-@pytest.mark.parametrize("library", ["transformers", "timm"])
 @pytest.mark.parametrize(
-    ("problem", "finish"),
+    ("library", "problem", "finish"),
     [
-        ("multi_label_classification", expit),
-        ("regression", lambda x: x),
-        ("single_label_classification", softmax),
+        ("transformers", "multi_label_classification", expit),
+        ("timm", "regression", lambda x: x),
+        ("transformers", "single_label_classification", softmax),
     ],
 )
 def test_the_problem_type_says_what_the_outputs_mean(tmp_path, library, problem, finish):

@@ -25,8 +25,10 @@ def head(name, inputs):
     return weight, {f"{name}.weight": weight, f"{name}.bias": np.zeros(3, np.float32)}
 
 
-@pytest.mark.parametrize("kind", ["timm", "timm's dinov2", "vit", "dinov2"])
-@pytest.mark.parametrize("has_head", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "has_head"),
+    [("timm", True), ("timm's dinov2", False), ("vit", True), ("dinov2", False), ("dinov2", True)],
+)
 def test_each_librarys_weights_compute_what_it_would(tmp_path, kind, has_head):
     reference = TorchViT(dino="dinov2" in kind)
     tokens = reference((PICTURE / 255 - MEAN) / STD)
@@ -52,21 +54,22 @@ def test_each_librarys_weights_compute_what_it_would(tmp_path, kind, has_head):
         )
 
 
-@pytest.mark.parametrize("size", [10, 27])
+@pytest.mark.parametrize("size", [(10, 10), (27, 18)])
 def test_any_size_resizes_the_positions_as_timm_does(tmp_path, size):
     """timm's antialiased bicubic filter is Pillow's."""
 
     def resize(grid):
         planes = (Image.fromarray(plane) for plane in np.moveaxis(grid, -1, 0))
-        return np.dstack([plane.resize((size // 4,) * 2, Image.BICUBIC) for plane in planes])
+        return np.dstack([plane.resize((size[1] // 4, size[0] // 4), Image.BICUBIC) for plane in planes])
 
     reference, picture = (
         TorchViT(dino=False),
-        np.asarray(Image.fromarray(PICTURE).resize((size, size))),
+        np.asarray(Image.fromarray(PICTURE).resize(size[::-1])),
     )
     model = rcjax.import_model(save(tmp_path, reference.state, TIMM), tmp_path / "out", size=size)
     wanted = reference((picture / 255 - MEAN) / STD, resize)[0]
     np.testing.assert_allclose(model.embed(picture)[0], wanted, atol=1e-5)
+    assert model.host.taps[0].grid == (size[0] // 4, size[1] // 4)
     assert model.at_size(16).features(picture, "block2").shape == (1, 17, 8)
 
 

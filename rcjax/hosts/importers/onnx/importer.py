@@ -57,7 +57,7 @@ def import_onnx(path: Path, options: ImportOptions, sources: SettingSources) -> 
 
     outputs.check_is_usable(whole, names[0], sources.task)
     probes = probe_pictures(3, sources.size, image.channels).astype(np.float32)
-    probes = probes if takes_bytes else probes / 64 - 2
+    probes = probes if takes_bytes else (probes / 64 - 2).astype(np.float32)
     width = (sample := source(probes)).shape[1]
     activation, last = _declared_activation(whole), whole.activation()
     if not activation and not whole.ends_without_activation():

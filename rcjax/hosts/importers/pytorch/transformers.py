@@ -32,7 +32,7 @@ class _OnPixels(torch.nn.Module):
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         call = getattr(self.model, "get_image_features", self.model.forward)
-        size = getattr(self.model.config, "image_size", None)
+        size = getattr(self.model.config, "image_size", 0)
         options = {}
         if "interpolate_pos_encoding" in inspect.signature(call).parameters:
             options["interpolate_pos_encoding"] = bool(size) and pixels.shape[-2:] != Size.of(size)
