@@ -118,10 +118,10 @@ class TorchViT:
 
     def __call__(self, x, resize=lambda grid: grid):
         """The normalised last tokens. `resize` fits the position embeddings to the picture."""
-        stem, side = "embeddings.patch_embeddings.projection", len(x) // 4
+        stem, rows, columns = "embeddings.patch_embeddings.projection", len(x) // 4, x.shape[1] // 4
         kernel = self.tensor("patch_embed.proj.weight", f"{stem}.weight", 8, 3, 4, 4)
         x = np.einsum(
-            "hiwjc,ocij->hwo", x[: 4 * side, : 4 * side].reshape(side, 4, side, 4, 3), kernel
+            "hiwjc,ocij->hwo", x[: 4 * rows, : 4 * columns].reshape(rows, 4, columns, 4, 3), kernel
         )
         x += self.tensor("patch_embed.proj.bias", f"{stem}.bias", 8)
         (positions,) = self.tensor("pos_embed", "embeddings.position_embeddings", 1, 17, 8)

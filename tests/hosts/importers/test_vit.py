@@ -60,7 +60,9 @@ def test_any_size_resizes_the_positions_as_timm_does(tmp_path, size):
 
     def resize(grid):
         planes = (Image.fromarray(plane) for plane in np.moveaxis(grid, -1, 0))
-        return np.dstack([plane.resize((size[1] // 4, size[0] // 4), Image.BICUBIC) for plane in planes])
+        return np.dstack(
+            [plane.resize((size[1] // 4, size[0] // 4), Image.BICUBIC) for plane in planes]
+        )
 
     reference, picture = (
         TorchViT(dino=False),
