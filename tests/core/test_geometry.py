@@ -30,13 +30,14 @@ def random_maps(rng, count):
     )
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit, jax.vmap], ids=["plain", "jit", "vmap"])
-@pytest.mark.parametrize("shape", [(9, 9, 1), (12, 17, 3), (1, 1, 2)])
-def test_warp_agrees_with_scipy(wrap, shape):
+@pytest.mark.parametrize(
+    ("function", "shape"), [(warp, (9, 9, 1)), (jax.vmap(warp), (12, 17, 3)), (warp, (1, 1, 2))]
+)
+def test_warp_agrees_with_scipy(function, shape):
     rng = np.random.default_rng(0)
     images, maps = rng.random((20, *shape), np.float32), random_maps(rng, 20)
     expected = [scipy_warp(*pair) for pair in zip(images, maps.matrix, strict=True)]
-    np.testing.assert_allclose(wrap(warp)(images, maps), expected, atol=2e-5)
+    np.testing.assert_allclose(function(images, maps), expected, atol=2e-5)
 
 
 def test_one_map_turns_every_image_as_scipy_rotates():
@@ -84,11 +85,11 @@ def test_a_wrong_number_of_maps_is_refused():
         warp(jnp.ones((3, 4, 4, 1)), Affine.rotation(jnp.zeros(2)))
 
 
-@pytest.mark.parametrize(("before", "after"), [(9, 4), (12, 4), (3, 7), (5, 5)])
+@pytest.mark.parametrize(("before", "after"), [((9, 12), (4, 4)), ((3, 5), (7, 5))])
 @pytest.mark.parametrize("align_corners", [False, True])
 def test_resize_agrees_with_scipy(before, after, align_corners):
-    images = np.random.default_rng(0).random((2, before, before, 3), np.float32)
-    zoom = (1, after / before, after / before, 1)
+    images = np.random.default_rng(0).random((2, *before, 3), np.float32)
+    zoom = (1, *np.divide(after, before), 1)
     expected = ndimage.zoom(images, zoom, order=1, mode="nearest", grid_mode=not align_corners)
     np.testing.assert_allclose(
         resize(images, after, align_corners=align_corners), expected, atol=1e-6

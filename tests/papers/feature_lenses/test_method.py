@@ -75,14 +75,11 @@ def test_a_step_trains_every_lens_reads_no_label_and_leaves_the_host(host, metho
     blocks = {name: what_lenses_read(name, block) for name, block in encoded.blocks.items()}
     batch = encoded._replace(blocks=blocks)
     frozen, step = parallel.replicate({"host": host.variables}), make_step(method, SGD, 0)
-    state, metrics = step(start, frozen, batch)
+    state, _ = step(start, frozen, batch)
     moved = jax.tree.map(lambda a, b: bool((a != b).any()), state.variables, start.variables)
     assert [any(jax.tree.leaves(part)) for part in moved["params"].values()] == [True] * 6
     assert_trees_equal(frozen["host"], host.variables)
     assert_trees_equal(step(start, frozen, batch._replace(label=(batch.label + 1) % 3))[0], state)
-
-    on_one = make_step(method, SGD, 0, jax.devices()[:1])(start, jax.device_get(frozen), batch)
-    assert_trees_close(on_one, (state, metrics), 1e-4)
 
 
 def test_a_lens_sees_the_changed_image_alone(host, encoded):

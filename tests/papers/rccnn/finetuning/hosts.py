@@ -1,5 +1,7 @@
 """Tiny hosts of each kind, and a config that fine-tunes one in seconds."""
 
+import onnx
+
 import rcjax
 from tests.helpers import ROOT, tiny_config
 from tests.onnx_graphs import save_classifier
@@ -18,9 +20,12 @@ SHORT = {
 }
 
 
-def import_convolutions(folder, classes=5):
+def import_convolutions(folder, classes=5, width=16):
     """The stored graph is a transformer, which takes one size. This one takes any."""
     file, scale = save_classifier(folder.with_suffix(".onnx"), classes=classes), (0.5,) * 3
+    model = onnx.load(file)
+    model.graph.input[0].type.tensor_type.shape.dim[3].dim_value = width
+    onnx.save(model, file)
     rcjax.import_model(file, out=folder, mean=scale, std=scale, embedding=not classes)
     return folder
 

@@ -115,6 +115,15 @@ def test_without_labels_a_smaller_model_learns_the_hosts_answers_on_changed_phot
 
 
 @pytest.mark.slow
+def test_a_host_whose_input_is_not_square_teaches_a_smaller_model(photos, tmp_path):
+    host = import_convolutions(tmp_path / "host", width=24)
+    config = tuning_config(host, photos, data__size=8, data__labels=False, train__steps=2)
+    assert rcjax.train_and_evaluate(config, tmp_path / "run")["host_agreement"]["none"] == 1
+    model = rcjax.load(tmp_path / "run")
+    assert model.preprocessing.input_size == (8, 12) and np.isfinite(model.predict(photos)).all()
+
+
+@pytest.mark.slow
 def test_a_resnet_with_a_transformer_trains_only_the_statistics_of_its_free_layers(
     photos, tmp_path
 ):
