@@ -181,8 +181,10 @@ class Builder:
             spare = iter(axis for axis in range(len(lengths)) if axis not in real)
             filled = [next(spare, None) if axis is None else axis for axis in sources]
             perm = [*(axis for axis in filled if axis is not None), *spare]
-            is_name = isinstance(tensor, str)
-            tensor = self.add("Transpose", tensor, perm=perm) if is_name else tensor.transpose(perm)
+            if isinstance(tensor, str):
+                tensor = self.add("Transpose", tensor, perm=perm)
+            else:
+                tensor = tensor.transpose(perm)
             lengths = tuple(lengths[axis] for axis in perm)
         compact = tuple(1 if axis is None else view.lengths[axis] for axis in sources)
         tensor = self.reshaped(tensor, lengths, compact)

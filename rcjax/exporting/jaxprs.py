@@ -40,7 +40,7 @@ def write(
 
     def read(variable: Any) -> Any:
         if isinstance(variable, Literal):
-            return Value.constant(np.asarray(variable.val, variable.aval.dtype))
+            return Value.constant(np.asarray(variable.val, variable.aval.dtype))  # type: ignore[attr-defined]
         return views.get(variable)
 
     ends = itertools.compress(jaxpr.outvars, wanted) if wanted else jaxpr.outvars

@@ -10,7 +10,7 @@ from scipy.special import expit, softmax
 import rcjax
 from rcjax.hosts.host import Tap
 from rcjax.models.graph.operators import OPERATORS
-from tests.helpers import scenes
+from tests.helpers import assert_trees_close, scenes
 from tests.onnx_graphs import Sketchpad, residual_features, run, save_classifier, save_transformer
 
 PICTURES = scenes(7)[:, :, :16]
@@ -191,6 +191,18 @@ def test_a_graph_in_half_precision_with_a_constant_branch(imported):
     np.testing.assert_allclose(
         imported(graph).predict(PICTURES), softmax(np.float32(logits), axis=1), atol=1e-2
     )
+
+
+def test_half_precision_moves_neither_the_taps_nor_the_logits(imported, tmp_path):
+    graph = onnx.load(file := save_classifier(tmp_path / "single.onnx", end="Softmax"))
+    single = imported(file)
+    for tensor in graph.graph.initializer:
+        half = np.float16(onnx.numpy_helper.to_array(tensor))
+        tensor.CopyFrom(onnx.numpy_helper.from_array(half, tensor.name))
+    graph.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    x = X.transpose(0, 2, 3, 1)
+    wanted, found = (jax.jit(m.host.run)(m.variables, x) for m in (single, imported(graph)))
+    assert_trees_close(found, wanted, 1e-2)
 
 
 def test_a_folder_from_optimum_brings_its_processor_and_classes(tmp_path):

@@ -15,6 +15,7 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.onnx_runtime import fold_constants
 
 MAX_BYTES = 2**31 - 1  # Of one protocol buffer.
+HALVES = onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
 _OLDEST_OPSET = 7
 _IR_VERSION = 10  # `onnx` stamps files with versions that ONNX Runtime doesn't read yet.
 
@@ -48,7 +49,7 @@ def read_folded(path: Path, image: str, shape: Sequence[int]) -> onnx.ModelProto
 
     That removes the arithmetic on shapes, so any of ONNX's operators may be used in it.
     """
-    model = read_onnx(path)
+    _to_float32(model := read_onnx(path))
     kind = next(x.type.tensor_type.elem_type for x in model.graph.input if x.name == image)
     del model.graph.input[:], model.graph.value_info[:]
     model.graph.input.append(onnx.helper.make_tensor_value_info(image, kind, shape))
@@ -58,6 +59,18 @@ def read_folded(path: Path, image: str, shape: Sequence[int]) -> onnx.ModelProto
         onnx.save(model, source, save_as_external_data=True)
         fold_constants(source, folded)
         return read_onnx(folded)
+
+
+def _to_float32(model: onnx.ModelProto) -> None:
+    """Widens half precision, in which ONNX Runtime would spell out a Relu or a Softmax."""
+    for part in _parts(model):
+        if isinstance(part, onnx.TensorProto) and part.data_type in HALVES:
+            widened = onnx.numpy_helper.to_array(part).astype("float32")
+            part.CopyFrom(onnx.numpy_helper.from_array(widened, part.name))
+        elif isinstance(part, onnx.TypeProto.Tensor) and part.elem_type in HALVES:
+            part.elem_type = onnx.TensorProto.FLOAT
+        elif isinstance(part, onnx.AttributeProto) and part.name == "to" and part.i in HALVES:
+            part.i = onnx.TensorProto.FLOAT
 
 
 def opset_of(model: onnx.ModelProto) -> int:
@@ -81,15 +94,17 @@ def graph_digest(model: onnx.ModelProto) -> str:
     return hashed.hexdigest()
 
 
-def tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
+def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Finds every tensor: among the weights, in an attribute, or in a branch."""
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
+    return (part for part in _parts(model) if isinstance(part, onnx.TensorProto))
+
+
+def _parts(message: Any) -> Iterator[Any]:
+    yield message
+    for field, value in [] if isinstance(message, onnx.TensorProto) else message.ListFields():
         if field.message_type:
             for inner in [value] if isinstance(value, Message) else value:
-                yield from tensors_in(inner)
+                yield from _parts(inner)
 
 
 def _external(model: Path, place: dict[str, str]) -> bytes:

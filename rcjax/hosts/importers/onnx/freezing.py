@@ -161,7 +161,7 @@ class _Freezer:
         if traced:
             self.traced |= results
             self.nodes.append(node)
-        else:  # ONNX Runtime leaves some, such as the casts that it adds to half precision.
+        else:  # ONNX Runtime leaves those for whose types it has no kernel.
             self.known |= jax.device_get(node.run(known))
 
 

@@ -27,7 +27,6 @@ from rcjax.models.graph.nodes import Node
 from rcjax.models.graph.structure import Structure
 
 _HALF_TOLERANCE = 3e-2  # We compute in float32 what the file does in float16.
-_HALVES = onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
 _FLOOR = 1e-4  # Probabilities are compared by their logarithms, down to this.
 
 
@@ -90,7 +89,7 @@ def import_onnx(path: Path, options: ImportOptions, sources: SettingSources) -> 
     def ours(logits: Array) -> Array:
         return jnp.log((CLASSES if is_softmax else LABELS).scores(logits) + _FLOOR)
 
-    is_half = any(tensor.data_type in _HALVES for tensor in model.graph.initializer)
+    is_half = any(tensor.data_type in files.HALVES for tensor in model.graph.initializer)
     check = check_against(
         host,
         theirs if gives_scores else source,
