@@ -20,15 +20,19 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # Workers and subprocesses sh
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 gc.set_threshold(50_000)  # Tracing makes many objects, and the default collects them too often.
 
+import jax
 import pytest
 
 import rcjax
 from rcjax.evaluation import timing
-from rcjax.repairing.turning import dinov2, efforts
+from rcjax.repairing import workspace
+from rcjax.repairing.orienting import dinov2, efforts
 from tests.helpers import tiny_config, write_classes
 from tests.torch_in_numpy import MEAN, STD, TorchViT, save
 
 timing._LEAST_SECONDS = 0  # No test needs a true time.
+# Eight devices on two cores spend a repair's many small steps waiting for each other.
+workspace.devices_for = lambda _: jax.local_devices()[:1]
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -13,6 +13,7 @@ from rcjax.data.loader import Batch
 from rcjax.training.config.settings import update
 
 ROOT = Path(__file__).parent.parent
+BUDGET = 0.1  # Of a repair's usual steps.
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
 
 TINY = {

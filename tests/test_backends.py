@@ -20,7 +20,9 @@ from rcjax.models.vit import ViT
 from rcjax.papers.feature_lenses.variants import make_method
 from rcjax.papers.rccnn.method import rccnn
 from rcjax.papers.rccnn.views import Views
-from rcjax.repairing import ridge
+from rcjax.repairing.parts import Bound
+from rcjax.repairing.restoring import least_squares
+from rcjax.repairing.restoring.lenses import PixelLens
 from rcjax.training.cache import encoding_each_step
 from rcjax.training.step import TrainState, make_step
 from tests.helpers import ROOT, random_batch, scenes
@@ -141,10 +143,9 @@ def test_a_model_in_use(job, monkeypatch):
 
 
 def test_a_repairs_fit():
-    rng = np.random.default_rng(0)
-    layer = ridge.random_linear(rng, 9 * 32, 32)
-    step = jax.jit(jax.grad(lambda layer, x: layer.convolve(x).sum()))
-    traced = step.trace(layer, jax.ShapeDtypeStruct((16, 32, 32, 32), jnp.float32))
+    lens = Bound.init(PixelLens(block=2, width=32, depth=1), 0, np.zeros((1, 2, 2, 3)))
+    step = jax.jit(jax.grad(lambda lens, x: lens(x, train=True).sum()))
+    traced = step.trace(lens, jax.ShapeDtypeStruct((16, 64, 64, 3), jnp.float32))
     assert loops(lowered(traced, "cpu"))
     for platform in ACCELERATORS:
         text = lowered(traced, platform)
@@ -181,7 +182,7 @@ def test_no_other_module_chooses_by_backend():
 
 ROWS, IMAGES = np.ones((8, 4), np.float32), np.ones((2, 6, 6, 1), np.float32)
 EXACT = {
-    "ridge statistics": lambda: ridge.moments(jnp.asarray(ROWS), jnp.asarray(ROWS)),
+    "ridge statistics": lambda: least_squares.moments(jnp.asarray(ROWS), jnp.asarray(ROWS)),
     "nearest neighbours": lambda: likeness(ROWS, ROWS),
     "warp coordinates": lambda: rcjax.warp(
         IMAGES, rcjax.Affine.rotation(0.3) @ rcjax.Affine.translation(1, 2)

@@ -50,7 +50,7 @@ def test_a_new_change_is_audited(new_file, tmp_path, monkeypatch):
 def test_a_new_change_is_measured_and_repaired(new_file, monkeypatch):
     monkeypatch.setitem(names.FAMILIES, "haze", new_file("A change")["HAZE"])
     host = sketch_model()
-    repaired = rcjax.repair(host, scenes(200), "haze:0.3")
+    repaired = rcjax.repair(host, scenes(200), "haze:0.3", budget=0.1)
     before, after = (
         rcjax.measures.flip_rate(model, scenes(50, seed=1), ["haze:0.3"])["flip_rate"]["haze:0.3"]
         for model in (host, repaired)

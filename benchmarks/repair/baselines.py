@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from benchmarks.repair.scores import Answers
 from rcjax.hosts.predictor import Predictor
-from rcjax.repairing.turning.pixels import angles_undone
+from rcjax.repairing.orienting.pixels import angles_undone
 
 _BUDGET = 2.7  # Passes on a turned photo, which is what the default repair may cost.
 

@@ -27,8 +27,9 @@ from benchmarks.repair.__main__ import print_table, remembered
 from benchmarks.repair.photos import changed_copies
 from rcjax.changes.names import parse_changes
 from rcjax.data.inputs import as_dataset
+from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.classes import match_classes
-from rcjax.repairing.photos import View, shuffled_photos
+from rcjax.repairing.examples import Variant, choose_examples
 
 _BATCH, _FOR_STATISTICS = 8, 256
 _RATES, _TRIAL_SHARE = (1e-4, 3e-4, 1e-3), 0.08  # The trials are not counted in its time.
@@ -63,12 +64,16 @@ class Lab:
         host = rcjax.load(given.model)
         self.fit, changes = host.preprocessing, parse_changes(given.against)
         self.network = timm.create_model(f"hf_hub:{given.model}", pretrained=True).eval()
-        photos = shuffled_photos([], as_dataset(given.fit_photos, exif=True), changes, self.fit, 0)
-        views = [View(name) for name in ("none", *changes)]
-        seen = np.array([photos.read(index, views) for index in range(len(photos))])
+        photos = as_dataset(given.fit_photos, exif=True)
+        examples = choose_examples([], photos, changes, self.fit, 0, SkippedImages())
+
+        def shown(indices: range, change: Any) -> np.ndarray:
+            pictures = examples.stream(indices, lambda index: [(index, Variant(change))])
+            return np.stack([picture for _, picture in pictures])
+
         self.held_out, self.train = (
-            {view.name: part[:, i] for i, view in enumerate(views)}
-            for part in np.split(seen, [photos.held_out])
+            {name: shown(part, change) for name, change in ({"none": None} | changes).items()}
+            for part in (examples.held_out, examples.training)
         )
         sets = changed_copies(
             given.test_photos, given.against, self.fit.scaled_side, given.out / "photos"

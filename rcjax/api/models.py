@@ -11,7 +11,6 @@ from rcjax.hosts.predictor import Model, Predictor, predictor_of
 from rcjax.models.finite import check_weights
 from rcjax.papers.opening import find_host, name_of, open_host
 from rcjax.repairing import files
-from rcjax.repairing.repair import Repair
 
 
 def load(model: PathLike, *, host: Model | None = None) -> Predictor:
@@ -34,7 +33,7 @@ def load(model: PathLike, *, host: Model | None = None) -> Predictor:
     if _is_lens_run(folder):
         predictor = _open_lens_run(folder, host)
     elif is_repair(folder):
-        predictor = open_repair(folder, host).predictor()
+        predictor = _open_repair(folder, host)
     elif host is not None:
         raise RcjaxError(f"{model} has no lenses, so it takes no host.")
     else:
@@ -47,9 +46,10 @@ def as_predictor(model: Model) -> Predictor:
     return model if isinstance(model, Predictor) else load(model)
 
 
-def open_repair(folder: Path, moved_to: Model | None = None) -> Repair:
+def _open_repair(folder: Path, moved_to: Model | None) -> Predictor:
     record = files.FOLDER.read_record(folder)
-    return files.restore(folder, record, find_host(folder, record["host"], moved_to))
+    repair = files.restore(folder, record, find_host(folder, record["host"], moved_to))
+    return repair.predictor(record["report"])
 
 
 class Loaded(NamedTuple):

@@ -1,7 +1,8 @@
-"""Repairs a model that is given by name, and opens the result again."""
+"""`rcjax.repair`: checks what it is given, fits the repair, and stores it."""
 
 import contextlib
 import logging
+import numbers
 
 import numpy as np
 
@@ -9,22 +10,25 @@ from rcjax.api.copying import copy_of
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.inputs import Images
-from rcjax.data.sources import has_sample_folder
 from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.pairs import PAIRED, check_two_folders, match_pairs
 from rcjax.evaluation.splits import files_by_split, open_splits
 from rcjax.hosts.predictor import Model, Predictor
+from rcjax.hosts.record import digests_of
 from rcjax.papers.opening import open_host
 from rcjax.repairing import files
 from rcjax.repairing.against import Against, as_changes, with_parts
+from rcjax.repairing.checking import check
+from rcjax.repairing.examples import check_enough, choose_examples
 from rcjax.repairing.fitting import fit_repair
-from rcjax.repairing.photos import check_enough, shuffled_photos
+from rcjax.repairing.orienting.efforts import EFFORTS
 from rcjax.repairing.provenance import held_out_pairs, provenance
-from rcjax.repairing.turning.efforts import EFFORTS
+from rcjax.repairing.workspace import Workspace, progress_in
 
 logger = logging.getLogger(__name__)
 
 _OF_SPLIT = " in the training split"
+_MAX_BUDGET = 10
 
 
 def repair(
@@ -36,6 +40,7 @@ def repair(
     out: PathLike | None = None,
     seed: int = 0,
     effort: str = "normal",
+    budget: float = 1,
 ) -> Predictor:
     """Makes a trained model answer on changed photos as it does on clean ones. Needs no labels.
 
@@ -52,10 +57,11 @@ def repair(
         can be named in a sum: ["quarter-turns+fade", fade].
       pairs: two folders with the same pictures under the same names, before and after a change.
       out: a folder to store the repaired model in, for `load`. It gets a copy of the host, unless
-        that is Python code.
-      seed: chooses the photos that are held out, and the guide's start.
+        that is Python code. Progress is kept there too, so the same call resumes a stopped fit.
+      seed: chooses the photos that are held out, and each network's start.
       effort: what is spent on turns. "fast" downloads nothing. "normal" may find the turn with
         DINOv2, and "best" takes more passes of it and of the model.
+      budget: the share of the usual training steps to take, up to 10. Less is quicker and weaker.
 
     Returns:
       The repaired model, which also has `detect`, `angles`, `changes` and a `report`.
@@ -74,6 +80,8 @@ def repair(
         raise RcjaxError(f"The name {PAIRED!r} stands for the pairs. Give the change another.")
     if not isinstance(seed, int | np.integer) or not 0 <= (seed := int(seed)) < 2**32:
         raise RcjaxError(f"The seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    if not isinstance(budget, numbers.Real) or not 0 < (budget := float(budget)) <= _MAX_BUDGET:
+        raise RcjaxError(f"The budget must be above 0 and at most {_MAX_BUDGET}, not {budget!r}.")
     choose(EFFORTS, effort, "effort")
     folder = None if out is None else as_path(out)
     if folder:
@@ -81,7 +89,7 @@ def repair(
     matched = match_pairs(*pairs) if pairs else []
     training = set(files_by_split(as_path(pairs[0]))["train"] if pairs else ())
     learned = [pair for pair in matched if pair.before in training]
-    source = open_splits(_photos_meant(photos), labels=False)
+    source = open_splits([] if photos is None else photos, labels=False)
     if pairs:
         check_enough(len(learned), "pairs" + _OF_SPLIT * (len(learned) < len(matched)))
     else:
@@ -90,22 +98,21 @@ def repair(
     host = open_host(model)
 
     others, skipped = source(host.preprocessing.exif).train, SkippedImages()
-    chosen = shuffled_photos(learned, others, changes, host.preprocessing, seed)
-    logger.info("Repairing against %s, from %d photos.", ", ".join(chosen.names), len(chosen))
-    # The copy comes first, as the host's files may change during the fit.
-    with copy_of(host) if folder else contextlib.nullcontext() as host_copy:
-        result = fit_repair(host, chosen, effort, skipped)
-        report = {**result.report, **provenance(chosen, changes, skipped)}
+    examples = choose_examples(learned, others, changes, host.preprocessing, seed, skipped)
+    logger.info("Repairing against %s, from %d photos.", ", ".join(examples.changes), len(examples))
+    with contextlib.ExitStack() as stack:
+        host_copy = progress = None
+        if folder:  # The copy comes first, as the host's files may change during the fit.
+            host_copy = stack.enter_context(copy_of(host))
+            job = digests_of(host), examples.digest(), seed, effort, budget
+            progress = stack.enter_context(progress_in(folder, job))
+        result, choices = fit_repair(host, examples, effort, Workspace(seed, budget, progress))
+        measured, times = check(result, examples)
+        for name, row in choices.pop("changes").items():
+            measured["changes"][name] |= row
+        report = measured | choices | provenance(examples, skipped)
         if pairs:
-            report["pairs"] = held_out_pairs(chosen, pairs, matched, skipped)
-        result = result._replace(report=report)
+            report["pairs"] = held_out_pairs(examples, pairs, matched, skipped)
         if folder:
-            files.save(folder, result, host_copy)
-    return result.predictor()
-
-
-def _photos_meant(photos: Images | None) -> Images:
-    if isinstance(photos, str) and photos == "sample" and has_sample_folder():
-        logger.warning("Using the folder ./sample, and not the packaged digits of that name.")
-        return "./sample"
-    return [] if photos is None else photos
+            files.save(folder, result, report, host_copy)
+    return result.predictor(report | {"times": times})

@@ -11,10 +11,11 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser = add_command(
         commands,
         "repair",
-        help="make a trained model cope with turned, blurred, noisy or otherwise spoiled photos",
+        help="make a trained model cope with turned, blurred, noisy or otherwise degraded photos",
         description="Make a trained model answer on changed photos as it does on clean ones. It "
         "learns from photos without labels, and leaves the model's own weights as they are. The "
-        "result is a folder that the other commands take as their MODEL.",
+        "result is a folder that the other commands take as their MODEL. If it is stopped, the "
+        "same command resumes it.",
         examples=[
             "rcjax repair timm/resnet18.a1_in1k photos/ --against quarter-turns --out fixed/",
             "rcjax repair mine/ photos/ --against jpeg,blur:1-4 --out fixed/",
@@ -53,6 +54,13 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "download the network DINOv2 to help; best is slower still, and more accurate",
     )
     add(
+        "--budget",
+        type=float,
+        default=1,
+        help="the share of the usual training steps to take, such as 0.2 for a quick and weaker "
+        "repair (default: 1)",
+    )
+    add(
         "--pairs",
         metavar=("BEFORE", "AFTER"),
         nargs=2,
@@ -70,9 +78,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rcjax.hosts.predictor import times_of
-
-    options = {name: getattr(arguments, name) for name in ("pairs", "out", "seed", "effort")}
+    options = {x: getattr(arguments, x) for x in ("pairs", "out", "seed", "effort", "budget")}
     repaired = rcjax.repair(arguments.model, arguments.photos, arguments.against, **options)
-    print(format_repair(repaired.report, times_of(repaired)))
+    print(format_repair(repaired.report))
     return 0

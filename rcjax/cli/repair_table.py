@@ -9,9 +9,9 @@ from rcjax.cli.tables import skipped_line
 _GUIDES = {"DINOv2": "DINOv2", "host": "the host's own features", "pixels": "the pixels"}
 
 
-def format_repair(report: dict[str, Any], times: Mapping[str, float]) -> str:
-    """A row per change. `times` are multiples of the host's."""
-    rows, held_out = report["changes"], report["held_out"]
+def format_repair(report: dict[str, Any]) -> str:
+    """A row per change, for a repair that has just been fitted."""
+    rows, held_out, times = report["changes"], report["held_out"], report["times"]
     width = 2 + max(map(len, ["change", *rows]))
     lines = [
         f"Agreement (%) with the host's answer on the clean photo, on {held_out} held-out photos",
@@ -63,9 +63,6 @@ def _method(report: dict[str, Any], name: str) -> str:
         return "both, as above"
     if "stacks" in row:
         return _stacks(row["stacks"])
-    if "penalty" in row:
-        lens = f"lens after {report['layer']}, ridge {row['penalty']:g}"
-        return lens + ", refined with TAC" * row["refined"]
     if report["averages"]:
         return f"averaged over {report['averages']} turns"
     error = row.get("median_error")

@@ -7,6 +7,7 @@ process, and `pmap` joins them.
 import contextlib
 import functools
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec
@@ -40,6 +41,11 @@ def check_batch_size(batch_size: int, key: str) -> None:
             f"A batch of {batch_size} can't be divided between {count} devices. Set "
             f"{key} to a multiple of {count}, such as {batch_size + -batch_size % count}."
         )
+
+
+def devices_for(batch_size: int) -> Devices:
+    """As many of this process's devices as can share a batch equally."""
+    return jax.local_devices()[: math.gcd(batch_size, jax.local_device_count())]
 
 
 def replicate(tree: Tree, devices: Devices = None) -> Tree:

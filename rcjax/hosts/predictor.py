@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -67,7 +67,6 @@ class Predictor:
     _side: int = dataclasses.field(default=0, repr=False)  # From `at_size`.
     _compiles: bool = dataclasses.field(default=True, repr=False)  # A black box doesn't.
     _finds_angles: bool = dataclasses.field(default=False, repr=False)
-    _times: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def fingerprint(self) -> str:
@@ -231,11 +230,6 @@ def has_lenses(model: Predictor) -> bool:
 def host_name(model: Predictor) -> str | None:
     """What opens the model's host again, if anything does. A plain model is its own host."""
     return model.host.name if model.host else model._host_name
-
-
-def times_of(model: Predictor) -> Mapping[str, float]:
-    """For a repair that has just been fitted: under each change, as a multiple of the host's."""
-    return model._times
 
 
 def check_classifies(model: Predictor) -> None:

@@ -1,1 +1,1 @@
-"""Repairing a trained network from unlabelled photos: by turning pictures back, and by lenses."""
+"""Repairs a frozen host from photos without labels. `repair.py` is the place to start."""

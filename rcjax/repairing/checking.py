@@ -1,85 +1,93 @@
 """Runs a finished repair on the held-out photos, as `predict` would, for its report."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rcjax.changes.change import Change
+from rcjax.changes.turns import is_tilt, is_turn, turn_and_rest
 from rcjax.core.progress import progress_bar
 from rcjax.core.trees import stacked
 from rcjax.data.images import Picture
-from rcjax.data.streaming import SkippedImages, readable
+from rcjax.evaluation.agreement import agrees, mean_changes
 from rcjax.evaluation.intervals import difference, interval
 from rcjax.evaluation.payoff import payoff
 from rcjax.evaluation.timing import compare_times
 from rcjax.hosts.predictor import Predictor, answers_for, predictor_of
-from rcjax.hosts.tasks import LABELS, VALUES, Answers, Task
-from rcjax.repairing.photos import Photos
+from rcjax.hosts.tasks import Answers
+from rcjax.repairing.examples import Examples
+from rcjax.repairing.orienting.angles import apart
+from rcjax.repairing.orienting.orienter import Averager
 from rcjax.repairing.repair import Repair
-from rcjax.repairing.turning.proposals import Turns, apart
-
-Rows = dict[str, Any]
 
 
-def check(
-    repair: Repair, photos: Photos, skipped: SkippedImages
-) -> tuple[dict[str, Any], dict[str, float]]:
+class _Results(NamedTuple):
+    """A row for each picture: the task's answer, the place of the change found, and the angle."""
+
+    answers: Any
+    change: np.ndarray
+    angle: np.ndarray
+
+
+def check(repair: Repair, examples: Examples) -> tuple[dict[str, Any], dict[str, float]]:
     """The measured part of a report, and the time under each change as a multiple of the host's."""
-    host, model = predictor_of(repair.host), repair.predictor()
-    rows: dict[str, dict[str, Any]] = {name: {} for name in ("none", *photos.names)}
-    turns, times, gains = Turns.among(photos.changes), {}, {}
-    clean: dict[str, Rows] = {}
+    host, model, task = predictor_of(repair.host), repair.predictor({}), repair.host.task
+    changes: dict[str, Change | None] = {"none": None, **examples.changes}
+    originals = examples.originals.take(np.array(examples.held_out))
+    rows, gains, times = {}, {}, {}
 
-    def read(index: int) -> dict[str, tuple[Picture, Picture, float]]:
-        cases = [photos.turned(index, name) for name in rows]
-        views = list(dict.fromkeys(view for case in cases for view in case[:2]))
-        pictures = dict(zip(views, photos.read(index, views), strict=True))
-        shown = ((pictures[a], pictures[b], degrees) for a, b, degrees in cases)
-        return dict(zip(rows, shown, strict=True))
+    for name, change in progress_bar(changes.items(), "Checking", len(changes), unit="change"):
+        turn, rest = turn_and_rest(change) if change else (None, None)
+        turn = turn or (change if change and is_turn(change) else None)
+        upright, changed, degrees = _pictures(examples, change)
+        before, after = _results(host, changed), _results(model, changed)
+        if change is None:
+            clean = {host: before.answers, model: after.answers}
+        is_tilted = bool(turn and is_tilt(turn))  # The upright photo is then cut in the same way.
+        is_averaged = bool(turn) and isinstance(repair.orienter, Averager)
+        hosts_own = wanted = _results(host, upright).answers if is_tilted else clean[host]
+        if is_averaged:  # The host's answer on the clean photo is then an arbitrary one.
+            wanted = _results(model, upright).answers if is_tilted else clean[model]
 
-    cases = dict(readable(range(photos.held_out), read, skipped))
-    usable = photos.check_readable(skipped, any_read=bool(cases))
-    originals = photos.originals.take(np.array(list(cases)))
-
-    for name, row in progress_bar(rows.items(), "Checking", len(rows), unit="change"):
-        turn, rest = photos.sums.get(name, (name, name))
-        upright, changed, degrees = zip(*(case[name] for case in cases.values()), strict=True)
-        before, after = _answers(host, changed), _answers(model, changed)
-        clean = clean or {"host": before, "model": after}
-        wanted = _answers(host, upright) if turn in dict(turns.tilts) else clean["host"]
-        was_right, hosts_own = _agrees(host.task, wanted, before), wanted
-        if repair.averages and turn in turns.names:  # The host's answer is then an arbitrary one.
-            wanted = _answers(model, upright) if turn in dict(turns.tilts) else clean["model"]
-        is_right = _agrees(host.task, wanted, after)
-        if host.task in (LABELS, VALUES):
-            row["mean_change"] = [_mean_change(hosts_own, before), _mean_change(wanted, after)]
-        row |= {"before": was_right.mean().item(), "after": is_right.mean().item()}
+        was_right, is_right = (
+            agrees(task, hosts_own, before.answers),
+            agrees(task, wanted, after.answers),
+        )
         gains[name] = difference(was_right, is_right)
+        rows[name] = row = {"before": was_right.mean().item(), "after": is_right.mean().item()}
         row |= {"interval": interval(is_right), "gain": gains[name]["interval"]}
+        moves: Any = (
+            mean_changes(task, hosts_own, before.answers),
+            mean_changes(task, wanted, after.answers),
+        )
+        if moves[0] is not None:
+            row["mean_change"] = [np.mean(x).item() for x in moves]
         if name in model.changes:
-            row["found"] = np.mean(after["change"] == model.changes.index(name)).item()
-        if turn in dict(turns.tilts) and repair.turning:
-            row["median_error"] = np.median(apart(after["angle"], np.array(degrees))).item()
-        if name != "none":
-            is_averaged = bool(repair.averages) and turn in turns.names
-            row["kept"] = is_averaged or turn in model.changes or rest in model.changes
-        if name in photos.sums:
-            row["parts"] = [turn, rest]
+            row["found"] = np.mean(after.change == model.changes.index(name)).item()
+        if is_tilted and not is_averaged:
+            row["median_error"] = np.median(apart(after.angle, degrees)).item()
+        if change:
+            sides = [x.name for x in (turn, rest) if x and x != change]
+            row["kept"] = is_averaged or bool({name, *sides} & set(model.changes))
+            row |= {"parts": sides} if len(sides) == 2 else {}
         if spent := compare_times(host, model, changed, originals):
             times[name] = spent.repair / spent.host
 
-    counts = {"photos": usable - len(cases), "held_out": len(cases)}
-    weighed = payoff([gains[name] for name in photos.names], gains["none"])
-    return {**counts, "skipped_images": skipped.names(), "changes": rows, **weighed}, times
+    counts = {"photos": len(examples.training), "held_out": len(examples.held_out)}
+    weighed = payoff([gains[name] for name in examples.changes], gains["none"])
+    return {**counts, "changes": rows, **weighed}, times
 
 
-def _answers(model: Predictor, squares: Sequence[Picture]) -> Rows:
-    return stacked(row for _, row in answers_for(model, enumerate(squares)))
+def _pictures(examples: Examples, change: Change | None) -> tuple[Any, Any, np.ndarray]:
+    """The held-out photos before and after a change, and the degrees between the two."""
+    cases = [examples.before_and_after(index, change) for index in examples.held_out]
+    both = examples.stream(examples.held_out, lambda index: list(enumerate(cases[index][:2])))
+    pictures = [picture for _, picture in both]
+    return pictures[::2], pictures[1::2], np.array([degrees for *_, degrees in cases])
 
 
-def _agrees(task: Task, clean: Rows, other: Rows) -> np.ndarray:
-    return np.asarray(task.agrees(*(Answers(x["logits"], x["embedding"]) for x in (clean, other))))
-
-
-def _mean_change(clean: Rows, other: Rows) -> float:
-    return abs(other["scores"] - clean["scores"]).mean(dtype=float).item()
+def _results(model: Predictor, pictures: Sequence[Picture]) -> _Results:
+    rows: Any = stacked(row for _, row in answers_for(model, enumerate(pictures)))
+    answers = model.task.answer(Answers(rows["logits"], rows["embedding"]))
+    return _Results(answers, rows["change"], rows["angle"])

@@ -1,135 +1,100 @@
-"""A finished repair, and the model that it makes of its host."""
+"""A repair: a frozen host, and the two parts that a photo goes through on its way into it."""
 
 import dataclasses
-import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rcjax.changes.turns import TURNS
+from rcjax.changes.turns import nearest_turn
 from rcjax.core.errors import RcjaxError
-from rcjax.data.batching import chunk_size
-from rcjax.hosts.host import Findings, Host, Output, layer_shapes, output_of
+from rcjax.hosts.host import Findings, Host, Output, layer_shapes
 from rcjax.hosts.predictor import Predictor, predictor_of
-from rcjax.repairing.lenses.lensing import Lensing, lensed
-from rcjax.repairing.scheduling import Wanted, where_wanted
-from rcjax.repairing.stacks.restoring import Restorer, Restoring, sort
-from rcjax.repairing.turning.turning import Turning, averaged, turned_back
+from rcjax.repairing.orienting.orienter import Averager, Orienter
+from rcjax.repairing.restoring.restorer import RestoredHost, Restorer
+from rcjax.repairing.scheduling import Wanted
 
 
-class Repair(NamedTuple):
-    """The pixels may be turned back, and the host may see them through a stack of lenses.
-
-    A picture that needed neither may then be tried through the lenses that the router proposes.
+@dataclasses.dataclass(frozen=True)
+class Repair:
+    """Either part may be absent.
 
     Attributes:
       host: the model that is repaired.
-      turning: how turns are found and undone, if that is done in the pixels.
-      averages: or else the number of turns that the host is averaged over, or 0.
-      lensing: the lenses that are tried, if there are any.
-      lensed: the change that each of those undoes.
-      restoring: the stacks, if there are any.
-      restored: the change that each stack undoes. A range has several.
-      sums: the pairs of a turn and one of those changes that have a name of their own.
-      report: how it did on the photos that were held out.
-      times: its time on those as a multiple of the host's, by change. They hold only for the
-        machine that fitted it, and aren't stored. Any that couldn't be told is left out.
+      orienter: turns a picture upright, or averages over its turns if it has no upright.
+      restorer: picks a stack of lenses for a picture, or none, for the host to run with.
+      sums: the pairs of a turn and a degradation that are reported together, as "rot90+blur".
     """
 
     host: Host
-    turning: Turning | None = None
-    averages: int = 0
-    lensing: Lensing | None = None
-    lensed: tuple[str, ...] = ()
-    restoring: Restoring | None = None
-    restored: tuple[str, ...] = ()
+    orienter: Orienter | Averager | None = None
+    restorer: Restorer | None = None
     sums: tuple[tuple[str, str], ...] = ()
-    report: Mapping[str, Any] = {}
-    times: Mapping[str, float] = {}
+
+    def answer(self, variables: Any, pixels: Array, wanted: Wanted) -> Output:
+        """The output for cropped pixels from 0 to 255, with the variables of `predictor`."""
+        is_batched = wanted is not None
+        model = RestoredHost(self.host, variables["host"], variables["restorer"], is_batched)
+        pictures = model.gated(pixels)  # Before a tilt is undone, which blurs a little.
+        if orienter := variables["orienter"]:
+            output, turn, angle = orienter(model, pictures, wanted)
+        else:
+            output = model.in_chunks(model.answer, pictures, wanted)
+            turn = angle = jnp.zeros(len(pixels), int)
+        change = jnp.array(self._places())[turn, pictures.stack]
+        return output._replace(findings=Findings(change, turn=nearest_turn(angle), angle=angle))
+
+    def predictor(self, report: dict[str, Any]) -> Predictor:
+        host, plain = self.host, predictor_of(self.host)
+
+        def apply(variables: Any, pixels: Array, wanted: Wanted = None) -> Output:
+            if pixels.shape[1:3] != (size := host.preprocessing.input_size):
+                raise RcjaxError(f"A repaired model takes only {size} px input.")
+            output = self.answer(variables, pixels, wanted)
+            layers = layer_shapes(host) if host.is_traceable else output.features
+            return output._replace(features={name: output.features[name] for name in layers})
+
+        parts = {"orienter": self.orienter, "restorer": self.restorer}
+        return dataclasses.replace(
+            plain,
+            apply=apply,
+            variables={"host": plain.variables, **parts},
+            changes=self.changes,
+            report=report,
+            host=None,
+            _host_name=host.name,
+            _finds_angles=bool(self.orienter),
+        )
 
     @property
     def changes(self) -> tuple[str, ...]:
-        stacked = dict.fromkeys(self.restored)
-        return *self._turns, *self.lensed, *stacked, *map("+".join, self.sums)
+        """The names of what it can find in a picture, starting with "none"."""
+        return tuple(dict.fromkeys([*self.turns, *self.degradations, *map("+".join, self.sums)]))
 
     @property
-    def _turns(self) -> tuple[str, ...]:
-        return "none", *(self.turning.plan.turns.names if self.turning else ())
+    def turns(self) -> tuple[str, ...]:
+        """The name of each choice of the orienter."""
+        return "none", *(self.orienter.names if self.orienter else ())
 
-    def predictor(self) -> Predictor:
-        plain = predictor_of(self.host)
-        parts = {name: getattr(self, name) for name in ("turning", "lensing", "restoring")}
-        has_turns = bool(set(TURNS[1:]) & {*self.lensed, *self.report.get("changes", ())})
-        return dataclasses.replace(
-            plain,
-            apply=self._apply,
-            variables={"host": plain.variables, **parts},
-            changes=self.changes,
-            report=dict(self.report),
-            host=None,
-            _host_name=self.host.name,
-            _times=self.times,
-            _finds_angles=has_turns or bool(self.turning or self.averages),
-        )
+    @property
+    def degradations(self) -> tuple[str, ...]:
+        """The name of each choice of the gate. A range of strengths has several."""
+        return "none", *(stack.change for stack in (self.restorer.stacks if self.restorer else ()))
 
-    def _apply(self, variables: Any, pixels: Array, wanted: Wanted = None) -> Output:
-        if pixels.shape[1] != (crop := self.host.preprocessing.crop):
-            raise RcjaxError(f"A repaired model takes only {crop} px input.")
-        output = self._upright(variables, pixels, wanted)
-        if variables["lensing"]:
-            output = self._through_lenses(variables, output, wanted)
-        names = layer_shapes(self.host) if self.host.is_traceable else output.features
-        return output._replace(features={name: output.features[name] for name in names})
+    @property
+    def taps(self) -> set[str]:
+        """The names of the host's taps that it uses."""
+        names = {x for stack in (self.restorer.stacks if self.restorer else ()) for x in stack.taps}
+        if isinstance(self.orienter, Orienter) and not self.orienter.guide.encoder.backbone:
+            names |= {tap.name for tap in self.orienter.guide.encoder.taps}
+        return names
 
-    def _upright(self, variables: Any, pixels: Array, wanted: Wanted) -> Output:
-        restorer = Restorer(
-            self.host, variables["host"], variables["restoring"], wanted is not None
-        )
-        pictures = sort(
-            restorer.restoring, pixels
-        )  # Before a tilt is undone, which blurs a little.
-        if variables["turning"]:
-            output = turned_back(restorer, variables["turning"], pictures, wanted)
-        else:
-            run = (
-                functools.partial(averaged, restorer, self.averages)
-                if self.averages
-                else restorer.answer
-            )
-            wanted = wanted if self.host.is_traceable else None
-            output = where_wanted(run, pictures, wanted, chunk_size(pixels.shape[1]))
-            nothing = jnp.zeros(len(pixels), int)
-            output = output._replace(findings=Findings(nothing, nothing, nothing, angle=nothing))
-        places = [[self._place(x, y) for y in ("none", *self.restored)] for x in self._turns]
-        change = jnp.array(places)[output.findings.change, pictures.choice]
-        return output._replace(findings=output.findings._replace(change=change))
+    def _places(self) -> list[list[int]]:
+        """For each choice of the orienter and of the gate, the place of their name in `changes`."""
 
-    def _place(self, turn: str, other: str) -> int:
-        """Among `changes`. With both, it is that of the turn, unless the sum has a name."""
-        name = (
-            f"{turn}+{other}" if (turn, other) in self.sums else other if turn == "none" else turn
-        )
-        return self.changes.index(name)
+        def name(turn: str, degradation: str) -> str:
+            if (turn, degradation) in self.sums:
+                return f"{turn}+{degradation}"
+            return degradation if turn == "none" else turn
 
-    def _through_lenses(self, variables: Any, before: Output, wanted: Wanted) -> Output:
-        lensing, layers = variables["lensing"], list(layer_shapes(self.host))
-        later = {n: before.features[n] for n in layers[layers.index(lensing.site.first.name) :]}
-        reading = lensing.site.reading(output_of(self.host, before.features))
-        earlier: Any = before.findings
-        after = lensed(lensing, variables["host"], reading, later, earlier.change == 0, wanted)
-
-        lens: Any = after.findings.change
-        tries = earlier.tries + after.findings.tries
-        turns = jnp.concatenate([jnp.zeros(1, int), (4 - lensing.lenses.pose % 4) % 4])
-        angles = jnp.array([90 * TURNS.index(n) if n in TURNS else 0 for n in ("", *self.lensed)])
-        first = len(self._turns) - 1
-        found = Findings(first + lens, tries, turns[lens], angle=angles[lens])
-        logits, embedding, found = jax.tree.map(
-            functools.partial(jax.vmap(jnp.where), lens > 0),
-            (after.logits, after.embedding, found),
-            (before.logits, before.embedding, earlier._replace(tries=tries)),
-        )
-        return Output(logits, embedding, before.features | after.features, found)
+        return [[self.changes.index(name(x, y)) for y in self.degradations] for x in self.turns]

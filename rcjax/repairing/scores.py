@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from rcjax.hosts.tasks import Answered, Task
+from rcjax.repairing.parts import storable
 
 
+@storable("score")
 class Score(NamedTuple):
-    """Choices go by the divergence, which is far less noisy than the agreement."""
+    """A fit chooses by the task's distance, which is far less noisy than the agreement."""
 
     agreement: float
-    divergence: float
+    distance: float
 
 
 def score(task: Task, clean: Answered, other: Answered) -> Score:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import optax
 
+from rcjax.changes.old_names import with_current_keys
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import CHECKPOINTS
@@ -38,15 +39,17 @@ def train(
     optimizer: optax.GradientTransformation,
     batches: Callable[[int, int], Generator[Any, None, None]],
     *,
-    workdir: Path,
+    workdir: Path | None,
     cadence: Cadence,
     seed: int,
     frozen: Variables,
-    monitor: Callable[[Variables], dict[str, float]],
-    skipped: SkippedImages,
+    monitor: Callable[[Variables], dict[str, float]] = lambda _: {},
+    skipped: SkippedImages | None = None,
     initial: Variables | None = None,
     steps_of_scoring: float = 0,
     profile: bool = False,
+    devices: parallel.Devices = None,
+    part: str | None = None,
 ) -> Variables:
     """Trains to `cadence.steps`, and returns the variables that `method.predict` takes.
 
@@ -56,6 +59,7 @@ def train(
       method, optimizer: what to minimise, and how.
       batches: gives the batches from one step to another.
       workdir: where metrics and checkpoints go. Training continues from its newest checkpoint.
+        Without one, nothing is saved.
       cadence: the number of steps, and the intervals.
       seed: of the initial weights and of each step's randomness.
       frozen: variables that the method reads and can't change.
@@ -64,17 +68,24 @@ def train(
       initial: values to start from, in place of the method's random ones.
       steps_of_scoring: about how long the caller's work afterwards takes, for the time estimate.
       profile: whether to trace some steps.
+      devices: those that share each batch, if not all.
+      part: its name, if it is one of several in a job. It then logs no estimate of the time.
     """
-    folder, state = workdir / CHECKPOINTS, initial_state(method, optimizer, seed, initial)
+    folder, state = (
+        workdir and workdir / CHECKPOINTS,
+        initial_state(method, optimizer, seed, initial),
+    )
+    skipped = SkippedImages() if skipped is None else skipped
     window: list[Metrics] = []  # Stays on the device until it is logged, so that steps queue up.
-    if parallel.in_first_process(saved_steps)(folder):
+    if folder and parallel.in_first_process(saved_steps)(folder):
         state, notes = restore(folder, like=state)
         skipped.restore(notes.get("skipped_images", []))
-        window = jax.tree.map(np.float32, notes.get("unlogged_metrics", []))
+        window = [with_current_keys(x) for x in notes.get("unlogged_metrics", [])]
+        window = jax.tree.map(np.float32, window)
         logger.info("Resuming from step %d.", state.step)
     start = last_saved = int(state.step)
-    state, frozen = parallel.replicate((state, frozen))
-    train_step, first = make_step(method, optimizer, seed), parallel.is_first_process()
+    state, frozen = parallel.replicate((state, frozen), devices)
+    train_step, first = make_step(method, optimizer, seed, devices), parallel.is_first_process()
 
     def write(step: int, window: list[Metrics], scores: dict[str, float]) -> None:
         scalars = jax.tree.map(lambda *xs: float(np.mean(xs)), *jax.device_get(window)) | scores
@@ -87,11 +98,11 @@ def train(
     estimate = TimeEstimate()
     with (
         Termination() as termination,
-        closing(Checkpoints(folder)) as checkpoints,
+        closing(Checkpoints(folder)) if folder else nullcontext() as checkpoints,
         closing(MetricWriter(workdir if first else None, start)) as writer,
         closing(batches(start, cadence.steps)) as untraced,
-        closing(traced(untraced, workdir) if profile and first else untraced) as stream,
-        progress_bar(None, "Training", cadence.steps, initial=start, unit="step") as bar,
+        closing(traced(untraced, workdir) if workdir and profile and first else untraced) as stream,
+        progress_bar(None, part or "Training", cadence.steps, initial=start, unit="step") as bar,
     ):
         for step, batch in enumerate(stream, start + 1):
             termination.poll()
@@ -102,7 +113,8 @@ def train(
                 write(step - 1, overdue, {})
             window, overdue = [*window, metrics], []
             bar.update()
-            estimate.tick(cadence.steps - step + steps_of_scoring)
+            if not part:
+                estimate.tick(cadence.steps - step + steps_of_scoring)
             log, evaluate, save = (
                 step % every == 0 or step == cadence.steps
                 for every in (cadence.log_every, cadence.eval_every, cadence.checkpoint_every)
@@ -113,7 +125,7 @@ def train(
                 window = []
             elif log:  # Once the next step is queued, so that the device has work meanwhile.
                 window, overdue = [], window
-            if save or stop:
+            if checkpoints and (save or stop):
                 snapshot, unlogged = jax.device_get(state), jax.tree.map(float, window)
                 _check_finite(snapshot, step, last_saved)
                 writer.sync()

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import shutil
 
@@ -7,13 +8,14 @@ import numpy as np
 import pytest
 
 import rcjax
-from rcjax.api.models import open_repair
 from rcjax.cli.repair_table import format_repair
 from rcjax.core import outputs
 from rcjax.hosts.predictor import predictor_of
 from rcjax.repairing import files
+from rcjax.repairing.orienting import fitting as orienting
 from rcjax.repairing.repair import Repair
-from tests.helpers import scenes, sketch_model, write_pictures
+from rcjax.repairing.workspace import Workspace
+from tests.helpers import BUDGET, ROOT, scenes, sketch_model, write_pictures
 from tests.onnx_graphs import assert_served_alike, save_classifier
 
 NEW = scenes(50, seed=1)
@@ -29,7 +31,7 @@ def host():
 
 
 @pytest.fixture(scope="module")
-def folder(host, tmp_path_factory):
+def fit(host, tmp_path_factory):
     root, pictures = tmp_path_factory.mktemp("repair"), scenes(200)
     pairs = (
         write_pictures(root / "before", pictures[:120]),
@@ -37,8 +39,36 @@ def folder(host, tmp_path_factory):
     )
     (root / "after/007.png").write_text("broken")
     against = ["quarter-turns:90", negative, lambda picture: picture]
-    rcjax.repair(host, pictures[120:], against, pairs=pairs, out=root / "fixed", effort="fast")
-    return root / "fixed"
+    options = {"pairs": pairs, "out": root / "fixed", "effort": "fast", "budget": BUDGET}
+    return functools.partial(rcjax.repair, host, pictures[120:], against, **options)
+
+
+@pytest.fixture(scope="module")
+def fitted(fit):
+    """It is stopped in its last stage, and then resumed."""
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(orienting, "fit_judge", stop)
+        fit()
+    steps, train = [], Workspace.train
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Workspace, "train", lambda *x: steps.append(x[1]) or train(*x))
+        return fit(), steps
+
+
+@pytest.fixture(scope="module")
+def folder(fit, fitted):
+    return fit.keywords["out"]
+
+
+def test_a_stopped_repair_resumes_and_leaves_only_its_files(fitted, folder, repaired):
+    model, retrained = fitted
+    assert all(title.startswith("Guide") for title in retrained)  # From its last checkpoint.
+    assert sorted(path.suffix for path in folder.iterdir()) == [".json", ".safetensors"]
+    np.testing.assert_array_equal(repaired.predict(negative(NEW)), model.predict(negative(NEW)))
 
 
 @pytest.fixture(scope="module")
@@ -88,11 +118,11 @@ def test_a_result_does_not_depend_on_the_rest_of_the_batch(repaired):
     np.testing.assert_allclose(alone[0], repaired.predict(pictures)[17], atol=1e-5)
 
 
-def test_the_table_names_a_useless_lens_and_a_broken_image(repaired):
+def test_the_table_names_a_useless_lens_and_a_broken_image(fitted, repaired):
     assert repaired.changes == ("none", "rot90", "negative", "paired")
-    table = format_repair(repaired.report, dict.fromkeys(repaired.report["changes"], 1.0))
+    table = format_repair(fitted[0].report)
     lines = {line.partition(" ")[0]: line for line in table.splitlines()}
-    assert "left out" in lines["lambda"] and "after block0" in lines["rot90"]
+    assert "left out" in lines["lambda"] and "turned back" in lines["rot90"]
     assert "never named by the model: lambda." in table
     assert [name[-7:] for name in repaired.report["skipped_images"]] == ["007.png"]
 
@@ -110,18 +140,18 @@ def test_an_interrupted_save_leaves_the_earlier_model(
     folder, host, repaired, tmp_path, monkeypatch
 ):
     copy = shutil.copytree(folder, tmp_path / "fixed")
-    other = Repair(host.host, report=repaired.report)
+    other = Repair(host.host)
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(outputs, "write_record", interrupt)
-        files.save(copy, other)
+        files.save(copy, other, repaired.report)
     assert rcjax.load(copy, host=host).changes == repaired.changes
 
     files.FOLDER.check_destination(copy)
-    files.save(copy, other)
+    files.save(copy, other, repaired.report)
     assert len(list(copy.iterdir())) == 2
     np.testing.assert_allclose(
         rcjax.load(copy, host=host).predict(NEW), host.predict(NEW), atol=1e-5
@@ -134,6 +164,8 @@ def test_an_interrupted_save_leaves_the_earlier_model(
         ({"against": None}, "Say what"),
         ({"pairs": "ab"}, "two folders"),
         ({"out": [1]}, "a list"),
+        ({"budget": 0}, "above 0"),
+        ({"budget": float("nan")}, "above 0"),
         ({"effort": "most"}, "fast, normal, best"),
     ],
 )
@@ -156,14 +188,14 @@ def test_damaged_lenses_are_refused(folder, host, tmp_path):
         rcjax.load(arrays.parent, host=host)
 
 
-def test_saving_keeps_the_users_own_lenses_and_record(folder, host, tmp_path):
+def test_saving_keeps_the_users_own_lenses_and_record(repaired, host, tmp_path):
     mine = ["lenses-2025.safetensors", "lenses-0123456789ab.safetensors", "repair.json"]
     for name in mine:
         (tmp_path / name).write_text(name)
     files.FOLDER.check_destination(tmp_path)
-    files.save(tmp_path, open_repair(folder, host))
+    files.save(tmp_path, Repair(host.host), repaired.report)
     kept = [(tmp_path / name).read_text() for name in [*mine[:2], "repair.json.backup-1"]]
-    assert kept == mine and len(rcjax.load(tmp_path, host=host).changes) == 4
+    assert kept == mine and rcjax.load(tmp_path, host=host).changes == ("none",)
 
 
 @pytest.mark.parametrize(
@@ -172,11 +204,8 @@ def test_saving_keeps_the_users_own_lenses_and_record(folder, host, tmp_path):
         ({"host": {}}, "fingerprint"),
         ({"arrays": "../elsewhere"}, "arrays"),
         ({"report": None}, "report"),
-        ({"site": {"first": "block0", "second": "block1", "rectified": ["x"]}}, "rectified"),
-        ({"restored": ["negative"]}, "not those of its lenses"),
-        ({"sums": [["rot90", "paired"]]}, "not those of its lenses"),
-        ({"changes": ["none"]}, "not those of its lenses"),
-        ({"site": {"first": "block1", "second": "block0", "rectified": []}}, "in order"),
+        ({"layout": [None, None, []]}, "layout"),
+        ({"layout": None}, "missing"),
     ],
 )
 def test_an_edited_record_is_named(folder, host, tmp_path, edit, message):
@@ -186,14 +215,30 @@ def test_an_edited_record_is_named(folder, host, tmp_path, edit, message):
         rcjax.load(file.parent, host=host)
 
 
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ({"site": {"first": "conv1", "second": "conv2", "rectified": ["x"]}}, "rectified"),
+        ({"site": {"first": "conv2", "second": "conv1", "rectified": []}}, "in order"),
+        ({"restored": ["negative"]}, "not those of its lenses"),
+        ({"sums": [["rot180", "dark"]]}, "not those of its lenses"),
+        ({"changes": ["none"]}, "not those of its lenses"),
+    ],
+)
+def test_so_is_one_of_an_older_format(tmp_path, edit, message):
+    file = shutil.copytree(ROOT / "tests/stored/repair-2", tmp_path / "old") / "repair.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | edit))
+    with pytest.raises(rcjax.RcjaxError, match=f"repair.json is not as rcjax wrote it.*{message}"):
+        rcjax.load(file.parent, host=ROOT / "tests/stored/workdir-1")
+
+
 @pytest.mark.slow
 def test_an_imported_graph_without_a_head_is_repaired_stored_and_audited(tmp_path):
     host = rcjax.import_model(
         save_classifier(tmp_path / "model.onnx", classes=0), tmp_path / "mine", mean=0.45, std=0.225
     )
-    row = rcjax.repair(tmp_path / "mine", scenes(200), "dark:0.7", out=tmp_path / "fixed").report[
-        "changes"
-    ]["dark:0.7"]
+    fitted = rcjax.repair(host, scenes(200), "dark:0.7", out=tmp_path / "fixed", budget=BUDGET)
+    row = fitted.report["changes"]["dark:0.7"]
     assert row["kept"] and row["after"] > row["before"] + 0.3
     fixed, new = rcjax.load(tmp_path / "fixed"), scenes(30, seed=1)
     before, after = (

@@ -1,18 +1,20 @@
 """Repairs by stacks of lenses: ranges, sums, and hosts of each kind."""
 
+import functools
 import logging
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
 import rcjax
 from rcjax.cli.repair_table import format_repair
-from rcjax.hosts.predictor import times_of
-from rcjax.repairing.stacks import building, fitting
-from tests.helpers import scenes, sketch_model, write_pictures
+from rcjax.repairing.restoring import fitting, stack_fitting
+from tests.helpers import BUDGET, Sketch, scenes, sketch_model, write_pictures
 from tests.onnx_graphs import assert_served_alike, save_transformer
 
+repair = functools.partial(rcjax.repair, budget=BUDGET)
 PHOTOS, NEW = scenes(160)[:, :, :16], scenes(40, seed=1)[:, :, :16]
 
 
@@ -33,8 +35,8 @@ def dark(fraction):
 def ranged(host, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranged")
     against = "dark:0.2-0.6+quarter-turns:90"
-    fitted = rcjax.repair(host, PHOTOS, against, effort="fast", out=folder)
-    return rcjax.load(folder, host=host), format_repair(fitted.report, times_of(fitted))
+    fitted = repair(host, PHOTOS, against, effort="fast", out=folder)
+    return rcjax.load(folder, host=host), format_repair(fitted.report)
 
 
 @pytest.mark.slow
@@ -63,7 +65,7 @@ def test_one_repair_covers_a_range_and_the_same_with_a_turn(host, ranged, tmp_pa
 def test_a_black_box_gets_the_lens_on_the_pixels(host, tmp_path):
     """Its scores are as flat as similarities are, which must not pass for being unmoved."""
     box = rcjax.from_function(lambda x: host.apply(host.variables, 255 * x).logits / 100, size=16)
-    rcjax.repair(box, PHOTOS, "dark", out=tmp_path)
+    repair(box, PHOTOS, "dark", out=tmp_path)
     repaired = rcjax.load(tmp_path, host=box)
     assert repaired.report["changes"]["dark"]["stacks"] == [[]]
     assert repaired.detect([NEW[0], dark(0.25)[0]]) == ["none", "dark"]
@@ -74,43 +76,31 @@ def test_a_black_box_gets_the_lens_on_the_pixels(host, tmp_path):
 def test_a_transformer_gets_lenses_on_its_tokens(tmp_path, monkeypatch):
     """Its random head hardly reacts to anything, so every lens is kept by force."""
     monkeypatch.setattr(fitting, "_WORTH_FITTING", 0)
-    monkeypatch.setattr(building, "_WORTHWHILE", np.inf)
+    monkeypatch.setattr(stack_fitting, "_WORTHWHILE", np.inf)
     scale = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
     host = rcjax.import_model(save_transformer(tmp_path / "model.onnx"), tmp_path / "mine", **scale)
-    rcjax.repair(tmp_path / "mine", PHOTOS, "noise:90", out=tmp_path / "fixed")
+    repair(tmp_path / "mine", PHOTOS, "dark", out=tmp_path / "fixed")
     repaired = rcjax.load(tmp_path / "fixed")
-    assert repaired.report["changes"]["noise:90"]["stacks"] != [[]]
-    noisy = np.uint8(np.clip(NEW + np.random.default_rng(0).normal(0, 90, NEW.shape), 0, 255))
-    assert error(repaired, noisy, host) < 0.8 * error(host, noisy, host)
-    assert_served_alike(repaired, [*NEW[:3], *noisy[3:8]], tmp_path)
+    assert repaired.report["changes"]["dark"]["stacks"] != [[]]
+    assert error(repaired, dark(0.25), host) < error(host, dark(0.25), host) / 2
+    assert_served_alike(repaired, [*NEW[:3], *dark(0.25)[3:8]], tmp_path)
 
 
 @pytest.mark.slow
-def test_pairs_are_joined_to_a_turn_and_a_mirroring_gets_a_lens_that_is_tried(host, tmp_path):
+def test_pairs_are_joined_to_a_turn_and_a_mirroring_is_undone(host, tmp_path):
     pairs = [write_pictures(tmp_path / n, x) for n, x in {"a": PHOTOS, "b": PHOTOS // 3}.items()]
     against = ["quarter-turns:90+paired", np.flipud]
-    repaired = rcjax.repair(host, against=against, pairs=pairs, effort="fast")
+    repaired = repair(host, against=against, pairs=pairs, effort="fast")
     assert repaired.changes == ("none", "rot90", "flipud", "paired", "rot90+paired")
     both = np.rot90(NEW // 3, axes=(1, 2))
     assert repaired.detect(both).count("rot90+paired") >= 34
     assert error(repaired, both, host) < error(host, both, host) / 3
-    assert "penalty" in repaired.report["changes"]["flipud"]
-
-
-@pytest.mark.slow
-def test_a_function_that_the_sorter_misses_gets_a_lens_that_is_tried(host, monkeypatch):
-    monkeypatch.setattr(fitting, "_TOLD_APART", 1.1)
-    repaired = rcjax.repair(host, PHOTOS, ["dark", np.invert])
-    rows = repaired.report["changes"]
-    assert repaired.changes == ("none", "invert", "dark")
-    assert "stacks" in rows["dark"] and "stacks" not in rows["invert"]
-    assert repaired.detect([NEW[0], ~NEW[0], dark(0.25)[0]]) == list(repaired.changes)
-    assert error(repaired, ~NEW, host) < error(host, ~NEW, host) / 3
+    assert error(repaired, NEW[:, ::-1], host) < error(host, NEW[:, ::-1], host) / 3
 
 
 @pytest.mark.slow
 def test_a_picture_with_only_a_part_of_a_sum_is_left_alone(host):
-    repaired = rcjax.repair(host, PHOTOS, "dark+noise:30")
+    repaired = repair(host, PHOTOS, "dark+noise:30")
     noise = np.random.default_rng(0).normal(0, 30, NEW.shape)
     both, noisy = (np.uint8(np.clip(x + noise, 0, 255)) for x in (dark(0.25), NEW))
     assert repaired.detect(both).count("dark+noise:30") >= 38
@@ -120,9 +110,9 @@ def test_a_picture_with_only_a_part_of_a_sum_is_left_alone(host):
 def test_a_change_that_shrinking_hides_is_named_with_one_that_it_does_not(host, caplog):
     large = [np.asarray(Image.fromarray(x).resize((320, 320), Image.BICUBIC)) for x in PHOTOS[:48]]
     with caplog.at_level(logging.WARNING):
-        repaired = rcjax.repair(host, large, "blur")
+        repaired = repair(host, large, "blur")
     assert "blur barely moves" in caplog.text and "Try blur@input" in caplog.text
-    assert "Try blur@input" in format_repair(repaired.report, times_of(repaired))
+    assert "Try blur@input" in format_repair(repaired.report)
     assert repaired.changes == ("none",)
     flips = rcjax.measures.flip_rate(host, large, ["blur", "blur@input"])["flip_rate"]
     assert flips["blur"] < 0.1 < flips["blur@input"]
@@ -137,4 +127,19 @@ def test_a_change_that_shrinking_hides_is_named_with_one_that_it_does_not(host, 
 )
 def test_a_sum_with_pairs_that_cannot_be_fitted_is_explained(host, against, message):
     with pytest.raises(rcjax.RcjaxError, match=message):
-        rcjax.repair(host, PHOTOS, against)
+        repair(host, PHOTOS, against)
+
+
+@pytest.mark.slow
+def test_a_host_whose_input_is_not_square_is_repaired_and_exported(tmp_path):
+    photos, new = scenes(160)[:, 2:14], scenes(40, seed=1)[:, 2:14]
+    variables = Sketch().init(jax.random.key(0), np.zeros((1, 12, 20, 3)))
+    layers, scale = ["block0", "block1"], {"mean": 0.5, "std": 0.25}
+    host = rcjax.from_flax(Sketch(), variables, layers=layers, size=(12, 20), **scale)
+    repaired = repair(host, photos, "quarter-turns,dark", effort="fast")
+    changed = {"dark": new // 4, "rot180": new[:, ::-1, ::-1], "rot90": np.rot90(new, axes=(1, 2))}
+    for name, pictures in changed.items():
+        before, after = (abs(x.embed(pictures) - host.embed(new)).mean() for x in (host, repaired))
+        assert repaired.detect(pictures).count(name) >= 30
+        assert after < before / 2 or name == "rot90"  # Its crop has lost most of the picture.
+    assert_served_alike(repaired, [new[0], *(x[1] for x in changed.values())], tmp_path)

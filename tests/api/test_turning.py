@@ -1,6 +1,6 @@
 """Repairs that turn the pixels back, on hosts of each kind."""
 
-import dataclasses
+import functools
 import shutil
 
 import flax.linen as nn
@@ -11,12 +11,12 @@ from PIL import Image
 
 import rcjax
 from rcjax.cli.repair_table import format_repair
-from rcjax.hosts.predictor import times_of
 from rcjax.repairing import fitting
-from rcjax.repairing.turning.proposals import apart
-from tests.helpers import scenes, sketch_model
+from rcjax.repairing.orienting.angles import apart
+from tests.helpers import BUDGET, scenes, sketch_model
 from tests.onnx_graphs import assert_served_alike, save_classifier
 
+repair = functools.partial(rcjax.repair, budget=BUDGET)
 PHOTOS, NEW = scenes(120)[:, :, :16], scenes(40, seed=1)[:, :, :16]
 QUARTERS = np.arange(40) % 4
 TURNED = np.stack([np.rot90(x, n) for x, n in zip(NEW, QUARTERS, strict=True)])
@@ -42,11 +42,11 @@ def assert_turns_back(repaired, host):
 @pytest.mark.slow
 def test_turns_and_a_lens_are_stored_opened_and_exported(host, small_dinov2, tmp_path, monkeypatch):
     # On such plain scenes even a random network ties with the host, so this one sees nothing.
-    network = fitting.open_dinov2(16)
-    blind = dataclasses.replace(network, variables=jax.tree.map(np.zeros_like, network.variables))
-    monkeypatch.setattr(fitting, "open_dinov2", lambda _: blind)
+    encoder = fitting.dinov2_encoder(fitting.EFFORTS["normal"][0], any_angle=False)
+    blind = jax.tree.map(np.zeros_like, encoder)
+    monkeypatch.setattr(fitting, "dinov2_encoder", lambda *_, **__: blind)
     against = {"negative": lambda x: 255 - x[..., ::-1] // 2}
-    rcjax.repair(host, PHOTOS, ["quarter-turns", *against.values()], out=tmp_path / "fixed")
+    repair(host, PHOTOS, ["quarter-turns", *against.values()], out=tmp_path / "fixed")
     repaired = rcjax.load(tmp_path / "fixed", host=host)
     assert repaired.changes == ("none", "rot90", "rot180", "rot270", "lambda")
     assert repaired.report["guide"]["name"] == "host"
@@ -73,7 +73,7 @@ def test_dinov2_guides_where_it_does_better_and_is_stored_with_the_repair(
 ):
     variables = Blind().init(jax.random.key(0), np.zeros((1, 16, 16, 3)))
     host = rcjax.from_flax(Blind(), variables, layers=["colours"], size=16)
-    fitted = rcjax.repair(host, PHOTOS, against, effort=effort, out=tmp_path / "fixed")
+    fitted = repair(host, PHOTOS, against, effort=effort, out=tmp_path / "fixed")
     guide = fitted.report["guide"]
     assert guide["name"] == "DINOv2" and guide["trial"]["DINOv2"] > guide["trial"]["host"] + 0.3
     shutil.rmtree(small_dinov2)
@@ -85,7 +85,7 @@ def test_dinov2_guides_where_it_does_better_and_is_stored_with_the_repair(
 
 def test_a_black_box_is_repaired_and_may_itself_use_jax(host, tmp_path):
     box = rcjax.from_function(lambda x: host.apply(host.variables, 255 * x).logits, size=16)
-    rcjax.repair(box, PHOTOS, "quarter-turns", effort="fast", out=tmp_path)
+    repair(box, PHOTOS, "quarter-turns", effort="fast", out=tmp_path)
     repaired = rcjax.load(tmp_path, host=box)
     assert repaired.report["guide"]["name"] == "pixels"
     assert_turns_back(repaired, box)
@@ -98,7 +98,7 @@ def test_an_imported_graph_with_only_an_embedding_is_repaired(small_dinov2, tmp_
     host = rcjax.import_model(
         save_classifier(tmp_path / "model.onnx", classes=0), tmp_path / "in", mean=0.45, std=0.225
     )
-    repaired = rcjax.repair(host, PHOTOS, "quarter-turns", effort="best")
+    repaired = repair(host, PHOTOS, "quarter-turns", effort="best")
     assert_turns_back(repaired, host)
     assert_served_alike(repaired, TURNED[:8], tmp_path)
 
@@ -115,7 +115,7 @@ def towers(count, seed):
 def test_the_angle_is_read_from_the_scene_whatever_was_done_to_it_before(widest, tmp_path):
     """Each new photo is turned in two steps, with a JPEG between whose blocks would mislead."""
     box = rcjax.from_function(lambda x: x.mean(axis=2)[:, ::4].reshape(len(x), -1), size=40)
-    repaired = rcjax.repair(box, towers(120, 0), f"rotation:{widest}", effort="fast")
+    repaired = repair(box, towers(120, 0), f"rotation:{widest}", effort="fast", budget=0.4)
     rng, photos = np.random.default_rng(0), []
     degrees = rng.uniform(8, widest, 40) * rng.choice([-1, 1], 40)
     for picture, angle, first in zip(towers(40, 1), degrees, rng.uniform(0, 360, 40), strict=True):
@@ -133,8 +133,8 @@ def test_the_angle_is_read_from_the_scene_whatever_was_done_to_it_before(widest,
 def test_photos_with_no_upright_get_the_mean_over_the_turns(host, against, turns, tmp_path):
     rng = np.random.default_rng(0)
     aerial = [np.rot90(x, rng.integers(4)) for x in PHOTOS]
-    fitted = rcjax.repair(host, aerial, against, effort="fast", out=tmp_path / "fixed")
-    table = format_repair(fitted.report, times_of(fitted))
+    fitted = repair(host, aerial, against, effort="fast", out=tmp_path / "fixed")
+    table = format_repair(fitted.report)
     assert "have no upright" in table and f"averaged over {turns} turns" in table
     repaired = rcjax.load(tmp_path / "fixed", host=host)
     np.testing.assert_allclose(repaired.predict(TURNED), repaired.predict(NEW), atol=1e-4)

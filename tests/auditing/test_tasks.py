@@ -96,11 +96,11 @@ def test_one_answer_to_everything_fails_the_gate(task, data):
 
 
 def test_a_repairs_table_asks_the_task(monkeypatch):
-    monkeypatch.setattr("rcjax.repairing.photos._QUALITIES", [None])  # No photo is saved again.
+    monkeypatch.setattr("rcjax.repairing.examples._QUALITIES", [None])  # No photo is saved again.
     model = model_of("values")
-    report = rcjax.repair(model, PHOTOS, dimmed).report
+    report = rcjax.repair(model, PHOTOS, dimmed, budget=0.1).report
     clean = model.predict(held_out := PHOTOS[np.random.RandomState(0).permutation(60)[:15]])
     changed, row = model.predict(dimmed(held_out)), report["changes"]["dimmed"]
     assert row["before"] == agrees("values", clean, changed).mean() < 1
     assert row["mean_change"][0] == pytest.approx(abs(changed - clean).mean(), rel=1e-3)
-    assert "mean absolute change" in format_repair(report, {})
+    assert "mean absolute change" in format_repair(report)

@@ -12,7 +12,7 @@ from rcjax.api import repairing
 from rcjax.cli import main
 from rcjax.evaluation.digests import digest_of
 from rcjax.repairing.repair import Repair
-from tests.helpers import scenes, sketch_model, write_pictures
+from tests.helpers import BUDGET, scenes, sketch_model, write_pictures
 
 HOST, OLD, NEW = sketch_model(), scenes(120), scenes(50, seed=1)
 
@@ -34,7 +34,7 @@ def pairs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def fixed(pairs):
-    rcjax.repair(HOST, pairs=pairs, out=pairs[0].parent / "fixed")
+    rcjax.repair(HOST, pairs=pairs, out=pairs[0].parent / "fixed", budget=BUDGET)
     return rcjax.load(pairs[0].parent / "fixed", host=HOST)
 
 
@@ -58,7 +58,7 @@ def test_a_repair_is_given_only_the_training_split(kind, tmp_path, monkeypatch):
 
     def fit(host, photos, *_):
         given.extend(photos._photo(index).tobytes() for index in range(len(photos)))
-        return Repair(host)
+        return Repair(host), {"changes": {}}
 
     monkeypatch.setattr(repairing, "fit_repair", fit)
     write_pairs(tmp_path, OLD, "train")

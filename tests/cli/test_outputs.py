@@ -62,7 +62,7 @@ def test_the_model_is_an_input(command, capsys):
 
 def test_a_predictor_and_a_repair_know_their_file():
     before = files()
-    for model in (rcjax.load("p.onnx"), Repair(open_host("p.onnx")).predictor()):
+    for model in (rcjax.load("p.onnx"), Repair(open_host("p.onnx")).predictor({})):
         with pytest.raises(rcjax.RcjaxError, match="would overwrite the model"):
             rcjax.export(model, "p.onnx")
     assert files() == before

@@ -7,8 +7,9 @@ import pytest
 
 import rcjax
 from rcjax.cli import main
-from tests.helpers import scenes, write_classes, write_pictures
+from tests.helpers import BUDGET, scenes, write_classes, write_pictures
 
+BRIEFLY = f"--budget={BUDGET}"
 SKY = np.uint8(np.linspace(120, 0, 16))[:, None, None]
 
 
@@ -18,7 +19,7 @@ def test_repair_then_predict_and_embed(trained, tmp_path, monkeypatch, capsys):
     pictures = [rcjax.read_image(file) for file in sorted(tmp_path.glob("photos/*/*"))]
     write_pictures(tmp_path / "before", pictures)
     write_pictures(tmp_path / "after", [255 - picture for picture in pictures])
-    assert main(["repair", str(trained), "--pairs", "before", "after", "--out=fixed"]) == 0
+    assert main(["repair", str(trained), "--pairs", "before", "after", "--out=fixed", BRIEFLY]) == 0
     table = capsys.readouterr().out
     assert re.search(
         r"paired +0\.0 +100\.0 +76 to 100 +100\.0 +(\d+\.\dx|-)  lens on the pixels", table
@@ -48,8 +49,8 @@ def test_offline_it_offers_the_fast_effort_and_predict_gives_angles(
     command = ["repair", str(trained), "photos", "--against=quarter-turns:90", "--out=fixed"]
     assert main(command) == 1 and not (tmp_path / "fixed").exists()
     assert "pass --effort fast" in capsys.readouterr().err
-    assert main([*command, "--effort=fast"]) == 0
-    assert "lens after" in capsys.readouterr().out
+    assert main([*command, "--effort=fast", BRIEFLY]) == 0
+    assert "turned back" in capsys.readouterr().out
 
     for _ in range(2):  # The second replaces the first, and so must know it for its own.
         assert main(["predict", "fixed", "new", "--out=labels.csv"]) == 0
@@ -59,11 +60,11 @@ def test_offline_it_offers_the_fast_effort_and_predict_gives_angles(
     assert [row["angle"] for row in rows] == ["0", "90"]
 
 
-def test_a_folder_named_sample_is_used_and_named(trained, tmp_path, monkeypatch, capsys):
+def test_a_folder_named_sample_is_not_taken_for_the_digits(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_pictures(tmp_path / "sample", scenes(3))
     assert main(["repair", str(trained), "sample", "--against=blur", "--out=new"]) == 1
-    assert re.search(r"(?s)Using the folder \./sample.*and has 3", capsys.readouterr().err)
+    assert "write ./sample" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

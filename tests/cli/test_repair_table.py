@@ -17,7 +17,7 @@ def table(before, after, clean=80, kept=True, times=TIMES):
     row = {"before": before / 80, "after": after / 80, "interval": [0, 1]}
     changes = {"none": row | {"before": 1, "after": clean / 80}, "rot90": row | {"kept": kept}}
     report = {"held_out": 80, "skipped_images": [], "averages": 0, "changes": changes}
-    return format_repair(report | payoff([gain], loss), times)
+    return format_repair(report | payoff([gain], loss) | {"times": times})
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_training_gets_every_good_image(untidy):
 def test_repair_and_audit(untidy, trained, tmp_path, capsys):
     model, folder = str(trained), str(untidy)
     changes = "--against=quarter-turns,third,blur"
-    assert main(["repair", model, folder, changes, f"--out={tmp_path}/fixed"]) == 0
+    assert main(["repair", model, folder, changes, f"--out={tmp_path}/fixed", "--budget=0.1"]) == 0
     assert "cut.jpg" in capsys.readouterr().err
     assert main(["audit", model, f"--data={folder}", f"--out={tmp_path}", "--quick"]) == 0
     assert f"{GOOD} " in (tmp_path / "report.html").read_text()

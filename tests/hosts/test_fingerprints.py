@@ -127,7 +127,9 @@ def test_a_repair_outlives_its_host(kind, tmp_path):
         rcjax.export(STORED / "workdir-1", host)
     original = rcjax.load(host)
     pictures = [*PICTURES, *(PICTURES // 4)]
-    wanted = rcjax.repair(host, scenes(40, seed=1), "dark", out="fixed").predict(pictures)
+    wanted = rcjax.repair(host, scenes(40, seed=1), "dark", out="fixed", budget=0.1).predict(
+        pictures
+    )
     if kind == "file":
         with pytest.raises(rcjax.RcjaxError, match="which is an input"):
             rcjax.export("fixed", host)

@@ -14,7 +14,9 @@ from rcjax.hosts.host import Host, Tap, answer
 from rcjax.hosts.predictor import predictor_of
 from rcjax.hosts.tasks import CLASSES, EMBEDDING
 from rcjax.papers.feature_lenses.variants import make_method
-from rcjax.repairing.stacks.token_lens import train_token_lenses
+from rcjax.repairing.restoring.lens_training import train_token_lenses
+from rcjax.repairing.restoring.restorer import RestoredHost
+from rcjax.repairing.workspace import Workspace
 from tests.helpers import scenes, sketch_model
 
 PREPROCESSING = Preprocessing(16, 16, (128.0,) * 3, (64.0,) * 3)
@@ -100,7 +102,7 @@ def test_a_grid_of_tokens_is_a_map_and_its_class_token_is_left_alone():
 
 @pytest.mark.slow
 def test_a_token_network_is_repaired_stored_and_opened_again(tokens, tmp_path):
-    rcjax.repair(tokens, scenes(200), "quarter-turns:90", out=tmp_path, effort="fast")
+    rcjax.repair(tokens, scenes(200), "quarter-turns:90", out=tmp_path, effort="fast", budget=0.1)
     repaired, turned = rcjax.load(tmp_path, host=tokens), np.rot90(NEW, axes=(1, 2))
     wanted = tokens.predict(NEW).argmax(axis=1)
     before, after = (
@@ -112,7 +114,7 @@ def test_a_token_network_is_repaired_stored_and_opened_again(tokens, tmp_path):
 
 
 def test_lenses_on_tokens_bring_the_last_tokens_nearer_to_the_clean_ones(tokens):
-    host, (first, last) = tokens.host, tokens.host.taps[-2:]
+    host, (first, last) = tokens.host, tokens.host.taps
     clean = np.float32(scenes(200)[:, :, 2:18])
 
     def error(lens):
@@ -120,10 +122,10 @@ def test_lenses_on_tokens_bring_the_last_tokens_nearer_to_the_clean_ones(tokens)
         found = host.run(host.variables, lens(x), after=first.name)[last.name]
         return 1 - np.corrcoef(found.ravel(), wanted[:40].ravel())[0, 1]
 
-    wanted, rng = answer(host, host.variables, clean).features[last.name], np.random.default_rng(0)
+    wanted = answer(host, host.variables, clean).features[last.name]
     examples = 255 - clean[40:], np.asarray(wanted[40:])
-    lenses = train_token_lenses(host, host.variables, {first: WIDTH}, last, examples, rng)
-    assert error(lenses[first.name]) < error(lambda x: x) / 2
+    lenses = train_token_lenses(Workspace(), "Tokens", RestoredHost(host, host.variables), examples)
+    assert error(lenses[first]) < error(lambda x: x) / 2
 
 
 def test_a_token_networks_layers_are_measured(tokens):
@@ -136,7 +138,7 @@ def test_a_plain_function_predicts_and_is_measured():
     assert model.predict([NEW, NEW[:, ::-1]]).argmax(axis=1).tolist() == [0] * 50 + [1] * 50
     flips = rcjax.measures.flip_rate(model, NEW, ["rot180", "dark"])["flip_rate"]
     assert flips == {"none": 0, "rot180": 1, "dark": 0}
-    assert rcjax.repair(model, NEW, "dark").report["changes"]["dark"]["after"] == 1
+    assert rcjax.repair(model, NEW, "dark", budget=0.1).report["changes"]["dark"]["after"] == 1
 
 
 def test_a_host_without_a_head_gives_only_embeddings():

@@ -111,7 +111,9 @@ def test_the_distances_are_scipys_and_values_have_no_unit():
 def test_a_repair_gives_labels_and_values_as_its_host_does(end, options, tmp_path):
     host, _ = wrapped("flax", lambda x: end(8 * x), **options)
     photos = scenes(120, seed=2)[:, :, :16]
-    rcjax.repair(host, photos, "dark,quarter-turns:180", effort="fast", out=tmp_path / "fixed")
+    rcjax.repair(
+        host, photos, "dark,quarter-turns:180", effort="fast", out=tmp_path / "fixed", budget=0.1
+    )
     repaired, wanted = rcjax.load(tmp_path / "fixed", host=host), host.predict(PICTURES)
     clean = np.array(repaired.detect(PICTURES)) == "none"
     assert repaired.task is host.task and clean.mean() > 0.8

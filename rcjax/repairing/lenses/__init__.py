@@ -1,1 +1,0 @@
-"""Lenses that are tried on the late feature maps, for changes that only the host recognises."""

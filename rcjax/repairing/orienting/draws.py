@@ -1,0 +1,84 @@
+"""The guide's examples: photos at random known angles, as an encoder sees them."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from rcjax.changes.turns import tilted
+from rcjax.core.backends import tuning
+from rcjax.core.progress import progress_bar
+from rcjax.core.trees import count, rows, stacked
+from rcjax.data.batching import in_batches
+from rcjax.data.images import Picture
+from rcjax.repairing.examples import Examples, Variant
+from rcjax.repairing.orienting.angles import Turns
+from rcjax.repairing.orienting.edges import edge_counts
+from rcjax.repairing.orienting.encoder import Encoder
+from rcjax.repairing.restoring.restorer import RestoredHost
+from rcjax.repairing.workspace import Workspace
+
+_BLOCK = 64  # Draws that are saved together.
+
+
+class Draw(NamedTuple):
+    """A photo's features in four quarter turns, its `edge_counts`, and the first turn's angle."""
+
+    cells: Float[np.ndarray, "4 cells channels"]
+    counts: Float[np.ndarray, "180 6"] | None
+    degrees: float
+    photo: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Drawer:
+    """Encoding is most of the time of a fit, so the draws are saved as they come."""
+
+    name: str
+    encoder: Encoder
+    model: RestoredHost
+    examples: Examples
+    work: Workspace
+
+    def __call__(self, photos: range, each: int) -> list[Draw]:
+        """`each` draws of every one of these photos."""
+        draws, size = [], _BLOCK // each
+        with progress_bar(None, f"Features from {self.name}", len(photos), unit="photo") as bar:
+            for some in (photos[start : start + size] for start in range(0, len(photos), size)):
+                stage = f"draws-{self.name}-{some.start}-{some.stop}"
+                block = self.work.stage(stage, functools.partial(self._block, some, each))
+                draws += [Draw(*rows(block, row)) for row in range(count(block))]
+                bar.update(len(some))
+        return draws
+
+    def _block(self, photos: range, each: int) -> Any:
+        pictures = self.examples.stream(
+            photos, lambda i: [self._variant(i, n) for n in range(each)]
+        )
+        constants = [self.encoder.replace(views=4), self.model]
+        seen = in_batches(_encode, constants, pictures, tuning().batch // 4)
+        return stacked((*row, *key) for key, row in seen)
+
+    def _variant(self, index: int, number: int) -> tuple[tuple[float, int], Variant]:
+        rng = np.random.default_rng([self.examples.seed, index, 2, number])
+        widest = Turns.among(self.examples.turns).widest
+        degrees = rng.uniform(-widest, widest)
+        # Some are cut as tilted photos are and some are not, so the framing says nothing.
+        framing = (widest, 0)[(index + number) % 2] if widest else rng.uniform(0, 45) * (number > 1)
+        is_mirrored = self.encoder.backbone and number % 2  # A host may be for digits or text.
+
+        def move(picture: Picture) -> Picture:
+            picture = picture[:, ::-1] if is_mirrored else picture
+            return tilted(picture, degrees, framing) if degrees or framing else picture
+
+        return (degrees % 360, index), Variant(self.examples.at_times(index, rng), move)
+
+
+@jax.jit
+def _encode(encoder: Encoder, model: RestoredHost, images: Array, _: Array) -> tuple[Any, Any]:
+    pixels = model.corrected(model.gated(model.host.preprocessing.centre_crop(images)))
+    cells = encoder(model, pixels).astype(np.float16)
+    return cells, edge_counts(pixels) if encoder.is_round else None

@@ -1,0 +1,152 @@
+"""The orienter: finds how each picture is turned, and runs the host on it turned back."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from rcjax.core.backends import tuning
+from rcjax.hosts.host import Output, blank_output
+from rcjax.hosts.tasks import Task
+from rcjax.models.network import Features
+from rcjax.repairing.orienting import decision
+from rcjax.repairing.orienting.angles import Candidates, Turns
+from rcjax.repairing.orienting.cascade import cascade
+from rcjax.repairing.orienting.decision import Try
+from rcjax.repairing.orienting.guide import Guide
+from rcjax.repairing.orienting.judge import Judge
+from rcjax.repairing.orienting.pixels import Pictures, angles_undone, quarters_undone
+from rcjax.repairing.parts import storable
+from rcjax.repairing.restoring.restorer import Gated, RestoredHost
+from rcjax.repairing.scheduling import Wanted, where_wanted
+
+
+class Oriented(NamedTuple):
+    """The host's output, each picture's place in ("none", *names), and its angle in degrees."""
+
+    output: Output
+    turn: Int[Array, "batch"]
+    angle: Int[Array, "batch"]
+
+
+@storable("orienter")
+class Orienter(struct.PyTreeNode):
+    """The guide proposes angles, the host tries the likeliest, and the judge says when to stop.
+
+    Attributes:
+      turns: those that are expected.
+      direction: from the embeddings of turned pictures to those of upright ones.
+      thresholds: what a further try must be worth; see `decision.next_try`.
+      upright_odds: added to the log-probability of no turn, as turning an upright photo is the
+        worse mistake.
+      fills: 1, or 2 to run the host with each filling of the corners, as their errors differ.
+      host_first: whether the first try is always no turn. The guide then reads that pass of the
+        host, and costs none of its own.
+    """
+
+    turns: Turns = struct.field(pytree_node=False)
+    guide: Guide
+    judge: Judge
+    direction: Float[Array, "dimensions"]
+    thresholds: Float[Array, "2"]
+    upright_odds: Float[Array, ""]
+    fills: int = struct.field(pytree_node=False, default=1)
+    host_first: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.turns.names
+
+    def __call__(self, model: RestoredHost, pictures: Gated, wanted: Wanted) -> Oriented:
+        (degrees, belief), first = self.propose(model, pictures, wanted)
+
+        def attempt(inputs: tuple[Gated, Array], candidate: Array) -> tuple[Try, Features]:
+            angle = inputs[1][jnp.arange(len(candidate)), candidate]
+            output = self.turned_back(model, inputs[0], angle)
+            return self.observe(model.host.task, output), output.features
+
+        outcome = self.observe(model.host.task, first)
+        tries = decision.untried(belief, like=outcome)
+        if self.host_first:
+            tries = decision.with_try(tries, jnp.zeros(len(belief), int), outcome)
+        start, inputs = (tries, first.features), (pictures, degrees)
+        winner, output = cascade(
+            self.judge, self.thresholds, attempt, inputs, start, wanted, model.chunk
+        )
+        angle = degrees[jnp.arange(len(winner)), winner]
+        return Oriented(output, jnp.where(angle > 0, self.turns.place_of(winner, angle), 0), angle)
+
+    def propose(
+        self, model: RestoredHost, pictures: Gated, wanted: Wanted
+    ) -> tuple[Candidates, Output]:
+        """The angles to try, and the host's output so far: zeros, unless it goes first."""
+        if self.host_first:
+            output = model.in_chunks(model.answer, pictures, wanted)
+            belief = self.guide.from_features(output.features)
+        else:
+            output = blank_output(model.host, len(pictures.pixels))
+            # The guide sees corrected pixels, as it can be blind in the dark.
+            belief = _belief(self.guide, model, model.corrected(pictures), wanted)
+        return self.turns.candidates(belief, self.upright_odds), output
+
+    def turned_back(self, model: RestoredHost, pictures: Gated, degrees: Array) -> Output:
+        """The host's output, once each picture is turned back by its degrees."""
+        pixels = pictures.pixels
+        if not self.turns.tilts and model.host.preprocessing.input_size.is_square:
+            return model.answer(pictures._replace(pixels=quarters_undone(pixels, degrees)))
+        views = [angles_undone(pixels, degrees, reflect=bool(n)) for n in range(self.fills)]
+        return _mean_answer(model, views, pictures.stack)
+
+    def observe(self, task: Task, output: Output) -> Try:
+        """What a try tells the judge. A guide that reads the host can check every try for free."""
+        further = [self.guide.from_features(output.features)[:, 0]] if self.host_first else []
+        return try_of(task, output, self.direction, *further)
+
+
+@storable("averager")
+class Averager(struct.PyTreeNode):
+    """For photos with no upright: the host's mean answer over 4 quarter turns, or 8 eighths."""
+
+    count: int = struct.field(pytree_node=False)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ()
+
+    def __call__(self, model: RestoredHost, pictures: Gated, wanted: Wanted) -> Oriented:
+        output = model.in_chunks(functools.partial(self._average, model), pictures, wanted)
+        unturned = jnp.zeros(len(pictures.pixels), int)
+        return Oriented(output, unturned, unturned)
+
+    def _average(self, model: RestoredHost, pictures: Gated) -> Output:
+        pixels, views = pictures.pixels, []
+        step = 90 if model.host.preprocessing.input_size.is_square else 180  # Keeps the shape.
+        for degrees in range(0, step, 360 // self.count):
+            angles = jnp.full(len(pixels), degrees)
+            start = angles_undone(pixels, angles, reflect=True) if degrees else pixels
+            views += [jnp.rot90(start, n, axes=(1, 2)) for n in range(0, 4, step // 90)]
+        return _mean_answer(model, views, pictures.stack)
+
+
+def try_of(task: Task, output: Output, direction: Array, *further: Array) -> Try:
+    """The judge's cues are the host's margin, how upright the embedding looks, and any others."""
+    cues = jnp.stack([task.margin(output.logits), output.embedding @ direction, *further], axis=-1)
+    return Try(cues, output.logits, output.embedding, task.confidence(output.logits)[:, None])
+
+
+@jax.jit  # For a black box, whose pass is not compiled as a whole.
+def _belief(guide: Guide, model: RestoredHost, pixels: Pictures, wanted: Wanted) -> Array:
+    return where_wanted(functools.partial(guide, model), pixels, wanted, tuning().chunk)
+
+
+def _mean_answer(model: RestoredHost, views: list[Pictures], stack: Array) -> Output:
+    """The mean logits and embedding over views of the same pictures, and the first's features."""
+    size = len(stack)
+    pixels, stacks = (jnp.stack(x, axis=1) for x in (views, [stack] * len(views)))
+    output = model.answer(Gated(pixels.reshape(-1, *pixels.shape[2:]), stacks.ravel()))
+    output = jax.tree.map(lambda x: x.reshape(size, len(views), *x.shape[1:]), output)
+    features = {name: x[:, 0] for name, x in output.features.items()}
+    return Output(output.logits.mean(axis=1), output.embedding.mean(axis=1), features)

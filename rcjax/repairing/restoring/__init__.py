@@ -1,0 +1,1 @@
+"""Corrects a degraded picture with lenses that a gate picks. Start at `restorer.py`."""

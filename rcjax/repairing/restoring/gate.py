@@ -1,0 +1,54 @@
+"""The gate: tells from the pixels alone which stack a picture needs, at a fraction of a pass."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from rcjax.repairing.layers import Dense, Standardise
+from rcjax.repairing.parts import Bound, storable
+from rcjax.repairing.restoring.textures import Textures, textures
+
+_DROPOUT = 0.3  # Of whole cells.
+
+
+@storable("gate_network")
+class GateNetwork(nn.Module):
+    """Two layers see each cell by itself, and two more see the cells pooled.
+
+    It gives a logit for no stack, and then one for each of `stacks`.
+    """
+
+    stacks: int
+    width: int
+
+    @nn.compact
+    def __call__(self, x: Textures, train: bool = False) -> Float[Array, "batch choices"]:
+        position = self.param("position", nn.initializers.zeros, (1, x.shape[1], self.width))
+        x = nn.relu(Dense(self.width, name="first")(Standardise(name="input")(x)) + position)
+        x = nn.relu(Dense(self.width, name="second")(x))
+        kept = nn.Dropout(_DROPOUT, broadcast_dims=[2], deterministic=not train)(x)
+        pooled = kept.mean(axis=1), jnp.minimum(kept, x).max(axis=1)  # A sharp cell rules out blur.
+        x = nn.relu(Dense(self.width, name="joint")(jnp.concatenate(pooled, axis=-1)))
+        return Dense(1 + self.stacks, name="last")(x)
+
+
+@storable("gate")
+class Gate(struct.PyTreeNode):
+    """`thresholds` has, for each stack, the log-odds of a change above which it is used."""
+
+    network: Bound
+    thresholds: Float[Array, "stacks"]
+
+    @jax.jit
+    def __call__(self, pixels: Array) -> Int[Array, "batch"]:
+        """The number of each picture's stack: from 1, or 0 for none."""
+        best, odds = likeliest_stack(self.network, textures(pixels))
+        return jnp.where(odds > self.thresholds[best], 1 + best, 0)
+
+
+def likeliest_stack(network: Bound, seen: Textures) -> tuple[Int[Array, "batch"], Array]:
+    """The place of the likeliest stack, and the log-odds that any is needed."""
+    logits = network(seen)
+    return logits[:, 1:].argmax(axis=1), nn.logsumexp(logits[:, 1:], axis=1) - logits[:, 0]

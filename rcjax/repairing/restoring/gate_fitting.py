@@ -1,0 +1,99 @@
+"""Teaches the gate which stack each picture needs, and how sure it must be."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from rcjax.changes.change import Change
+from rcjax.core.backends import tuning
+from rcjax.core.progress import progress_bar
+from rcjax.core.trees import rows, stacked
+from rcjax.data.batching import in_batches
+from rcjax.repairing.examples import Examples, Variant
+from rcjax.repairing.layers import one_cycle_adamw, with_dropout
+from rcjax.repairing.parts import Bound
+from rcjax.repairing.restoring.gate import Gate, GateNetwork, likeliest_stack
+from rcjax.repairing.restoring.stack_fitting import ScoredStack
+from rcjax.repairing.restoring.textures import textures
+from rcjax.repairing.workspace import Workspace
+
+_CHANGED_PICTURES = 2400
+_WIDTH = 48
+_STEPS, _BATCH_SIZE, _RATE, _DECAY = 1500, 64, 1e-2, 0.1
+_LOWEST_THRESHOLD = -1.0  # Even a harmless stack costs time, and names a change.
+_MOST_ALTERED = 0.01  # The share of clean photos' answers that one stack may alter.
+
+
+class Samples(NamedTuple):
+    """`label` is the number of the stack that a picture needs: from 1, or 0 for none."""
+
+    textures: Float[np.ndarray, "pictures cells measures"]
+    label: Int[np.ndarray, "pictures"]
+    is_clean: Bool[np.ndarray, "pictures"]
+    is_held_out: Bool[np.ndarray, "pictures"]
+
+
+def sample(work: Workspace, examples: Examples, labelled: Sequence[tuple[int, Change]]) -> Samples:
+    """Each photo clean, and with some of the changes. Where turns are expected, half are turned."""
+    each = math.ceil(work.afford(_CHANGED_PICTURES) / len(examples))
+    turns = list(examples.turns.values())
+
+    def plan(index: int) -> list[tuple[Any, Variant]]:
+        rng = np.random.default_rng([examples.seed, index, 5])
+        able = [(label, x) for label, x in labelled if index in examples.able_to_show(x)]
+        picked = [able[place] for place in np.roll(range(len(able)), -each * index)[:each]]
+        requests = []
+        for label, change in [(0, None), *picked]:
+            turn = turns[rng.integers(len(turns))] if turns and rng.random() < 0.5 else None
+            variant = examples.before_and_after(index, turn)[1]._replace(degradation=change)
+            requests.append(((label, change is None, index in examples.held_out), variant))
+        return requests
+
+    look = jax.jit(lambda images, _: textures(examples.preprocessing.centre_crop(images)))
+    indices = progress_bar(range(len(examples)), "Simulating", len(examples), unit="photo")
+    seen = in_batches(look, [], examples.stream(indices, plan), tuning().batch)
+    return stacked(Samples(row, *key) for key, row in seen)
+
+
+def fit_gate(work: Workspace, samples: Samples, stacks: Sequence[ScoredStack]) -> Gate:
+    training, held_out = (rows(samples, samples.is_held_out == x) for x in (False, True))
+    network = _train(work, training, len(stacks))
+    best, odds = jax.device_get(jax.jit(likeliest_stack)(network, held_out.textures))
+    thresholds = [
+        _threshold(stack, np.where(best == place, odds, -np.inf)[held_out.is_clean])
+        for place, stack in enumerate(stacks)
+    ]
+    return Gate(network, jnp.array(thresholds, jnp.float32))
+
+
+def _train(work: Workspace, samples: Samples, stacks: int) -> Bound:
+    """Half of each batch is pictures that need no stack, and the stacks share the rest."""
+    odds = np.where(samples.label, 1, stacks) / np.bincount(samples.label)[samples.label]
+
+    def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        return rows(samples[:2], rng.choice(len(odds), _BATCH_SIZE, p=odds / odds.sum()))
+
+    def objective(network: Bound, _: Any, batch: tuple[Array, Array], keys: Array) -> Array:
+        logits = with_dropout(network, keys, batch[0])
+        return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1])
+
+    start = Bound.init(GateNetwork(stacks, _WIDTH), work.seed, samples.textures)
+    steps = work.afford(_STEPS, least=20)
+    return work.train("Gate", start, objective, one_cycle_adamw(steps, _RATE, _DECAY), draw, steps)
+
+
+def _threshold(stack: ScoredStack, alarms: np.ndarray) -> float:
+    """A stack is used when more is to be gained than lost, unless that alters too many answers.
+
+    `alarms` has the log-odds of each clean picture that was held out.
+    """
+    gain, loss = stack.before.distance - stack.after.distance, max(stack.on_clean.distance, 1e-12)
+    allowed = int(_MOST_ALTERED * len(alarms) / max(1 - stack.on_clean.agreement, _MOST_ALTERED))
+    first_refused = np.sort(alarms)[::-1][allowed : allowed + 1]
+    return max(math.log(loss / gain), *first_refused + 1e-3, _LOWEST_THRESHOLD)

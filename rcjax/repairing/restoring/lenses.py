@@ -1,0 +1,134 @@
+"""The three kinds of lens: on the pixels, on a feature map, and on a transformer's tokens."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Shaped
+
+from rcjax.models.cpu_kernels.convolution import conv
+from rcjax.models.layers import gelu
+from rcjax.repairing.layers import KERNEL_INIT, Dense
+from rcjax.repairing.parts import storable
+
+OUTPUT_GAIN = 0.2  # Muon moves every layer equally far, which is too far for a pixel lens's last.
+_LEVELS = 64  # Of 255, in one unit of a pixel lens's input and output.
+_TOKEN_GAIN = 0.3
+
+Maps = Shaped[Array, "batch height width channels"]
+Tokens = Float[Array, "batch tokens width"]
+
+
+@storable("pixel_lens")
+class PixelLens(nn.Module):
+    """A small residual network from degraded pixels to clean ones, from 0 to 255.
+
+    It sees a square block of pixels as one position, which makes it cheap and far-sighted. A fixed
+    whitening first raises a block's faint detail, which is all that blur leaves of an edge.
+
+    Attributes:
+      block: the side of a block.
+      width, depth: the network's channels, and its number of residual layers.
+    """
+
+    block: int
+    width: int
+    depth: int
+
+    @nn.compact
+    def __call__(self, pixels: Maps, train: bool = False) -> Maps:
+        """In training the result isn't clipped, so that every pixel has a gradient."""
+        blocks = to_blocks(pixels, self.block)
+        values, zeros = blocks.shape[-1], nn.initializers.zeros
+        kernel = self.variable("constants", "whitening", jnp.eye, values)
+        bias = self.variable("constants", "offset", jnp.zeros, values)
+        seen = blocks @ kernel.value + bias.value[None, None, None]
+
+        x = conv(self.width, 3, train=train, kernel_init=KERNEL_INIT, name="first")(seen)
+        for n in range(self.depth):
+            hidden = conv(self.width, 3, train=train, kernel_init=KERNEL_INIT, name=f"conv{n}")(x)
+            x += Dense(self.width, name=f"mix{n}")(nn.relu(hidden))
+        added = OUTPUT_GAIN * conv(values, 3, train=train, kernel_init=zeros, name="last")(x)
+        added += Dense(values, kernel_init=zeros, name="skip")(seen)
+
+        height, width = pixels.shape[1:3]
+        restored = _LEVELS * _to_pixels(added, self.block)[:, :height, :width] + pixels
+        return restored if train else restored.clip(0, 255)
+
+
+def to_blocks(pixels: Maps | np.ndarray, block: int) -> Maps:
+    """Space to depth, with zeros below and to the right where `block` doesn't divide a side."""
+    count, height, width, channels = pixels.shape
+    margins = [(0, 0), (0, -height % block), (0, -width % block), (0, 0)]
+    x = jnp.pad(jnp.float32(pixels), margins) / _LEVELS
+    down, across = x.shape[1] // block, x.shape[2] // block
+    x = x.reshape(count, down, block, across, block * channels).swapaxes(2, 3)
+    return x.reshape(count, down, across, -1)
+
+
+def _to_pixels(blocks: Maps, block: int) -> Maps:
+    count, down, across, _ = blocks.shape
+    x = blocks.reshape(count, down, across, block, -1).swapaxes(2, 3)
+    return x.reshape(count, down * block, across * block, -1)
+
+
+@storable("map_lens")
+class MapLens(nn.Module):
+    """A 1x1 convolution on each position, plus a 3x3 one on its neighbourhood.
+
+    It is linear in its parameters, so `least_squares` solves for them.
+
+    Attributes:
+      channels: of the map.
+      components: it sees a neighbourhood in so many principal components, if they are fewer.
+      rectified: whether the host passes the map through a ReLU, which the lens then does too.
+    """
+
+    channels: int
+    components: int
+    rectified: bool
+
+    def setup(self) -> None:
+        self.knee = self.variable("constants", "knee", jnp.zeros, (1, 1, 1, self.channels))
+        if self.components < self.channels:
+            self.basis = self.variable(
+                "constants", "basis", jnp.eye, self.channels, self.components
+            )
+        self.centre = nn.Dense(self.channels, use_bias=False)
+        self.around = conv(self.channels, 3, train=False)
+
+    def __call__(self, x: Maps) -> Maps:
+        return self._activated(
+            self.centre(self.centre_input(x)) + self.around(self.around_input(x))
+        )
+
+    def centre_input(self, x: Maps) -> Maps:
+        """The map, and by how much each channel is above its knee, so the lens can bend there."""
+        return jnp.concatenate([x, nn.relu(x - self.knee.value)], axis=-1)
+
+    def around_input(self, x: Maps) -> Maps:
+        x = self._activated(x)
+        return x @ self.basis.value if self.components < self.channels else x
+
+    def _activated(self, x: Maps) -> Maps:
+        return nn.relu(x) if self.rectified else x
+
+
+@storable("token_lens")
+class TokenLens(nn.Module):
+    """A bottleneck whose output is added to each token, on the scale of the picture's tokens."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, x: Tokens) -> Tokens:
+        standard, spread = standardised(x)
+        hidden = gelu(nn.Dense(self.width, name="down")(standard))
+        added = nn.Dense(x.shape[-1], kernel_init=nn.initializers.zeros, name="up")(hidden)
+        return x + _TOKEN_GAIN * spread.mean(axis=1, keepdims=True) * added
+
+
+def standardised(x: Tokens) -> tuple[Tokens, Array]:
+    """Each token with a mean of 0 and a spread of 1, and the spread that it had."""
+    x = x - x.mean(axis=-1, keepdims=True)
+    spread = jnp.sqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-6)
+    return x / spread, spread

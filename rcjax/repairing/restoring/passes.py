@@ -1,0 +1,63 @@
+"""Takes the photos of a fit through the host a stretch at a time, from one lens to the next."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from rcjax.data.batching import over_rows
+from rcjax.hosts.host import Tap, output_of
+from rcjax.hosts.tasks import Answers
+from rcjax.models.finite import check_outputs
+from rcjax.models.network import Features
+from rcjax.repairing.parts import Bound
+from rcjax.repairing.restoring.restorer import RestoredHost
+
+
+class Passes:
+    """Each stretch is compiled once, for all the stacks. Where a tap is None, values are pixels."""
+
+    def __init__(self, model: RestoredHost) -> None:
+        self.model, self.host, self.batch = model, model.host, 2 * model.chunk
+        self._stretch = functools.cache(self._compile)
+
+    def through(self, lens: Bound, values: np.ndarray) -> np.ndarray:
+        return over_rows(_through, [lens], values, self.batch)
+
+    def onward(self, after: Tap | None, until: Tap, values: np.ndarray) -> np.ndarray:
+        """The values at a later tap, before its ReLU."""
+        return over_rows(self._stretch(after, until), [self.model.variables], values, self.batch)
+
+    def answers(self, after: Tap | None, values: np.ndarray) -> Answers:
+        answers = over_rows(self._stretch(after, None), [self.model.variables], values, self.batch)
+        check_outputs(answers, self.model.variables)
+        return answers
+
+    def run(self, variables: Any, after: Tap | None, until: Tap | None, x: Array) -> Features:
+        x, end = jnp.float32(x), until.name if until else None
+        if not after:
+            return self.host.run(variables, self.host.preprocessing.normalise(x), until=end)
+        return {after.name: x} | self.host.run(variables, x, after=after.name, until=end)
+
+    def _compile(self, after: Tap | None, until: Tap | None) -> Callable[..., Any]:
+        def stretch(variables: Any, x: Array, _: Array) -> Any:
+            features = self.run(variables, after, until, x)
+            if until:
+                return compact(until.read(features))
+            return Answers(*output_of(self.host, features)[:2])
+
+        return self.model.compiled(stretch)
+
+
+def compact(x: Array) -> Array:
+    """Values wait in bfloat16, which halves the memory of a fit."""
+    return x.astype(jnp.bfloat16)
+
+
+@jax.jit
+def _through(lens: Bound, x: Array, _: Array) -> Array:
+    return compact(lens(jnp.float32(x)))

@@ -1,0 +1,135 @@
+"""The restorer: a gate that picks a stack of lenses for each picture, and the host run with it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from rcjax.data.batching import chunk_size
+from rcjax.hosts.host import Host, Output, answer, output_of
+from rcjax.models.network import Features
+from rcjax.repairing.parts import Bound, storable
+from rcjax.repairing.restoring.gate import Gate
+from rcjax.repairing.restoring.poses import posed
+from rcjax.repairing.scheduling import Wanted, where_chosen, where_wanted
+
+T = TypeVar("T")
+
+
+@storable("stack")
+class Stack(struct.PyTreeNode):
+    """The lenses for one degradation, or for one band of its strengths.
+
+    Attributes:
+      change: the name of the degradation.
+      pixel_lens: corrects the pixels.
+      taps, lenses: the names of some of the host's taps, in order, and the lens at each.
+      pose: undoes a turn or a mirroring that comes with the degradation; see `posed`.
+    """
+
+    change: str = struct.field(pytree_node=False)
+    pixel_lens: Bound
+    taps: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    lenses: tuple[Bound, ...] = ()
+    pose: int = struct.field(pytree_node=False, default=0)
+
+    def lens_at(self, tap: str | None) -> Callable[[Array], Array] | None:
+        """Its lens for a tap, if it has one. The pixels are the tap None."""
+        if tap is None:
+            return lambda pixels: _through(self.pixel_lens, posed(pixels, self.pose))
+        lens = dict(zip(self.taps, self.lenses, strict=True)).get(tap)
+        return lens and functools.partial(_through, lens)
+
+
+_through = jax.jit(Bound.__call__)  # For a black box, whose pass is not compiled as a whole.
+
+
+@storable("restorer")
+class Restorer(struct.PyTreeNode):
+    gate: Gate
+    stacks: tuple[Stack, ...]
+
+
+class Gated(NamedTuple):
+    """Pictures, each with the number of its stack: from 1, or 0 for none."""
+
+    pixels: Float[Array, "batch height width channels"]
+    stack: Int[Array, "batch"]
+
+
+class RestoredHost(struct.PyTreeNode):
+    """A host as its restorer, if it has one, lets it see pictures.
+
+    Attributes:
+      variables: the host's own.
+      in_batches: whether batches have a fixed size, so that work can be done a chunk at a time.
+        An export takes any size.
+    """
+
+    host: Host = struct.field(pytree_node=False)
+    variables: Any
+    restorer: Restorer | None = None
+    in_batches: bool = struct.field(pytree_node=False, default=True)
+
+    def gated(self, pixels: Array) -> Gated:
+        stack = self.restorer.gate(pixels) if self.restorer else jnp.zeros(len(pixels), int)
+        return Gated(pixels, stack)
+
+    def corrected(self, pictures: Gated) -> Array:
+        """Each picture through the pixel lens of its stack."""
+        return self._through_lenses(None, pictures.pixels, pictures.pixels, pictures.stack)
+
+    def answer(self, pictures: Gated) -> Output:
+        """One pass of the host, with each picture's lenses in place."""
+        plain = functools.partial(answer, self.host, self.variables, pictures.pixels)
+        with_lenses = functools.partial(self._answer_with_lenses, pictures)
+        if not self.restorer:
+            return plain()
+        if not self.in_batches or not self.host.is_traceable:
+            return with_lenses()
+        # Stopping at every tap would add nearly half to a small host's time on clean photos.
+        return jax.lax.cond(pictures.stack.any(), with_lenses, plain)
+
+    @property
+    def chunk(self) -> int:
+        """The number of pictures that is best run at once."""
+        return chunk_size(self.host.preprocessing.input_size)
+
+    def in_chunks(self, function: Callable[[Gated], T], pictures: Gated, wanted: Wanted) -> T:
+        """`function(pictures)`, for one that runs the host. Chunks of padding are skipped."""
+        return where_wanted(
+            function, pictures, wanted if self.host.is_traceable else None, self.chunk
+        )
+
+    def compiled(self, function: Callable[..., T]) -> Callable[..., T]:
+        """`function`, which runs the host, under `jit` unless the host is a black box."""
+        return jax.jit(function) if self.host.is_traceable else function
+
+    @property
+    def _stacks(self) -> Sequence[Stack]:
+        return self.restorer.stacks if self.restorer else ()
+
+    def _answer_with_lenses(self, pictures: Gated) -> Output:
+        host, after = self.host, None
+        x = host.preprocessing.normalise(self.corrected(pictures))
+        features: Features = {}
+        for tap in host.taps:
+            if any(tap.name in stack.taps for stack in self._stacks):
+                features |= host.run(self.variables, x, after=after, until=tap.name)
+                x = self._through_lenses(
+                    tap.name, tap.read(features), features[tap.name], pictures.stack
+                )
+                features[tap.name], after = x, tap.name
+        return output_of(host, features | host.run(self.variables, x, after=after))
+
+    def _through_lenses(self, tap: str | None, seen: Array, x: Array, chosen: Array) -> Array:
+        """`x`, where the rows that chose a stack get what its lens at the tap makes of `seen`."""
+        chunk = max(1, self.chunk // 2) if self.in_batches else None
+        for number, stack in enumerate(self._stacks, 1):
+            if lens := stack.lens_at(tap):
+                x = where_chosen(lens, seen, x, chosen == number, chunk)
+        return x
