@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
 
 from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError, choose
@@ -17,17 +16,7 @@ from rcjax.searching.retrieval import retrieval_files
 logger = logging.getLogger(__name__)
 
 _MAX_SEEDS = 1_000
-
-
-class _Table(TypedDict):
-    table: str
-    title: str
-    paper_setting: str
-    columns: dict[str, str]
-    lines: list[dict[str, Any]]
-
-
-_FORMAT = Format(version=1, schema=_Table)
+_FORMAT = Format(version=1, schema=dict)  # A table is only written, never read.
 
 
 def reproduce(

@@ -49,7 +49,7 @@ class Training(NamedTuple):
         recipes.run(self.config, self.path)
 
     def results(self) -> dict[str, Any]:
-        return read_results(self.path, self.config.experiment)
+        return read_results(self.path)
 
 
 class _Measurement(TypedDict):

@@ -76,7 +76,7 @@ def complete(
         parallel.check_batch_size(config.train.batch_size, "train.batch_size")
         with locked(workdir):
             parallel.in_first_process(RESULTS_FORMAT.write)(workdir / RESULTS, run(config, workdir))
-    return parallel.in_first_process(read_results)(workdir, config.experiment)
+    return parallel.in_first_process(read_results)(workdir)
 
 
 def is_claimed(workdir: Path) -> bool:
@@ -94,7 +94,7 @@ def _is_complete(workdir: Path, config: ConfigDict) -> bool:
     """Whether the run has results, and either an intact last checkpoint or none at all."""
     if not parallel.in_first_process((workdir / RESULTS).exists)():
         return False
-    parallel.in_first_process(read_results)(workdir, config.experiment)  # Refuses a foreign file.
+    parallel.in_first_process(read_results)(workdir)  # Refuses a foreign file.
     stripped = parallel.in_first_process(is_stripped)(workdir)
     return stripped or intact_step(workdir / CHECKPOINTS) == config.train.steps
 

@@ -55,21 +55,6 @@ class _Results(TypedDict):
     confusions: NotRequired[dict[str, list[_Confusion]]]
 
 
-class _RccnnResults(_Results):
-    top1: Scores
-    top5: Scores
-
-
-class _LensResults(_Results):
-    top1: Scores
-    host_top1: Scores
-
-
-class _UnlabelledResults(_Results):
-    agreement: Scores
-    host_agreement: Scores
-
-
 CONFIG_FORMAT = Format(version=1, schema=_Config)
 DATA_FORMAT = Format(version=1, schema=_Data)
 RESULTS_FORMAT = Format(version=1, schema=_Results)
@@ -98,15 +83,15 @@ def read_model_facts(workdir: Path) -> dict[str, Any]:
     return facts
 
 
-def read_results(workdir: Path, experiment: str) -> dict[str, Any]:
+def read_results(workdir: Path) -> dict[str, Any]:
     """The content of results.json. Each key beyond the schema must be a measure by distortion."""
     results = RESULTS_FORMAT.read(file := workdir / RESULTS)
-    labelled = _LensResults if experiment == "lenses" else _RccnnResults
-    own = _UnlabelledResults if "agreement" in results else labelled
     measures = {key: results[key] for key in results if key not in _Results.__annotations__}
-    if fault := mismatch(results, own) or mismatch(measures, dict[str, Scores]):
-        raise edited_error(file, fault)
+    for key, scores in measures.items():
+        if fault := mismatch(scores, Scores):
+            raise edited_error(file, f"in {key}, {fault}")
+    scored = set(measures.get("top1") or measures.get("agreement", ()))
     columns = [set(measures[key]) for key in measures if re.search("top[15]|agreement", key)]
-    if any(column != columns[0] or "none" not in column for column in columns):
-        raise edited_error(file, "its measures don't all have the same distortions")
+    if "none" not in scored or any(column != scored for column in columns):
+        raise edited_error(file, "it lacks some of its scores")
     return results | {key: old_names.with_current_keys(x) for key, x in measures.items()}

@@ -85,8 +85,8 @@ def test_a_run_that_has_lost_the_record_of_its_data_is_refused(run, photos):
 
 def test_a_mistyped_score_is_named(run):
     edit(run / "results.json", lambda results: results["top1"].update(T=None))
-    with pytest.raises(rcjax.RcjaxError, match=r"got `null` - at `\$\.top1"):
-        read_results(run, "rccnn")
+    with pytest.raises(rcjax.RcjaxError, match="in top1, Expected `float`, got `null`"):
+        read_results(run)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Reading /proc/self/mem gives a real EIO.")
@@ -158,7 +158,7 @@ def test_edited_results_are_shown_or_explained(name, tmp_path):
     for content in edits(json.loads((ROOT / "tests/stored" / name / "results.json").read_text())):
         (tmp_path / "results.json").write_text(json.dumps(content))
         try:
-            assert "rot90" in format_results(read_results(tmp_path, "lenses"))
+            assert "rot90" in format_results(read_results(tmp_path))
         except rcjax.RcjaxError as error:
             refused += "results.json" in str(error)
     assert refused > 100
