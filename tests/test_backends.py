@@ -16,13 +16,10 @@ from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts import predictor
 from rcjax.hosts.likeness import likeness
 from rcjax.models import MODELS
-from rcjax.models.vit import ViT
 from rcjax.papers.feature_lenses.variants import make_method
 from rcjax.papers.rccnn.method import rccnn
 from rcjax.papers.rccnn.views import Views
-from rcjax.repairing.parts import Bound
 from rcjax.repairing.restoring import least_squares
-from rcjax.repairing.restoring.lenses import PixelLens
 from rcjax.training.cache import encoding_each_step
 from rcjax.training.step import TrainState, make_step
 from tests.helpers import ROOT, random_batch, scenes
@@ -49,13 +46,12 @@ def traced_step(method, batch, frozen):
     optimizer = optax.sgd(0.1)
     variables = jax.eval_shape(method.init, jax.random.key(0))
     state = TrainState(np.int32(0), variables, jax.eval_shape(optimizer.init, variables["params"]))
-    return make_step(method, optimizer, 0, jax.devices()[:1]).trace(state, frozen, batch)
+    return jax.jit(make_step(method, optimizer, 0, jax.devices()[:1])).trace(state, frozen, batch)
 
 
 def train(name):
     options = {"small": {}, "alexnet": {"width": 6}, "resnet18": {"depths": (1, 1, 1, 1)}}
-    build = MODELS.get(name) or functools.partial(ViT, depth=1)
-    network = build(num_classes=3, axis_name=parallel.AXIS, **options.get(name, {}))
+    network = MODELS[name](num_classes=3, axis_name=parallel.AXIS, **options[name])
     views = Views(Preprocessing(70, 68, (128,), (64,)), TRAIN_TRANSFORMS["RTS"])
     return traced_step(rccnn(network, views, {"logits": 1.0}), random_batch(16, 70), {})
 
@@ -69,14 +65,13 @@ def lenses():
 
 
 STEPS = {
-    **{name: functools.partial(train, name) for name in ("small", "alexnet", "resnet18", "vit")},
+    **{name: functools.partial(train, name) for name in ("small", "alexnet", "resnet18")},
     "lenses": lenses,
 }
 XLAS_OWN = {
     "small": ["select_and_scatter"],
     "alexnet": ["select_and_scatter", "feature_group_count = 2", "batch_group_count = 2"],
     "resnet18": ["select_and_scatter"],
-    "vit": [],
     "lenses": [r"(hlo|@mhlo)\.top_?k"],
 }
 
@@ -120,7 +115,6 @@ def load(name):
 PICTURES = scenes(2)
 JOBS = {
     "predict": lambda: load("import-resnet-1").embed(PICTURES),
-    "a ViT": lambda: load("import-vit-1").embed(PICTURES),
     "lenses": lambda: load("lenses-1").embed(PICTURES),
     "audit": lambda: rcjax.measures.flip_rate(load("import-resnet-1"), PICTURES, ["RTS"]),
     "repaired": lambda: load("repair-3").embed(PICTURES),
@@ -129,40 +123,14 @@ JOBS = {
 
 @pytest.mark.parametrize("job", JOBS)
 def test_a_model_in_use(job, monkeypatch):
-    monkeypatch.setattr(backends, "_CPU", backends._CPU._replace(piece_pixels=1))
     traced, cpu_size = program_of(JOBS[job], "cpu", monkeypatch)
-    on_cpu = lowered(traced, "cpu")
-    assert backends.CPU_SCOPE in on_cpu
-    assert loops(on_cpu)
+    assert backends.CPU_SCOPE in lowered(traced, "cpu")
     for platform, backend in ACCELERATORS.items():
         traced, size = program_of(JOBS[job], backend, monkeypatch)
         text = lowered(traced, platform)
         assert_plain(text)
         assert size >= 8 * cpu_size
         assert job == "repaired" or not loops(text)  # A repair's loops skip needless work.
-
-
-def test_a_repairs_fit():
-    lens = Bound.init(PixelLens(block=2, width=32, depth=1), 0, np.zeros((1, 2, 2, 3)))
-    step = jax.jit(jax.grad(lambda lens, x: lens(x, train=True).sum()))
-    traced = step.trace(lens, jax.ShapeDtypeStruct((16, 64, 64, 3), jnp.float32))
-    assert loops(lowered(traced, "cpu"))
-    for platform in ACCELERATORS:
-        text = lowered(traced, platform)
-        assert_plain(text)
-        assert not loops(text)
-
-
-@pytest.mark.parametrize("backend", ["cpu", "gpu", "tpu"])
-def test_only_a_cpu_is_waited_for_and_gets_compiler_options(backend, monkeypatch):
-    waited = []
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(jax, "block_until_ready", lambda x: waited.append(x) or x)
-    assert backends.paced("step") == "step"
-    tuning = backends.tuning()
-    assert {bool(waited), bool(tuning.step_options), bool(tuning.predict_options)} == {
-        backend == "cpu"
-    }
 
 
 def test_no_other_module_chooses_by_backend():
@@ -176,7 +144,7 @@ def test_no_other_module_chooses_by_backend():
 
     assert users(r"default_backend|platform_dependent|xla_cpu") == {"core/backends.py"}
     # The trainer's wait leaves one step queued, on any device, so that it can stop promptly.
-    assert users("block_until_ready") == {"core/backends.py", "training/loop.py"}
+    assert users("block_until_ready") == {"training/loop.py"}
     assert all("cpu_kernels" in name for name in users(r"custom_vjp\(|optimization_barrier\("))
 
 

@@ -160,8 +160,8 @@ def _views(config: ConfigDict, preprocessing: Preprocessing) -> rccnn_method.Vie
 
 
 def _batch(count: int, preprocessing: Preprocessing, classes: int) -> Any:
-    rng, side = np.random.default_rng(0), preprocessing.size
-    images = rng.integers(0, 256, (count, side, side, preprocessing.channels), np.uint8)
+    rng, size = np.random.default_rng(0), preprocessing.fitted_size
+    images = rng.integers(0, 256, (count, *size, preprocessing.channels), np.uint8)
     index = np.arange(count, dtype=np.int32)
     return Batch._make([images, index % classes, index, np.ones(count, bool)])
 

@@ -50,7 +50,8 @@ def devices_for(batch_size: int) -> Devices:
 
 def replicate(tree: Tree, devices: Devices = None) -> Tree:
     """Copies arrays to each of this process's devices, without adding an axis."""
-    return jax.device_put(tree, jax.NamedSharding(_mesh(devices), jax.P()))
+    mesh = jax.sharding.Mesh(np.array(devices or jax.local_devices()), (AXIS,))
+    return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))
 
 
 def over_batch(
@@ -59,28 +60,21 @@ def over_batch(
     per_example: bool = False,
     donate: bool = False,
     devices: Devices = None,
-    compiler_options: dict[str, Any] | None = None,
 ) -> Callable[..., Tree]:
     """Compiles `function(state, constants, batch)` to run on a share of the batch per device.
 
     Every device sees all of `state` and `constants`. The function must reduce its result over
     `AXIS`, so that it is the same everywhere, unless the result is `per_example`; then the shares
     are joined in main memory. With `donate`, it reuses the memory of `state`. Each process passes
-    its `own_share` of the batch. `pmap` takes no `compiler_options`, so only one device gets them.
+    its `own_share` of the batch.
     """
-    count, donated = len(devices or jax.local_devices()), (0,) if donate else ()
-    if count == 1 and process_count() == 1:
-        alone = jax.shard_map(
-            function, mesh=_mesh(devices), in_specs=jax.P(), out_specs=jax.P(), check_vma=False
-        )
-        alone = jax.jit(alone, donate_argnums=donated, compiler_options=compiler_options)
-        return (lambda *given: jax.device_get(alone(*given))) if per_example else alone
+    count = len(devices or jax.local_devices())
     mapped = jax.pmap(
         function,
         AXIS,
         in_axes=(None, None, 0),
         out_axes=0 if per_example else None,
-        donate_argnums=donated,
+        donate_argnums=(0,) if donate else (),
         devices=devices,
     )
 
@@ -92,10 +86,6 @@ def over_batch(
         return result
 
     return run
-
-
-def _mesh(devices: Devices) -> jax.sharding.Mesh:
-    return jax.sharding.Mesh(np.array(devices or jax.local_devices()), (AXIS,))
 
 
 @contextlib.contextmanager

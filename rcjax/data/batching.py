@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from rcjax.core.backends import chunk_length, tuning
+from rcjax.core.backends import tuning
 from rcjax.core.sizes import Size
 from rcjax.core.threads import map_ahead
 from rcjax.core.trees import count, rows, stacked
@@ -20,23 +21,19 @@ _MAX_BATCH_PIXELS = 2**24
 IN_FLIGHT = 2  # One batch at a time leaves a quarter of two CPU cores idle.
 
 
-def batch_size(size: Size | int, times: int = 1) -> int:
+def batch_size(size: Size) -> int:
     """How many pictures of this size to run at once: fewer than usual if they are huge."""
-    size = Size.of(size)  # TEMPORARY: callers still pass a side, and `times`.
-    chunk, most = tuning().chunk, max(1, _MAX_BATCH_PIXELS // size.area)
-    return min(times * tuning().batch, most // chunk * chunk or most)
+    return min(tuning().batch, _fitting(_MAX_BATCH_PIXELS, size))
 
 
-def chunk_size(size: Size | int) -> int:
-    """How many pictures to run at once when only some of a batch need the work."""
-    size = Size.of(size)  # TEMPORARY: callers still pass a side.
-    return _piece(tuning().chunk, size.area)
+def chunk_size(size: Size) -> int:
+    """How many to run at once when only some of a batch need the work. It divides the batch."""
+    return min(tuning().chunk, _fitting(tuning().piece_pixels, size))
 
 
-def _piece(pictures: int, pixels: int) -> int:
-    """As many of the pictures as go through a network at once."""
-    most = tuning().piece_pixels
-    return min(pictures, max(1, most // pixels)) if most else pictures
+def _fitting(pixels: int, size: Size) -> int:
+    """How many pictures fit in so many pixels, rounded down to a power of two."""
+    return 2 ** int(math.log2(max(1, pixels / size.area)))
 
 
 def in_pieces(function: Callable[[Array], T], pixels: Array) -> T:
@@ -45,7 +42,7 @@ def in_pieces(function: Callable[[Array], T], pixels: Array) -> T:
     A CPU takes a few pictures at a time, so that their feature maps stay in its cache.
     """
     batch = len(pixels)
-    piece = chunk_length(batch, _piece(batch, pixels.shape[1] * pixels.shape[2]))
+    piece = math.gcd(batch, _fitting(tuning().piece_pixels, Size(*pixels.shape[1:3])))
     if piece == batch:
         return function(pixels)
     results = jax.lax.map(function, pixels.reshape(-1, piece, *pixels.shape[1:]))
@@ -95,11 +92,12 @@ def over_rows(function: Any, constants: Sequence[Any], tree: Any, size: int | No
 
 
 def minibatches(tree: T, size: int, total: int = 0) -> Iterator[T]:
-    """Of `total` rows, or of all of them. They wrap round, so that each is full."""
+    """Batches of a pytree's rows, `total` in all or each once. They wrap round, so each is full."""
     for start in range(0, total or count(tree), size):
         yield rows(tree, np.arange(start, start + size) % count(tree))
 
 
 def in_lists(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Consecutive items in lists of `size`. The last may be shorter."""
     iterator = iter(items)
     return iter(lambda: list(itertools.islice(iterator, size)), [])

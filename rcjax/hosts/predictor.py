@@ -10,7 +10,6 @@ import numpy as np
 from flax.errors import ScopeParamShapeError
 from jaxtyping import Array, Float, Int
 
-from rcjax.core.backends import tuning
 from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.geometry import resize
@@ -188,8 +187,7 @@ class Predictor:
                     return keep(self.apply(variables, pixels, *[mask] if self.changes else []))
                 return in_pieces(lambda piece: keep(self.apply(variables, piece)), pixels)
 
-            options = tuning().predict_options
-            return jax.jit(run, compiler_options=options) if self._compiles else run
+            return jax.jit(run) if self._compiles else run
 
         return program
 

@@ -4,13 +4,22 @@ import functools
 from typing import Any
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
 from rcjax.core.errors import RcjaxError
 from rcjax.models.cpu_kernels.convolution import conv
 from rcjax.models.cpu_kernels.pooling import max_pool
-from rcjax.models.cpu_kernels.response_norm import local_response_norm
 from rcjax.models.network import Features, Layers, Network, dropout
+
+
+def response_norm(x: Array) -> Array:
+    """x / (1 + 1e-4 * m) ** 0.75, where m is the mean square of five neighbouring channels."""
+    squares, margins = jnp.square(x.astype(jnp.float32)), ((0, 0), (0, 0), (0, 0), (2, 2))
+    sums = jax.lax.reduce_window(squares, 0.0, jax.lax.add, (1, 1, 1, 5), (1, 1, 1, 1), margins)
+    inverse_root = jax.lax.rsqrt(1 + 1e-4 / 5 * sums)  # Two roots are quicker than one power.
+    return (x * inverse_root * jnp.sqrt(inverse_root)).astype(x.dtype)
 
 
 class AlexNet(Network):
@@ -37,8 +46,7 @@ class AlexNet(Network):
         dense: Any = functools.partial(
             nn.Dense, kernel_init=nn.initializers.normal(0.005), **common
         )
-        pool = functools.partial(max_pool, size=3, train=train)
-        norm = functools.partial(local_response_norm, train=train)
+        pool = functools.partial(max_pool, size=3)
         halves = functools.partial(whole, groups=2)
         unit = self.width // 3  # 32 channels in Caffe's.
 
@@ -58,8 +66,8 @@ class AlexNet(Network):
             return dropout(x, self.make_rng("dropout"), example_ids) if train else x
 
         return {
-            "conv1": lambda x: {"": pool(norm(nn.relu(conv1(x))))},
-            "conv2": lambda x: {"": pool(norm(nn.relu(conv2(x))))},
+            "conv1": lambda x: {"": pool(response_norm(nn.relu(conv1(x))))},
+            "conv2": lambda x: {"": pool(response_norm(nn.relu(conv2(x))))},
             "conv3": lambda x: {"": nn.relu(conv3(x))},
             "conv4": lambda x: {"": nn.relu(conv4(x))},
             "conv5": pooled_conv5,

@@ -77,7 +77,7 @@ class Network(nn.Module):
         """The side of the square input that the network was trained on, if its weights show it."""
         return None
 
-    def grid(self, size: Size | int) -> tuple[int, int] | None:
+    def grid(self, size: Size) -> tuple[int, int] | None:
         """The rows and columns of tokens for an input of this size, or None for a CNN."""
         return None
 

@@ -104,7 +104,7 @@ class ResNet(Network):
 
         def stem(x: Array) -> Features:
             x = nn.relu(conv_norm("stem")(self.width, 7, 2, name="stem")(x))
-            return {"": max_pool(x, 3, padding=1, train=train) if self.stem_pool else x}
+            return {"": max_pool(x, 3, padding=1) if self.stem_pool else x}
 
         def stage(number: int, x: Array) -> Features:
             features = {"": x}

@@ -22,8 +22,8 @@ class SmallCNN(Network):
 
     def layers(self, train: bool, example_ids: Array | None) -> Layers:
         def pooled_conv(name: str, channels: int, x: Array) -> Features:
-            x = conv(channels, 3, train=train, dtype=self.dtype, name=name)(x)
-            return {"": nn.relu(max_pool(x, 2, train=train))}
+            x = conv(channels, 3, dtype=self.dtype, name=name)(x)
+            return {"": nn.relu(max_pool(x, 2))}
 
         def fc(x: Array) -> Features:
             x = nn.Dense(8 * self.width, dtype=self.dtype, name="fc")(x.reshape(len(x), -1))

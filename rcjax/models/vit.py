@@ -11,15 +11,11 @@ from jaxtyping import Array, Float
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.sizes import Size
-from rcjax.models.cpu_kernels.tokens import token_product
 from rcjax.models.interpolation import along, cubic, interpolation
 from rcjax.models.layers import gelu, normalise_rows, softmax_of_rows
 from rcjax.models.network import Features, Layers, Network
 
 Tokens = Float[Array, "batch tokens width"]
-
-
-_dense = functools.partial(nn.Dense, dot_general=token_product)
 
 
 class LayerNorm(nn.Module):
@@ -51,13 +47,13 @@ class Block(nn.Module):
 
         y = LayerNorm(self.epsilon, name="norm1")(x)
         query, key, value = (
-            _dense(width, name=name)(y).reshape(batch, count, self.heads, -1).swapaxes(1, 2)
+            nn.Dense(width, name=name)(y).reshape(batch, count, self.heads, -1).swapaxes(1, 2)
             for name in ("query", "key", "value")
         )
         y = softmax_of_rows(query * query.shape[-1] ** -0.5 @ key.mT) @ value
-        x += scaled("scale1", _dense(width, name="out")(y.swapaxes(1, 2).reshape(x.shape)))
-        y = gelu(_dense(self.hidden, name="fc1")(LayerNorm(self.epsilon, name="norm2")(x)))
-        return x + scaled("scale2", _dense(width, name="fc2")(y))
+        x += scaled("scale1", nn.Dense(width, name="out")(y.swapaxes(1, 2).reshape(x.shape)))
+        y = gelu(nn.Dense(self.hidden, name="fc1")(LayerNorm(self.epsilon, name="norm2")(x)))
+        return x + scaled("scale2", nn.Dense(width, name="fc2")(y))
 
 
 class ViT(Network):
@@ -98,9 +94,8 @@ class ViT(Network):
     def trained_size(self) -> int:
         return self.positions * self.patch
 
-    def grid(self, size: Size | int) -> tuple[int, int]:
-        height, width = Size.of(size)
-        return height // self.patch, width // self.patch
+    def grid(self, size: Size) -> tuple[int, int]:
+        return size.height // self.patch, size.width // self.patch
 
     def layers(self, train: bool, example_ids: Array | None) -> Layers:
         def block(name: str, x: Tokens) -> Features:

@@ -10,7 +10,6 @@ import optax
 from jaxtyping import Array
 
 from rcjax.core import parallel
-from rcjax.core.backends import tuning
 from rcjax.hosts.predictor import Apply
 from rcjax.training.variables import overlaid
 
@@ -108,5 +107,4 @@ def make_step(
         variables = {**state.variables, **loss.updates, "params": params}
         return TrainState(state.step + 1, variables, optimizer_state), metrics
 
-    options = tuning().step_options
-    return parallel.over_batch(step, donate=True, devices=devices, compiler_options=options)
+    return parallel.over_batch(step, donate=True, devices=devices)

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rcjax.core.backends import tuning
+from rcjax.core.sizes import Size
 from rcjax.data import batching
 
 pytestmark = pytest.mark.every_jax
@@ -32,7 +32,7 @@ def test_each_example_comes_back_in_order_and_only_padding_is_masked(count, size
     [
         ("cpu", 16, 28, 16),
         ("cpu", 16, 224, 2),
-        ("cpu", 6, 160, 3),
+        ("cpu", 6, 160, 2),
         ("cpu", 3, 400, 1),
         ("gpu", 4, 224, 4),
     ],
@@ -63,11 +63,12 @@ def test_it_reads_only_a_few_batches_ahead():
     assert next(numbers) <= 16
 
 
-@pytest.mark.parametrize("backend", ["gpu", "tpu"])
-def test_an_accelerator_gets_larger_batches_unless_the_pictures_are_huge(backend, monkeypatch):
-    on_cpu = batching.batch_size(224)
+@pytest.mark.parametrize(
+    ("backend", "sizes"), [("cpu", [16, 16, 16, 1]), ("gpu", [128, 128, 64, 1])]
+)
+def test_huge_pictures_get_smaller_batches_of_whole_chunks(backend, sizes, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    assert batching.batch_size(224) > on_cpu > batching.batch_size(8192) == 1
-    for side in range(1, 1400, 7):  # A repair skips padding only in whole chunks.
-        size = batching.batch_size(side, times=8)
-        assert size < tuning().chunk or size % tuning().chunk == 0
+    pictures = [Size(28, 28), Size(224, 224), Size(320, 640), Size(8192, 8192)]
+    assert list(map(batching.batch_size, pictures)) == sizes
+    for size in map(Size.of, range(1, 1400, 7)):  # A repair skips padding only in whole chunks.
+        assert batching.batch_size(size) % batching.chunk_size(size) == 0

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from rcjax.models import MODELS
+from rcjax.models.alexnet import response_norm
 
 
 def shapes(name, side, **options):
@@ -42,6 +43,12 @@ def test_alexnet_has_the_papers_feature_maps():
     }
 
 
+def test_the_response_norm_is_caffes():
+    x = np.random.default_rng(0).normal(0, 100, (2, 3, 3, 7)).astype(np.float32)
+    sums = np.stack([np.square(x[..., max(c - 2, 0) : c + 3]).sum(-1) for c in range(7)], -1)
+    np.testing.assert_allclose(jax.jit(response_norm)(x), x / (1 + 2e-5 * sums) ** 0.75, rtol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["small", "alexnet", "resnet18"])
 def test_bfloat16_keeps_parameters_and_logits_in_float32(name):
     network = MODELS[name](num_classes=2)
@@ -57,12 +64,13 @@ def test_bfloat16_keeps_parameters_and_logits_in_float32(name):
 )
 def test_running_in_two_parts_equals_running_whole(name, layer):
     network = MODELS[name](num_classes=3, width=6)
-    x = jax.random.normal(jax.random.key(0), (2, 67, 67, 3))
-    variables = jax.jit(network.init)(jax.random.key(1), x)
+    x = np.random.default_rng(0).normal(size=(2, 67, 67, 3)).astype(np.float32)
+    rng, like = np.random.default_rng(0), jax.eval_shape(network.init, jax.random.key(1), x)
+    variables = jax.tree.map(lambda v: rng.uniform(0, 2 * v.shape[-1] / v.size, v.shape), like)
 
     def run(x, **span):
         return jax.jit(functools.partial(network.apply, **span))(variables, x)
 
     middle, early = run(x, until=layer)
     assert "logits" not in early
-    np.testing.assert_allclose(run(middle, after=layer)[0], run(x)[0], atol=1e-5)
+    np.testing.assert_allclose(run(middle, after=layer)[0], run(x)[0], rtol=1e-5)

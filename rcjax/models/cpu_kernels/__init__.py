@@ -1,1 +1,1 @@
-"""Layers and gradients that are written out, as XLA's own are slow on a CPU."""
+"""Layers in forms that are quicker on a CPU than XLA's own, which every other device gets."""

@@ -1,4 +1,4 @@
-"""The square convolutions of rcjax's own networks, which are quick to train on a CPU too."""
+"""The square convolutions of rcjax's own networks."""
 
 import functools
 from typing import Any
@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rcjax.core.backends import by_backend
-from rcjax.models.cpu_kernels import windows, winograd
-from rcjax.models.cpu_kernels.kernel_gradient import kernel_gradient
+from rcjax.models.cpu_kernels import windows
+from rcjax.models.cpu_kernels.windows import Window
 
 
 def conv(
@@ -18,51 +18,53 @@ def conv(
     size: int,
     stride: int = 1,
     *,
-    train: bool,
+    train: bool = False,
     padded: bool = True,
     groups: int = 1,
     **options: Any,
 ) -> nn.Conv:
-    """A square convolution, padded as PyTorch's ResNets are: "SAME" is lopsided when strided."""
+    """A square convolution, padded as PyTorch's ResNets are: "SAME" is lopsided when strided.
+
+    With `train`, a strided first layer has a quicker gradient, but no forward-mode derivative.
+    """
     padding = size // 2 if padded else 0
+    window = Window.square(size, stride, padding)
 
     def function(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-        if train:  # Only then, because a custom gradient rules out forward-mode differentiation.
-            return convolve(x, kernel, stride, padding, groups)
-        return windows.convolve(x, kernel, _window(kernel, stride, padding), groups)
+        if train and stride > 1 and groups == 1 and x.shape[-1] <= 3:
+            plain = functools.partial(windows.plain, window=window)
+            return by_backend(x, kernel, plain=plain, cpu=functools.partial(_stem, window=window))
+        return windows.convolve(x, kernel, window, groups)
 
     options |= {"feature_group_count": groups, "conv_general_dilated": function}
     return nn.Conv(channels, (size, size), stride, padding, **options)
 
 
-def convolve(x: Array, kernel: Array, stride: int, padding: int, groups: int = 1) -> Array:
-    """For training. On a CPU it has gradients of its own."""
-    window = _window(kernel, stride, padding)
-
-    def in_groups(x: Array, kernel: Array) -> Array:
-        """XLA's own grouped convolution is over five times slower on a CPU."""
-        pairs = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)
-        return jnp.concatenate([_for_training(*pair, window) for pair in pairs], -1)
-
-    plain = functools.partial(windows.plain, window=window, groups=groups)
-    return by_backend(x, kernel, plain=plain, cpu=in_groups)
+def convolve(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    """The same convolution, by a kernel that is not a layer's parameter."""
+    return windows.convolve(x, kernel, Window.square(len(kernel), stride, padding))
 
 
-def _window(kernel: Array, stride: int, padding: int) -> windows.Window:
-    return windows.Window(kernel.shape[:2], (stride, stride), (1, 1), ((padding, padding),) * 2)
+def _stem_forward(x: Array, kernel: Array, window: Window) -> tuple[Array, tuple[Array, Array]]:
+    return windows.direct(x, kernel, window), (x, kernel)
 
 
-def _forward(x: Array, kernel: Array, window: windows.Window) -> tuple[Array, Any]:
-    return windows.ungrouped(x, kernel, window), (x, kernel)
-
-
-def _backward(window: windows.Window, saved: Any, gradient: Array) -> tuple[Array, Array]:
+def _stem_backward(window: Window, saved: Any, gradient: Array) -> tuple[Array, Array]:
+    """XLA's gradient by the kernel takes over twice as long as a matrix product for each image."""
     x, kernel = saved
-    if windows.suits_winograd(x, kernel, window):
-        return winograd.gradients(x, kernel, gradient)
+
+    def add_image(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        image, by_output = pair
+        patches = jnp.moveaxis(image, -1, 0)[..., None]  # Channels first, so that rows copy whole.
+        for axis in (1, 0):
+            patches = jnp.concatenate(window.along(axis).shifts(patches))
+        product = jnp.tensordot(patches[..., 0], by_output, preferred_element_type=jnp.float32)
+        return total + product.reshape(kernel.shape), None
+
+    by_kernel, _ = jax.lax.scan(add_image, jnp.zeros(kernel.shape), (x, gradient))
     (by_input,) = jax.linear_transpose(lambda x: windows.direct(x, kernel, window), x)(gradient)
-    return by_input, kernel_gradient(x, kernel, window.strides[0], window.margins[0][0], gradient)
+    return by_input, by_kernel.astype(kernel.dtype)
 
 
-_for_training = jax.custom_vjp(windows.ungrouped, nondiff_argnums=(2,))
-_for_training.defvjp(_forward, _backward)
+_stem = jax.custom_vjp(windows.direct, nondiff_argnums=(2,))
+_stem.defvjp(_stem_forward, _stem_backward)

@@ -1,7 +1,7 @@
-"""Any convolution or pooling, with channels last.
+"""Any convolution, with channels last.
 
-On a CPU, XLA's grouped convolutions and its poolings are several times slower than the forms here,
-and its 1x1 convolutions than matrix products. Other backends, and an export, use XLA's own.
+On a CPU, XLA's grouped convolutions are several times slower than the forms here, and its 1x1
+convolutions slower than matrix products. Other backends, and an export, use XLA's own.
 """
 
 import functools
@@ -22,12 +22,22 @@ _MERGED_CHANNELS = 32  # Narrower groups leave most of a vector register idle.
 
 
 class Window(NamedTuple):
-    """Each field has an entry for each spatial axis. A margin is a pair: before and after."""
+    """A sliding window. Each field has an entry per spatial axis; a margin is (before, after)."""
 
     size: Sequence[int]
     strides: Sequence[int]
     dilations: Sequence[int]
     margins: Sequence[tuple[int, int]]
+
+    @classmethod
+    def square(cls, size: int, stride: int, padding: int) -> "Window":
+        return cls((size, size), (stride, stride), (1, 1), ((padding, padding),) * 2)
+
+    def along(self, axis: int) -> "Window":
+        """The window that acts on one axis alone."""
+        axes = [(1, 1, 1, (0, 0))] * len(self.size)
+        axes[axis] = self.size[axis], self.strides[axis], self.dilations[axis], self.margins[axis]
+        return Window(*zip(*axes, strict=True))
 
     @property
     def spans(self) -> list[int]:
@@ -59,6 +69,7 @@ def convolve(x: Array, kernel: Array, window: Window, groups: int = 1) -> Array:
 
 
 def plain(x: Array, kernel: Array, window: Window, groups: int = 1) -> Array:
+    """XLA's own convolution."""
     axes = "".join(map(str, range(x.ndim - 2)))
     layout = f"N{axes}C", f"{axes}IO", f"N{axes}C"
     return jax.lax.conv_general_dilated(
@@ -67,7 +78,7 @@ def plain(x: Array, kernel: Array, window: Window, groups: int = 1) -> Array:
 
 
 def ungrouped(x: Array, kernel: Array, window: Window) -> Array:
-    """The quickest form for a CPU."""
+    """The quickest form of a convolution with one group."""
     if suits_winograd(x, kernel, window):
         return winograd.convolve(x, kernel)
     return (_pointwise if math.prod(window.size) == 1 else direct)(x, kernel, window)
@@ -79,7 +90,7 @@ def suits_winograd(x: Array, kernel: Array, window: Window) -> bool:
 
 
 def direct(x: Array, kernel: Array, window: Window) -> Array:
-    """With no margin at all, JAX 0.10's CPU convolution takes three times as long."""
+    """XLA's convolution, given a margin if it has none: without one it takes thrice as long."""
     if np.any(window.margins) or math.prod(window.size) == 1:
         return plain(x, kernel, window)
     shape = jax.eval_shape(functools.partial(plain, window=window), x, kernel).shape
@@ -111,17 +122,3 @@ def _grouped(x: Array, kernel: Array, window: Window) -> Array:
     kernel = jnp.where(is_own, jnp.tile(kernel, (merged, 1)), 0)
     pairs = zip(*(jnp.split(each, groups // merged, -1) for each in (x, kernel)), strict=True)
     return jnp.concatenate([ungrouped(maps, own, window) for maps, own in pairs], -1)
-
-
-def pool(x: Array, window: Window, *, largest: bool) -> Array:
-    """The largest value in each window, or their sum."""
-    fill, join = (-np.inf, jax.lax.max) if largest else (0.0, jax.lax.add)
-
-    def usual(x: Array) -> Array:
-        size, strides, dilations = ((1, *each, 1) for each in window[:3])
-        margins = (0, 0), *window.margins, (0, 0)
-        return jax.lax.reduce_window(x, fill, join, size, strides, margins, None, dilations)
-
-    if math.prod(window.size) > 25:  # So many slices would be slow to compile.
-        return usual(x)
-    return by_backend(x, plain=usual, cpu=lambda x: functools.reduce(join, window.shifts(x, fill)))

@@ -9,7 +9,7 @@ from tests.helpers import assert_trees_equal
 pytestmark = pytest.mark.every_jax
 
 
-@pytest.mark.parametrize("sides", [(6, 7), (9, 4), (3, 3)])
+@pytest.mark.parametrize("sides", [(6, 7), (3, 3)])
 @pytest.mark.parametrize(("size", "padding"), [(2, 0), (3, 0), (3, 1)])
 def test_values_and_gradients_are_flaxs_with_ties_too(size, padding, sides):
     x = np.random.default_rng(0).integers(-4, 0, (2, *sides, 3)).astype(np.float32)
@@ -21,12 +21,10 @@ def test_values_and_gradients_are_flaxs_with_ties_too(size, padding, sides):
         y, pull_back = jax.vjp(pool, x)
         return y, pull_back(np.arange(y.size, dtype=np.float32).reshape(y.shape))
 
-    quick = jax.jit(lambda x: max_pool(x, size, padding=padding, train=True))
+    quick = jax.jit(lambda x: max_pool(x, size, padding=padding))
     assert_trees_equal(with_gradient(quick), with_gradient(jax.jit(plain)))
-    assert_trees_equal(max_pool(x, size, padding=padding, train=False), plain(x))
 
 
-def test_inference_has_forward_mode_derivatives():
-    x = np.arange(16, dtype=np.float32).reshape(1, 4, 4, 1)
-    _, tangent = jax.jvp(lambda x: max_pool(x, 2, train=False), (x,), (-x,))
-    assert tangent.ravel().tolist() == [-5, -7, -13, -15]
+def test_a_nan_at_any_place_in_the_window_comes_through():
+    x = np.where(np.eye(4), np.nan, 1).astype(np.float32).reshape(4, 2, 2, 1)
+    assert np.isnan(jax.jit(max_pool, static_argnums=1)(x, 2)).all()

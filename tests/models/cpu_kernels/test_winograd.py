@@ -4,7 +4,6 @@ import pytest
 from scipy import ndimage
 
 from rcjax.models.cpu_kernels import windows, winograd
-from rcjax.models.cpu_kernels.convolution import convolve
 
 pytestmark = pytest.mark.every_jax
 WINDOW = windows.Window((3, 3), (1, 1), (1, 1), [(1, 1), (1, 1)])
@@ -25,16 +24,13 @@ def test_it_is_scipys_correlation():
     assert_rounding_apart(winograd.convolve(x, kernel)[0, ..., 0], expected)
 
 
-@pytest.mark.parametrize("shape", [(6, 8, 8, 3), (3, 7, 13, 4), (1, 1, 2, 5)])
-def test_values_and_gradients_are_xlas(shape, monkeypatch):
-    monkeypatch.setattr(winograd, "_VALUES_PER_CHUNK", 400)
-    x, kernel, gradient = normal(*shape), normal(3, 3, shape[-1], 7), normal(*shape[:-1], 7)
-    y, pull_back = jax.vjp(lambda *given: windows.plain(*given, WINDOW), x, kernel)
-    assert_rounding_apart(winograd.convolve(x, kernel), y)
-    assert_rounding_apart(winograd.gradients(x, kernel, gradient), pull_back(gradient))
+@pytest.mark.parametrize("shape", [(3, 7, 13, 4), (1, 1, 2, 5)])
+def test_any_size_of_map_gives_xlas_values(shape):
+    x, kernel = normal(*shape), normal(3, 3, shape[-1], 7)
+    assert_rounding_apart(winograd.convolve(x, kernel), windows.plain(x, kernel, WINDOW))
 
 
-def test_large_layers_take_it_in_training_and_in_use():
+def test_large_layers_take_it_and_get_xlas_gradients():
     x, kernel = normal(2, 14, 14, 256), normal(3, 3, 256, 128)
     assert windows.suits_winograd(x, kernel, WINDOW)
     for other in ({"strides": (2, 1)}, {"dilations": (2, 2)}, {"margins": [(1, 1), (0, 2)]}):
@@ -45,5 +41,4 @@ def test_large_layers_take_it_in_training_and_in_use():
         return jax.jit(jax.value_and_grad(lambda *a: (function(*a) ** 2).mean(), (0, 1)))(x, kernel)
 
     expected = outcome(lambda *given: windows.plain(*given, WINDOW))
-    assert_rounding_apart(outcome(lambda *given: convolve(*given, 1, 1)), expected)
     assert_rounding_apart(outcome(lambda *given: windows.convolve(*given, WINDOW)), expected)

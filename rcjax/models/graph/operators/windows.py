@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rcjax.models.cpu_kernels.windows import Window, convolve, pool
+from rcjax.models.cpu_kernels.pooling import pool
+from rcjax.models.cpu_kernels.windows import Window, convolve
 from rcjax.models.graph.operators.shapes import integers
 
 

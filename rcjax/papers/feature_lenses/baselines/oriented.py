@@ -68,7 +68,7 @@ class ORN(Network):
             orientations = ORIENTATIONS if number > 1 else 1
             x = OrientedConv(self.width << (number - 1), orientations, name=f"conv{number}")(x)
             x = x[:, 1:-1, 1:-1] if number > 2 else x
-            return {"": nn.relu(max_pool(x, 2, train=train) if number < 4 else x)}
+            return {"": nn.relu(max_pool(x, 2) if number < 4 else x)}
 
         def fc(x: Array) -> Features:
             x = align(x.reshape(len(x), ORIENTATIONS, -1)).reshape(len(x), -1)
@@ -115,6 +115,6 @@ class BackRotationCNN(SmallCNN):
     def layers(self, train: bool, example_ids: Array | None) -> Layers:
         def conv1(x: Array) -> Features:
             x = BackRotatedConv(self.width, name="conv1")(resize(x, SIDE))
-            return {"": nn.relu(max_pool(x, 2, train=train))}
+            return {"": nn.relu(max_pool(x, 2))}
 
         return {**super().layers(train, example_ids), "conv1": conv1}
