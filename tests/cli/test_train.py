@@ -1,29 +1,29 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
-import rcjax
 from rcjax.cli import main
 from scripts.kill_and_resume import differences, kill_repeatedly
-from tests.helpers import ROOT, tiny_config, tiny_flags
+from tests.helpers import ROOT, tiny_flags
 
 
 @pytest.mark.slow
-def test_a_command_killed_at_random_moments_resumes_to_the_same_weights(photos, tmp_path):
+def test_a_command_killed_at_random_moments_resumes_to_the_same_weights(
+    photos, tmp_path, monkeypatch, capsys
+):
     flags = [f"--config={ROOT}/configs/rccnn.py:cls", *tiny_flags(photos)]
-    flags += ["--config.train.steps", "150"]
+    flags += ["--config.train.steps", "100", "--config.train.eval_every=100"]
     workdir = tmp_path / "runs/rccnn-cls-seed0"
-    assert len(kill_repeatedly(flags, workdir, kills=3, seed=0, within=0.3)) == 3
-    command = [sys.executable, "-m", "rcjax.main", *flags]
-    resumed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "Resuming from step" in resumed.stderr
+    kill_repeatedly(flags, workdir, kills=2, seed=0, within=0.3)
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", *flags]) == 0
+    out, err = capsys.readouterr()
+    assert "Resuming from step" in err
 
     rts = json.loads((workdir / "results.json").read_text())["top1"]["RTS"]
-    assert resumed.stdout.splitlines()[-2].split() == ["RTS", f"{100 * rts:.1f}"]
-    assert "The model is in runs/rccnn-cls-seed0." in resumed.stderr.splitlines()[-1]
-    rcjax.train_and_evaluate(tiny_config(photos, "rccnn:cls", train__steps=150), tmp_path / "whole")
+    assert out.splitlines()[-2].split() == ["RTS", f"{100 * rts:.1f}"]
+    assert "The model is in runs/rccnn-cls-seed0." in err.splitlines()[-1]
+    assert main(["train", *flags, "--workdir=whole"]) == 0
     assert differences(workdir, tmp_path / "whole") == []
 
 

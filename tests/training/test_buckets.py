@@ -17,12 +17,13 @@ from rcjax.core.paths import as_path, entries, read_remote
 from rcjax.data.files import find_images
 from rcjax.data.fingerprint import source_fingerprint
 from rcjax.data.sources import open_source
+from rcjax.papers.feature_lenses.host_record import record_host
+from rcjax.papers.opening import open_host
 from rcjax.training.checkpoints import Checkpoints, saved_steps
 from rcjax.training.workdir import locking
 from tests.core.test_model_folders import host_in, save
 from tests.emulator import emulator
-from tests.helpers import assert_trees_equal, read_metrics, tiny_config, write_shapes
-from tests.papers.feature_lenses.test_recipe import tiny as tiny_lenses
+from tests.helpers import ROOT, assert_trees_equal, read_metrics, tiny_config, write_shapes
 from tests.papers.rccnn.test_recipe import interrupt_at
 from tests.training.test_checkpoints import state
 
@@ -115,14 +116,19 @@ def test_odd_names(bucket, photos, name):
     np.testing.assert_array_equal(rcjax.read_image(found), rcjax.read_image(photos / "red/00.png"))
 
 
-def test_lenses_keep_their_host_in_the_bucket(bucket, tmp_path):
+def test_an_array_file_opens_in_a_bucket(bucket, tmp_path):
     (bucket / "shapes.npz").write_bytes(write_shapes(tmp_path / "shapes.npz").read_bytes())
     assert open_source("gs://bucket/shapes.npz").test.size == 23
-    config = tiny_lenses("gs://bucket/shapes.npz", host__steps=1, train__steps=1)
-    rcjax.train_and_evaluate(config, "gs://bucket/lenses")
-    assert json.loads((bucket / "lenses/host.json").read_bytes())["path"] == "host"
-    bucket.fs.get("bucket/lenses", str(tmp_path / "copy"), recursive=True)
-    there, here = rcjax.load("gs://bucket/lenses"), rcjax.load(tmp_path / "copy")
+
+
+def test_lenses_find_their_host_in_a_bucket_by_a_relative_path(bucket):
+    stored, run = ROOT / "tests/stored", bucket / "lenses"
+    bucket.fs.put(str(stored / "lenses-1"), "bucket/lenses", recursive=True)
+    bucket.fs.put(str(stored / "host"), "bucket/lenses/host", recursive=True)
+    (run / "host.json").unlink()
+    record_host(run, open_host("gs://bucket/lenses/host"))
+    assert json.loads((run / "host.json").read_bytes())["path"] == "host"
+    there, here = rcjax.load("gs://bucket/lenses"), rcjax.load(stored / "lenses-1")
     assert_trees_equal(there.variables, here.variables)
 
 

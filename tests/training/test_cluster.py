@@ -1,4 +1,4 @@
-"""Real processes, which meet over loopback."""
+"""Two real processes, which meet over loopback, against this one with its eight devices."""
 
 import contextlib
 import json
@@ -11,14 +11,15 @@ import time
 
 import pytest
 
+from rcjax.cli import main
 from rcjax.training.checkpoints import load_variables, saved_steps
 from tests.helpers import (
+    ROOT,
     TINY,
     assert_trees_close,
     read_metrics,
     tiny_flags,
     write_classes,
-    write_shapes,
 )
 from tests.ports import free_port
 
@@ -26,33 +27,26 @@ pytestmark = pytest.mark.slow
 
 # Unlike Adam, SGD doesn't magnify the rounding that depends on how a sum is shared out.
 SGD = {"optimizer.name": "sgd", "optimizer.learning_rate": 0.002}
-RCCNN = TINY | SGD | {"train.steps": 200, "train.eval_every": 100}
+RCCNN = TINY | SGD | {"train.steps": 100, "train.eval_every": 100, "eval.distortions": "RTS"}
 LENSES = SGD | {
-    "host.width": 4,
-    "host.size": 17,
-    "host.steps": 2,
-    "host.batch_size": 16,
-    "host.learning_rate": 1e-6,
+    "host.model": ROOT / "tests/stored/host",
     "method.k": 1,
     "method.groups": 2,
     "train.steps": 12,
-    "train.batch_size": 12,
+    "train.batch_size": 8,
 }
 
 
 @contextlib.contextmanager
-def launched(flags, workdir, *, processes, devices, only_last=()):
-    address = f"127.0.0.1:{free_port()}"
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
+def launched(flags, workdir, only_second=()):
+    command = [sys.executable, "-m", "rcjax.main", *flags, f"--workdir={workdir}"]
+    command += [f"--coordinator=127.0.0.1:{free_port()}", "--processes=2"]
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     running = []
     try:
-        for i in range(processes):
-            command = [sys.executable, "-m", "rcjax.main", *flags, f"--workdir={workdir}"]
-            if processes > 1:
-                command += [f"--coordinator={address}", f"--processes={processes}"]
-                command += [f"--process-id={i}", *(only_last if i == processes - 1 else ())]
-            pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-            running.append(subprocess.Popen(command, env=env, text=True, **pipes))
+        for own in (["--process-id=0"], ["--process-id=1", *only_second]):
+            running.append(subprocess.Popen(command + own, env=env, text=True, **pipes))
         yield running
     finally:
         for process in running:
@@ -63,10 +57,10 @@ def logs_of(running):
     return [process.communicate(timeout=300)[1] for process in running]
 
 
-def finish(flags, workdir, **layout):
-    with launched(flags, workdir, **layout) as running:
+def finish(flags, workdir):
+    with launched(flags, workdir) as running:
         logs = logs_of(running)
-    assert [process.returncode for process in running] == [0] * len(logs), "\n".join(logs)
+    assert [process.returncode for process in running] == [0, 0], "\n".join(logs)
     return logs
 
 
@@ -96,52 +90,43 @@ def flags(tmp_path_factory):
     return ["--config=rccnn", *tiny_flags(data, RCCNN)]
 
 
-@pytest.fixture(scope="module")
-def alone(flags, tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("alone")
-    finish(flags, workdir, processes=1, devices=4)
+def finish_alone(flags, workdir):
+    assert main(["train", *flags, f"--workdir={workdir}"]) == 0
     return workdir
 
 
-def test_two_processes_train_rccnn_as_one_does(flags, alone, tmp_path):
-    logs = finish(flags, run := tmp_path / "run [1]", processes=2, devices=2)
-    assert_same_run(run, alone)
-    assert json.loads((run / "results.json").read_text())["examples"] == 10
-    assert ["green/02.png" in log for log in logs] == [False, True]  # Each reads its own rows.
-    assert len(list((run / "tensorboard").iterdir())) == 1
-
-
-def test_two_processes_train_lenses_and_their_host_as_one_does(tmp_path):
-    flags = ["--config=lenses", *tiny_flags(write_shapes(tmp_path / "shapes.npz"), LENSES)]
-    logs = finish(flags, tmp_path / "two", processes=2, devices=2)
-    assert "features are cached" in logs[1]
-    # Adam trains the host, so only the very same one gives comparable lenses.
-    shutil.copytree(tmp_path / "two/host", tmp_path / "one/host")
-    finish(flags, tmp_path / "one", processes=1, devices=4)
-    assert_same_run(tmp_path / "two", tmp_path / "one")
-
-
-def test_a_run_survives_sigterm_and_a_death_and_ends_on_fewer_processes(flags, alone, tmp_path):
-    with launched(flags, tmp_path, processes=2, devices=2) as running:
-        wait_for_a_checkpoint(tmp_path, running)
+def test_two_processes_survive_sigterm_and_a_death_and_train_as_one_does(flags, tmp_path):
+    with launched(flags, run := tmp_path / "run [1]") as running:
+        wait_for_a_checkpoint(run, running)
         running[1].terminate()
         steps = [re.findall(r"Stopping at step (\d+)", log) for log in logs_of(running)]
     assert [process.returncode for process in running] == [143, 143]
-    assert steps == [[str(saved_steps(tmp_path / "checkpoints")[-1])]] * 2
+    assert steps == [[str(saved_steps(run / "checkpoints")[-1])]] * 2
 
-    with launched(flags, tmp_path, processes=2, devices=2) as running:
-        wait_for_a_checkpoint(tmp_path, running)
+    with launched(flags, run) as running:
+        wait_for_a_checkpoint(run, running)
         running[1].kill()
         log, _ = logs_of(running)
     assert running[0].returncode and re.search("Lost contact|another task died", log), log
+    stopped = shutil.copytree(run, tmp_path / "stopped")
 
-    assert "Resuming" in finish(flags, tmp_path, processes=1, devices=4)[0]
-    assert_same_run(tmp_path, alone)
+    logs = finish(flags, run)
+    assert "Resuming" in logs[0]
+    assert ["green/02.png" in log for log in logs] == [False, True]  # Each reads its own rows.
+    assert json.loads((run / "results.json").read_text())["examples"] == 10
+    assert len(list((run / "tensorboard").iterdir())) == 3  # One for each start.
+    assert_same_run(run, alone := finish_alone(flags, tmp_path / "alone"))
+    assert_same_run(finish_alone(flags, stopped), alone)
+
+
+def test_two_processes_train_lenses_as_one_does(photos, tmp_path):
+    flags = ["--config=lenses", *tiny_flags(photos, LENSES)]
+    assert "features are cached" in finish(flags, tmp_path / "two")[1]
+    assert_same_run(tmp_path / "two", finish_alone(flags, tmp_path / "one"))
 
 
 def test_processes_that_were_started_differently_all_say_so(flags, tmp_path):
-    layout = {"processes": 2, "devices": 1, "only_last": ["--config.seed=1"]}
-    with launched(flags, tmp_path / "run", **layout) as running:
+    with launched(flags, tmp_path / "run", only_second=["--config.seed=1"]) as running:
         assert all("differ in seed" in log for log in logs_of(running))
     assert [process.returncode for process in running] == [1, 1]
     assert list(tmp_path.iterdir()) == []

@@ -15,8 +15,8 @@ import rcjax
 from rcjax.cli import main
 from rcjax.training import loop
 from rcjax.training.metrics import MetricWriter
-from tests.helpers import read_metrics, tiny_config, tiny_flags, write_shapes
-from tests.papers.feature_lenses.test_recipe import tiny as tiny_lenses
+from rcjax.training.profiling import traced
+from tests.helpers import ROOT, TINY, read_metrics, tiny_config, tiny_flags, write_classes
 
 
 @pytest.fixture
@@ -32,26 +32,36 @@ def compiled():
     jax.monitoring.unregister_event_duration_listener(record)
 
 
+LENSES = {
+    "host.model": str(ROOT / "tests/stored/host"),
+    "method.k": 1,
+    "method.groups": 2,
+    "train.steps": 12,
+    "train.batch_size": 8,
+    "train.eval_every": 4,
+}
+
+
 @pytest.mark.parametrize(
-    ("config", "functions"),
+    ("recipe", "settings", "programs"),
     [
-        (tiny_config, ["init", "step", "score"]),
-        pytest.param(
-            lambda source: tiny_lenses(source, host__steps=4, train__steps=12, train__eval_every=4),
-            ["host's init", "step", "score", "lenses' init", "fill", "step", "model", "host"],
-            marks=pytest.mark.slow,
-        ),
+        ("rccnn", TINY, ["step", "score"]),
+        pytest.param("lenses", LENSES, ["fill", "step", "lensed", "host"], marks=pytest.mark.slow),
     ],
     ids=["rccnn", "lenses"],
 )
 def test_each_function_compiles_once_though_the_last_batch_is_short(
-    config, functions, compiled, tmp_path
+    recipe, settings, programs, compiled, tmp_path
 ):
-    shapes = write_shapes(tmp_path / "shapes.npz")  # 23 test images.
-    rcjax.train_and_evaluate(config(shapes), tmp_path / "first")  # Compiles what runs share.
-    compiled.clear()
-    rcjax.train_and_evaluate(config(shapes), tmp_path / "second")
-    assert len(compiled) == len(functions), compiled
+    for split in ("train", "test"):
+        write_classes(tmp_path / "data" / split, {"blue": 7, "green": 6, "red": 6})
+    rcjax.train_and_evaluate(
+        tiny_config(tmp_path / "data", recipe, base=settings), tmp_path / "run"
+    )
+    assert compiled.count("jit(init)") == 1
+    during = list(compiled)
+    jax.pmap(lambda x: x)(np.zeros(1))  # JAX gives every pmap the same name, and this finds it.
+    assert during.count(compiled[-1]) == len(programs), during
 
 
 def test_predicting_compiles_once_for_any_number_of_images(trained, compiled):
@@ -62,7 +72,9 @@ def test_predicting_compiles_once_for_any_number_of_images(trained, compiled):
     assert len(compiled) == 1, compiled
 
 
-def test_a_line_is_logged_once_the_next_step_is_queued(photos, tmp_path, monkeypatch):
+def test_a_line_is_logged_once_the_next_step_is_queued_and_profiling_changes_none(
+    photos, trained, tmp_path, monkeypatch
+):
     queued, logged_at = [], {}
     make_step, write = loop.make_step, MetricWriter.write
 
@@ -76,20 +88,23 @@ def test_a_line_is_logged_once_the_next_step_is_queued(photos, tmp_path, monkeyp
 
     monkeypatch.setattr(loop, "make_step", counting)
     monkeypatch.setattr(MetricWriter, "write", noting)
-    rcjax.train_and_evaluate(tiny_config(photos, train__steps=16), tmp_path)
-    assert logged_at == {5: 6, 10: 10, 15: 16, 16: 16}  # 10 and 16 are evaluated and saved.
-
-
-@pytest.mark.parametrize("steps", [4, 30])
-@pytest.mark.slow
-def test_profile_writes_a_trace_and_changes_no_result(photos, trained, tmp_path, steps):
-    flags = [*tiny_flags(photos), f"--config.train.steps={steps}", f"--workdir={tmp_path}"]
+    flags = [*tiny_flags(photos), f"--workdir={tmp_path}"]
     assert main(["train", "--config=rccnn", "--profile", *flags]) == 0
-    (trace,) = tmp_path.glob("tensorboard/plugins/profile/*/perfetto_trace.json.gz")
+    assert logged_at == {5: 6, 10: 10, 15: 16, 20: 20, 25: 26, 30: 30}  # Each tenth is saved.
+    assert read_metrics(tmp_path) == read_metrics(trained)
+    assert has_a_trace(tmp_path)
+
+
+def has_a_trace(workdir):
+    (trace,) = workdir.glob("tensorboard/plugins/profile/*/perfetto_trace.json.gz")
     events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
-    assert any("hlo_op" in event.get("args", {}) for event in events)
-    if steps == 30:
-        assert read_metrics(tmp_path) == read_metrics(trained)
+    return any("hlo_op" in event.get("args", {}) for event in events)
+
+
+def test_a_run_of_a_few_steps_is_traced_too(tmp_path):
+    step = jax.jit(lambda x: 2 * x)
+    assert [int(step(x)) for x in traced(iter(range(4)), tmp_path)] == [0, 2, 4, 6]
+    assert has_a_trace(tmp_path)
 
 
 @pytest.mark.slow

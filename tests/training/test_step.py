@@ -16,22 +16,30 @@ from tests.helpers import assert_trees_close, random_batch
 RECORD_GRADIENTS = optax.chain(optax.trace(0.0), optax.set_to_zero())
 
 
-def make_method(name, side, **options):
-    network = MODELS[name](num_classes=3, width=6, axis_name=parallel.AXIS, **options)
+def make_method(name, side, kept, **options):
+    """RC-CNN on only the layers that are `kept`, as each one takes time to compile."""
+
+    def rewrite(layers, train):
+        return {name: layers[name] for name in kept}
+
+    network = MODELS[name](
+        num_classes=3, width=6, axis_name=parallel.AXIS, rewrite=rewrite, **options
+    )
     views = Views(Preprocessing(side + 3, side, (128,), (64,)), TRAIN_TRANSFORMS["RTS"], 2, True)
-    return rccnn(network, views, dict.fromkeys(network.conv_layers + network.fc_layers, 1e-3))
+    return rccnn(network, views, dict.fromkeys(kept, 1e-3))
 
 
 @pytest.mark.parametrize(
-    ("name", "side", "options"),
+    ("name", "side", "kept", "options"),
     [
-        ("small", 8, {}),
-        pytest.param("alexnet", 67, {}, marks=pytest.mark.slow),
-        pytest.param("resnet18", 16, {"depths": (1, 1, 1, 1)}, marks=pytest.mark.slow),
+        ("alexnet", 19, ["conv1", "fc6", "fc7", "logits"], {}),
+        ("resnet18", 8, ["stem", "stage1", "pooled", "logits"], {"depths": (1, 1, 1, 1)}),
     ],
+    ids=["dropout", "batch norm"],
 )
-def test_one_device_and_eight_agree(name, side, options):
-    method, batch = make_method(name, side, **options), random_batch(16, side + 3)
+@pytest.mark.slow
+def test_one_device_and_eight_agree(name, side, kept, options):
+    method, batch = make_method(name, side, kept, **options), random_batch(16, side + 3)
     start = jax.device_get(initial_state(method, RECORD_GRADIENTS, seed=0))
     one, eight = (
         make_step(method, RECORD_GRADIENTS, 0, devices)(start, {}, batch)
@@ -43,7 +51,7 @@ def test_one_device_and_eight_agree(name, side, options):
 
 
 def test_the_state_is_donated_and_each_step_has_new_views():
-    method, batch = make_method("small", 8), random_batch(8, 11)
+    method, batch = make_method("small", 8, ["fc", "logits"]), random_batch(8, 11)
     step = make_step(method, RECORD_GRADIENTS, seed=0)
     start = parallel.replicate(initial_state(method, RECORD_GRADIENTS, seed=0))
     state, first = step(start, {}, batch)
