@@ -72,7 +72,7 @@ XLAS_OWN = {
     "small": ["select_and_scatter"],
     "alexnet": ["select_and_scatter", "feature_group_count = 2", "batch_group_count = 2"],
     "resnet18": ["select_and_scatter"],
-    "lenses": [r"(hlo|@mhlo)\.top_?k"],
+    "lenses": [],
 }
 
 

@@ -101,9 +101,12 @@ JOBS: dict[str, tuple[Callable[[], Run], list[str]]] = {
     "small": (lambda: ours.rccnn("small", 64).run, ["nothing", "pooling"]),
     "resnet18": (lambda: ours.rccnn("resnet18", 8).run, ["winograd"]),
     "alexnet": (lambda: ours.rccnn("alexnet", 16).run, ["stem-gradient"]),
-    "predict-resnet18": (lambda: predicting(own_host("resnet18"), 64), ["winograd", "in-flight"]),
+    "predict-resnet18": (lambda: predicting(own_host("resnet18"), 64), ["winograd"]),
     "predict-alexnet": (lambda: predicting(own_host("alexnet")), ["margin", "grouped"]),
-    "predict-shufflenet": (lambda: predicting(onnx_host("shufflenet")), ["depthwise", "pieces"]),
+    "predict-shufflenet": (
+        lambda: predicting(onnx_host("shufflenet")),
+        ["depthwise", "pieces", "in-flight"],
+    ),
     "predict-resnext": (
         lambda: predicting(onnx_host("resnet50", groups=32)),
         ["pointwise", "merged-groups"],

@@ -42,8 +42,3 @@ def tuning() -> Tuning:
 def by_backend(*arrays: Any, plain: Callable[..., T], cpu: Callable[..., T]) -> T:
     """`plain(*arrays)`, which `cpu` must equal. The choice is made as a program is compiled."""
     return jax.lax.platform_dependent(*arrays, cpu=jax.named_scope(CPU_SCOPE)(cpu), default=plain)
-
-
-def chunk_length(length: int, most: int) -> int:
-    """The largest divisor of `length` that is at most `most`, or else 1."""
-    return max(n for n in range(1, max(1, min(most, length)) + 1) if length % n == 0)

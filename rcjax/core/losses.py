@@ -1,10 +1,10 @@
 """Losses between feature maps. Each returns one float32 value per example."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
-
-from rcjax.core.top_k import is_top_k
+from jaxtyping import Array, Bool, Float
 
 
 def consistency_loss(
@@ -66,7 +66,7 @@ def tac_loss(
         jnp.asarray(maps, jnp.float32).reshape(len(maps), -1, maps.shape[-1])
         for maps in (jax.lax.stop_gradient(target), output)
     )
-    p, q, r = is_top_k(x, k), is_top_k(-x, k), is_top_k(y, k)
+    p, q, r = _is_top_k(x, k), _is_top_k(-x, k), _is_top_k(y, k)
     # The loss is linear on each side of X, so one array of slopes serves it and its gradient.
     if_too_high, if_too_low = q + overshoot * p + overshoot * r, p + overshoot * q
     slope = (y > x) * if_too_high - (y < x) * if_too_low
@@ -81,6 +81,15 @@ def mse_loss(target: Array, output: Array) -> Float[Array, "batch"]:
 def mae_loss(target: Array, output: Array) -> Float[Array, "batch"]:
     """Each channel's mean absolute error, summed over channels as TAC is."""
     return jnp.abs(output - target).mean(axis=(1, 2), dtype=jnp.float32).sum(axis=-1)
+
+
+def _is_top_k(maps: Float[Array, "batch positions channels"], k: int) -> Bool[Array, "..."]:
+    """Marks each channel's `k` highest positions. As a mask, they need no scatter in a gradient."""
+    batch, positions, channels = maps.shape
+    rows = jax.lax.stop_gradient(maps).swapaxes(1, 2).reshape(-1, positions)
+    chosen = jax.lax.top_k(rows, k)[1].reshape(batch, 1, channels, k)
+    position = jnp.arange(positions).reshape(1, -1, 1)
+    return functools.reduce(jnp.logical_or, (chosen[..., i] == position for i in range(k)))
 
 
 def _check_same_shape(a: Array, b: Array) -> None:

@@ -19,13 +19,13 @@ from rcjax.training.cache import encoding_each_step
 from rcjax.training.step import TrainState, make_step
 from tests.helpers import random_batch
 
-PLATFORMS = pytest.mark.parametrize("platform", ["tpu", "cuda"])
+PLATFORMS = ("tpu", "cuda")
 SOURCE = Source(tuple("abc"), 3, train=None)
 
 
-def lowered(function, platform, *arguments):
-    exported = jax.export.export(jax.jit(function), platforms=[platform])(*arguments)
-    assert exported.platforms == (platform,)
+def lowered(function, *arguments):
+    exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(*arguments)
+    assert exported.platforms == PLATFORMS
     return exported.mlir_module()
 
 
@@ -35,18 +35,18 @@ def imprecise(module):
     return [op for op in products if "HIGHEST" not in op] + re.findall(r"b?f16>", module)
 
 
-def lower_both_steps(method, frozen, batch, crop, platform):
+def lower_both_steps(method, frozen, batch, crop):
     optimizer = optax.sgd(0.1, momentum=0.9)
     variables = jax.eval_shape(method.init, jax.random.key(0))
     state = TrainState(jnp.int32(0), variables, jax.eval_shape(optimizer.init, variables["params"]))
-    train = lowered(make_step(method, optimizer, seed=0), platform, state, frozen, batch)
+    train = lowered(make_step(method, optimizer, seed=0), state, frozen, batch)
     assert "all_reduce" in train and "stablehlo.convolution" in train
 
     def predict(variables, pixels):
         return method.predict(variables, pixels).logits
 
     pixels = jax.ShapeDtypeStruct((8, crop, crop, 3), jnp.float32)
-    assert "tensor<8x3xf32>" in lowered(predict, platform, variables | frozen, pixels)
+    assert "tensor<8x3xf32>" in lowered(predict, variables | frozen, pixels)
 
 
 def imagenet(variant, **model):
@@ -56,28 +56,25 @@ def imagenet(variant, **model):
 
 
 @pytest.mark.slow
-@PLATFORMS
 @pytest.mark.parametrize("variant", ["conv+fc", "si", "st", "ti"])
-def test_alexnet_lowers(variant, platform):
+def test_alexnet_lowers(variant):
     config, model = imagenet(variant)
     views = Views(model.preprocessing, TRAIN_TRANSFORMS["RTS"], config.method.views, mirror=True)
     weights = consistency_weights(config.method, model.network, model.preprocessing)
     method = make_rccnn(model.network, views, weights)
-    lower_both_steps(method, {}, random_batch(8, 256, 3), 227, platform)
+    lower_both_steps(method, {}, random_batch(8, 256, 3), 227)
 
 
 @pytest.mark.slow
-@PLATFORMS
-def test_lenses_lower(platform):
+def test_lenses_lower():
     _, host = imagenet("plain", name="resnet18")
     method, encode = lens_methods.make_method(rcjax.get_config("lenses:imagenet"), host)
     frozen, batch = {"host": host.variables}, random_batch(8, 256, 3)
-    lower_both_steps(encoding_each_step(method, encode), frozen, batch, 227, platform)
+    lower_both_steps(encoding_each_step(method, encode), frozen, batch, 227)
 
 
-@PLATFORMS
-def test_the_views_coordinates_have_full_precision(platform):
+def test_the_views_coordinates_have_full_precision():
     views = Views(imagenet("RTS")[1].preprocessing, TRAIN_TRANSFORMS["RTS"], mirror=True)
-    module = lowered(views, platform, random_batch(8, 256, 3), jax.random.key(0))
+    module = lowered(views, random_batch(8, 256, 3), jax.random.key(0))
     assert "HIGHEST" in module and not imprecise(module)
-    assert imprecise(lowered(jnp.matmul, platform, jnp.eye(3), jnp.eye(3)))
+    assert imprecise(lowered(jnp.matmul, jnp.eye(3), jnp.eye(3)))

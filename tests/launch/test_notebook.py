@@ -17,8 +17,6 @@ from tests.helpers import ROOT, scenes, sketch_model, write_pictures
 @pytest.mark.slow
 def test_the_notebook_audits_repairs_exports_and_serves(tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
-    monkeypatch.delenv("XLA_FLAGS")
     rcjax.export(sketch_model(), model := tmp_path / "model.onnx")
     shrunk = {"model_name": str(model), "against": "quarter-turns", "effort": "fast"}
     for seed, name in enumerate(["photos", "test_photos"]):

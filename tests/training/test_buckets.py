@@ -18,7 +18,7 @@ from rcjax.data.files import find_images
 from rcjax.data.fingerprint import source_fingerprint
 from rcjax.data.sources import open_source
 from rcjax.papers.feature_lenses.host_record import record_host
-from rcjax.papers.opening import open_host
+from rcjax.papers.opening import find_host, open_host
 from rcjax.training.checkpoints import Checkpoints, saved_steps
 from rcjax.training.workdir import locking
 from tests.core.test_model_folders import host_in, save
@@ -122,14 +122,13 @@ def test_an_array_file_opens_in_a_bucket(bucket, tmp_path):
 
 
 def test_lenses_find_their_host_in_a_bucket_by_a_relative_path(bucket):
-    stored, run = ROOT / "tests/stored", bucket / "lenses"
-    bucket.fs.put(str(stored / "lenses-1"), "bucket/lenses", recursive=True)
-    bucket.fs.put(str(stored / "host"), "bucket/lenses/host", recursive=True)
-    (run / "host.json").unlink()
+    stored, run = ROOT / "tests/stored/workdir-1", bucket / "lenses"
+    bucket.fs.put(str(stored), "bucket/lenses/host", recursive=True)
     record_host(run, open_host("gs://bucket/lenses/host"))
-    assert json.loads((run / "host.json").read_bytes())["path"] == "host"
-    there, here = rcjax.load("gs://bucket/lenses"), rcjax.load(stored / "lenses-1")
-    assert_trees_equal(there.variables, here.variables)
+    record = json.loads((run / "host.json").read_bytes())
+    assert record["path"] == "host"
+    found = find_host(run, record | {"absolute_path": "gs://bucket/moved"}, None)
+    assert_trees_equal(found.variables, open_host(stored).variables)
 
 
 def test_a_live_run_holds_its_workdir_and_a_killed_one_does_not(bucket):

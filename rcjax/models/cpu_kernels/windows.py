@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rcjax.core.backends import by_backend, chunk_length
+from rcjax.core.backends import by_backend
 from rcjax.models.cpu_kernels import winograd
 
 _MERGED_CHANNELS = 32  # Narrower groups leave most of a vector register idle.
@@ -114,7 +114,7 @@ def _grouped(x: Array, kernel: Array, window: Window) -> Array:
     """Narrow groups are merged, with zeros in the kernel between them."""
     inputs, outputs = kernel.shape[-2:]
     groups = x.shape[-1] // inputs
-    merged = chunk_length(groups, _MERGED_CHANNELS // inputs)
+    merged = max(n for n in range(1, max(1, _MERGED_CHANNELS // inputs) + 1) if groups % n == 0)
     is_own = (
         np.arange(merged * inputs)[:, None] // inputs
         == np.arange(outputs) * groups // outputs % merged
