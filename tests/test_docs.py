@@ -8,7 +8,7 @@ import pytest
 
 import rcjax
 from rcjax.cli import main, parse
-from tests.helpers import ROOT, python_examples, scenes, write_pictures
+from tests.helpers import BUDGET, ROOT, python_examples, scenes, write_pictures
 from tests.torch_in_numpy import TIMM, TorchResNet, save
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,6 +24,7 @@ def commands(page):
 @pytest.mark.slow
 def test_the_python_page_runs_and_names_the_whole_interface(tmp_path, monkeypatch):
     page = (ROOT / "docs/python.md").read_text()
+    monkeypatch.setitem(rcjax.repair.__kwdefaults__, "budget", BUDGET)
     monkeypatch.chdir(tmp_path)
     for example in python_examples():
         if "import nnx" not in example:  # test_nnx.py runs that one, on a JAX that NNX works with.
@@ -55,7 +56,7 @@ def test_the_tutorial_runs_as_written_on_small_stand_ins(tmp_path, monkeypatch, 
     steps = commands("docs/tutorial.md")
     assert [words[0] for words in steps] == ["import", "audit", "repair", "audit", "export"]
     for words in steps:
-        assert main(words) == 0
+        assert main(words + [f"--budget={BUDGET}"] * (words[0] == "repair")) == 0
     advice = json.loads(Path("report/report.json").read_text())["models"][0]["advice"]
     assert shlex.split(advice["command"])[1:] == steps[2]
     assert "worth shipping" in capsys.readouterr().out
