@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import types
 
 import jax.numpy as jnp
 import numpy as np
@@ -45,9 +46,10 @@ def repaired(model, *changes, effort="normal"):
         model,
         apply=lambda variables, pixels, _: model.apply(variables, pixels),
         changes=("none", *changes),
-        _identity=Identity(("same",), ""),
+        identity=Identity(("same",), ""),
         report={"effort": effort, "photo_digests": []},
-        _host_name="mine",
+        host=types.SimpleNamespace(name="mine", is_traceable=True),
+        has_lenses=True,
     )
 
 

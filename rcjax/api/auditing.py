@@ -27,7 +27,7 @@ from rcjax.data.sources import source_name
 from rcjax.evaluation.eval_set import open_eval_set, takes_labels
 from rcjax.evaluation.inputs import PAPER_CHANGES
 from rcjax.evaluation.pairs import PAIRED, PAIRED_CHANGE, check_two_folders, is_paired
-from rcjax.hosts.predictor import Model, Predictor, has_lenses, host_name
+from rcjax.hosts.predictor import Model, Predictor
 from rcjax.repairing.against import Against, as_changes, with_parts
 from rcjax.training.history import loss_curves
 
@@ -143,9 +143,10 @@ def _pair_folders(
 def _audited(model: Loaded, others: Iterable[Loaded]) -> AuditedModel:
     """A repair's host goes by the name that it is audited under, rather than that of a copy."""
     predictor = model.predictor
-    plain = (x for x in (model, *others) if x.folder and not has_lenses(x.predictor))
+    plain = (x for x in (model, *others) if x.folder and not x.predictor.has_lenses)
     names = (str(x.folder) for x in plain if x.predictor.fingerprint == predictor.fingerprint)
-    host = next(names, None) or _shortened(host_name(predictor) or "") or None
+    own = predictor.host.name if predictor.host and not predictor.resized_to else None
+    host = next(names, None) or (own and _shortened(own))
     return AuditedModel(predictor, host, _trained_on_warps(host))
 
 

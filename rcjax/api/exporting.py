@@ -8,7 +8,7 @@ from rcjax.core.errors import RcjaxError, explained
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.files import has_image_suffix
 from rcjax.exporting.model import checked_difference, to_onnx
-from rcjax.hosts.predictor import Model, Predictor, has_lenses
+from rcjax.hosts.predictor import Model, Predictor
 from rcjax.hosts.source_files import source_files
 
 logger = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 def _kind(model: Model) -> str:
     """Identifies an export. Another model's may be in use, so it is backed up before it goes."""
     if isinstance(model, Predictor):
-        return f"export {model.fingerprint} {has_lenses(model)} {model.changes}"
+        return f"export {model.fingerprint} {model.has_lenses} {model.changes}"
     return f"export {as_path(model).resolve()}"
 
 

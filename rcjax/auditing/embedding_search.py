@@ -28,5 +28,5 @@ def as_search(model: Predictor, data: EvalSet) -> Predictor:
     variables = {"model": model.variables, "gallery": np.array(list(gallery.values()))}
     classes = tuple(map(data.name, gallery))
     return dataclasses.replace(
-        model, classes=classes, task=CLASSES, apply=apply, variables=variables, host=None
+        model, classes=classes, task=CLASSES, apply=apply, variables=variables
     )

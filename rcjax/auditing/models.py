@@ -9,7 +9,7 @@ from rcjax.changes.names import parse_changes
 from rcjax.changes.turns import turn_and_rest
 from rcjax.core.errors import RcjaxError
 from rcjax.evaluation.pairs import PAIRED, PAIRED_CHANGE, is_paired
-from rcjax.hosts.predictor import Predictor, has_lenses
+from rcjax.hosts.predictor import Predictor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,7 @@ class AuditedModel:
 
     @property
     def has_lenses(self) -> bool:
-        return has_lenses(self.predictor)
+        return self.predictor.has_lenses
 
     @property
     def knows_its_photos(self) -> bool:

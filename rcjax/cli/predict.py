@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     from rcjax.core.progress import progress_bar
     from rcjax.data.files import find_images
     from rcjax.data.streaming import SkippedImages
-    from rcjax.hosts.predictor import check_classifies, finds_angles, predict_files
+    from rcjax.hosts.predictor import check_classifies, predict_files
     from rcjax.hosts.source_files import source_files
 
     paths = find_images(arguments.paths)
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.size is not None:
         predictor = predictor.at_size(arguments.size)
     skipped, changes = SkippedImages(), predictor.changes
-    findings = ["change"] * bool(changes) + ["angle"] * finds_angles(predictor)
+    findings = ["change"] * bool(changes) + ["angle"] * predictor.finds_angles
     with csv_writer(arguments.out, "predict") as writer:
         rows = predict_files(predictor, paths, skipped)
         rows = itertools.chain([next(rows)], rows)  # A refusal must come before the header.

@@ -17,7 +17,7 @@ from rcjax.exporting.builder import BATCH, Builder, Value, tensor_type
 from rcjax.exporting.jaxprs import write
 from rcjax.hosts.classes import Numbers
 from rcjax.hosts.importers.onnx.files import graph_digest
-from rcjax.hosts.predictor import Predictor, finds_angles, network_digest
+from rcjax.hosts.predictor import Predictor
 from rcjax.models.finite import check_outputs
 
 _OPSET, _IR_VERSION, _FORMAT_VERSION = 17, 8, 1
@@ -64,7 +64,7 @@ def to_onnx(model: Predictor) -> onnx.ModelProto:
         "round_margin": fit.round_margin,
         "exif": fit.exif,
         "fingerprint": model.fingerprint,
-        "network": network_digest(model),
+        "network": model.identity and model.identity.networks[0],
         "graph": graph_digest(exported),
         **({"changes": model.changes} if model.changes else {}),
     }
@@ -77,7 +77,7 @@ def _answers(model: Predictor, variables: Any, pictures: Array) -> dict[str, Any
     scores = {model.task.output: model.task.scores(output.logits)} if model.classes else {}
     answers: dict[str, Any] = {"embedding": output.embedding, **scores}
     answers |= {"change": output.findings.change} if model.changes else {}
-    return answers | ({"angle": output.findings.angle} if finds_angles(model) else {})
+    return answers | ({"angle": output.findings.angle} if model.finds_angles else {})
 
 
 def checked_difference(exported: onnx.ModelProto, model: Predictor) -> float:

@@ -108,7 +108,6 @@ class Findings(NamedTuple):
 
     Attributes:
       change: its place among the model's changes.
-      tries: the number of tries after the first.
       turn: the counter-clockwise quarters that were undone.
       logits_by_turn: the logits that undoing each turn would have led to.
       repaired: the last map, after the paper's lens.
@@ -116,7 +115,6 @@ class Findings(NamedTuple):
     """
 
     change: Array | None = None
-    tries: Array | None = None
     turn: Array | None = None
     logits_by_turn: Array | None = None
     repaired: Array | None = None

@@ -51,6 +51,11 @@ class Predictor:
       report: a repaired model's results on the photos that it held out. What `import_model`
         returns has the "summary" that the command prints, and the settings that nothing stated,
         as "guessed".
+      host: the trained network inside it.
+      identity: what its fingerprint is made from.
+      has_lenses: whether it is a repair, or a run of the paper's lenses.
+      finds_angles: whether `angles` works.
+      resized_to: the size that `at_size` gave it.
     """
 
     classes: tuple[str, ...]
@@ -60,12 +65,11 @@ class Predictor:
     task: Task = CLASSES
     changes: tuple[str, ...] = ()
     report: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-    host: Any = dataclasses.field(default=None, repr=False)  # The `Host`, if it is only that.
-    _identity: Identity | None = dataclasses.field(default=None, repr=False)
-    _host_name: str | None = dataclasses.field(default=None, repr=False)  # Of a model with lenses.
-    _side: int = dataclasses.field(default=0, repr=False)  # From `at_size`.
-    _compiles: bool = dataclasses.field(default=True, repr=False)  # A black box doesn't.
-    _finds_angles: bool = dataclasses.field(default=False, repr=False)
+    host: Host | None = dataclasses.field(default=None, repr=False)
+    identity: Identity | None = dataclasses.field(default=None, repr=False)
+    has_lenses: bool = dataclasses.field(default=False, repr=False)
+    finds_angles: bool = dataclasses.field(default=False, repr=False)
+    resized_to: Size | None = dataclasses.field(default=None, repr=False)
 
     @property
     def fingerprint(self) -> str:
@@ -99,8 +103,7 @@ class Predictor:
     def features(self, images: Images, layer: str) -> np.ndarray:
         """Gives the output of one of the model's inner layers.
 
-        A repaired model's maps stand for those of the clean, upright picture. With a lens that
-        leaves the pixels alone, as for turns at the effort "fast", only those from its layer on do.
+        A repaired model's maps stand for those of the clean, upright picture.
 
         Args:
           images: one image or several, in any of the forms that `Predictor` lists.
@@ -133,7 +136,7 @@ class Predictor:
         Returns:
           Whole degrees counter-clockwise, from 0 to 359, [images].
         """
-        if not finds_angles(self):
+        if not self.finds_angles:
             raise RcjaxError(
                 "Only a model that is repaired against quarter-turns or rotation finds angles."
             )
@@ -146,26 +149,27 @@ class Predictor:
         more than one size.
 
         Args:
-          side: the height and width of the input in pixels, up to 8,192.
+          side: the input's shorter side in pixels, up to 8,192.
 
         Returns:
           A new predictor with the same weights.
         """
         side = as_count(side, "The size in pixels", high=MAX_SIDE)
+        own = self.preprocessing.input_size
+        size = Size(*(round(length * side / min(own)) for length in own))
 
         def apply(variables: Any, pixels: Array, *mask: Array) -> Output:
             try:
-                return self.apply(variables, resize(pixels, side), *mask)
+                return self.apply(variables, resize(pixels, size), *mask)
             except ScopeParamShapeError as error:
-                raise RcjaxError(f"This model takes only {pixels.shape[1]} px input.") from error
+                raise RcjaxError(f"This model takes only {own} px input.") from error
 
-        identity = self._identity
-        if identity and side != self.preprocessing.crop and not has_lenses(self):
+        identity = self.identity
+        if identity and size != own and not self.has_lenses:
             resized = tuple(digest_of(network, side) for network in identity.networks)
             identity = identity._replace(networks=resized)
-        return dataclasses.replace(
-            self, apply=apply, host=None, _identity=identity, _side=max(side, self._side)
-        )
+        largest = max(size, self.resized_to or size)
+        return dataclasses.replace(self, apply=apply, identity=identity, resized_to=largest)
 
     def _collect(self, images: Images, name: str, layer: str | None = None) -> np.ndarray:
         dataset = dataset_of(list_images(images, self.preprocessing), self.preprocessing.exif)
@@ -175,19 +179,20 @@ class Predictor:
     @functools.cached_property
     def _program(self) -> Callable[[ToPixels, Keep], Any]:
         """Its compiled functions are kept as long as the model is, and no longer."""
+        compiles = not self.host or self.host.is_traceable
 
         @functools.cache
         def program(to_pixels: ToPixels, keep: Keep) -> Any:
             prepare: Any = functools.partial(to_pixels, self.preprocessing)
-            prepare = prepare if self._compiles else jax.jit(prepare)
+            prepare = prepare if compiles else jax.jit(prepare)
 
             def run(variables: Any, batch: Any, mask: Array) -> Any:
                 pixels = prepare(batch)
-                if self.changes or not self._compiles:
+                if self.changes or not compiles:
                     return keep(self.apply(variables, pixels, *[mask] if self.changes else []))
                 return in_pieces(lambda piece: keep(self.apply(variables, piece)), pixels)
 
-            return jax.jit(run) if self._compiles else run
+            return jax.jit(run) if compiles else run
 
         return program
 
@@ -201,33 +206,12 @@ Model = PathLike | Predictor  # As the public functions take one.
 
 def predictor_of(host: Host) -> Predictor:
     parts = host.classes, host.preprocessing, functools.partial(answer, host), host.variables
-    return Predictor(
-        *parts, host.task, host=host, _identity=identity_of(host), _compiles=host.is_traceable
-    )
+    return Predictor(*parts, host.task, host=host, identity=identity_of(host))
 
 
 def known_as(model: Predictor) -> list[str]:
     """Its fingerprint, and then the others by which a stored file may know it."""
-    return model._identity.fingerprints(model.preprocessing, model.task) if model._identity else []
-
-
-def network_digest(model: Predictor) -> str | None:
-    """The part of its fingerprint that an exported graph holds."""
-    return model._identity.networks[0] if model._identity else None
-
-
-def finds_angles(model: Predictor) -> bool:
-    return model._finds_angles
-
-
-def has_lenses(model: Predictor) -> bool:
-    """Whether it is a repair, or a run of the paper's lenses."""
-    return bool(model.changes or model._host_name)
-
-
-def host_name(model: Predictor) -> str | None:
-    """What opens the model's host again, if anything does. A plain model is its own host."""
-    return model.host.name if model.host else model._host_name
+    return model.identity.fingerprints(model.preprocessing, model.task) if model.identity else []
 
 
 def check_classifies(model: Predictor) -> None:
@@ -267,16 +251,16 @@ def stream(
     if not dataset.size:
         raise RcjaxError("No images were given.")
     fit, dataset = model.preprocessing.fit, dataset.for_scale(model.preprocessing.scale)
-    squares = readable(range(dataset.size), lambda index: fit(dataset.read(index)[0]), skipped)
-    return answers_for(model, squares, layer)
+    pictures = readable(range(dataset.size), lambda index: fit(dataset.read(index)[0]), skipped)
+    return answers_for(model, pictures, layer)
 
 
 def answers_for(
-    model: Predictor, squares: Iterable[tuple[T, np.ndarray]], layer: str | None = None
+    model: Predictor, pictures: Iterable[tuple[T, np.ndarray]], layer: str | None = None
 ) -> Iterator[tuple[T, dict[str, np.ndarray]]]:
     """The outputs for pictures that are already fitted to the model, each with its key."""
     keep = _answers(model.task) if layer is None else _layer(layer)
-    for key, row in outputs_for(model, squares, Preprocessing.centre_crop, keep):
+    for key, row in outputs_for(model, pictures, Preprocessing.centre_crop, keep):
         # A logit of minus infinity only rules its class out.
         check_outputs(row | {"logits": None}, model.variables)
         yield key, row
@@ -286,7 +270,7 @@ def outputs_for(
     model: Predictor, examples: Iterable[tuple[T, Any]], to_pixels: ToPixels, keep: Keep
 ) -> Iterator[tuple[T, Any]]:
     """Runs a model by `in_batches`."""
-    size = min(map(batch_size, (model.preprocessing.fitted_size, Size.of(model._side or 1))))
+    size = min(map(batch_size, (model.preprocessing.fitted_size, model.resized_to or Size(1, 1))))
     return in_batches(model._program(to_pixels, keep), [model._on_device], examples, size)
 
 
@@ -303,9 +287,4 @@ def _answers(task: Task) -> Keep:
 
 @functools.cache
 def _layer(name: str) -> Keep:
-    def keep(output: Output) -> dict[str, Array]:
-        # `features` has always given these too.
-        found = {key: x for key, x in output.findings._asdict().items() if x is not None}
-        return {"features": choose(output.features | found, name, "layer")}
-
-    return keep
+    return lambda output: {"features": choose(output.features, name, "layer")}

@@ -8,12 +8,12 @@ from pathlib import Path
 from rcjax.core.model_files import ATTACHMENT, files_of, is_import
 from rcjax.core.paths import as_path
 from rcjax.hosts.importers import stored
-from rcjax.hosts.predictor import Predictor, host_name
+from rcjax.hosts.predictor import Predictor
 
 
 def source_files(*models: Predictor) -> Iterator[Path]:
     """Yields the files of each model or of its host, with the external data of an ONNX file."""
-    for name in filter(None, map(host_name, models)):
+    for name in (model.host.name for model in models if model.host and model.host.name):
         yield from _with_external_data(path := as_path(name))
         if re.fullmatch(ATTACHMENT, path.name) and is_import(path):  # The original of a copy.
             yield from _with_external_data(as_path(stored.FOLDER.read_record(path)["source"]))

@@ -31,7 +31,7 @@ def open_host(model: Model, *, may_guess: bool = False) -> Host:
     It `may_guess` the preprocessing of a host whose stored fingerprint will confirm the guess.
     """
     if isinstance(model, Predictor):
-        if model.host is None:
+        if model.host is None or model.has_lenses or model.resized_to:
             raise RcjaxError("A host must have no lenses and its usual size. Give the original.")
         return model.host
     name, options = name_of(model), ImportOptions(may_guess=REQUIRED if may_guess else frozenset())

@@ -61,9 +61,8 @@ class Repair:
             variables={"host": plain.variables, **parts},
             changes=self.changes,
             report=report,
-            host=None,
-            _host_name=host.name,
-            _finds_angles=bool(self.orienter),
+            has_lenses=True,
+            finds_angles=bool(self.orienter),
         )
 
     @property

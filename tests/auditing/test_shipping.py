@@ -11,7 +11,7 @@ from rcjax.evaluation.timing import Times
 from rcjax.hosts.fingerprints import Identity
 from tests.known_models import brittle, invariant, repaired, write_lit
 
-HOST = dataclasses.replace(brittle(), _identity=Identity(("same",), ""))
+HOST = dataclasses.replace(brittle(), identity=Identity(("same",), ""))
 
 
 @functools.cache
@@ -60,7 +60,7 @@ def test_a_repair_that_gains_nothing_or_spoils_clean_photos_is_not_worth_shippin
 
 
 def test_only_a_hosts_own_repair_is_weighed(lit):
-    other = dataclasses.replace(HOST, _identity=Identity(("other",), ""))
+    other = dataclasses.replace(HOST, identity=Identity(("other",), ""))
     report = rcjax.audit([other, HOST, HOST, repaired(invariant(), "rot180")], lit, against="dark")
     weighed = [(x["first"], x["second"]) for x in report["comparisons"] if "shipping" in x]
     assert weighed == [("model (2)", "model (4)"), ("model (3)", "model (4)")]

@@ -168,7 +168,7 @@ def load(config: ConfigDict, folder: Path, host_moved_to: Model | None) -> Predi
     identity = fingerprints.identity_of(host, None if config.method.name == "lenses" else variables)
     preprocessing = dataclasses.replace(host.preprocessing, exif=config.data.exif)
     parts = host.classes, preprocessing, method.predict, variables
-    return Predictor(*parts, host.task, _identity=identity, _host_name=host.name)
+    return Predictor(*parts, host.task, host=host, identity=identity, has_lenses=True)
 
 
 def config_of_host(config: ConfigDict) -> ConfigDict:
