@@ -32,7 +32,7 @@ from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts import predictor
 from rcjax.hosts.host import Host
 from rcjax.hosts.network_host import NetworkHost
-from rcjax.models import MODELS
+from rcjax.models import MODELS, small_cnn
 from rcjax.models.cpu_kernels import convolution, pooling, windows
 
 Run = Callable[[], Any]
@@ -97,12 +97,20 @@ def predicting(host: Host, count: int = 32) -> Run:
     return functools.partial(predictor.predictor_of(host).embed, pictures)
 
 
+def predicting_unpadded() -> Run:
+    """The small CNN without padding, which is Keras's default."""
+    with patch.object(small_cnn, "conv", functools.partial(convolution.conv, padded=False)):
+        (run := predicting(own_host("small")))()
+    return run
+
+
 JOBS: dict[str, tuple[Callable[[], Run], list[str]]] = {
     "small": (lambda: ours.rccnn("small", 64).run, ["nothing", "pooling"]),
     "resnet18": (lambda: ours.rccnn("resnet18", 8).run, ["winograd"]),
     "alexnet": (lambda: ours.rccnn("alexnet", 16).run, ["stem-gradient"]),
     "predict-resnet18": (lambda: predicting(own_host("resnet18"), 64), ["winograd"]),
-    "predict-alexnet": (lambda: predicting(own_host("alexnet")), ["margin", "grouped"]),
+    "predict-alexnet": (lambda: predicting(own_host("alexnet")), ["grouped"]),
+    "predict-unpadded": (predicting_unpadded, ["margin"]),
     "predict-shufflenet": (
         lambda: predicting(onnx_host("shufflenet")),
         ["depthwise", "pieces", "in-flight"],
