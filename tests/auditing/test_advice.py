@@ -22,7 +22,7 @@ def advice(model, data, against, **options):
 @functools.cache
 def named(model, name="mine"):
     """As if it had been opened by that name."""
-    return dataclasses.replace(model, host=type("Host", (), {"name": name}))
+    return dataclasses.replace(model, host=type("Host", (), {"name": name, "is_traceable": True}))
 
 
 def texts(advice):

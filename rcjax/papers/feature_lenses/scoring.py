@@ -41,6 +41,7 @@ def score_changes(
     A model is given the changed pixels and nothing else. The upright image is only the reference
     for correlations and, where there are no labels, for the host's answer that stands in for one.
     """
+    assert host.host, "Lenses sit in a network."
     last = host.host.taps[-1].name
     run_model, run_host = (
         functools.partial(_runner(p.apply, last), parallel.replicate(p.variables), None)

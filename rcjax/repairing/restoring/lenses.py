@@ -43,11 +43,11 @@ class PixelLens(nn.Module):
         bias = self.variable("constants", "offset", jnp.zeros, values)
         seen = blocks @ kernel.value + bias.value[None, None, None]
 
-        x = conv(self.width, 3, train=train, kernel_init=KERNEL_INIT, name="first")(seen)
+        x = conv(self.width, 3, kernel_init=KERNEL_INIT, name="first")(seen)
         for n in range(self.depth):
-            hidden = conv(self.width, 3, train=train, kernel_init=KERNEL_INIT, name=f"conv{n}")(x)
+            hidden = conv(self.width, 3, kernel_init=KERNEL_INIT, name=f"conv{n}")(x)
             x += Dense(self.width, name=f"mix{n}")(nn.relu(hidden))
-        added = OUTPUT_GAIN * conv(values, 3, train=train, kernel_init=zeros, name="last")(x)
+        added = OUTPUT_GAIN * conv(values, 3, kernel_init=zeros, name="last")(x)
         added += Dense(values, kernel_init=zeros, name="skip")(seen)
 
         height, width = pixels.shape[1:3]
@@ -94,7 +94,7 @@ class MapLens(nn.Module):
                 "constants", "basis", jnp.eye, self.channels, self.components
             )
         self.centre = nn.Dense(self.channels, use_bias=False)
-        self.around = conv(self.channels, 3, train=False)
+        self.around = conv(self.channels, 3)
 
     def __call__(self, x: Maps) -> Maps:
         return self._activated(

@@ -72,7 +72,8 @@ def test_any_size_resizes_the_positions_as_timm_does(tmp_path, size):
     wanted = reference((picture / 255 - MEAN) / STD, resize)[0]
     np.testing.assert_allclose(model.embed(picture)[0], wanted, atol=1e-5)
     assert model.host.taps[0].grid == (size[0] // 4, size[1] // 4)
-    assert model.at_size(16).features(picture, "block2").shape == (1, 17, 8)
+    tokens = 1 + 4 * (4 * max(size) // min(size))  # The picture keeps its proportions.
+    assert model.at_size(16).features(picture, "block2").shape == (1, tokens, 8)
 
 
 @pytest.mark.parametrize(
