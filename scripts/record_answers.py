@@ -5,6 +5,9 @@
     python scripts/record_answers.py compare before/ after/
 
 PHOTOS is a folder of 80 photos or more. Only the public interface is used, so any release runs it.
+
+A model that is already in the folder is opened, and not made again. So to show that what the old
+code stored still gives the same answers, copy before/ to after/ first.
 """
 
 import argparse
@@ -49,19 +52,29 @@ def answers(photos: list[str]) -> Iterator[tuple[str, Any]]:
         return photo // 3 + 170
 
     changes: list[Any] = ["quarter-turns,third,noise:60,dark,blur:1.5", faded]
-    digits = rcjax.repair("host", "sample", changes, out="digits", seed=1)
+    digits = _repaired("digits", "host", "sample", changes, seed=1)
     yield "digits-report", digits.report
+    yield "digits-outputs", _outputs(digits, pictures)
+    yield (
+        "fast-outputs",
+        _outputs(_repaired("fast", "host", "sample", "quarter-turns", effort="fast"), pictures),
+    )
     models = ["host", "lenses", "digits", "run"]
     yield "audit", rcjax.audit(models, "sample", out="report", quick=True)
     yield "measures", rcjax.measures.accuracy("digits", "sample", ["half", "noise:20"], images=50)
 
-    fixed = rcjax.repair("timm/resnet18.a1_in1k", photos[:60], "quarter-turns,blur", out="fixed")
+    fixed = _repaired("fixed", "timm/resnet18.a1_in1k", photos[:60], "quarter-turns,blur")
     yield "fixed-report", fixed.report
-    fixed = rcjax.load("fixed")
     yield "fixed-outputs", _outputs(fixed, pictures)
     for layer in ("stage2", "stage3", "stage4"):
         yield f"fixed-{layer}", fixed.features(pictures, layer).mean(axis=-1).tolist()
     yield "search", rcjax.search(fixed, Path(photos[60]).parent, pictures[20:26], top=2)
+
+
+def _repaired(out: str, *arguments: Any, **options: Any) -> Any:
+    if not Path(out, "repair.json").exists():
+        rcjax.repair(*arguments, out=out, **options)
+    return rcjax.load(out)
 
 
 def _outputs(model: Any, pictures: list[np.ndarray]) -> dict[str, Any]:

@@ -25,12 +25,13 @@ import pytest
 
 import rcjax
 from rcjax.evaluation import timing
-from rcjax.repairing import workspace
+from rcjax.repairing import checking, workspace
 from rcjax.repairing.orienting import dinov2, efforts
 from tests.helpers import tiny_config, write_classes
 from tests.torch_in_numpy import MEAN, STD, TorchViT, save
 
 timing._LEAST_SECONDS = 0  # No test needs a true time.
+checking.compare_times = lambda *_: None  # Nor does a repair's table need any.
 # Eight devices on two cores spend a repair's many small steps waiting for each other.
 workspace.devices_for = lambda _: jax.local_devices()[:1]
 

@@ -7,6 +7,7 @@ import pytest
 
 import rcjax
 from rcjax.cli import main
+from rcjax.evaluation.timing import compare_times
 from tests.helpers import BUDGET, scenes, write_classes, write_pictures
 
 BRIEFLY = f"--budget={BUDGET}"
@@ -15,6 +16,7 @@ SKY = np.uint8(np.linspace(120, 0, 16))[:, None, None]
 
 def test_repair_then_predict_and_embed(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rcjax.repairing.checking.compare_times", compare_times)
     write_classes(tmp_path / "photos", {"blue": 16, "green": 16, "red": 16})
     pictures = [rcjax.read_image(file) for file in sorted(tmp_path.glob("photos/*/*"))]
     write_pictures(tmp_path / "before", pictures)
