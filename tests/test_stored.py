@@ -58,6 +58,15 @@ def test_a_stored_repair_with_a_guide_of_its_own_and_a_lens_answers_as_it_did():
     np.testing.assert_allclose(model.embed(pictures), expected["embedding"], rtol=1e-3, atol=1e-3)
 
 
+def test_a_stored_repair_whose_lens_turns_the_maps_answers_as_it_did():
+    expected = json.loads((STORED / "repair-3-fast.json").read_text())
+    model = rcjax.load(STORED / "repair-3-fast")
+    pictures = [np.rot90(x, n) for n, x in enumerate(scenes(8, seed=1))]
+    assert model.detect(pictures) == expected["changes"]
+    assert model.angles(pictures).tolist() == expected["angles"]
+    np.testing.assert_allclose(model.embed(pictures), expected["embedding"], rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.parametrize("name", ["repair-3", "repair-3-vit", "repair-4", "repair-4-vit"])
 def test_a_stored_repair_with_stacks_answers_as_it_did(name):
     expected, model = json.loads((STORED / f"{name}.json").read_text()), rcjax.load(STORED / name)
