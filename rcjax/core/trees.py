@@ -1,6 +1,7 @@
 """Pytrees whose arrays all have a row for each example."""
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -36,6 +37,19 @@ def update_rows(
 
 def stacked(examples: Iterable[Tree]) -> Tree:
     return jax.tree.map(lambda *parts: np.stack(parts), *examples)
+
+
+def take_rows(examples: Iterator[Tree], size: int) -> Tree:
+    """Stacks the next `size` examples, and lets go of each at once.
+
+    A device's outputs that were held would split the heap's free space, and so double its size.
+    """
+    for row, example in enumerate(itertools.islice(examples, size)):
+        if not row:
+            whole = jax.tree.map(lambda x: np.stack([x] * size), example)
+        for array, x in zip(jax.tree.leaves(whole), jax.tree.leaves(example), strict=True):
+            array[row] = x
+    return whole
 
 
 def joined(trees: Iterable[Tree]) -> Tree:

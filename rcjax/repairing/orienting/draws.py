@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rcjax.changes.turns import tilted
-from rcjax.core.backends import tuning
 from rcjax.core.progress import progress_bar
-from rcjax.core.trees import count, rows, stacked
+from rcjax.core.trees import count, rows, take_rows
 from rcjax.data.batching import in_batches
 from rcjax.data.images import Picture
 from rcjax.repairing.examples import Examples, Variant
@@ -45,22 +45,29 @@ class Drawer:
 
     def __call__(self, photos: range, each: int) -> list[Draw]:
         """`each` draws of every one of these photos."""
-        draws, size = [], _BLOCK // each
+        draws: list[Draw] = []
+        size, seen = _BLOCK // each, None
+
+        def next_block(start: int) -> Any:
+            nonlocal seen  # One stream serves every block that isn't saved.
+            seen = seen or self._encoded(photos[start:], each)
+            return take_rows(seen, each * len(photos[start : start + size]))
+
         with progress_bar(None, f"Features from {self.name}", len(photos), unit="photo") as bar:
-            for some in (photos[start : start + size] for start in range(0, len(photos), size)):
-                stage = f"draws-{self.name}-{some.start}-{some.stop}"
-                block = self.work.stage(stage, functools.partial(self._block, some, each))
+            for start in range(0, len(photos), size):
+                stage = f"draws-{self.name}-{photos[start]}"
+                block = self.work.stage(stage, functools.partial(next_block, start))
                 draws += [Draw(*rows(block, row)) for row in range(count(block))]
-                bar.update(len(some))
+                bar.update(count(block) // each)
         return draws
 
-    def _block(self, photos: range, each: int) -> Any:
+    def _encoded(self, photos: range, each: int) -> Iterator[tuple[Any, ...]]:
         pictures = self.examples.stream(
             photos, lambda i: [self._variant(i, n) for n in range(each)]
         )
         constants = [self.encoder.replace(views=4), self.model]
-        seen = in_batches(_encode, constants, pictures, tuning().batch // 4)
-        return stacked((*row, *key) for key, row in seen)
+        seen = in_batches(_encode, constants, pictures, max(1, self.model.chunk // 2))
+        return ((*row, *key) for key, row in seen)
 
     def _variant(self, index: int, number: int) -> tuple[tuple[float, int], Variant]:
         rng = np.random.default_rng([self.examples.seed, index, 2, number])
