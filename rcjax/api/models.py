@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.model_files import is_repair, is_run
-from rcjax.core.paths import PathLike, as_path
+from rcjax.core.model_files import is_repair, is_run, unfinished_repairs
+from rcjax.core.paths import PathLike, as_path, kind_of
 from rcjax.hosts.predictor import Model, Predictor, predictor_of
 from rcjax.models.finite import check_weights
 from rcjax.papers.opening import find_host, name_of, open_host
@@ -34,6 +34,8 @@ def load(model: PathLike, *, host: Model | None = None) -> Predictor:
         predictor = _open_lens_run(folder, host)
     elif is_repair(folder):
         predictor = _open_repair(folder, host)
+    elif kind_of(folder) == "folder" and unfinished_repairs(folder):
+        raise RcjaxError(f"The repair in {model} isn't finished. Run its command again to resume.")
     elif host is not None:
         raise RcjaxError(f"{model} has no lenses, so it takes no host.")
     else:

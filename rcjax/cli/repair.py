@@ -57,8 +57,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "--budget",
         type=float,
         default=1,
-        help="the share of the usual training steps to take, such as 0.2 for a quick and weaker "
-        "repair (default: 1)",
+        help="the share of the usual training to do, such as 0.2 for a quick and weaker repair "
+        "(default: 1, at most 10)",
     )
     add(
         "--pairs",

@@ -80,7 +80,7 @@ def _guide(report: dict[str, Any]) -> list[str]:
         return []
     guide = report["guide"]
     if report["averages"]:
-        hint = " If they do have one, --effort normal may find it." * (report["effort"] == "fast")
+        hint = " If they do have one, more photos or a higher --effort or --budget may find it."
         return [
             "These photos seem to have no upright, as no guide that was tried finds their turn "
             f"more often than chance.{hint} The host is averaged over {report['averages']} turns "
@@ -119,8 +119,8 @@ def _verdict(report: dict[str, Any], times: Mapping[str, float]) -> str:
     worth = "worth using" + f" if {share}" * bool(loss)
     return (
         f"It is {worth if report['worth_shipping'] else f'not worth using, unless {share}'}: it "
-        f"gains {100 * gain:.0f} points on changed photos, and alters {100 * loss:.1f}% of the "
-        f"answers on clean ones.{time}"
+        f"gains {100 * gain:.0f} points on average over the changes, and alters "
+        f"{100 * loss:.1f}% of the answers on clean ones.{time}"
     )
 
 

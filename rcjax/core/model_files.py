@@ -18,6 +18,7 @@ RUN_PARTS = (CONFIG, DATA, HOST, RESULTS, METRICS, CHECKPOINTS, START)
 
 REPAIR = "repair.json"
 REPAIR_ARRAYS = r"lenses-[0-9a-f]{12}\.safetensors"
+FITTING = ".rcjax-fitting-"  # Then a digest: the progress of a repair that isn't finished.
 ATTACHMENT = r"host-[0-9a-f]{12}"  # A repair's copy of its host.
 
 IMPORT = "import.json"
@@ -44,6 +45,10 @@ def is_run(folder: Path) -> bool:
 
 def is_repair(folder: Path) -> bool:
     return bool(kind_of(folder / REPAIR))
+
+
+def unfinished_repairs(folder: Path) -> list[Path]:
+    return [] if is_remote(folder) else list(folder.glob(FITTING + 12 * "[0-9a-f]"))
 
 
 def is_import(folder: Path) -> bool:

@@ -22,6 +22,7 @@ from jaxtyping import Array, Float
 
 from rcjax.changes.change import example_keys
 from rcjax.core.errors import RcjaxError
+from rcjax.core.model_files import FITTING, unfinished_repairs
 from rcjax.core.parallel import devices_for
 from rcjax.core.paths import is_remote
 from rcjax.core.storage import replacing
@@ -38,7 +39,6 @@ T = TypeVar("T")
 # (module, frozen variables, batch, a key for each example) -> the loss of each example.
 Objective = Callable[[Bound, Any, Any, Array], Float[Array, "batch"]]
 
-_PREFIX = ".rcjax-fitting-"
 _CHECKPOINTS = 4  # In the training of one module.
 
 
@@ -132,7 +132,7 @@ def progress_in(out: Path, job: object) -> Iterator[Path]:
     digest = hashlib.sha256(repr([job, metadata.version("rcjax")]).encode()).hexdigest()
     parent = Path(platformdirs.user_cache_dir("rcjax"), digest) if is_remote(out) else out
     made = [path for path in (parent, *parent.parents) if not path.exists()]
-    folder, lock = parent / f"{_PREFIX}{digest[:12]}", parent / f"{_PREFIX}lock"
+    folder, lock = parent / f"{FITTING}{digest[:12]}", parent / f"{FITTING}lock"
     parent.mkdir(parents=True, exist_ok=True)
     try:
         holding = filelock.FileLock(lock).acquire(blocking=False)
@@ -142,9 +142,11 @@ def progress_in(out: Path, job: object) -> Iterator[Path]:
         with holding:
             if folder.exists():
                 logger.info("Resuming the repair that was stopped.")
+            elif unfinished_repairs(parent):
+                logger.warning("Starting again, as the stopped repair had other photos or options.")
             folder.mkdir(exist_ok=True)
             yield folder
-            for stale in parent.glob(_PREFIX + 12 * "[0-9a-f]"):
+            for stale in unfinished_repairs(parent):
                 shutil.rmtree(stale)
     finally:
         lock.unlink(missing_ok=True)

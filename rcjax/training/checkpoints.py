@@ -6,7 +6,8 @@ import logging
 import tempfile
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Required, TypedDict
 
@@ -66,21 +67,19 @@ class Checkpoints:
         parts = {"variables": state.variables, "optimizer": jax.tree.leaves(state.optimizer_state)}
         sums = {name: _crc32(tree) for name, tree in parts.items()}
         metadata = {"format_version": _VERSION, "crc32": sums, **notes}
-        with self._explained():
-            self._checkpointer.save_checkpointables_async(
-                int(state.step), parts, force=True, custom_metadata=metadata
-            )
+        save = self._checkpointer.save_checkpointables_async
+        self._call(lambda: save(int(state.step), parts, force=True, custom_metadata=metadata))
 
     def close(self) -> None:
         """Waits for the last save."""
-        with self._cleanup, self._explained():
-            self._checkpointer.close()
+        with self._cleanup:
+            self._call(self._checkpointer.close)
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _call(self, action: Callable[[], Any]) -> None:
         """A failed save shows at the next call. TensorStore reports it as a long ValueError."""
         try:
-            yield
+            with ThreadPoolExecutor(1) as pool:  # Ctrl-C inside Orbax would abandon a save.
+                pool.submit(action).result()
         except (OSError, ValueError) as error:
             guess = "is the bucket writable" if is_remote(self._folder) else "is the disk full"
             raise RcjaxError(

@@ -53,6 +53,8 @@ def fitted(fit):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(orienting, "fit_judge", stop)
         fit()
+    with pytest.raises(rcjax.RcjaxError, match="isn't finished"):
+        rcjax.load(fit.keywords["out"])
     steps, train = [], Workspace.train
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Workspace, "train", lambda *x: steps.append(x[1]) or train(*x))

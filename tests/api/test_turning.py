@@ -73,7 +73,7 @@ def test_dinov2_guides_where_it_does_better_and_is_stored_with_the_repair(
 ):
     variables = Blind().init(jax.random.key(0), np.zeros((1, 16, 16, 3)))
     host = rcjax.from_flax(Blind(), variables, layers=["colours"], size=16)
-    fitted = repair(host, PHOTOS, against, effort=effort, out=tmp_path / "fixed")
+    fitted = repair(host, PHOTOS, against, effort=effort, out=tmp_path / "fixed", budget=0.3)
     guide = fitted.report["guide"]
     assert guide["name"] == "DINOv2" and guide["trial"]["DINOv2"] > guide["trial"]["host"] + 0.3
     shutil.rmtree(small_dinov2)
@@ -115,7 +115,7 @@ def towers(count, seed):
 def test_the_angle_is_read_from_the_scene_whatever_was_done_to_it_before(widest, tmp_path):
     """Each new photo is turned in two steps, with a JPEG between whose blocks would mislead."""
     box = rcjax.from_function(lambda x: x.mean(axis=2)[:, ::4].reshape(len(x), -1), size=40)
-    repaired = repair(box, towers(120, 0), f"rotation:{widest}", effort="fast", budget=0.4)
+    repaired = repair(box, towers(320, 0), f"rotation:{widest}", effort="fast", budget=0.4)
     rng, photos = np.random.default_rng(0), []
     degrees = rng.uniform(8, widest, 40) * rng.choice([-1, 1], 40)
     for picture, angle, first in zip(towers(40, 1), degrees, rng.uniform(0, 360, 40), strict=True):

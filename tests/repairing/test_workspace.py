@@ -48,7 +48,7 @@ def test_a_module_trains_alike_on_one_device_and_on_eight_and_when_resumed(tmp_p
     assert_trees_close(trained(Workspace())[0], alone, 1e-4)
 
 
-def test_a_folder_takes_one_fit_at_a_time_and_keeps_only_unfinished_work(tmp_path):
+def test_a_folder_takes_one_fit_at_a_time_and_keeps_only_unfinished_work(tmp_path, caplog):
     out = tmp_path / "new/fixed"
     with pytest.raises(KeyboardInterrupt), progress_in(out, "first") as folder:
         assert Workspace(folder=folder).stage("part", lambda: (1, np.eye(2)))[0] == 1
@@ -59,4 +59,5 @@ def test_a_folder_takes_one_fit_at_a_time_and_keeps_only_unfinished_work(tmp_pat
     (out / ".rcjax-fitting-notes").mkdir()
     with progress_in(out, "second") as other:
         assert Workspace(folder=other).stage("part", lambda: None) is None
+    assert "Starting again" in caplog.text
     assert [path.name for path in out.iterdir()] == [".rcjax-fitting-notes"]

@@ -3,7 +3,10 @@ import json
 import os
 import resource
 import shutil
+import signal
 import sys
+import threading
+import time
 from contextlib import closing
 from unittest import mock
 
@@ -153,3 +156,20 @@ def test_a_checkpoint_of_a_later_format_is_neither_read_nor_moved(folder):
     with pytest.raises(RcjaxError, match="Upgrade"):
         restore(folder, like=state(0))
     assert saved_steps(folder) == [1, 2]
+
+
+def test_ctrl_c_lets_a_save_finish(tmp_path, monkeypatch):
+    close, finished = ocp.training.Checkpointer.close, []
+
+    def interrupted(checkpointer):
+        time.sleep(0.2)  # Until the caller waits for it.
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        finished.append(close(checkpointer))
+
+    monkeypatch.setattr(ocp.training.Checkpointer, "close", interrupted)
+    # A shell makes its background jobs ignore the signal.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), closing(Checkpoints(tmp_path / "saved")) as checkpoints:
+        checkpoints.save(state(1), {})
+    signal.signal(signal.SIGINT, earlier)
+    assert finished and saved_steps(tmp_path / "saved") == [1]
