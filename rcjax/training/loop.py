@@ -71,10 +71,8 @@ def train(
       devices: those that share each batch, if not all.
       part: its name, if it is one of several in a job. It then logs no estimate of the time.
     """
-    folder, state = (
-        workdir and workdir / CHECKPOINTS,
-        initial_state(method, optimizer, seed, initial),
-    )
+    folder = workdir / CHECKPOINTS if workdir else None
+    state = initial_state(method, optimizer, seed, initial)
     skipped = SkippedImages() if skipped is None else skipped
     window: list[Metrics] = []  # Stays on the device until it is logged, so that steps queue up.
     if folder and parallel.in_first_process(saved_steps)(folder):
