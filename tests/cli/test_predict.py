@@ -32,6 +32,13 @@ def test_rows_match_the_python_interface(trained, photos, tmp_path):
     }
 
 
+def test_good_images_get_rows_and_broken_ones_are_named(trained, photos, tmp_path, capsys):
+    (tmp_path / "bad.jpg").write_text("no")
+    status, rows = predict(trained, tmp_path, photos / "red", out=tmp_path / "labels.csv")
+    assert (status, len(rows)) == (1, 12)
+    assert "bad.jpg" in capsys.readouterr().err
+
+
 def test_names_stay_text(trained, photos, tmp_path, monkeypatch, capsys):
     model = shutil.copytree(trained, tmp_path / "model")
     facts = json.loads((model / "data.json").read_text())

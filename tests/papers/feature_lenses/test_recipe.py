@@ -94,6 +94,19 @@ def test_the_host_is_stored_apart_and_unchanged(run):
     )
 
 
+@pytest.mark.parametrize("labels", ["shuffled", "absent"])
+@pytest.mark.slow
+def test_labels_change_no_lens(run, shapes, tmp_path, labels):
+    data = dict(np.load(shapes))
+    np.random.default_rng(0).shuffle(data["y_train"])
+    kept = {name: array for name, array in data.items() if labels == "shuffled" or "x" in name}
+    np.savez(tmp_path / "data.npz", **kept)
+    config = tiny(tmp_path / "data.npz", host__model=str(run / "host"))
+    results = rcjax.train_and_evaluate(config, tmp_path / "run")
+    assert ("top1" in results, "agreement" in results) == (labels != "absent", labels == "absent")
+    assert_trees_equal(*(load_variables(w / "checkpoints") for w in (run, tmp_path / "run")))
+
+
 @pytest.mark.slow
 def test_without_labels_or_the_cache_the_losses_are_the_same(run, shapes, tmp_path):
     np.savez(tmp_path / "data.npz", **{k: x for k, x in np.load(shapes).items() if "x" in k})
@@ -148,12 +161,18 @@ def test_lenses_follow_a_moved_host_and_refuse_any_other(run, trained, photos, t
         rcjax.load(workdir, host=trained)
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["lenses:mnist,small,xlayer,scales", "lenses:cifar10,dataaug", "lenses:rp_rf", "lenses:orn"],
+)
 @pytest.mark.slow
-def test_a_baseline_is_scored_beside_the_host_and_opens_again(run, shapes, tmp_path):
-    config = tiny(shapes, "lenses:rp_rf", host__model=str(run / "host"), train__steps=2)
+def test_baselines_write_the_same_top1_keys(run, shapes, tmp_path, name):
+    config = tiny(shapes, name, host__model=str(run / "host"), train__steps=2)
     results = rcjax.train_and_evaluate(config, tmp_path)
     assert list(results["top1"]) == list(results["host_top1"])
-    assert results["top1"]["rot90"] == results["top1"]["none"]
+    if name in ("lenses:rp_rf", "lenses:orn"):
+        assert results["top1"]["rot90"] == results["top1"]["none"]
+    assert ("third" in results["top1"]) == ("scales" in name)
     assert rcjax.load(tmp_path).predict(np.zeros((9, 9))).shape == (1, 2)
 
 
@@ -212,3 +231,13 @@ def test_a_baseline_names_the_class_that_the_host_lacks(run, photos, tmp_path):
         rcjax.train_and_evaluate(
             tiny(photos, "lenses:xlayer", host__model=str(run / "host")), tmp_path
         )
+
+
+@pytest.mark.slow
+def test_lenses_that_start_as_the_identity_learn_and_open_again(run, shapes, tmp_path):
+    config = tiny(shapes, host__model=str(run / "host"), method__start="identity")
+    results = rcjax.train_and_evaluate(config, tmp_path)
+    assert results["top1"]["rot90"] > results["host_top1"]["rot90"] + 0.25
+    data = np.load(shapes)
+    answers = rcjax.load(tmp_path).predict(np.rot90(data["x_test"], 1, (1, 2))).argmax(axis=1)
+    assert (answers == data["y_test"]).mean() == results["top1"]["rot90"]
