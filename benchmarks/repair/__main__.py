@@ -75,7 +75,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("fit_photos", type=Path)
     parser.add_argument("test_photos", type=Path)
     parser.add_argument("--against", default="quarter-turns")
-    parser.add_argument("--score", help="other changes to score on, which may include motion")
+    parser.add_argument("--score", help="other changes to score on")
     parser.add_argument("--efforts", nargs="*", default=["normal"])
     parser.add_argument("--photos", type=int, help="fit on a random so many, which the seed picks")
     parser.add_argument("--seeds", type=int, default=1)

@@ -5,33 +5,18 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 import rcjax
 from rcjax.changes.change import Change
-from rcjax.changes.degradation import Degradation, Family
 from rcjax.changes.names import AT_INPUT, parse_changes
 from rcjax.changes.turns import is_quarter_turn, is_tilt
 from rcjax.data.files import find_images
 
 _TILTS_PER_PHOTO = 2
-
-
-def _smear(photo: np.ndarray, length: int, rng: Any) -> np.ndarray:
-    """Along a straight line in a random direction, as when the camera moves."""
-    line = np.zeros((length, length))
-    line[length // 2] = 1
-    kernel = ndimage.rotate(line, rng.uniform(0, 180), reshape=False, order=1)
-    return np.rint(ndimage.convolve(photo.astype(float), kernel[..., None] / kernel.sum())).astype(
-        np.uint8
-    )
-
-
-MOTION = Degradation("motion", Family(_smear, 11, 100, "the length", "a smear of {} px"), 11)
 
 
 class Copies(NamedTuple):
@@ -44,7 +29,7 @@ class Copies(NamedTuple):
 def changed_copies(photos: Path, against: str, side: int, out: Path) -> dict[str, Copies]:
     """The first is "none". Against tilts it is framed as they are, and "uncut" is not.
 
-    `against` may also name "motion". `side` is that of the model's input.
+    `side` is that of the model's input.
     """
     files = find_images([photos])
     upright = np.zeros(len(files))
@@ -58,10 +43,7 @@ def changed_copies(photos: Path, against: str, side: int, out: Path) -> dict[str
         return list(map(str, copies))
 
     sets = {"none": Copies(files, upright)}
-    words = against.split(",")
-    changes = parse_changes(",".join(word for word in words if word != "motion"))
-    changes |= {"motion": MOTION} if "motion" in words else {}
-    for name, change in changes.items():
+    for name, change in parse_changes(against).items():
         if not is_tilt(change):
             copies = saved(
                 f"{name}-{side}" if AT_INPUT in name else name, partial(_apply, change, side)

@@ -1,6 +1,7 @@
 """`rcjax.repair`: checks what it is given, fits the repair, and stores it."""
 
 import contextlib
+import dataclasses
 import logging
 import numbers
 
@@ -9,17 +10,21 @@ import numpy as np
 from rcjax.api.copying import copy_of
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.paths import PathLike, as_path
+from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images
 from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.pairs import PAIRED, check_two_folders, match_pairs
 from rcjax.evaluation.splits import files_by_split, open_splits
-from rcjax.hosts.predictor import Model, Predictor
+from rcjax.hosts.host import Host
+from rcjax.hosts.predictor import Model, Predictor, predictor_of
 from rcjax.hosts.record import digests_of
 from rcjax.papers.opening import open_host
 from rcjax.repairing import files
 from rcjax.repairing.against import Against, as_changes, with_parts
-from rcjax.repairing.checking import check
-from rcjax.repairing.examples import check_enough, choose_examples
+from rcjax.repairing.checking import check, check_on_field
+from rcjax.repairing.examples import Examples, check_enough, choose_examples
+from rcjax.repairing.field.diagnosis import Diagnosis, diagnose
+from rcjax.repairing.field.photos import check_field, choose_field
 from rcjax.repairing.fitting import fit_repair
 from rcjax.repairing.orienting.efforts import EFFORTS
 from rcjax.repairing.provenance import held_out_pairs, provenance
@@ -36,6 +41,7 @@ def repair(
     photos: Images | None = None,
     against: Against = (),
     *,
+    like: Images | None = None,
     pairs: tuple[PathLike, PathLike] | None = None,
     out: PathLike | None = None,
     seed: int = 0,
@@ -55,6 +61,8 @@ def repair(
       against: names such as "jpeg,blur:1-4" or "quarter-turns+noise"; functions from a uint8 RGB
         array to a picture; a list of both; or a dict of functions by name. A function in the list
         can be named in a sum: ["quarter-turns+fade", fade].
+      like: 20 or more photos from where the model does worse, with no labels and no clean twins.
+        rcjax finds out how they differ and repairs that, or says that there is nothing to repair.
       pairs: two folders with the same pictures under the same names, before and after a change.
       out: a folder to store the repaired model in, for `load`. It gets a copy of the host, unless
         that is Python code. Progress is kept there too, so the same call resumes a stopped fit.
@@ -67,13 +75,16 @@ def repair(
       The repaired model, which also has `detect`, `angles`, `changes` and a `report`.
 
     Raises:
-      RcjaxError: there are too few photos, a change is unknown, the pairs don't match, or DINOv2
-        can't be downloaded.
+      RcjaxError: there are too few photos, a change is unknown, the pairs don't match, the field
+        photos are the clean ones, or DINOv2 can't be downloaded.
     """
     changes = with_parts(as_changes(() if against is None else against), has_pairs=bool(pairs))
     check_two_folders(pairs)
-    if not changes and not pairs:
-        raise RcjaxError("Say what to repair against, such as quarter-turns, or give pairs.")
+    if not changes and not pairs and like is None:
+        raise RcjaxError(
+            "Say what to repair against, such as common or quarter-turns. Or give photos that the "
+            "model fails on with --like, or give pairs."
+        )
     if photos is None and not pairs:
         raise RcjaxError("Give a folder of photos to learn from, or pairs.")
     if pairs and PAIRED in changes:
@@ -95,24 +106,45 @@ def repair(
     else:
         has_splits = bool(source(True).test or source(True).validation)
         check_enough(source(True).train.size, "photos" + _OF_SPLIT * has_splits)
+    if field_source := like is not None and open_splits(like, labels=False):
+        check_field(photos, like, field_source(True).train.size)
     host = open_host(model)
 
     others, skipped = source(host.preprocessing.exif).train, SkippedImages()
     examples = choose_examples(learned, others, changes, host.preprocessing, seed, skipped)
-    logger.info("Repairing against %s, from %d photos.", ", ".join(examples.changes), len(examples))
+    field = None
+    if field_source:
+        others = field_source(host.preprocessing.exif).train
+        examples, field = _with_field(host, examples, others, skipped)
+    if examples.changes:
+        names = ", ".join(examples.changes)
+        logger.info("Repairing against %s, from %d photos.", names, len(examples))
     with contextlib.ExitStack() as stack:
         host_copy = progress = None
         if folder:  # The copy comes first, as the host's files may change during the fit.
             host_copy = stack.enter_context(copy_of(host))
             job = digests_of(host), examples.digest(), seed, effort, budget
             progress = stack.enter_context(progress_in(folder, job))
-        result, choices = fit_repair(host, examples, effort, Workspace(seed, budget, progress))
+        work = Workspace(seed, budget, progress)
+        result, choices = fit_repair(host, examples, field, effort, work)
         measured, times = check(result, examples)
         for name, row in choices.pop("changes").items():
             measured["changes"][name] |= row
         report = measured | choices | provenance(examples, skipped)
+        if field:
+            report["field"] |= check_on_field(result, field)
         if pairs:
             report["pairs"] = held_out_pairs(examples, pairs, matched, skipped)
         if folder:
             files.save(folder, result, report, host_copy)
     return result.predictor(report | {"times": times})
+
+
+def _with_field(
+    host: Host, examples: Examples, like: Dataset, skipped: SkippedImages
+) -> tuple[Examples, Diagnosis]:
+    """Adds the changes that the field photos seem to have, and those photos' digests."""
+    field = choose_field(like, set(examples.digests), examples.seed, skipped)
+    diagnosis = diagnose(predictor_of(host), examples.originals, field.photos, examples.seed)
+    changes, digests = diagnosis.changes | examples.changes, [*examples.digests, *field.digests]
+    return dataclasses.replace(examples, changes=changes, digests=digests), diagnosis

@@ -40,6 +40,7 @@ class Change:
       any_size: whether it does the same to a reduced copy of a photo, which is much quicker.
       at_input_size: whether a photo is first scaled as the model would scale it.
       is_own: whether it has a function of the user's.
+      is_benchmark: whether it only ever tests a model, and nothing may learn from it.
       is_random: whether two draws of it may differ.
       can_be_slight: whether some draws leave a picture nearly as it is.
     """
@@ -47,7 +48,7 @@ class Change:
     name: str = dataclasses.field(compare=False)
 
     parts = cast("tuple[Change, ...]", ())
-    acts_on_photo = any_size = at_input_size = is_own = can_be_slight = False
+    acts_on_photo = any_size = at_input_size = is_own = is_benchmark = can_be_slight = False
     is_random = True
 
     def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
@@ -145,6 +146,9 @@ class OneOf(Change):
     """Each input gets one of the `choices`, and all are equally likely. `one_of` makes one."""
 
     choices: tuple[Change, ...]
+
+    def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
+        return self.choices[rng.integers(len(self.choices))].on_photo(photo, rng, side)
 
     def affine(self, key: Array, size: Size) -> Affine:
         number, key = self._choose(key)

@@ -29,6 +29,9 @@ class KeyGenerator:
     def standard_normal(self, size: tuple[int, ...] = (), dtype: Any = np.float32) -> Array:
         return jax.random.normal(self._next(), size, dtype)
 
+    def poisson(self, lam: Array) -> Array:
+        return jax.random.poisson(self._next(), lam)
+
     def _next(self) -> Array:
         key, self._key = self._key, jax.random.fold_in(self._key, 2**32 - 1)
         return key
@@ -40,7 +43,7 @@ Random: TypeAlias = np.random.Generator | KeyGenerator
 
 @dataclasses.dataclass(frozen=True)
 class Family:
-    """The degradations that one word names, each by a strength between 0 and `limit`.
+    """The degradations that one word names, each by a strength between `floor` and `limit`.
 
     Attributes:
       function: (pixels, strength, rng) -> pixels. It gets float32 pixels from 0 to 255: a NumPy
@@ -51,6 +54,7 @@ class Family:
       meaning: what the strength is, for the message that refuses a wrong one.
       description: the change in plain words, with {} for the strength.
       default_description: better words for the default strength, if there are any.
+      floor: strengths must be above it.
       any_size: whether it does the same to a reduced copy of a photo.
       per_pixel: whether it treats each pixel by itself. A photo is then changed a strip at a time,
         which takes little memory.
@@ -65,6 +69,7 @@ class Family:
     meaning: str
     description: str
     default_description: str = dataclasses.field(default="", compare=False)
+    floor: float = 0
     any_size: bool = False
     per_pixel: bool = False
     narrow_bands: bool = False

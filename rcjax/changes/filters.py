@@ -1,6 +1,7 @@
-"""Blurring and shrinking. A step multiplies by matrices of weights, where a photo uses Pillow."""
+"""Blurring and resampling. A step multiplies by matrices of weights, where a photo uses Pillow."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -31,6 +32,16 @@ def shrink(pixels: Array, fraction: float, rng: Random) -> Array:
     return _filtered(pixels, weights)
 
 
+def pixelate(pixels: Array, side: float, rng: Random) -> Array:
+    """Gives each block its mean colour. Where `side` isn't whole, the blocks differ by a pixel."""
+
+    def weights(length: int) -> Array:
+        block = jnp.floor((jnp.arange(length) + 0.5) * jnp.ceil(length / side) / length)
+        return _normalised(jnp.float32(block[:, None] == block))
+
+    return _filtered(pixels, weights)
+
+
 def _filtered(pixels: Array, weights: Callable[[int], Float[Array, "length length"]]) -> Array:
     rows, columns = map(weights, pixels.shape[:2])
     return jnp.einsum("ai,bj,ijc->abc", rows, columns, pixels, precision="highest")
@@ -49,6 +60,12 @@ def _normalised(weights: Array) -> Array:
 def _shrink_image(image: Image.Image, fraction: float) -> Image.Image:
     width, height = (max(1, round(fraction * side)) for side in image.size)
     return image.resize((width, height), Image.Resampling.BICUBIC)
+
+
+def _pixelate_image(image: Image.Image, side: float) -> Image.Image:
+    width, height = (math.ceil(length / side) for length in image.size)
+    small = image.resize((width, height), Image.Resampling.BOX)
+    return small.resize(image.size, Image.Resampling.NEAREST)
 
 
 BLUR = Family(
@@ -71,4 +88,13 @@ HALF = Family(
 )
 THIRD = dataclasses.replace(
     HALF, default=1 / 3, default_description="shrinking to a third of the size"
+)
+PIXELATE = Family(
+    pixelate,
+    default=3,
+    floor=1,
+    limit=1000,
+    meaning="the side of a block in pixels",
+    description="pixelation in blocks of {} px",
+    with_pillow=_pixelate_image,
 )

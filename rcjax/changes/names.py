@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from rcjax.changes import filters, jpeg, levels, old_names
+from rcjax.changes import camera, filters, jpeg, levels, old_names, optics
 from rcjax.changes.change import Change, together
 from rcjax.changes.degradation import Degradation, Family
 from rcjax.changes.span import Span
@@ -13,13 +13,23 @@ from rcjax.changes.turns import QUARTER_TURNS, Tilt, is_turn
 from rcjax.changes.warps import TEST_DISTORTIONS, UniformWarp, Warp, Zoom
 from rcjax.core.errors import RcjaxError, suggestion
 
+# In the order in which a camera makes them.
 FAMILIES: dict[str, Family] = {
+    "haze": optics.HAZE,
+    "motion": optics.MOTION,
+    "defocus": optics.DEFOCUS,
+    "blur": filters.BLUR,
+    "contrast": levels.CONTRAST,
+    "dark": levels.DARK,
+    "bright": levels.BRIGHT,
+    "tint": levels.TINT,
+    "shot": levels.SHOT,
+    "noise": levels.NOISE,
+    "impulse": levels.IMPULSE,
     "half": filters.HALF,
     "third": filters.THIRD,
-    "blur": filters.BLUR,
-    "noise": levels.NOISE,
+    "pixelate": filters.PIXELATE,
     "jpeg": jpeg.JPEG,
-    "dark": levels.DARK,
 }
 AT_INPUT = "@input"
 
@@ -56,7 +66,7 @@ def check_photo_change(change: Change) -> None:
 def has_family(name: str) -> bool:
     """Whether `name` is that of one built-in change to photos."""
     words = map(family_of, _PLUS.split(name))
-    return "," not in name and all(x in (*FAMILIES, *QUARTER_TURNS, "rotation") for x in words)
+    return "," not in name and all(word in _photo_names() for word in words)
 
 
 def family_of(name: str) -> str:
@@ -65,7 +75,7 @@ def family_of(name: str) -> str:
 
 
 def _photo_names() -> list[str]:
-    return ["quarter-turns", *QUARTER_TURNS, "rotation", *FAMILIES]
+    return ["quarter-turns", *QUARTER_TURNS, "rotation", *FAMILIES, "common"]
 
 
 def _parse_sum(item: str, named: Mapping[str, Change]) -> list[Change]:
@@ -84,6 +94,15 @@ def _parse_word(word: str) -> list[Change]:
     name, colon, text = plain.partition(":")
     if plain in QUARTER_TURNS:
         return [QUARTER_TURNS[plain]]
+    if plain == "common":
+        return [COMMON]
+    if name == "common":
+        raise RcjaxError(f"{word!r} takes no strength. Write common, or name a fault, as blur:2.")
+    if name == "imagenet-c":
+        raise RcjaxError(
+            f"{word!r} can't be used here. An audit takes imagenet-c by itself, or with a severity "
+            "from 1 to 5, as in imagenet-c:3. Nothing may learn from it, so repair against common."
+        )
     if name == "quarter-turns":
         if colon and f"rot{text}" not in QUARTER_TURNS:
             raise RcjaxError(f"The strength in {word!r} must be an angle: 90, 180 or 270.")
@@ -109,11 +128,11 @@ def _parse_word(word: str) -> list[Change]:
 
 def _degradation(word: str, label: str, ends: list[float], *, at_input: bool) -> Change:
     family = FAMILIES[name := family_of(label)]
-    if not all(0 < x < family.limit for x in ends):
+    if not all(family.floor < x < family.limit for x in ends):
         raise RcjaxError(
-            f"The strength in {word!r} is {family.meaning}. Give a number between 0 and "
-            f"{family.limit}, as in {name}:{family.default:.3g}, or a range of two such numbers "
-            "joined by a hyphen."
+            f"The strength in {word!r} is {family.meaning}. Give a number between {family.floor} "
+            f"and {family.limit}, as in {name}:{family.default:.3g}, or a range of two such "
+            "numbers joined by a hyphen."
         )
     strength = Span(*ends) if ends[1:] else ends[0] if ends else family.default
     label = name if strength == family.default else label
@@ -150,3 +169,10 @@ def _zoom(word: str, label: str, ends: list[float]) -> Change:
             f"{1 / _MAX_ZOOM:g} to {_MAX_ZOOM}, or a range, as in zoom:0.5-1.5."
         )
     return Zoom(label, Span(ends[0], ends[-1]))
+
+
+COMMON = camera.AnyFault(
+    "common",
+    tuple(_parse_word(camera.spelling(x, *camera.USUAL_LEVELS))[0] for x in camera.FAULTS),
+    tuple(fault.group for fault in camera.FAULTS),
+)

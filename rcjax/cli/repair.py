@@ -17,6 +17,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "result is a folder that the other commands take as their MODEL. If it is stopped, the "
         "same command resumes it.",
         examples=[
+            "rcjax repair timm/resnet18.a1_in1k photos/ --like field-photos/ --out fixed/",
             "rcjax repair timm/resnet18.a1_in1k photos/ --against quarter-turns --out fixed/",
             "rcjax repair mine/ photos/ --against jpeg,blur:1-4 --out fixed/",
             "rcjax repair mine/ --pairs before/ after/ --out fixed/",
@@ -37,14 +38,21 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "file or tfds:NAME. Only a training split is used",
     )
     add(
+        "--like",
+        metavar="FIELD",
+        help="20 or more photos, ideally 100, from where the model does worse; they need no "
+        "labels. rcjax finds out how they differ from PHOTOS, and repairs that",
+    )
+    add(
         "--against",
         metavar="CHANGE[:STRENGTH],...",
         action="append",
         default=[],
         help="what happens to your photos: quarter-turns, rotation (any angle; rotation:30 for "
-        "tilts), half or third (of the size), blur (3 px), noise (40 levels), jpeg (quality 10) or "
-        "dark (0.25). Give a range as blur:1-4, a strength in the pixels of the model's input as "
-        "blur:2@input, and changes together as quarter-turns+blur",
+        "tilts), half or third (of the size), haze, motion, defocus, blur, contrast, dark, bright, "
+        "tint, shot, noise, impulse, pixelate, jpeg, or common for all of a camera's faults. Give "
+        "a strength as blur:2, a range as blur:1-4, a strength in the pixels of the model's input "
+        "as blur:2@input, and changes together as quarter-turns+blur",
     )
     add(
         "--effort",
@@ -78,7 +86,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = {x: getattr(arguments, x) for x in ("pairs", "out", "seed", "effort", "budget")}
+    names = "like", "pairs", "out", "seed", "effort", "budget"
+    options = {x: getattr(arguments, x) for x in names}
     repaired = rcjax.repair(arguments.model, arguments.photos, arguments.against, **options)
     print(format_repair(repaired.report))
     return 0

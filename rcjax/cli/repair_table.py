@@ -4,13 +4,25 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from rcjax.auditing.wording import paragraphs
 from rcjax.cli.tables import skipped_line
 
 _GUIDES = {"DINOv2": "DINOv2", "host": "the host's own features", "pixels": "the pixels"}
 
 
 def format_repair(report: dict[str, Any]) -> str:
-    """A row per change, for a repair that has just been fitted."""
+    """What a repair that has just been fitted found in the field, its table, and its verdict."""
+    field = report.get("field")
+    parts = ["\n".join(paragraphs("field", **field))] if field else []
+    if kept := _is_any_kept(report) or not field:
+        parts.append(_table(report))
+    if field and any(group.get("repair") for group in field["groups"]):
+        return "\n\n".join([*parts, _field_verdict(report)])
+    nothing = "There is nothing to repair, so the result answers exactly as its host does."
+    return "\n\n".join([*parts, _verdict(report, report["times"]) if kept else nothing])
+
+
+def _table(report: dict[str, Any]) -> str:
     rows, held_out, times = report["changes"], report["held_out"], report["times"]
     width = 2 + max(map(len, ["change", *rows]))
     lines = [
@@ -43,7 +55,24 @@ def format_repair(report: dict[str, Any]) -> str:
             "repair works best with 1,000 photos."
         )
     notes += skipped_line(report, "repair.json")
-    return "\n".join([*lines, *notes, "", _verdict(report, times)])
+    return "\n".join([*lines, *notes])
+
+
+def _is_any_kept(report: dict[str, Any]) -> bool:
+    return any(row.get("kept") for row in report["changes"].values())
+
+
+def _field_verdict(report: dict[str, Any]) -> str:
+    field, on_clean = report["field"], 1 - report["changes"]["none"]["after"]
+    text = f"It alters {100 * field['altered']:.0f}% of the answers on the field photos, and "
+    text += f"{100 * on_clean:.1f}% on clean ones."
+    if confidence := field.get("confidence"):
+        before, after = (f"{100 * x:.0f}%" for x in confidence)
+        text += f" The mean confidence on the field photos goes from {before} to {after}."
+    return (
+        f"{text} Only labels can show the gain. To check it, put some field photos in a subfolder "
+        "for each class, and run `rcjax audit HOST REPAIRED --data PHOTOS --like FIELD --out DIR`."
+    )
 
 
 def _mean_changes(rows: dict[str, Any]) -> list[str]:
@@ -72,7 +101,7 @@ def _method(report: dict[str, Any], name: str) -> str:
 def _stacks(stacks: list[list[str]]) -> str:
     counts = " to ".join(dict.fromkeys(str(f(map(len, stacks))) for f in (min, max)))
     lenses = "lens on the pixels" + (f", then on {counts} of the layers" if any(stacks) else "")
-    return lenses + (f", for each of {len(stacks)} strengths" if len(stacks) > 1 else "")
+    return lenses + (f", for each of {len(stacks)} bands" if len(stacks) > 1 else "")
 
 
 def _guide(report: dict[str, Any]) -> list[str]:

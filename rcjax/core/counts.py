@@ -6,7 +6,7 @@ from typing import Any
 from rcjax.core.errors import RcjaxError
 
 MAX_SIDE = 8192  # Of a model's input, in pixels.
-MIN_REPAIR_PHOTOS = 40
+MIN_REPAIR_PHOTOS, MIN_FIELD_PHOTOS = 40, 20
 
 
 def as_count(value: Any, what: str, *, low: int = 1, high: int | None = None) -> int:

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from rcjax.core.backends import tuning
 from rcjax.core.sizes import Size
 from rcjax.core.threads import map_ahead
-from rcjax.core.trees import count, rows, stacked
+from rcjax.core.trees import count, rows, stacked, take_rows
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ def over_rows(function: Any, constants: Sequence[Any], tree: Any, size: int | No
     """`in_batches`, for examples that are already in memory as the rows of a pytree."""
     examples = ((row, rows(tree, row)) for row in range(count(tree)))
     results = in_batches(function, constants, examples, size)
-    return stacked(result for _, result in results)
+    return take_rows((result for _, result in results), count(tree))
 
 
 def minibatches(tree: T, size: int, total: int = 0) -> Iterator[T]:

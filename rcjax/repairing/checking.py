@@ -17,9 +17,11 @@ from rcjax.evaluation.timing import compare_times
 from rcjax.hosts.predictor import Predictor, answers_for, predictor_of
 from rcjax.hosts.tasks import Answers
 from rcjax.repairing.examples import Examples
+from rcjax.repairing.field.diagnosis import Diagnosis, answers_of
 from rcjax.repairing.orienting.angles import apart
 from rcjax.repairing.orienting.orienter import Averager
 from rcjax.repairing.repair import Repair
+from rcjax.repairing.scores import score
 
 
 class _Results(NamedTuple):
@@ -77,6 +79,17 @@ def check(repair: Repair, examples: Examples) -> tuple[dict[str, Any], dict[str,
     counts = {"photos": len(examples.training), "held_out": len(examples.held_out)}
     weighed = payoff([gains[name] for name in examples.changes], gains["none"])
     return {**counts, "changes": rows, **weighed}, times
+
+
+def check_on_field(repair: Repair, field: Diagnosis) -> dict[str, Any]:
+    """What can be measured on the field photos, though they have no truth."""
+    host, task = predictor_of(repair.host), repair.host.task
+    before = answers_of(host, field.pixels)
+    after = answers_of(repair.predictor({}), field.pixels) if repair.restorer else before
+    measured: dict[str, Any] = {"altered": 1 - score(task, before, after).agreement}
+    if task.takes_labels:
+        measured["confidence"] = [float(task.confidence(x.logits).mean()) for x in (before, after)]
+    return measured
 
 
 def _pictures(examples: Examples, change: Change | None) -> tuple[Any, Any, np.ndarray]:

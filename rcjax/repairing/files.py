@@ -43,8 +43,9 @@ class _Record(TypedDict):
     checksum: str | None
 
 
+# Version 5 only adds a kind of lens, which the reader of version 4 doesn't know.
 _WITHOUT_LAYOUT = {3: lambda record: record | {"layout": None, "checksum": None}}
-FOLDER = ModelFolder("repair", "lenses", Format(4, _Record, upgrades=_WITHOUT_LAYOUT))
+FOLDER = ModelFolder("repair", "lenses", Format(5, _Record, upgrades=_WITHOUT_LAYOUT))
 
 
 def save(

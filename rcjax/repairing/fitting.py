@@ -7,27 +7,32 @@ import jax
 from rcjax.changes.turns import is_tilt, turn_and_rest
 from rcjax.hosts.host import Host
 from rcjax.repairing.examples import Examples
+from rcjax.repairing.field.diagnosis import Diagnosis
+from rcjax.repairing.field.fitting import fit_field
 from rcjax.repairing.orienting.dinov2 import dinov2_encoder
 from rcjax.repairing.orienting.efforts import EFFORTS
 from rcjax.repairing.orienting.fitting import fit_orienter
 from rcjax.repairing.repair import Repair
-from rcjax.repairing.restoring.fitting import fit_restorer
-from rcjax.repairing.restoring.restorer import RestoredHost
+from rcjax.repairing.restoring.fitting import describe_stacks, fit_cases, fit_restorer, warnings_for
+from rcjax.repairing.restoring.passes import Passes
+from rcjax.repairing.restoring.restorer import RestoredHost, Restorer
+from rcjax.repairing.restoring.stack_fitting import StackFitter
+from rcjax.repairing.restoring.targets import find_targets
 from rcjax.repairing.workspace import Workspace
 
 
 def fit_repair(
-    host: Host, examples: Examples, effort_name: str, work: Workspace
+    host: Host, examples: Examples, field: Diagnosis | None, effort_name: str, work: Workspace
 ) -> tuple[Repair, dict[str, Any]]:
-    """The repair, and what its parts chose, for the report."""
+    """The repair, and what its parts chose, for the report. `examples` have the field's changes."""
     any_angle = any(map(is_tilt, examples.turns.values()))
     effort = EFFORTS[effort_name][any_angle]
     # A download that fails should do so before any work.
     dinov2 = dinov2_encoder(effort, any_angle=any_angle) if examples.turns and effort.side else None
 
     model = RestoredHost(host, jax.device_put(host.variables))
-    restorer, rows = fit_restorer(model, examples, work)
-    report = {"effort": effort_name, "changes": rows}
+    restorer, report = _restorer(model, examples, field, work)
+    report["effort"] = effort_name
     if not examples.turns:
         return Repair(host, None, restorer), report
 
@@ -37,3 +42,27 @@ def fit_repair(
     sides = map(turn_and_rest, examples.changes.values())
     sums = tuple((x.name, y.name) for x, y in sides if x and {x.name, y.name} <= known)
     return Repair(host, orienter, restorer, sums), report | choices
+
+
+def _restorer(
+    model: RestoredHost, examples: Examples, field: Diagnosis | None, work: Workspace
+) -> tuple[Restorer | None, dict[str, Any]]:
+    rows: dict[str, dict[str, Any]] = {name: {} for name in examples.degradations}
+    report: dict[str, Any] = {"changes": rows} | ({"field": field.record()} if field else {})
+    if not rows and not (field and any(x.finding != "harmless" for x in field.groups)):
+        return None, report
+    passes = Passes(model)
+    fitter = StackFitter(work, passes, find_targets(passes, examples), len(examples.held_out))
+
+    named = {x: examples.changes[x] for x in rows if not (field and x in field.changes)}
+    for name, warning in warnings_for(fitter, examples, named).items():
+        rows[name]["warning"] = warning
+    cases = fit_cases(fitter, examples, named)
+    if field:
+        found, ways = fit_field(fitter, examples, field)
+        cases += found
+        for group, way in zip(report["field"]["groups"], ways, strict=True):
+            group["repair"] = way
+    for name, row in rows.items():
+        row |= describe_stacks(cases, name)
+    return fit_restorer(work, examples, cases), report

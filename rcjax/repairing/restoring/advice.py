@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 
 from rcjax.changes.change import Change
+from rcjax.changes.degradation import Degradation
 from rcjax.changes.names import AT_INPUT, FAMILIES, family_of, has_family, parse_changes
 from rcjax.repairing.scores import Score
 
@@ -22,7 +23,7 @@ def warning_for(
     if (score := trial(change)).distance >= _BARELY or score.agreement < 0.9:
         return None
     text = f"{name} barely moves the model's answers on these photos"
-    if has_family(name) and not change.parts:
+    if has_family(name) and isinstance(change, Degradation):
         if is_large and not change.any_size:
             text += ", which are shrunk on their way into it"
         rivals = (rival for rival in _rivals(name, change, is_large) if rival != change)
@@ -42,5 +43,5 @@ def _rivals(name: str, change: Change, is_large: bool) -> Iterator[Change]:
     family, suffix = FAMILIES[word], AT_INPUT * (is_large or change.at_input_size)
     yield from parse_changes(name.removesuffix(AT_INPUT) + suffix).values()
     for strength in (family.default * factor for factor in (1, 2, 1 / 2, 4, 1 / 4)):
-        if strength < family.limit:
+        if family.floor < strength < family.limit:
             yield from parse_changes(f"{word}:{strength}{suffix}").values()

@@ -1,11 +1,11 @@
-"""The three kinds of lens: on the pixels, on a feature map, and on a transformer's tokens."""
+"""The kinds of lens: on the pixels, on a feature map, on tokens, and a linear one for all three."""
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
-from rcjax.models.cpu_kernels.convolution import conv
+from rcjax.models.cpu_kernels.convolution import conv, convolve
 from rcjax.models.layers import gelu
 from rcjax.repairing.layers import KERNEL_INIT, Dense
 from rcjax.repairing.parts import storable
@@ -111,6 +111,38 @@ class MapLens(nn.Module):
 
     def _activated(self, x: Maps) -> Maps:
         return nn.relu(x) if self.rectified else x
+
+
+@storable("linear_lens")
+class LinearLens(nn.Module):
+    """A convolution of pixels, a feature map or tokens, which keeps their shape.
+
+    Attributes:
+      window: the kernel's side. Over 1, the edges are repeated.
+      rectified: whether the host passes the values through a ReLU, which the lens then does too.
+      leading: the number of tokens that are no part of the picture, and stay as they are.
+    """
+
+    channels: int
+    window: int
+    rectified: bool = False
+    leading: int = 0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = self.window, self.window, self.channels, self.channels
+        kernel = self.param("kernel", nn.initializers.zeros, shape)
+        bias = self.param("bias", nn.initializers.zeros, (self.channels,))
+        if margin := self.window // 2:
+            y = convolve(
+                jnp.pad(x, [(0, 0), *[(margin, margin)] * 2, (0, 0)], "edge"), kernel, 1, 0
+            )
+        else:
+            y = x @ kernel[0, 0]
+        y += jnp.expand_dims(bias, range(x.ndim - 1))
+        if self.leading:
+            y = jnp.concatenate([x[:, : self.leading], y[:, self.leading :]], axis=1)
+        return nn.relu(y) if self.rectified else y
 
 
 @storable("token_lens")

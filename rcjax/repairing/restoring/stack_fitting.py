@@ -6,19 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rcjax.changes.change import Change
+from rcjax.changes.names import has_family
 from rcjax.core.trees import rows
 from rcjax.hosts.host import Tap
+from rcjax.hosts.tasks import Answers
+from rcjax.repairing.examples import Examples, Variant
 from rcjax.repairing.parts import Bound, storable
 from rcjax.repairing.restoring import lens_training
 from rcjax.repairing.restoring.least_squares import Regression, solve_map_lens
 from rcjax.repairing.restoring.passes import Passes
-from rcjax.repairing.restoring.poses import posed
+from rcjax.repairing.restoring.poses import best_pose, posed
 from rcjax.repairing.restoring.restorer import Stack
 from rcjax.repairing.restoring.targets import Targets, last_tokens, lensed_taps
 from rcjax.repairing.scores import Score
 from rcjax.repairing.workspace import Workspace
 
 _CLEAN_PHOTOS = 32  # That go through a stack, to show what a false alarm costs.
+_POSE_PHOTOS = 32
+_WORTH_FITTING, _WORTH_KEEPING = 0.01, 0.9  # A distance, and the share of it that may be left.
 _WORTHWHILE = 0.98  # A deeper stack must bring the distance down to this share.
 
 # The lenses at the taps so far, and what the last of them gives for the photos that are scored.
@@ -40,6 +46,10 @@ class ScoredStack(NamedTuple):
     after: Score
     on_clean: Score
 
+    @property
+    def helps(self) -> bool:
+        return self.after.distance < _WORTH_KEEPING * self.before.distance
+
 
 @dataclasses.dataclass(frozen=True)
 class StackFitter:
@@ -50,18 +60,55 @@ class StackFitter:
     targets: Targets
     held_out: int
 
+    def fit_change(
+        self,
+        examples: Examples,
+        title: str,
+        name: str,
+        band: Change,
+        share: float = 1,
+        near: Stack | None = None,
+    ) -> ScoredStack | None:
+        """None if no stack is needed.
+
+        The pixel lens gets a `share` of the usual steps. It starts from that of the stack for a
+        `near` strength, if there is one.
+        """
+        clean, held_out = self.targets.pixels, self.held_out
+        changed = examples.pixels(examples.able_to_show(band)[: len(clean)], Variant(band))
+        before = self.targets.score(self.passes, None, changed[:held_out])
+        if before.distance < _WORTH_FITTING and before.agreement >= 0.97:  # Scores may be flat.
+            return None
+
+        pose = 0 if has_family(name) else best_pose(changed[:_POSE_PHOTOS], clean[:_POSE_PHOTOS])
+        changed, training = posed(changed, pose), slice(held_out, len(changed))
+        if near:
+            start = near.pixel_lens
+        else:
+            pictures = changed[training], clean[training]
+            start = lens_training.new_pixel_lens(self.passes.host, *pictures, examples.seed)
+        return self.fit(title, Stack(name, start, pose=pose), changed, before, share)
+
+    def answers(self, stack: Stack | None, pixels: np.ndarray) -> Answers:
+        """The host's, through a stack that has no pose, or through none."""
+        values, after = self.passes.through(stack.pixel_lens, pixels) if stack else pixels, None
+        taps = {tap.name: tap for tap in self.passes.host.taps}
+        for name, lens in zip(stack.taps, stack.lenses, strict=True) if stack else ():
+            values = self.passes.through(lens, self.passes.onward(after, taps[name], values))
+            after = taps[name]
+        return self.passes.answers(after, values)
+
     def fit(
-        self, title: str, stack: Stack, changed: np.ndarray, before: Score, *, is_warm: bool
+        self, title: str, stack: Stack, changed: np.ndarray, before: Score, share: float = 1
     ) -> ScoredStack:
         """Trains the pixel lens that `stack` starts with, and adds lenses at the host's taps.
 
-        `changed` has the pixels of the targets' first photos, in the stack's pose. A pixel lens
-        that `is_warm` was trained for a nearby strength, and needs half the steps.
+        `changed` has the pixels of the targets' first photos, in the stack's pose.
         """
         training = slice(self.held_out, len(changed))
         pictures = changed[training], self.targets.pixels[training]
         pixel_lens = lens_training.train_pixel_lens(
-            self.work, f"{title}, pixels", stack.pixel_lens, pictures, share=0.5 if is_warm else 1
+            self.work, f"{title}, pixels", stack.pixel_lens, pictures, share=share
         )
         clean = posed(self.targets.pixels[: min(self.held_out, _CLEAN_PHOTOS)], stack.pose)
         pixels = self.passes.through(pixel_lens, np.concatenate([changed, clean]))
@@ -89,8 +136,7 @@ class StackFitter:
             parts = (
                 rows(Regression(values, *targets), x) for x in (training, slice(self.held_out))
             )
-            is_rectified = bool(self.targets.lowest[tap.name].min() >= 0)
-            lenses[tap] = solve_map_lens(*parts, rectified=is_rectified)
+            lenses[tap] = solve_map_lens(*parts, rectified=tap.name in self.targets.rectified)
             values = self.passes.through(lenses[tap], values)
             yield lenses, np.delete(values, training, axis=0)
 

@@ -32,14 +32,14 @@ class Targets(NamedTuple):
       pixels, answers: the host's input and output.
       positions: for each map that may get a lens, some places in it, which differ by photo.
       values: those at these places; or, for a transformer, all of its last tokens.
-      lowest: the least value that each of those maps passes on.
+      rectified: the names of the maps that the host passes through a ReLU.
     """
 
     pixels: np.ndarray
     answers: Answers
     positions: dict[str, np.ndarray]
     values: dict[str, np.ndarray]
-    lowest: dict[str, np.ndarray]
+    rectified: set[str]
 
     def score(self, passes: Passes, after: Tap | None, values: np.ndarray) -> Score:
         """How near the host's answers come to the first rows' own, from `values` at a tap."""
@@ -100,4 +100,5 @@ def find_targets(passes: Passes, examples: Examples) -> Targets:
     bar = progress_bar(seen, "Running the host", len(pixels), unit="image")
     answers, values, lowest = stacked(row for _, row in bar)
     check_outputs(answers, passes.model.variables)
-    return Targets(pixels, answers, positions, values, lowest)
+    rectified = {name for name, x in lowest.items() if x.min() >= 0}
+    return Targets(pixels, answers, positions, values, rectified)

@@ -1,0 +1,1 @@
+"""Repairs from field photos, which have no labels and no clean twins. Start at `diagnosis.py`."""

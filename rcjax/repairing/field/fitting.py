@@ -1,0 +1,90 @@
+"""Chooses a stack for each group of field photos: one from its recipe, one of moments, or none."""
+
+import dataclasses
+import functools
+from typing import Literal
+
+import numpy as np
+
+from rcjax.core.trees import rows
+from rcjax.repairing.examples import Examples
+from rcjax.repairing.field.diagnosis import Diagnosis, Group
+from rcjax.repairing.field.matching import Matcher
+from rcjax.repairing.field.sureness import Sureness, sureness_of
+from rcjax.repairing.restoring.gate_fitting import Case
+from rcjax.repairing.restoring.restorer import Stack
+from rcjax.repairing.restoring.stack_fitting import ScoredStack, StackFitter
+from rcjax.repairing.scores import Score, score
+
+FIELD = "field"  # What a repaired model calls a change that has no recipe.
+
+_MATCHED_PHOTOS, _SCORED_PHOTOS = 200, 48
+_MORE_INFORMATION = 0.015  # As a share of that in the clean photos' answers.
+_SURER, _NO_LESS_SURE = 0.45, 0.57  # For `Sureness.below`.
+
+Way = Literal["simulated", "matched"]
+
+
+def fit_field(
+    fitter: StackFitter, examples: Examples, diagnosis: Diagnosis
+) -> tuple[list[Case], list[Way | None]]:
+    """The cases for the gate, and how each group is repaired.
+
+    The host's answers on a group's own photos decide that, as no simulation can.
+    """
+    chooser, cases, ways = _Chooser(fitter, examples), [], []
+    share = min(1, 1.5 / max(1, sum(bool(group.change) for group in diagnosis.groups)))
+    for number, group in enumerate(diagnosis.groups, 1):
+        pixels, title = diagnosis.pixels[group.places], f"Lenses for field {number}"
+        choose = functools.partial(chooser.choose, title, group, pixels, share)
+        choice = group.finding != "harmless" and fitter.work.stage(f"field-{number}", choose)
+        way, scored = choice or (None, None)
+        cases.append(Case(scored, group.change, pixels, is_unnamed=True))
+        ways.append(way)
+    if len(like_clean := np.delete(diagnosis.pixels, diagnosis.grouped, axis=0)):
+        cases.append(Case(None, None, like_clean))
+    return cases, ways
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chooser:
+    fitter: StackFitter
+    examples: Examples
+
+    def choose(
+        self, title: str, group: Group, pixels: np.ndarray, share: float
+    ) -> tuple[Way, ScoredStack] | None:
+        best, chosen = self._sureness(None, pixels), None
+        if (change := group.change) and (
+            simulated := self.fitter.fit_change(self.examples, title, change.name, change, share)
+        ):
+            found = self._sureness(simulated.stack, pixels)
+            # Photos of a single class rightly lose information, and are then answered more surely.
+            is_better = found.information >= best.information or found.below(best) <= _SURER
+            if simulated.helps and is_better:
+                best, chosen = found, simulated
+
+        stack = self._matcher.stack(change.name if change else FIELD, pixels[:_MATCHED_PHOTOS])
+        found, clean = self._sureness(stack, pixels), self.fitter.targets.answers
+        usual = sureness_of(self.fitter.passes.host.task, rows(clean, slice(len(pixels))), clean)
+        # Matching away a difference of subject also adds information, but makes answers unsure.
+        is_better = found.information > best.information + _MORE_INFORMATION * usual.information
+        if is_better and found.below(best) <= (0.5 if chosen else _NO_LESS_SURE):
+            return "matched", self._scored(stack)
+        return chosen and ("simulated", chosen)
+
+    def _scored(self, stack: Stack) -> ScoredStack:
+        """Without pairs, a stack is taken to mend as much as it would spoil on clean photos."""
+        targets, some = self.fitter.targets, slice(_SCORED_PHOTOS)
+        answers = self.fitter.answers(stack, targets.pixels[some])
+        on_clean = score(self.fitter.passes.host.task, rows(targets.answers, some), answers)
+        return ScoredStack(stack, on_clean, Score(1, 0), on_clean)
+
+    def _sureness(self, stack: Stack | None, pixels: np.ndarray) -> Sureness:
+        answers = self.fitter.answers(stack, pixels)
+        return sureness_of(self.fitter.passes.host.task, answers, self.fitter.targets.answers)
+
+    @functools.cached_property
+    def _matcher(self) -> Matcher:
+        targets = self.fitter.targets
+        return Matcher(self.fitter.passes, targets.pixels[:_MATCHED_PHOTOS], targets.rectified)

@@ -1,0 +1,101 @@
+"""Matches moments: gives field photos the mean and the covariance that clean ones have.
+
+That needs no pairs and no recipe. On the pixels it covers a window, and so also restores the
+spectrum, as by sharpening. At a tap it covers the channels at one position.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from rcjax.hosts.host import Tap
+from rcjax.repairing.parts import Bound
+from rcjax.repairing.restoring.lenses import LinearLens
+from rcjax.repairing.restoring.passes import Passes
+from rcjax.repairing.restoring.restorer import Stack
+from rcjax.repairing.restoring.targets import lensed_taps
+
+_WINDOW = 7
+_SAMPLES = 2**16
+_PIXEL_FLOOR, _TAP_FLOOR = 1e-3, 1e-2
+_DEEPEST_SHARE = 0.6  # Of the way that the last lens goes. Deep moments also hold the subject.
+
+
+class Gaussian(NamedTuple):
+    mean: Float[np.ndarray, "values"]
+    covariance: Float[np.ndarray, "values values"]
+
+
+class Matcher:
+    """Knows the moments of some clean photos, at the pixels and at each tap that may get a lens."""
+
+    def __init__(self, passes: Passes, clean: np.ndarray, rectified: set[str]) -> None:
+        self._passes, self._clean, self._rectified = passes, clean, rectified
+
+    def stack(self, name: str, pixels: np.ndarray) -> Stack:
+        """Each lens is fitted on what the earlier ones make of the field's `pixels`."""
+        window = min(_WINDOW, (min(pixels.shape[1:3]) - 1) | 1)
+        own, wanted = (_gaussian(x, window=window) for x in (pixels, self._clean))
+        pixel_lens = _lens(LinearLens(pixels.shape[-1], window), own, wanted, _PIXEL_FLOOR)
+        lenses, values = dict[Tap, Bound](), self._passes.through(pixel_lens, pixels)
+        for place, (tap, wanted) in enumerate(self._wanted.items(), 1):
+            values = self._passes.onward(next(reversed(lenses), None), tap, values)
+            leading = values.shape[1] - tap.grid[0] * tap.grid[1] if tap.grid else 0
+            module = LinearLens(values.shape[-1], 1, tap.name in self._rectified, leading)
+            share = min(1, _DEEPEST_SHARE + (1 - place / len(self._wanted)))
+            lenses[tap] = _lens(module, _gaussian(values, tap), wanted, _TAP_FLOOR, share)
+            values = self._passes.through(lenses[tap], values)
+        return Stack(name, pixel_lens, tuple(tap.name for tap in lenses), (*lenses.values(),))
+
+    @functools.cached_property
+    def _wanted(self) -> dict[Tap, Gaussian]:
+        moments, values = dict[Tap, Gaussian](), self._clean
+        for tap in lensed_taps(self._passes.host):
+            values = self._passes.onward(next(reversed(moments), None), tap, values)
+            moments[tap] = _gaussian(values, tap)
+            values = np.maximum(values, 0) if tap.name in self._rectified else values
+        return moments
+
+
+def transport(source: np.ndarray, target: np.ndarray, floor: float) -> np.ndarray:
+    """The matrix that turns one covariance into another, and moves points the least in doing so.
+
+    A direction with less than `floor` times the target's mean variance is hardly scaled.
+
+    >>> transport(np.diag([1.0, 4.0]), np.diag([9.0, 1.0]), 0).round(3).diagonal().tolist()
+    [3.0, 0.5]
+    """
+
+    def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+        values, axes = np.linalg.eigh(matrix)
+        return axes * values.clip(1e-30) ** exponent @ axes.T
+
+    ridge = (floor * np.diag(target).mean() + 1e-12) * np.eye(len(target))
+    root, inverse_root = power(source + ridge, 0.5), power(source + ridge, -0.5)
+    return inverse_root @ power(root @ (target + ridge) @ root, 0.5) @ inverse_root
+
+
+def _gaussian(values: Any, tap: Tap | None = None, window: int = 1) -> Gaussian:
+    """The moments of the values in a window, over random places in the maps."""
+    maps = np.asarray(tap.as_map(values) if tap else values)
+    windows = np.lib.stride_tricks.sliding_window_view(maps, (window, window), axis=(1, 2))
+    places = np.random.default_rng(0).integers(windows.shape[:3], size=(_SAMPLES, 3))
+    x = np.moveaxis(windows[*places.T], 1, -1).reshape(_SAMPLES, -1).astype(np.float32)
+    x -= (mean := x.mean(axis=0, dtype=float)).astype(np.float32)
+    return Gaussian(mean, (x.T @ x).astype(float) / len(x))
+
+
+def _lens(
+    module: LinearLens, source: Gaussian, target: Gaussian, floor: float, share: float = 1
+) -> Bound:
+    """It goes a `share` of the way, and gives the centre of the window."""
+    identity, window = np.eye(len(source.mean)), module.window
+    kernel = identity + share * (transport(source.covariance, target.covariance, floor) - identity)
+    bias = source.mean + share * (target.mean - source.mean) - source.mean @ kernel
+    centre = np.arange(module.channels) + window**2 // 2 * module.channels
+    kernel = kernel[:, centre].reshape(window, window, module.channels, module.channels)
+    return Bound(
+        module, {"params": {"kernel": np.float32(kernel), "bias": np.float32(bias[centre])}}
+    )
