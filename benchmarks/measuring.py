@@ -1,9 +1,11 @@
 """The time and memory of a command, as a user would run it."""
 
+import json
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,13 @@ def measure_rcjax(*arguments: Any) -> dict[str, float]:
     end = time.perf_counter()
     times = {"seconds": end - start, "first_result": (first or end) - start}
     return times | {"gigabytes": usage.ru_maxrss * 1024 / 1e9}
+
+
+def remembered(file: Path, compute: Callable[..., Any], *arguments: Any) -> Any:
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(compute(*arguments)))
+    return json.loads(file.read_text())
 
 
 if __name__ == "__main__":

@@ -23,10 +23,14 @@ def photos_in(folder: Path) -> list[Path]:
     return sorted(x for x in folder.rglob("*") if x.suffix.lower() in (".jpg", ".jpeg", ".png"))
 
 
+def shuffled(folder: Path) -> list[Path]:
+    files = photos_in(folder)
+    return [files[place] for place in np.random.default_rng(1).permutation(len(files))]
+
+
 def divide(photos: Path, out: Path) -> tuple[Path, list[Path]]:
     """A folder of clean photos to fit on, and the other photos, which become the field's."""
-    files = photos_in(photos)
-    files = [files[place] for place in np.random.default_rng(1).permutation(len(files))]
+    files = shuffled(photos)
     (out / "clean").mkdir(parents=True, exist_ok=True)
     for file in files[FIELD_PHOTOS:]:
         shutil.copy(file, out / "clean")
@@ -36,7 +40,8 @@ def divide(photos: Path, out: Path) -> tuple[Path, list[Path]]:
 def corrupted(names: Sequence[str], scaled_side: int) -> Edit:
     """The photos take the corruptions in turn, on the 224 px that a model would cut from them.
 
-    The result gets a margin that the model cuts off again, so that it is not resized.
+    "none" and "turned" are names too. The result gets a margin that the model cuts off again, so
+    that it is not resized.
     """
 
     def edit(photo: np.ndarray, number: int) -> np.ndarray:
@@ -45,7 +50,9 @@ def corrupted(names: Sequence[str], scaled_side: int) -> Edit:
         photo = np.asarray(Image.fromarray(photo).resize((width, height), Image.Resampling.BICUBIC))
         top, left, margin = (round((x - SIDE) / 2) for x in (height, width, scaled_side))
         photo = photo[top : top + SIDE, left : left + SIDE]
-        if (name := names[number % len(names)]) != "none":
+        if (name := names[number % len(names)]) == "turned":
+            photo = np.rot90(photo, 1 + number // len(names) % 3)
+        elif name != "none":
             np.random.seed(number)  # noqa: NPY002
             seed = {"seed": number} if name in ("impulse_noise", "glass_blur") else {}
             photo = imagecorruptions.corrupt(photo, SEVERITY, name, **seed)

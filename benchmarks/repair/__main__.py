@@ -8,29 +8,20 @@ TEST_PHOTOS has a folder for each class. No model is told the change. Every resu
 """
 
 import argparse
-import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import rcjax
-from benchmarks.measuring import measure_rcjax
+from benchmarks.measuring import measure_rcjax, remembered
 from benchmarks.repair import timing
 from benchmarks.repair.baselines import baselines, turned_back_by, unless_sure
 from benchmarks.repair.photos import Copies, changed_copies, some_of
 from benchmarks.repair.scores import Answers, Run, answers, cells
 from rcjax.changes.turns import TURNS
 from rcjax.hosts.classes import match_classes
-
-
-def remembered(file: Path, compute: Callable[..., Any], *arguments: Any) -> Any:
-    if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(compute(*arguments)))
-    return json.loads(file.read_text())
 
 
 def run_of(model: rcjax.Predictor, sets: dict[str, Copies], out: Path) -> Run:

@@ -7,28 +7,42 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rcjax.api.models import Loaded, load_all
 from rcjax.auditing.agenda import make_agenda
 from rcjax.auditing.commands import Commands
 from rcjax.auditing.embedding_search import as_search
+from rcjax.auditing.field import Field, add_field
 from rcjax.auditing.files import check_folder, write_report
 from rcjax.auditing.gate import as_threshold, check_labels, gate
 from rcjax.auditing.models import AuditedModel
 from rcjax.auditing.report import Reporter
 from rcjax.auditing.scoring import FULL, QUICK, Scorer
 from rcjax.auditing.text import format_decision
-from rcjax.auditing.unseen import open_pairs, remembered_folders, unseen
+from rcjax.auditing.unseen import (
+    TooFewUnseenError,
+    open_pairs,
+    open_with_any_labels,
+    remembered_folders,
+    unseen,
+)
+from rcjax.changes import imagenet_c
 from rcjax.changes.change import Change
+from rcjax.core.counts import MIN_FIELD_PHOTOS
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import METRICS, is_run
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.inputs import Images
 from rcjax.data.sources import source_name
-from rcjax.evaluation.eval_set import open_eval_set, takes_labels
+from rcjax.evaluation.digests import digests_of
+from rcjax.evaluation.eval_set import EvalSet, open_eval_set, takes_labels
 from rcjax.evaluation.inputs import PAPER_CHANGES
 from rcjax.evaluation.pairs import PAIRED, PAIRED_CHANGE, check_two_folders, is_paired
-from rcjax.hosts.predictor import Model, Predictor
+from rcjax.hosts.predictor import Model, Predictor, predictor_of
 from rcjax.repairing.against import Against, as_changes, with_parts
+from rcjax.repairing.field.diagnosis import CLEAN_PHOTOS, diagnose
+from rcjax.repairing.field.photos import check_field, choose_field
 from rcjax.training.history import loss_curves
 
 logger = logging.getLogger(__name__)
@@ -43,6 +57,7 @@ def audit(
     data: Images,
     *,
     against: Against | None = None,
+    like: Images | None = None,
     pairs: tuple[PathLike, PathLike] | None = None,
     out: PathLike | None = None,
     quick: bool = False,
@@ -58,7 +73,9 @@ def audit(
       data: a data source, whose test split is used if it has one; or images without labels, as
         `Predictor.predict` takes them. Photos that a repair learned from are left out.
       against: the changes to score, as `repair` takes them. By default they are the usual ones, and
-        the papers' measures are made too.
+        the papers' measures are made too. "imagenet-c" or "imagenet-c:3" adds "imagenet_c".
+      like: 20 or more photos from where the models will work. The report's "field" then says how
+        they differ from `data`. If they have labels, those decide whether to ship a repair.
       pairs: two folders with the same pictures before and after a change, which is scored as
         "paired". Without `against`, a repair's own pairs are used if they are still there.
       out: a folder for report.json and report.html.
@@ -78,12 +95,14 @@ def audit(
     asked, folder = _parse(against), None if out is None else as_path(out)
     check_two_folders(pairs)
     least = None if fail_under is None else as_threshold(fail_under)
-    source = source_name(data) if isinstance(data, str | os.PathLike) else None
+    source = _name_of(data)
+    if like is not None:
+        check_field(data, like, len(open_eval_set(like, labels=False)))
     loaded, budget = load_all(models, host), QUICK if quick else FULL
     audited = {name: _audited(model, loaded.values()) for name, model in loaded.items()}
     predictors = [model.predictor for model in loaded.values()]
     if folder:
-        check_folder(folder, source, predictors)
+        check_folder(folder, [source, _name_of(like)], predictors)
 
     labels = labels and takes_labels(*predictors)
     images = open_eval_set(data, labels=labels)
@@ -96,17 +115,26 @@ def audit(
         paired = open_pairs(folders, predictors, budget.clean, labels=bool(images.classes))
         images = dataclasses.replace(images, pairs=paired)
 
-    agenda = make_agenda(asked, audited.values(), images, gated=least is not None)
+    field, recipes = None, None
+    if like is not None:
+        field, recipes = _diagnosed(like, images, predictors, budget.clean, labels=labels)
+
+    agenda = make_agenda(asked, audited.values(), images, recipes, gated=least is not None)
     scored = [x if x.classes else as_search(x, images) for x in predictors]
     scorer = Scorer(dict(zip(loaded, scored, strict=True)), images, agenda, budget)
     reporter = Reporter(scorer, audited)
     scorer.score_until_settled()
-    if scorer.has_more_to_do:
+    if scorer.has_more_to_do and not field:
         early = reporter.report(Commands(images, source, folders, folder))
         logger.info(_EARLY, format_decision(early), extra={"is_early_result": True})
     scorer.finish()
     report: dict[str, Any] = {"data": source or "the pictures given", "quick": quick}
     report |= reporter.report(Commands(images, source, folders, folder))
+    if agenda.corruptions:
+        report["imagenet_c"] = reporter.corruptions()
+    if field:
+        commands = Commands(images, source, folders, folder)
+        add_field(report, field, audited, commands, keeps_advice=bool(asked or folders))
 
     for entry, model in zip(report["models"], loaded.values(), strict=True):
         if model.folder and (model.folder / METRICS).is_file():
@@ -114,7 +142,7 @@ def audit(
     if least is not None:
         report["gate"] = gate(report, images, least)
     if folder:
-        write_report(folder, report, scorer)
+        write_report(folder, report, scorer, field)
     return report
 
 
@@ -122,10 +150,43 @@ def _parse(against: Against | None) -> dict[str, Change]:
     if against is None:
         return {}
     papers = {name: change for name, change in PAPER_CHANGES.items() if name != "none"}
-    if not (changes := as_changes(against, papers | {PAIRED: PAIRED_CHANGE})):
+    if not (changes := as_changes(against, papers | imagenet_c.GRIDS | {PAIRED: PAIRED_CHANGE})):
         raise RcjaxError("No change is named. Name one, such as blur, or leave `against` out.")
     with_parts(changes, has_pairs=True)  # Refuses a sum that pairs can't show.
+    if any(change.is_benchmark for change in changes.values()):
+        imagenet_c.package()
     return changes
+
+
+def _name_of(images: Images | None) -> str | None:
+    return source_name(images) if isinstance(images, str | os.PathLike) else None
+
+
+def _diagnosed(
+    like: Images, clean: EvalSet, models: Sequence[Predictor], most: int | None, *, labels: bool
+) -> tuple[Field, dict[str, Change]]:
+    """The field photos as the first model's host sees them, and the recipes to score."""
+    first, data = models[0], open_with_any_labels(like, models, labels=labels)
+    host = predictor_of(first.host) if first.has_lenses and first.host else first
+    exif, some = host.preprocessing.exif, clean.sample(CLEAN_PHOTOS).indices.tolist()
+    digests = digests_of(clean.dataset(exif), some, clean.skipped)
+    if len(digests) < MIN_FIELD_PHOTOS:
+        raise RcjaxError(
+            f"Too few clean photos to compare the field's with: --like needs at least "
+            f"{MIN_FIELD_PHOTOS}, and has {len(digests)}."
+        )
+    chosen = choose_field(data.dataset(exif), set(digests.values()), 0, data.skipped)
+    diagnosis = diagnose(host, clean.dataset(exif).take(np.array(list(digests))), chosen.photos)
+    try:
+        data, are_seen = unseen(data, models, most).sample(most), False
+    except TooFewUnseenError:
+        data, are_seen = data.sample(most), True
+    pictures = [
+        (diagnosis.pixels[x.places[: len(x.simulated)]], x.simulated) for x in diagnosis.groups
+    ]
+    suspects = (x.recipe.change for x in diagnosis.groups if x.finding != "harmless")
+    recipes = {change.name: change for change in suspects if change} | diagnosis.changes
+    return Field(data, _name_of(like), are_seen, diagnosis.record(), pictures), recipes
 
 
 def _pair_folders(

@@ -10,7 +10,7 @@ from rcjax.auditing.rows import Record, Row, ranked_rows
 from rcjax.auditing.verdicts import LIMITS
 from rcjax.auditing.wording import sentences
 from rcjax.changes.change import Change
-from rcjax.changes.names import family_of, parse_changes
+from rcjax.changes.names import COMMON, family_of, parse_changes
 from rcjax.changes.turns import is_quarter_turn, is_tilt, is_turn, turn_and_rest
 from rcjax.changes.warps import Warp
 from rcjax.core.counts import MIN_REPAIR_PHOTOS
@@ -18,7 +18,7 @@ from rcjax.evaluation.pairs import is_paired
 
 _HIGHER_EFFORT = {"fast": "normal", "normal": "best"}
 _TILTS = parse_changes("rotation:90")  # The repair that helps against R.
-_IN_PIXELS = "blur", "noise", "jpeg"
+_IN_PIXELS = "motion", "defocus", "blur", "shot", "noise", "impulse", "pixelate", "jpeg"
 _POOR_ACCURACY = 0.5  # On clean photos. No repair can make that good.
 _FEW_FLIPS = 0.2  # A model that is often unsure can flip nearly so many, and lose no accuracy.
 _ENOUGH_PHOTOS = 500  # To fit a repair on, besides those that it holds out.
@@ -45,6 +45,8 @@ def advise(
     covered = [name for name, change in hurts.items() if model.covers(change)]
     warps = [name for name, change in hurts.items() if isinstance(change, Warp)]
     new = _with_sibling_turns([hurts[x] for x in hurts if x not in covered + warps], agenda)
+    if any(x.is_benchmark for x in new.values()):  # Nothing may learn from it.
+        new = {name: x for name, x in new.items() if not x.is_benchmark} | {COMMON.name: COMMON}
     # A repair against tilts is slow to fit and to run, so it is advised only by itself.
     if not new and "R" in warps and not any(is_tilt(_turn_in(x)) for x in model.built_in.values()):
         new = _TILTS

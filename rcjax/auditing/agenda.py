@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rcjax.auditing.models import AuditedModel
 from rcjax.changes.change import Change
+from rcjax.changes.imagenet_c import Corruption, Grid
 from rcjax.changes.names import AT_INPUT, parse_changes
 from rcjax.data.streaming import readable
 from rcjax.evaluation.eval_set import EvalSet
@@ -27,12 +28,20 @@ class Agenda(NamedTuple):
         few pixels is lost.
       is_default: whether the user named no changes. The papers' measures are then made too.
       optional: the changes that are scored only until their verdict is sure.
+      has_field: whether there are field photos, whose recipes are among the changes.
     """
 
     changes: dict[str, Change]
     large_photos: bool
     is_default: bool = False
     optional: Collection[Change] = ()
+    has_field: bool = False
+
+    @property
+    def corruptions(self) -> list[Corruption]:
+        """The cells of ImageNet-C's grid, which are scored besides the changes."""
+        grids = (x for x in self.changes.values() if isinstance(x, Grid))
+        return list(dict.fromkeys(cell for grid in grids for cell in grid.choices))
 
     @property
     def ranges(self) -> dict[str, Change]:
@@ -41,17 +50,23 @@ class Agenda(NamedTuple):
 
 
 def make_agenda(
-    asked: Mapping[str, Change], models: Collection[AuditedModel], data: EvalSet, *, gated: bool
+    asked: Mapping[str, Change],
+    models: Collection[AuditedModel],
+    data: EvalSet,
+    recipes: Mapping[str, Change] | None = None,
+    *,
+    gated: bool,
 ) -> Agenda:
-    """Takes the changes that were `asked` for, or else the default ones.
+    """Takes the changes that were `asked` for and the field's `recipes`, or else the default ones.
 
     Those are the papers', whatever a model was repaired against, and common degradations. A `gated`
     audit has no optional changes, as it needs every score whole.
     """
     large = _has_large_photos(data, models)
     paired = {PAIRED: PAIRED_CHANGE} if data.pairs else {}
-    if asked:
-        return Agenda({"none": CLEAN, **asked, **paired}, large)
+    if asked or recipes is not None:
+        changes = {"none": CLEAN, **(recipes or {}), **asked, **paired}
+        return Agenda(changes, large, has_field=recipes is not None)
     changes = dict(PAPER_CHANGES)
     for model in models:
         changes |= {name: x for name, x in model.built_in.items() if name not in model.on_pairs}

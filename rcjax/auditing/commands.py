@@ -65,6 +65,10 @@ class Commands:
             words += ["--effort", effort]
         return shlex.join(["rcjax", "repair", *words, "--out", self._new_folder(host, "repaired")])
 
+    def repair_like(self, host: str, field: str) -> str:
+        words = [_argument(host), _argument(str(self.photos)), "--like", _argument(field)]
+        return shlex.join(["rcjax", "repair", *words, "--out", self._new_folder(host, "repaired")])
+
     def finetune(self, host: str) -> str:
         words = ["rcjax", "train", "--config=rccnn:finetune", f"--config.model.pretrained={host}"]
         workdir = self._new_folder(host, "tuned")

@@ -1,54 +1,63 @@
-"""Writes an audit's two files: report.json, and a page that holds its own pictures."""
+"""Writes an audit's files: report.json, a page that holds its own pictures, and perhaps a CSV."""
 
 import base64
 import io
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from rcjax.auditing import figures
+from rcjax.auditing import corruptions, figures
+from rcjax.auditing.field import Field
 from rcjax.auditing.scoring import Scorer
 from rcjax.auditing.verdicts import LIMITS
 from rcjax.auditing.wording import TEMPLATES, paragraphs
 from rcjax.core import outputs
 from rcjax.core.formats import Format
+from rcjax.data.images import in_colour
 from rcjax.evaluation.inputs import render
 from rcjax.evaluation.outcomes import metric_name
 from rcjax.hosts.predictor import Predictor
 from rcjax.hosts.source_files import source_files
 
 _FORMAT = Format(version=1, schema=dict[str, Any])  # It is written, and never read.
-_RECORD, _PAGE = "report.json", "report.html"
+_RECORD, _PAGE, _CORRUPTIONS = "report.json", "report.html", "imagenet-c.csv"
 _THUMBNAIL = 192
 
 
-def check_folder(folder: Path, data: str | None, models: Collection[Predictor]) -> None:
+def check_folder(folder: Path, data: Sequence[str | None], models: Collection[Predictor]) -> None:
     """Refuses a folder in which the report would replace one of the audit's inputs."""
-    sources = [data] if data else []
-    for path in (folder / _RECORD, folder / _PAGE):
+    sources = [name for name in data if name]
+    for path in (folder / _RECORD, folder / _PAGE, folder / _CORRUPTIONS):
         outputs.check_output(path, {"the data": sources, "the model": source_files(*models)})
 
 
-def write_report(folder: Path, report: dict[str, Any], scorer: Scorer) -> None:
+def write_report(folder: Path, report: dict[str, Any], scorer: Scorer, field: Field | None) -> None:
     def picture(model: str, name: str, index: int | None = None) -> str:
         change = scorer.agenda.changes[name]
         index = int(scorer.data.for_change(change).indices[0]) if index is None else index
         pixels = render(scorer.data, index, change, scorer.models[model].preprocessing)
-        return _thumbnail_url(Image.fromarray(pixels))
+        return _thumbnail_url(pixels)
 
     metric = metric_name(labelled=report["labelled"])
     helpers = {"picture": picture, "plots": figures, "svg": _svg_url, "paragraphs": paragraphs}
+    helpers |= {"thumbnail": _thumbnail_url, "grid_rows": corruptions.grid_rows}
+    helpers |= {"field_pictures": field and field.pictures}
     facts = {"first": report["models"][0], "metric": metric, "limits": LIMITS[metric]}
     page = TEMPLATES.get_template("page.html").render(report | facts | helpers, report=report)
-    outputs.write_together({folder / _PAGE: page, folder / _RECORD: _FORMAT.text(report)}, "audit")
+    texts = {folder / _PAGE: page}
+    if "imagenet_c" in report:
+        texts[folder / _CORRUPTIONS] = corruptions.as_csv(report["imagenet_c"])
+    outputs.write_together(texts | {folder / _RECORD: _FORMAT.text(report)}, "audit")
 
 
-def _thumbnail_url(image: Image.Image) -> str:
+def _thumbnail_url(pixels: np.ndarray) -> str:
+    image = Image.fromarray(in_colour(pixels))
     image.thumbnail((_THUMBNAIL, _THUMBNAIL))
     kind = "jpeg" if image.width > 64 else "png"  # A JPEG would smear a tiny picture.
     image.save(file := io.BytesIO(), kind, quality=85)

@@ -56,7 +56,15 @@ def gate(report: Record, data: EvalSet, least: float) -> dict[str, Any]:
         for row in table_rows(model)
         if round(row.score - least, 9) < 0
     ]
+    on_field = report["field"]["models"] if "field" in report else {}
+    below += [
+        {"model": name, "change": "the field photos", "score": scores["top1"]}
+        for name, scores in on_field.items()
+        if name not in hosts and round(scores.get("top1", 1) - least, 9) < 0
+    ]
     faults = [model["advice"]["headline"] for model in models if model["one_answer"]]
+    if on_field and not report["field"]["labelled"]:
+        faults.append("The field photos have no labels, so there is no score on them to check.")
     faults += _broken(models[0]["images"], data)
     return {"fail_under": least, "passed": not below + faults, "below": below, "faults": faults}
 

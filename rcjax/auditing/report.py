@@ -9,6 +9,7 @@ from rcjax.auditing import shipping
 from rcjax.auditing.advice import advise
 from rcjax.auditing.collapse import one_answer
 from rcjax.auditing.commands import Commands
+from rcjax.auditing.corruptions import corruption_errors
 from rcjax.auditing.models import AuditedModel
 from rcjax.auditing.rows import Record
 from rcjax.auditing.scoring import Scorer
@@ -50,6 +51,11 @@ class Reporter:
             "skipped_images": sorted(skipped),
             "left_out": data.left_out,
         }
+
+    def corruptions(self) -> dict[str, Any]:
+        """Only once the scorer has finished."""
+        cells = {cell: cell for cell in self._scorer.agenda.corruptions}
+        return corruption_errors({name: self._outcomes(name, cells) for name in self._models})
 
     def _outcomes(self, name: str, changes: Mapping[Any, Change]) -> dict[Any, Outcome]:
         """Without labels a repair is held to its host's answers, or altering them would be free."""
@@ -118,8 +124,9 @@ class Reporter:
         self, host: str, repair: str, outcomes: Mapping[str, Outcomes], collapsed: list[str]
     ) -> Record:
         model, changes = self._models[repair], self._changes
-        # The paper's lenses may name no target.
-        targets = [x for x in list(changes)[1:] if model.covers(changes[x]) or not model.targets]
+        # The paper's lenses may name no target, and no two diagnoses give quite the same recipe.
+        takes_all = not model.targets or self._scorer.agenda.has_field
+        targets = [x for x in list(changes)[1:] if takes_all or model.covers(changes[x])]
         if (host, repair) not in self._times:
             timed = self._models[host].predictor, model.predictor, [changes[x] for x in targets]
             self._times[host, repair] = shipping.milliseconds(*timed, self._data)

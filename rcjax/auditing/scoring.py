@@ -53,7 +53,7 @@ class Scorer:
         self._parts = collections.defaultdict[tuple[str, Change], list[Outcome]](list)
         self._done = collections.Counter[Change]()  # The number of images.
         steps = [step for x in agenda.ranges.values() for step in x.steps().values()]
-        changes = dict.fromkeys([*agenda.changes.values(), *steps])
+        changes = dict.fromkeys([*agenda.changes.values(), *steps, *agenda.corruptions])
         self._paired = [x for x in changes if is_paired(x)]
         self._simulated = [x for x in changes if not is_paired(x) and x != CLEAN]
         self._required = [x for x in self._simulated if x not in agenda.optional]
@@ -63,7 +63,8 @@ class Scorer:
 
     def score_until_settled(self) -> None:
         """Scores each change until its verdict is sure for every model."""
-        unsettled, data = self._simulated, self.data.sample(self.budget.changed)
+        unsettled = [x for x in self._simulated if x not in self.agenda.corruptions]
+        data = self.data.sample(self.budget.changed)
         for count in _ROUNDS:
             if unsettled:
                 self._extend([CLEAN, *unsettled], data.sample(count))

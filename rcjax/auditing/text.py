@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rcjax.auditing.corruptions import grid_rows
 from rcjax.auditing.rows import Record, output_columns, replaced_hosts, shippings, table_rows
 from rcjax.auditing.wording import paragraphs, percent
 from rcjax.core.terminal import aligned, printable
@@ -10,16 +11,22 @@ from rcjax.core.terminal import aligned, printable
 def format_scores(report: Record) -> str:
     """A table for each model."""
     title = "Top-1 accuracy (%)" if report["labelled"] else "Agreement (%) with the clean answer"
-    tables = [f"{title} of {entry['name']}\n{_table(entry)}" for entry in report["models"]]
+    scored = [entry for entry in report["models"] if entry["verdicts"]]
+    tables = [f"{title} of {entry['name']}\n{_table(entry)}" for entry in scored]
     if len(set(report["models"][0]["images"].values())) > 1:
         tables.append("A loss is against the clean score on that row's own images.")
+    if errors := report.get("imagenet_c"):
+        for name in errors["models"]:
+            tables.append(f"Error (%) of {name}\n{aligned(list(grid_rows(errors, name)))}")
+        tables += paragraphs("corruptions", imagenet_c=errors, labelled=report["labelled"])
     return "\n\n".join(tables)
 
 
 def format_decision(report: Record) -> str:
     """Whether each repair is worth shipping, and then what hurts each model and what to do."""
     entries, summary = report["models"], report["summary"]
-    blocks = [[x["headline"], *map(printable, x["reasons"])] for x in shippings(report)]
+    blocks = [report["field"]["summary"]] if "field" in report else []
+    blocks += [[x["headline"], *map(printable, x["reasons"])] for x in shippings(report)]
     for entry, sentences in zip(entries, summary, strict=False):
         if entry["name"] not in replaced_hosts(report):
             blocks += _advice(entry["advice"], sentences)
@@ -47,6 +54,6 @@ def _table(entry: Record) -> str:
 
 
 def _advice(advice: Record, summary: str) -> Iterator[list[str]]:
-    yield [printable(advice["headline"]), summary]
+    yield [printable(advice["headline"]), *filter(None, [summary])]
     for step in advice["steps"]:
         yield [step["text"], f"    {step['command']}"] if step["command"] else [step["text"]]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rcjax.core.errors import RcjaxError
-from rcjax.data.inputs import dataset_of
+from rcjax.data.inputs import Images, dataset_of
 from rcjax.data.streaming import readable
 from rcjax.evaluation.digests import digest_of
 from rcjax.evaluation.eval_set import EvalSet, open_eval_set
@@ -67,7 +67,7 @@ def open_pairs(
     folders: Sequence[str], models: Collection[Predictor], most: int | None, *, labels: bool
 ) -> EvalSet:
     """Opens the pairs that no repair has seen or, failing those, the ones that were held out."""
-    matched, data = match_pairs(*folders), _open_clean(folders[0], models, labels=labels)
+    matched, data = match_pairs(*folders), open_with_any_labels(folders[0], models, labels=labels)
     partners = {os.path.normpath(pair.before): pair.after for pair in matched}
     befores = [os.path.normpath(path) for path in data.dataset(True).paths or ()]
     afters = [partners[path] for path in befores]
@@ -84,8 +84,8 @@ def open_pairs(
     return dataclasses.replace(unseen(data, others, most), held_out=True)
 
 
-def _open_clean(folder: str, models: Iterable[Predictor], *, labels: bool) -> EvalSet:
-    """Opens the clean side of the pairs. Subfolders are labels only if they are classes."""
+def open_with_any_labels(folder: Images, models: Iterable[Predictor], *, labels: bool) -> EvalSet:
+    """Opens pairs or field photos. Subfolders are labels only if they are the models' classes."""
     if labels:
         with contextlib.suppress(RcjaxError):
             data = open_eval_set(folder, labels=True)

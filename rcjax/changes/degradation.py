@@ -91,7 +91,7 @@ class Degradation(Change):
         return self.family.any_size or self.at_input_size
 
     def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
-        strength, photo = self._draw(rng), _scaled(photo, side) if self.at_input_size else photo
+        strength, photo = self._draw(rng), scaled(photo, side) if self.at_input_size else photo
         if self.family.with_pillow:
             return np.asarray(self.family.with_pillow(Image.fromarray(photo), strength))
 
@@ -140,7 +140,8 @@ class Degradation(Change):
         return (x.low, x.high) if isinstance(x, Span) else (x, x)
 
 
-def _scaled(photo: np.ndarray, side: int) -> np.ndarray:
+def scaled(photo: np.ndarray, side: int) -> np.ndarray:
+    """The photo with a short side of that length."""
     # Enlarging a thin strip could take any amount of memory, and no model sees its ends.
     top, left = (max(0, n - _MAX_ASPECT * min(photo.shape[:2])) // 2 for n in photo.shape[:2])
     image = Image.fromarray(photo[top : -top or None, left : -left or None])

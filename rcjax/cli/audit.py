@@ -19,6 +19,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "command that repairs it. Given a model and its repair, say whether the repair is worth "
         "shipping.",
         examples=[
+            "rcjax audit mine/ --data photos/ --like field-photos/ --out report/",
             "rcjax audit timm/resnet18.a1_in1k --data photos/ --out report/",
             "rcjax audit mine/ fixed/ --data photos/ --against rotation,blur:1-4 --out report/",
             "rcjax audit fixed/ --data photos/ --against jpeg --fail-under 70 --out report/",
@@ -32,11 +33,18 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "labels, an .npz file, tfds:NAME, or sample for the digits that come with rcjax",
     )
     parser.add_argument(
+        "--like",
+        metavar="FIELD",
+        help="20 or more photos from where the model does worse. The report says how they differ "
+        "from the clean ones. With a subfolder for each class, it scores the models on them too",
+    )
+    parser.add_argument(
         "--against",
         metavar="CHANGE[:STRENGTH],...",
         action="append",
         help="the changes to score, as rcjax repair takes them; a range such as blur:1-4 gives a "
-        "curve (default: the usual changes, and the papers' figures)",
+        "curve, and imagenet-c[:SEVERITY] a grid of corruptions (default: the usual changes, and "
+        "the papers' figures)",
     )
     parser.add_argument(
         "--pairs",
@@ -85,11 +93,11 @@ def _share(text: str) -> float:
 def run(arguments: argparse.Namespace) -> int:
     from rcjax.auditing.text import format_decision, format_gate, format_scores
 
-    names = "against", "pairs", "out", "quick", "labels", "host", "fail_under"
+    names = "against", "like", "pairs", "out", "quick", "labels", "host", "fail_under"
     options = {name: getattr(arguments, name) for name in names}
     report = rcjax.audit(arguments.model, arguments.data, **options)
     parts = format_scores(report), *skipped_line(report, "report.json"), format_decision(report)
-    print(*parts, f"The report is in {arguments.out / 'report.html'}", sep="\n\n")
+    print(*filter(None, parts), f"The report is in {arguments.out / 'report.html'}", sep="\n\n")
     if gate := report.get("gate"):
         print(format_gate(gate))
     return _GATE_FAILED if gate and not gate["passed"] else 0

@@ -1,10 +1,9 @@
-"""CSV that a spreadsheet opens safely, and the report on broken images."""
+"""CSV for a file or a pipe, and the report on broken images."""
 
 import codecs
 import contextlib
 import csv
 import io
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,8 +11,6 @@ from typing import Any
 
 from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextlib.contextmanager
@@ -26,22 +23,6 @@ def csv_writer(path: Path | None, kind: str) -> Iterator[Any]:
         return
     with outputs.writing(path, kind) as file:
         yield csv.writer(codecs.getwriter("utf-8")(file))
-
-
-def path_cell(path: str) -> str:
-    """Keeps a spreadsheet from running a path as a formula, and leaves it a valid path."""
-    return _as_utf8(f"./{path}" if path.startswith(_FORMULA_STARTS) else path)
-
-
-def text_cell(text: str) -> str:
-    """Keeps a spreadsheet from running a name as a formula."""
-    is_formula = text.startswith(_FORMULA_STARTS) and not re.fullmatch(r"[+-]\d+", text)
-    return _as_utf8(f"'{text}" if is_formula else text)
-
-
-def _as_utf8(name: str) -> str:
-    """Escapes the bytes of a file's name that are not UTF-8."""
-    return name.encode(errors="backslashreplace").decode()
 
 
 def fail_if_broken(broken: Sequence[str], total: int) -> None:

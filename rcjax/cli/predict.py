@@ -8,7 +8,8 @@ from typing import Any
 
 import rcjax
 from rcjax.cli.arguments import add_command, add_csv_out, add_exact, add_model, add_paths, check_out
-from rcjax.cli.output import csv_writer, fail_if_broken, path_cell, text_cell
+from rcjax.cli.output import csv_writer, fail_if_broken
+from rcjax.core.cells import path_cell, text_cell
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:

@@ -4,7 +4,8 @@ import argparse
 
 import rcjax
 from rcjax.cli.arguments import add_command, add_csv_out, add_exact, add_model, check_out, path
-from rcjax.cli.output import csv_writer, path_cell
+from rcjax.cli.output import csv_writer
+from rcjax.core.cells import path_cell
 from rcjax.core.errors import RcjaxError
 
 _COLUMNS = ("query", "rank", "path", "distance")

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rcjax.core import memory
+
 Tree = TypeVar("Tree")
 
 
@@ -39,14 +41,21 @@ def stacked(examples: Iterable[Tree]) -> Tree:
     return jax.tree.map(lambda *parts: np.stack(parts), *examples)
 
 
-def take_rows(examples: Iterator[Tree], size: int) -> Tree:
+def take_rows(examples: Iterator[Tree], size: int, spare: np.ndarray | None = None) -> Tree:
     """Stacks the next `size` examples, and lets go of each at once.
 
-    A device's outputs that were held would split the heap's free space, and so double its size.
+    A device's outputs that were held would split the heap's free space, and so double its size. A
+    `spare` array is overwritten if it has the right shape.
     """
+
+    def room(x: Any) -> np.ndarray:
+        shape, dtype = (size, *np.shape(x)), np.asarray(x).dtype
+        fits = spare is not None and (spare.shape, spare.dtype) == (shape, dtype)
+        return spare if fits else memory.empty(shape, dtype)  # type: ignore[return-value]
+
     for row, example in enumerate(itertools.islice(examples, size)):
         if not row:
-            whole = jax.tree.map(lambda x: np.stack([x] * size), example)
+            whole = jax.tree.map(room, example)
         for array, x in zip(jax.tree.leaves(whole), jax.tree.leaves(example), strict=True):
             array[row] = x
     return whole

@@ -84,11 +84,16 @@ def in_batches(
     return itertools.chain.from_iterable(map_ahead(run, jobs, IN_FLIGHT))
 
 
-def over_rows(function: Any, constants: Sequence[Any], tree: Any, size: int | None = None) -> Any:
-    """`in_batches`, for examples that are already in memory as the rows of a pytree."""
+def over_rows(
+    function: Any, constants: Sequence[Any], tree: Any, size: int | None = None, spare: Any = None
+) -> Any:
+    """`in_batches`, for examples that are already in memory as the rows of a pytree.
+
+    The result may take the place of a `spare` array, which can be the examples' own.
+    """
     examples = ((row, rows(tree, row)) for row in range(count(tree)))
     results = in_batches(function, constants, examples, size)
-    return take_rows((result for _, result in results), count(tree))
+    return take_rows((result for _, result in results), count(tree), spare)
 
 
 def minibatches(tree: T, size: int, total: int = 0) -> Iterator[T]:

@@ -15,6 +15,7 @@ from rcjax.changes.turns import is_quarter_turn, is_tilt, is_turn, tilted, turn_
 from rcjax.core.counts import MIN_REPAIR_PHOTOS
 from rcjax.core.errors import RcjaxError
 from rcjax.core.threads import map_ahead, readers
+from rcjax.core.trees import take_rows
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import Picture, in_colour, read_image
 from rcjax.data.inputs import dataset_of
@@ -122,7 +123,9 @@ class Examples:
         """The host's input for one variant of these photos, as bytes."""
         crop: Any = self.preprocessing.centre_crop
         pictures = self.stream(indices, lambda index: [(index, variant)])
-        return np.concatenate([np.asarray(crop(x[None]), np.uint8) for _, x in pictures])
+        return take_rows(
+            (np.asarray(crop(x[None])[0], np.uint8) for _, x in pictures), len(indices)
+        )
 
     def shrink_much(self) -> bool:
         """Whether the photos lose much of their size on their way into the host."""

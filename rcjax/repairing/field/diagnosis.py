@@ -10,7 +10,7 @@ from jaxtyping import Array
 from rcjax.changes.change import Change
 from rcjax.changes.turns import QUARTER_TURNS
 from rcjax.core.progress import progress_bar
-from rcjax.core.trees import rows, stacked
+from rcjax.core.trees import rows, take_rows
 from rcjax.data.dataset import Dataset
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.host import Output
@@ -144,7 +144,8 @@ def _is_less_sure(host: Predictor, answers: Answers, clean: Answers) -> bool:
 
 
 def answers_of(model: Predictor, pixels: np.ndarray) -> Answers:
-    answers = stacked(row for _, row in outputs_for(model, enumerate(pixels), _as_floats, _keep))
+    outputs = outputs_for(model, enumerate(pixels), _as_floats, _keep)
+    answers = take_rows((row for _, row in outputs), len(pixels))
     check_outputs(answers.embedding, model.variables)
     return answers
 

@@ -33,7 +33,7 @@ def fit_field(
     The host's answers on a group's own photos decide that, as no simulation can.
     """
     chooser, cases, ways = _Chooser(fitter, examples), [], []
-    share = min(1, 1.5 / max(1, sum(bool(group.change) for group in diagnosis.groups)))
+    share = 0.5 if sum(bool(group.change) for group in diagnosis.groups) > 1 else 1
     for number, group in enumerate(diagnosis.groups, 1):
         pixels, title = diagnosis.pixels[group.places], f"Lenses for field {number}"
         choose = functools.partial(chooser.choose, title, group, pixels, share)

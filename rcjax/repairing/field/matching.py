@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from rcjax.hosts.host import Tap
 from rcjax.repairing.parts import Bound
+from rcjax.repairing.restoring.least_squares import transport
 from rcjax.repairing.restoring.lenses import LinearLens
 from rcjax.repairing.restoring.passes import Passes
 from rcjax.repairing.restoring.restorer import Stack
@@ -57,24 +58,6 @@ class Matcher:
             moments[tap] = _gaussian(values, tap)
             values = np.maximum(values, 0) if tap.name in self._rectified else values
         return moments
-
-
-def transport(source: np.ndarray, target: np.ndarray, floor: float) -> np.ndarray:
-    """The matrix that turns one covariance into another, and moves points the least in doing so.
-
-    A direction with less than `floor` times the target's mean variance is hardly scaled.
-
-    >>> transport(np.diag([1.0, 4.0]), np.diag([9.0, 1.0]), 0).round(3).diagonal().tolist()
-    [3.0, 0.5]
-    """
-
-    def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-        values, axes = np.linalg.eigh(matrix)
-        return axes * values.clip(1e-30) ** exponent @ axes.T
-
-    ridge = (floor * np.diag(target).mean() + 1e-12) * np.eye(len(target))
-    root, inverse_root = power(source + ridge, 0.5), power(source + ridge, -0.5)
-    return inverse_root @ power(root @ (target + ridge) @ root, 0.5) @ inverse_root
 
 
 def _gaussian(values: Any, tap: Tap | None = None, window: int = 1) -> Gaussian:

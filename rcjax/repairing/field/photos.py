@@ -10,6 +10,7 @@ from rcjax.core.counts import MIN_FIELD_PHOTOS
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path
 from rcjax.core.threads import map_ahead, readers
+from rcjax.core.trees import take_rows
 from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images
 from rcjax.data.preprocessing import Preprocessing
@@ -63,7 +64,7 @@ def model_inputs(photos: Dataset, preprocessing: Preprocessing, quarters: Any = 
         fitted: Any = preprocessing.fit(np.rot90(photo, quarters[index]))
         return np.asarray(preprocessing.centre_crop(fitted[None])[0], np.uint8)
 
-    return np.stack(list(map_ahead(read, range(photos.size), readers())))
+    return take_rows(map_ahead(read, range(photos.size), readers()), photos.size)
 
 
 def _check_enough(count: int, which: str) -> None:

@@ -15,7 +15,7 @@ from rcjax.repairing.parts import Bound
 from rcjax.repairing.restoring.lenses import MapLens
 
 PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # As fractions of the inputs' mean variance.
-_MAX_GAIN = 2.0
+WIDENED, _FLOOR = 0.6, 1e-2  # The whole way would add more error than it restores evidence.
 _MINIBATCH = 16
 
 
@@ -28,7 +28,7 @@ class Regression(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """The means of x, y, x x^T, x y^T and y^2."""
+    """The means of x, y, x x^T, x y^T and y y^T."""
 
     x: Any
     y: Any
@@ -84,8 +84,8 @@ def _lens_moments(lens: Bound, examples: Regression) -> Moments:
 def moments(x: Float[Array, "... inputs"], y: Float[Array, "... outputs"]) -> Moments:
     x, y = x.reshape(-1, x.shape[-1]), y.reshape(-1, y.shape[-1])
     # The solve would magnify the rounding of an accelerator's default matmul.
-    xx, xy = (jnp.matmul(x.T, z, precision="highest") / len(x) for z in (x, y))
-    return Moments(x.mean(0), y.mean(0), xx, xy, jnp.square(y).mean(0))
+    products = (jnp.matmul(a.T, b, precision="highest") for a, b in [(x, x), (x, y), (y, y)])
+    return Moments(x.mean(0), y.mean(0), *(product / len(x) for product in products))
 
 
 def average(parts: Iterable[Moments]) -> Moments:
@@ -101,8 +101,8 @@ def solve(training: Moments, held_out: Moments) -> tuple[np.ndarray, np.ndarray,
     """The kernel and bias that predict y from x, and the penalty that errs least on `held_out`.
 
     The penalty pulls towards copying x's first columns, so with little to go on a lens does
-    little. Each output is then scaled up to its target's variance: regression shrinks towards the
-    mean, and the layers that follow would take that for weaker evidence.
+    little. The outputs are then moved towards their targets' covariance: regression shrinks
+    towards the mean, and the layers that follow would take that for weaker evidence.
     """
     x, y = training.x, training.y
     covariance, cross = training.xx - np.outer(x, x), training.xy - np.outer(x, y)
@@ -113,12 +113,30 @@ def solve(training: Moments, held_out: Moments) -> tuple[np.ndarray, np.ndarray,
     }
     penalty = min(kernels, key=lambda p: _error(kernels[p], y - x @ kernels[p], held_out))
     kernel = kernels[penalty]
-    wanted, reached = training.yy - y**2, (kernel * (covariance @ kernel)).sum(axis=0)
-    kernel = kernel * np.sqrt(np.clip(wanted / (reached.clip(0) + 1e-12), 1, _MAX_GAIN**2))
+    widening = transport(kernel.T @ covariance @ kernel, training.yy - np.outer(y, y), _FLOOR)
+    kernel = kernel + WIDENED * (kernel @ widening - kernel)
     return kernel.astype(np.float32), (y - x @ kernel).astype(np.float32), penalty
+
+
+def transport(source: np.ndarray, target: np.ndarray, floor: float) -> np.ndarray:
+    """The matrix that turns one covariance into another, and moves points the least in doing so.
+
+    A direction with less than `floor` times the target's mean variance is hardly scaled.
+
+    >>> transport(np.diag([1.0, 4.0]), np.diag([9.0, 1.0]), 0).round(3).diagonal().tolist()
+    [3.0, 0.5]
+    """
+
+    def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+        values, axes = np.linalg.eigh(matrix)
+        return axes * values.clip(1e-30) ** exponent @ axes.T
+
+    ridge = (floor * np.diag(target).mean() + 1e-12) * np.eye(len(target))
+    root, inverse_root = power(source + ridge, 0.5), power(source + ridge, -0.5)
+    return inverse_root @ power(root @ (target + ridge) @ root, 0.5) @ inverse_root
 
 
 def _error(kernel: np.ndarray, bias: np.ndarray, m: Moments) -> float:
     """The mean of |x @ kernel + bias - y|^2."""
-    linear = (kernel * (m.xx @ kernel - 2 * m.xy)).sum() + m.yy.sum()
+    linear = (kernel * (m.xx @ kernel - 2 * m.xy)).sum() + np.trace(m.yy)
     return float(linear + bias @ (bias + 2 * (m.x @ kernel - m.y)))

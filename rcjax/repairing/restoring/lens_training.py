@@ -32,6 +32,7 @@ Distance = Callable[[Array, Array], Float[Array, "batch"]]  # From a target, and
 
 _PATCH, _PATCHES = 12, 16  # A pixel lens trains on so many squares, of so many blocks a side.
 _PIXEL_STEPS, _FEWEST_PIXEL_STEPS, _EPOCHS, _PIXEL_RATE = 1200, 150, 6, 0.02
+_START_PHOTOS = 32
 _SMALL_HOST = 5_000_000  # Weights.
 
 _TOKEN_WIDTH, _TOKEN_RATE = 64, 3e-3
@@ -52,7 +53,9 @@ def token_distance(clean: Tokens, restored: Tokens) -> Array:
 def new_pixel_lens(host: Host, changed: np.ndarray, clean: np.ndarray, seed: int) -> Bound:
     """It starts as the best linear map of single blocks, which is all that a tint needs."""
     module = _pixel_lens_for(host)
-    x, y = (np.asarray(to_blocks(z[:64], module.block), np.float64) for z in (changed, clean))
+    x, y = (
+        np.asarray(to_blocks(z[:_START_PHOTOS], module.block), np.float64) for z in (changed, clean)
+    )
     x, y = x.reshape(-1, x.shape[-1]), y.reshape(-1, x.shape[-1])
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))
     gains = (variances.clip(0) + 1e-4) ** -0.25  # Whitening in full would be mostly noise.

@@ -19,18 +19,22 @@ from rcjax.repairing.restoring.restorer import RestoredHost
 
 
 class Passes:
-    """Each stretch is compiled once, for all the stacks. Where a tap is None, values are pixels."""
+    """Each stretch is compiled once, for all the stacks. Where a tap is None, values are pixels.
+
+    Values that it has itself returned are overwritten by their next step, which saves memory.
+    """
 
     def __init__(self, model: RestoredHost) -> None:
         self.model, self.host, self.batch = model, model.host, 2 * model.chunk
         self._stretch = functools.cache(self._compile)
 
     def through(self, lens: Bound, values: np.ndarray) -> np.ndarray:
-        return over_rows(_through, [lens], values, self.batch)
+        return over_rows(_through, [lens], values, self.batch, spare=values)
 
     def onward(self, after: Tap | None, until: Tap, values: np.ndarray) -> np.ndarray:
         """The values at a later tap, before its ReLU."""
-        return over_rows(self._stretch(after, until), [self.model.variables], values, self.batch)
+        stretch = self._stretch(after, until)
+        return over_rows(stretch, [self.model.variables], values, self.batch, spare=values)
 
     def answers(self, after: Tap | None, values: np.ndarray) -> Answers:
         answers = over_rows(self._stretch(after, None), [self.model.variables], values, self.batch)

@@ -18,7 +18,7 @@ from rcjax.repairing.restoring.least_squares import Regression, solve_map_lens
 from rcjax.repairing.restoring.passes import Passes
 from rcjax.repairing.restoring.poses import best_pose, posed
 from rcjax.repairing.restoring.restorer import Stack
-from rcjax.repairing.restoring.targets import Targets, last_tokens, lensed_taps
+from rcjax.repairing.restoring.targets import MOST_PHOTOS, Targets, last_tokens, lensed_taps
 from rcjax.repairing.scores import Score
 from rcjax.repairing.workspace import Workspace
 
@@ -71,10 +71,11 @@ class StackFitter:
     ) -> ScoredStack | None:
         """None if no stack is needed.
 
-        The pixel lens gets a `share` of the usual steps. It starts from that of the stack for a
-        `near` strength, if there is one.
+        It gets a `share` of the usual steps and photos. Its pixel lens starts from that of the
+        stack for a `near` strength, if there is one.
         """
-        clean, held_out = self.targets.pixels, self.held_out
+        held_out = self.held_out
+        clean = self.targets.pixels[: held_out + int(share * MOST_PHOTOS)]
         changed = examples.pixels(examples.able_to_show(band)[: len(clean)], Variant(band))
         before = self.targets.score(self.passes, None, changed[:held_out])
         if before.distance < _WORTH_FITTING and before.agreement >= 0.97:  # Scores may be flat.
@@ -123,7 +124,9 @@ class StackFitter:
 
         best = scored({}, np.delete(pixels, training, axis=0))
         deepen = self._token_lenses if last_tokens(self.passes.host) else self._map_lenses
-        for depth in deepen(title, pixels, training):
+        depths = deepen(title, pixels, training)
+        del pixels  # The generator lets go of them at the first tap.
+        for depth in depths:
             if (deeper := scored(*depth)).after.distance < _WORTHWHILE * best.after.distance:
                 best = deeper
         return best

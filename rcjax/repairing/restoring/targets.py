@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rcjax.core.progress import progress_bar
-from rcjax.core.trees import rows, stacked
+from rcjax.core.trees import rows, take_rows
 from rcjax.data.batching import in_batches
 from rcjax.hosts.host import Host, Tap, layer_shapes, output_of
 from rcjax.hosts.tasks import Answers
@@ -19,10 +19,10 @@ from rcjax.repairing.restoring.least_squares import input_count
 from rcjax.repairing.restoring.passes import Passes, compact
 from rcjax.repairing.scores import Score, score
 
-_PHOTOS, _FEWEST_PHOTOS = 256, 30  # That lenses are fitted on. Each position is an example.
+MOST_PHOTOS, _FEWEST_PHOTOS = 512, 30  # That lenses are fitted on. Each position is an example.
 _MAX_VALUES = 2**27  # In those photos' largest maps.
 _POSITIONS = 196  # Per photo. Neighbouring positions say much the same, and the sums are the cost.
-_MAX_TAPS, _EXAMPLES_PER_WEIGHT = 8, 8
+_MAX_TAPS, _EXAMPLES_PER_WEIGHT = 8, 16
 
 
 class Targets(NamedTuple):
@@ -61,7 +61,7 @@ def lensed_taps(host: Host) -> dict[Tap, tuple[int, ...]]:
         taps = [
             tap
             for tap, shape in shapes.items()
-            if _PHOTOS * shape[0] * shape[1] >= _EXAMPLES_PER_WEIGHT * input_count(shape)
+            if MOST_PHOTOS * shape[0] * shape[1] >= _EXAMPLES_PER_WEIGHT * input_count(shape)
         ]
     places = np.linspace(0, len(taps) - 1, min(len(taps), _MAX_TAPS)).round().astype(int)
     return {taps[place]: shapes[taps[place]] for place in places}
@@ -76,7 +76,7 @@ def find_targets(passes: Passes, examples: Examples) -> Targets:
     host, fit, tokens = passes.host, examples.preprocessing, last_tokens(passes.host)
     maps = {} if tokens else lensed_taps(host)
     largest = max([fit.input_size.area * fit.channels, *map(math.prod, maps.values())])
-    wanted = len(examples.held_out) + np.clip(_MAX_VALUES // largest, _FEWEST_PHOTOS, _PHOTOS)
+    wanted = len(examples.held_out) + np.clip(_MAX_VALUES // largest, _FEWEST_PHOTOS, MOST_PHOTOS)
     pixels = examples.pixels(range(len(examples))[:wanted], Variant())
 
     rng = np.random.default_rng(examples.seed)
@@ -98,7 +98,7 @@ def find_targets(passes: Passes, examples: Examples) -> Targets:
     inputs = ((row, rows((pixels, positions), row)) for row in range(len(pixels)))
     seen = in_batches(passes.model.compiled(look), [passes.model.variables], inputs, passes.batch)
     bar = progress_bar(seen, "Running the host", len(pixels), unit="image")
-    answers, values, lowest = stacked(row for _, row in bar)
+    answers, values, lowest = take_rows((row for _, row in bar), len(pixels))
     check_outputs(answers, passes.model.variables)
     rectified = {name for name, x in lowest.items() if x.min() >= 0}
     return Targets(pixels, answers, positions, values, rectified)

@@ -1,0 +1,138 @@
+"""Scores the models on field photos, and lets those decide the audit's advice."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rcjax.auditing.commands import Commands
+from rcjax.auditing.models import AuditedModel
+from rcjax.auditing.rows import Record, shippings
+from rcjax.auditing.wording import paragraphs, sentences
+from rcjax.core.trees import joined
+from rcjax.evaluation.agreement import agrees
+from rcjax.evaluation.eval_set import EvalSet
+from rcjax.evaluation.inputs import CLEAN
+from rcjax.evaluation.intervals import difference, interval
+from rcjax.evaluation.loop import Chunk, evaluate
+from rcjax.evaluation.payoff import payoff
+from rcjax.hosts.host import Output
+
+_CONFIDENCE_PHOTOS = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """Photos from where the models will work.
+
+    Attributes:
+      source: their name, or None if they were given in memory.
+      are_seen: whether a repair has learned from them, as too few others were left.
+      diagnosis: how they differ from the clean ones.
+      pictures: for each group in the diagnosis, some real photos and some simulated ones.
+    """
+
+    data: EvalSet
+    source: str | None
+    are_seen: bool
+    diagnosis: dict[str, Any]
+    pictures: list[tuple[np.ndarray, np.ndarray]]
+
+
+class _Answers(NamedTuple):
+    """Without labels, `is_right` means nothing."""
+
+    answer: np.ndarray
+    is_right: np.ndarray
+    confidence: float | None
+    is_repaired: np.ndarray
+
+
+def add_field(
+    report: dict[str, Any],
+    field: Field,
+    models: Mapping[str, AuditedModel],
+    commands: Commands,
+    *,
+    keeps_advice: bool,
+) -> None:
+    """Adds "field" to a report, and rewrites its advice and its verdicts on shipping.
+
+    Those rest on simulated photos, so their steps stay only if the user named changes too.
+    """
+    answers = {name: _answers(model, field.data) for name, model in models.items()}
+    scores = {x: _scores(models[x], answers[x], field, commands.data) for x in models}
+    report["field"] = field.diagnosis | {
+        "data": field.source or "the pictures given",
+        "labelled": bool(field.data.classes),
+        "summary": paragraphs("field", **field.diagnosis),
+        "models": scores,
+    }
+    report["skipped_images"] = sorted({*report["skipped_images"], *field.data.skipped.names()})
+    for entry in report["models"]:
+        advice = _advice(entry, models[entry["name"]], report["field"], field, commands)
+        advice["steps"] += entry["advice"]["steps"] if keeps_advice else []
+        entry["advice"] |= {} if entry["one_answer"] else advice
+    for shipping in shippings(report):
+        host, repair = (answers[shipping[role]] for role in ("host", "repair"))
+        task = models[shipping["host"]].predictor.task
+        altered = 1 - agrees(task, host.answer, repair.answer).mean().item()
+        gain = difference(host.is_right, repair.is_right) if field.data.classes else None
+        shipping |= _shipping(shipping, gain, altered, scores, field)  # type: ignore[operator]
+
+
+def _answers(model: AuditedModel, data: EvalSet) -> _Answers:
+    task = model.predictor.task
+    chunk: Chunk = joined(evaluate(model.predictor, data, [CLEAN], _change))
+    answer, logits = chunk.answers[:, 0], chunk.logits[:, 0]
+    confidence = float(task.confidence(logits).mean()) if task.takes_labels else None  # type: ignore[arg-type]
+    is_repaired = np.zeros(len(answer), bool) if chunk.kept is None else chunk.kept[:, 0] > 0
+    return _Answers(answer, agrees(task, chunk.truth, answer), confidence, is_repaired)
+
+
+def _change(output: Output) -> Any:
+    return output.findings.change
+
+
+def _scores(model: AuditedModel, own: _Answers, field: Field, clean: EvalSet) -> dict[str, Any]:
+    scores: dict[str, Any] = {"images": len(own.answer), "repaired": own.is_repaired.mean().item()}
+    if field.data.classes:
+        scores |= {"top1": own.is_right.mean().item(), "interval": interval(own.is_right)}
+    if own.confidence is not None:
+        usual = _answers(model, clean.sample(_CONFIDENCE_PHOTOS)).confidence
+        scores |= {"confidence": own.confidence, "clean_confidence": usual}
+    return scores
+
+
+def _advice(
+    entry: Record, model: AuditedModel, found: Record, field: Field, commands: Commands
+) -> dict[str, Any]:
+    may_hurt = found["turned"] or any(x["finding"] != "harmless" for x in found["groups"])
+    is_wanted, command = may_hurt and not model.has_lenses, None
+    if is_wanted and model.host and commands.photos and field.source:
+        command = commands.repair_like(model.host, field.source)
+    facts = {"entry": entry, "scores": found["models"][entry["name"]], "command": command}
+    headline, *texts = paragraphs("field_advice", model=model, may_hurt=may_hurt, **facts)
+    steps = [{"text": text, "command": None} for text in texts]
+    if command:
+        steps[-1]["command"] = command
+    hurts = [*entry["advice"]["hurts"], *["field"] * bool(is_wanted)]
+    return {"headline": headline, "hurts": hurts, "command": command, "steps": steps}
+
+
+def _shipping(
+    simulated: Record, gain: Record | None, altered: float, scores: Record, field: Field
+) -> dict[str, Any]:
+    """Only labels can show that a repair helps. Without them it can only be seen to do nothing."""
+    weighed: dict[str, Any] = dict(payoff([gain] if gain else [], simulated["clean"]))
+    if not altered:
+        weighed["worth_shipping"] = False
+    facts = {"gain_on_field": gain, "altered": altered, "scores": scores, "seen": field.are_seen}
+    facts = {**simulated, **weighed, **facts}
+    return weighed | {
+        "gains": {**({"field": gain} if gain else {}), **simulated["gains"]},
+        "untried": [],
+        "headline": sentences("field_shipping", **facts),
+        "reasons": paragraphs("field_reasons", **facts) + simulated["reasons"],
+    }
