@@ -23,7 +23,8 @@ import torch
 from PIL import Image, ImageFilter
 
 import rcjax
-from benchmarks.repair.__main__ import print_table, remembered
+from benchmarks.measuring import remembered
+from benchmarks.repair.__main__ import print_table
 from benchmarks.repair.photos import changed_copies
 from rcjax.changes.names import parse_changes
 from rcjax.data.inputs import as_dataset

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import numbers
+from typing import Any
 
 import numpy as np
 
@@ -147,4 +148,5 @@ def _with_field(
     field = choose_field(like, set(examples.digests), examples.seed, skipped)
     diagnosis = diagnose(predictor_of(host), examples.originals, field.photos, examples.seed)
     changes, digests = diagnosis.changes | examples.changes, [*examples.digests, *field.digests]
-    return dataclasses.replace(examples, changes=changes, digests=digests), diagnosis
+    more: Any = {"changes": changes, "digests": digests, "recipes": list(diagnosis.changes)}
+    return dataclasses.replace(examples, **more), diagnosis

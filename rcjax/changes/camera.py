@@ -43,7 +43,7 @@ FAULTS = (
     Fault("tint", (1.08, 1.3, 1.7, 2.3, 4), "warmer", "colour"),
     Fault("tint", (0.93, 0.77, 0.59, 0.43, 0.25), "cooler", "colour"),
     Fault("shot", (4, 15, 35, 70, 160), "grainy in their bright parts", "noise"),
-    Fault("noise", (1.5, 8, 20, 45, 110), "noisy by about {} levels", "noise"),
+    Fault("noise", (0.5, 5, 20, 45, 110), "noisy by about {} levels", "noise"),
     Fault("impulse", (0.002, 0.01, 0.04, 0.1, 0.3), "specked with stuck pixels", "noise"),
     Fault("pixelate", (1.2, 1.7, 2.5, 4, 8), "pixelated in blocks of about {}", "blocks"),
     Fault("jpeg", (90, 50, 25, 12, 4), "compressed to a quality of about {}", "blocks"),

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -49,6 +49,7 @@ class Examples:
       changes: by name, with the turn and the rest of each sum.
       preprocessing: the host's, which every picture is fitted to.
       seed: of each photo's random strengths and angles.
+      recipes: the names of the changes that imitate field photos, compression and all.
     """
 
     pairs: Sequence[FilePair]
@@ -57,6 +58,7 @@ class Examples:
     changes: dict[str, Change]
     preprocessing: Preprocessing
     seed: int
+    recipes: Collection[str] = ()
 
     def __len__(self) -> int:
         return len(self.pairs) + self.photos.size
@@ -153,6 +155,8 @@ class Examples:
                 return move(in_colour(read_image(self.pairs[index].after, exif=fit.exif)))
             source = reduced if change.any_size else photo
             changed = move(in_colour(change.on_photo(source, rng, fit.scaled_side)))
+            if change.name in self.recipes:
+                return changed
             # JPEG's artefacts would be far coarser than those of a large photo that is degraded.
             if self._is_large(photo) and any(x.at_input_size for x in (change, *change.parts)):
                 return changed

@@ -19,6 +19,7 @@ from rcjax.repairing.scores import Score, score
 FIELD = "field"  # What a repaired model calls a change that has no recipe.
 
 _MATCHED_PHOTOS, _SCORED_PHOTOS = 200, 48
+_SHARES = 0.75, 0.5  # Of a named change's photos and steps: for one recipe, and for each of more.
 _MORE_INFORMATION = 0.015  # As a share of that in the clean photos' answers.
 _SURER, _NO_LESS_SURE = 0.45, 0.57  # For `Sureness.below`.
 
@@ -33,7 +34,7 @@ def fit_field(
     The host's answers on a group's own photos decide that, as no simulation can.
     """
     chooser, cases, ways = _Chooser(fitter, examples), [], []
-    share = 0.5 if sum(bool(group.change) for group in diagnosis.groups) > 1 else 1
+    share = _SHARES[sum(bool(group.change) for group in diagnosis.groups) > 1]
     for number, group in enumerate(diagnosis.groups, 1):
         pixels, title = diagnosis.pixels[group.places], f"Lenses for field {number}"
         choose = functools.partial(chooser.choose, title, group, pixels, share)

@@ -10,7 +10,8 @@ from rcjax.repairing.field.looks import Looks, whitening
 
 _MOST_GROUPS = 4
 _FEWEST_PHOTOS, _LEAST_SHARE = 8, 0.08
-_APART, _APART_FROM_CLEAN = 4.8, 3.0  # In standard deviations, between the means of two groups.
+_APART, _APART_FROM_CLEAN = 4.5, 2.5  # In standard deviations, between the means of two groups.
+_BY_CHANCE = 2  # The noise in a mean counts double, as the groups were chosen to differ.
 _ROUNDS = 12
 
 
@@ -22,7 +23,9 @@ def group_photos(clean: Looks, field: Looks) -> Int[np.ndarray, "photos"]:
     shares[:, 0] = 0.5
     while shares.shape[1] > 2:
         shares, means = _settled(clean, field, shares)
-        sizes, apart = shares.sum(axis=0)[1:], distance.squareform(distance.pdist(means))
+        sizes, gaps = shares.sum(axis=0)[1:], distance.cdist(means, means, "sqeuclidean")
+        noise = _BY_CHANCE * field.shape[1] / np.r_[len(clean), sizes + 1]
+        apart = np.sqrt((gaps - noise - noise[:, None]).clip(1e-3 * gaps))
         needed = np.full(apart.shape, _APART)
         needed[0] = _APART_FROM_CLEAN
         apart = (apart / needed + np.diag(np.full(len(means), np.inf)))[:, 1:]

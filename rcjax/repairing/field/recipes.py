@@ -15,11 +15,12 @@ from rcjax.data.images import in_colour
 from rcjax.repairing.field.looks import Looks, Squares, looks_of, whitening
 
 _SIMULATED, _SIMULATED_FOR_SPREAD = 32, 96
-_MOST_FAULTS, _FINALISTS, _FIRST_LEVELS = 5, 4, (0.7, 1.9, 3.1)
+_MOST_FAULTS, _FINALISTS, _FIRST_LEVELS = 5, 4, (0.3, 1.1, 2.1, 3.1)
 _WORTHWHILE, _LEAST_GAIN = 0.85, 0.5  # A fault must leave so much of the gap, and close so much.
 _NUDGE, _LONGEST_STEP = 0.25, 0.7  # In levels.
 _LEAST_SPREAD, _MOST_SPREAD = 0.3, 1.0  # In levels either way.
 _ROOM_FOR_CHANCE = 1.3
+_OPPOSITES = {"dark": "bright", "bright": "dark"}
 
 Levels = Mapping[Fault, float]
 
@@ -93,7 +94,8 @@ class _Search:
 
     def extensions(self, levels: Levels) -> list[Levels]:
         """The most promising ways to add a fault."""
-        unused = [x for x in FAULTS if x.word not in {fault.word for fault in levels}]
+        used = {word for fault in levels for word in (fault.word, _OPPOSITES.get(fault.word))}
+        unused = [x for x in FAULTS if x.word not in used]
         tries: list[list[Levels]]
         tries = [[{**levels, fault: level} for level in _FIRST_LEVELS] for fault in unused]
         self._simulate_all(x for some in tries for x in some)
