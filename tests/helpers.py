@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import rcjax
 from rcjax.data.loader import Batch
@@ -124,3 +124,29 @@ def sketch_model(seed=0, layers=("block0", "block1")):
 
 def python_examples(page="python"):
     return re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
+
+
+def leaves(count, side=48, seed=0, shape="ellipse"):
+    """Dead leaves: shapes of every size on top of each other, which have a photo's statistics."""
+    rng, pictures = np.random.default_rng(seed), []
+    for _ in range(count):
+        image, tone = Image.new("RGB", (2 * side, 2 * side), "grey"), rng.integers(-20, 20, 3)
+        for radius in np.sort(side / rng.uniform(1, 14, 60))[::-1]:
+            centre, colour = (
+                rng.uniform(0, 2 * side, 2),
+                rng.normal(0, 15, 3) + rng.uniform(30, 220),
+            )
+            draw = getattr(ImageDraw.Draw(image), shape)
+            draw([*centre - radius, *centre + radius], tuple((tone + colour).astype(int).tolist()))
+        pictures.append(np.asarray(image.reduce(2)))
+    return np.stack(pictures)
+
+
+def leaves_model(seed=0):
+    """Random weights, with a head that is fairly sure of its answers for `leaves` of 32 px."""
+    pictures = leaves(64, 32, seed=9) / 64 - 2
+    variables = Sketch().init(jax.random.key(seed), pictures)
+    variables["params"]["head"]["kernel"] *= 3 / Sketch().apply(variables, pictures).std(0).mean()
+    variables["params"]["head"]["bias"] = -Sketch().apply(variables, pictures).mean(axis=0)
+    scale = {"mean": (128 / 255,) * 3, "std": (64 / 255,) * 3}
+    return rcjax.from_flax(Sketch(), variables, layers=("block0", "block1"), size=32, **scale)

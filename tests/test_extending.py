@@ -32,32 +32,32 @@ def new_file(tmp_path):
 
 @pytest.mark.slow
 def test_a_new_change_is_trained_on_and_scored(new_file, photos, tmp_path, monkeypatch):
-    monkeypatch.setitem(names.FAMILIES, "haze", new_file("A change")["HAZE"])
-    config = tiny_config(photos, "rccnn:cls", method__transform="haze:0.3-0.9")
-    config.eval.distortions = "haze,haze:0.9999"
+    monkeypatch.setitem(names.FAMILIES, "wash", new_file("A change")["WASH"])
+    config = tiny_config(photos, "rccnn:cls", method__transform="wash:0.3-0.9")
+    config.eval.distortions = "wash,wash:0.9999"
     top1 = rcjax.train_and_evaluate(config, tmp_path / "run")["top1"]
-    assert top1 == {"none": 1, "haze": 1, "haze:0.9999": pytest.approx(1 / 3)}
-    assert read_metrics(tmp_path / "run")[0]["consistency/logits"] > 0  # Only haze parts the views.
+    assert top1 == {"none": 1, "wash": 1, "wash:0.9999": pytest.approx(1 / 3)}
+    assert read_metrics(tmp_path / "run")[0]["consistency/logits"] > 0  # Only wash parts the views.
 
 
 def test_a_new_change_is_audited(new_file, tmp_path, monkeypatch):
-    monkeypatch.setitem(names.FAMILIES, "haze", new_file("A change")["HAZE"])
-    rcjax.audit(brittle(), write_lit(tmp_path / "data", 4), against="haze:0.3", out=tmp_path)
-    assert "0.3 haze" in (tmp_path / "report.html").read_text()
+    monkeypatch.setitem(names.FAMILIES, "wash", new_file("A change")["WASH"])
+    rcjax.audit(brittle(), write_lit(tmp_path / "data", 4), against="wash:0.3", out=tmp_path)
+    assert "0.3 wash" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.slow
 def test_a_new_change_is_measured_and_repaired(new_file, monkeypatch):
-    monkeypatch.setitem(names.FAMILIES, "haze", new_file("A change")["HAZE"])
+    monkeypatch.setitem(names.FAMILIES, "wash", new_file("A change")["WASH"])
     host = sketch_model()
-    repaired = rcjax.repair(host, scenes(200), "haze:0.3", budget=0.1)
+    repaired = rcjax.repair(host, scenes(200), "wash:0.3", budget=0.1)
     before, after = (
-        rcjax.measures.flip_rate(model, scenes(50, seed=1), ["haze:0.3"])["flip_rate"]["haze:0.3"]
+        rcjax.measures.flip_rate(model, scenes(50, seed=1), ["wash:0.3"])["flip_rate"]["wash:0.3"]
         for model in (host, repaired)
     )
-    assert repaired.changes == ("none", "haze:0.3") and after < before / 2
+    assert repaired.changes == ("none", "wash:0.3") and after < before / 2
     with pytest.raises(rcjax.RcjaxError, match="between 0 and 1"):
-        rcjax.repair(host, scenes(200), "haze:3")
+        rcjax.repair(host, scenes(200), "wash:3")
 
 
 def test_a_new_importer_labels_photos(new_file, photos, tmp_path, monkeypatch, capsys):

@@ -37,7 +37,7 @@ def pixelate(pixels: Array, side: float, rng: Random) -> Array:
 
     def weights(length: int) -> Array:
         block = jnp.floor((jnp.arange(length) + 0.5) * jnp.ceil(length / side) / length)
-        return _normalised(jnp.float32(block[:, None] == block))
+        return _normalised(jnp.float32(block[:, None] == block[None]))
 
     return _filtered(pixels, weights)
 

@@ -1,6 +1,6 @@
-"""Large arrays that don't outstay their use.
+"""Keeps a long job's memory near what it uses.
 
-A command tells glibc to keep all freed memory, which XLA's scratch space needs. Arrays of many
+A command tells glibc to keep all freed memory, which XLA's scratch space needs. Blocks of many
 sizes would leave that heap with twice the room that is ever used.
 """
 
@@ -12,12 +12,17 @@ import platform
 import numpy as np
 
 _LARGE = 2**24  # Bytes.
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """`np.empty`, but a large array gets pages of its own, and the heap gives up its idle ones."""
+    """`np.empty`, but a large array gets pages of its own, which go back once it is freed."""
     if (size := math.prod(shape) * dtype.itemsize) < _LARGE:
         return np.empty(shape, dtype)
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
     return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+
+
+def trim() -> None:
+    """Gives back the heap's idle pages."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

@@ -8,7 +8,7 @@ from rcjax.changes.turns import is_tilt, turn_and_rest
 from rcjax.hosts.host import Host
 from rcjax.repairing.examples import Examples
 from rcjax.repairing.field.diagnosis import Diagnosis
-from rcjax.repairing.field.fitting import fit_field
+from rcjax.repairing.field.fitting import fit_field, share_for
 from rcjax.repairing.orienting.dinov2 import dinov2_encoder
 from rcjax.repairing.orienting.efforts import EFFORTS
 from rcjax.repairing.orienting.fitting import fit_orienter
@@ -51,10 +51,11 @@ def _restorer(
     report: dict[str, Any] = {"changes": rows} | ({"field": field.record()} if field else {})
     if not rows and not (field and any(x.finding != "harmless" for x in field.groups)):
         return None, report
-    passes = Passes(model)
-    fitter = StackFitter(work, passes, find_targets(passes, examples), len(examples.held_out))
-
     named = {x: examples.changes[x] for x in rows if not (field and x in field.changes)}
+    passes = Passes(model)
+    targets = find_targets(passes, examples, share_for(field) if field and not named else 1)
+    fitter = StackFitter(work, passes, targets, len(examples.held_out))
+
     for name, warning in warnings_for(fitter, examples, named).items():
         rows[name]["warning"] = warning
     cases = fit_cases(fitter, examples, named)

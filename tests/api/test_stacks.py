@@ -10,7 +10,7 @@ from PIL import Image
 
 import rcjax
 from rcjax.cli.repair_table import format_repair
-from rcjax.repairing.restoring import fitting, stack_fitting
+from rcjax.repairing.restoring import stack_fitting
 from tests.helpers import BUDGET, Sketch, scenes, sketch_model, write_pictures
 from tests.onnx_graphs import assert_served_alike, save_transformer
 
@@ -43,7 +43,7 @@ def ranged(host, tmp_path_factory):
 def test_one_repair_covers_a_range_and_the_same_with_a_turn(host, ranged, tmp_path):
     repaired, table = ranged
     assert repaired.changes == ("none", "rot90", "dark:0.2-0.6", "rot90+dark:0.2-0.6")
-    assert "for each of 3 strengths" in table and "both, as above" in table
+    assert "for each of 3 bands" in table and "both, as above" in table
     for fraction in (0.2, 0.33, 0.45, 0.6):
         for quarters, name in enumerate(repaired.changes[2:]):
             pictures = np.rot90(dark(fraction), quarters, axes=(1, 2))
@@ -75,7 +75,7 @@ def test_a_black_box_gets_the_lens_on_the_pixels(host, tmp_path):
 @pytest.mark.slow
 def test_a_transformer_gets_lenses_on_its_tokens(tmp_path, monkeypatch):
     """Its random head hardly reacts to anything, so every lens is kept by force."""
-    monkeypatch.setattr(fitting, "_WORTH_FITTING", 0)
+    monkeypatch.setattr(stack_fitting, "_WORTH_FITTING", 0)
     monkeypatch.setattr(stack_fitting, "_WORTHWHILE", np.inf)
     scale = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
     host = rcjax.import_model(save_transformer(tmp_path / "model.onnx"), tmp_path / "mine", **scale)

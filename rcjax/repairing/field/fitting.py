@@ -19,11 +19,15 @@ from rcjax.repairing.scores import Score, score
 FIELD = "field"  # What a repaired model calls a change that has no recipe.
 
 _MATCHED_PHOTOS, _SCORED_PHOTOS = 200, 48
-_SHARES = 0.75, 0.5  # Of a named change's photos and steps: for one recipe, and for each of more.
 _MORE_INFORMATION = 0.015  # As a share of that in the clean photos' answers.
 _SURER, _NO_LESS_SURE = 0.45, 0.57  # For `Sureness.below`.
 
 Way = Literal["simulated", "matched"]
+
+
+def share_for(diagnosis: Diagnosis) -> float:
+    """Each recipe's share of a named change's photos and steps, so that all take a few minutes."""
+    return 0.75 if sum(bool(group.change) for group in diagnosis.groups) == 1 else 0.5
 
 
 def fit_field(
@@ -34,7 +38,7 @@ def fit_field(
     The host's answers on a group's own photos decide that, as no simulation can.
     """
     chooser, cases, ways = _Chooser(fitter, examples), [], []
-    share = _SHARES[sum(bool(group.change) for group in diagnosis.groups) > 1]
+    share = share_for(diagnosis)
     for number, group in enumerate(diagnosis.groups, 1):
         pixels, title = diagnosis.pixels[group.places], f"Lenses for field {number}"
         choose = functools.partial(chooser.choose, title, group, pixels, share)

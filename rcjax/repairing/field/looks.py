@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from scipy import fft
 
-_SIDE = 128  # Of the central square that is measured.
+_SIDE, _LEAST_SIDE = 128, 4  # Of the central square that is measured.
 _RINGS, _BATCH = 12, 16
 _JPEG_BLOCK = 8
 _QUANTILES = (0.02, 0.5, 0.98)
@@ -32,6 +32,8 @@ def looks_of(squares: Squares) -> Looks:
 
 
 def _looks(squares: Squares) -> Looks:
+    margin = 0, max(0, _LEAST_SIDE - squares.shape[1])
+    squares = np.pad(squares, [(0, 0), margin, margin, (0, 0)], "edge")
     channels = np.ascontiguousarray(np.moveaxis(squares, -1, 0), np.float32)
     grey, colour = channels.mean(axis=0), channels[0] - channels[len(channels) // 2]
     measures = [*_levels(channels, grey), *_spectrum(grey, colour), *_grain(grey), *_grid(grey)]

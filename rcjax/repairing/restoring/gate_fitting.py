@@ -61,12 +61,15 @@ def fit_gate(work: Workspace, examples: Examples, cases: Sequence[Case]) -> Gate
     labelled = list(zip((has_stack * has_stack.cumsum()).tolist(), cases, strict=True))
     simulated = _simulate(work, examples, [(n, x.change) for n, x in labelled if x.change])
     real = [_real_samples(x.photos, label) for label, x in labelled if x.photos is not None]
-    samples = joined([simulated, *real])
+    return gate_from(work, joined([simulated, *real]), cases)
+
+
+def gate_from(work: Workspace, samples: Samples, cases: Sequence[Case]) -> Gate:
+    stacks = [(case.scored, case.is_unnamed) for case in cases if case.scored]
     training, held_out = (rows(samples, samples.is_held_out == x) for x in (False, True))
-    network = _train(work, training, has_stack.sum().item())
+    network = _train(work, training, len(stacks))
 
     best, odds = jax.device_get(jax.jit(likeliest_stack)(network, held_out.textures))
-    stacks = [(case.scored, case.is_unnamed) for case in cases if case.scored]
     shared = _MOST_ALTERED / 2 / max(1, sum(is_unnamed for _, is_unnamed in stacks))
     thresholds = []
     for place, (stack, is_unnamed) in enumerate(stacks):

@@ -134,15 +134,19 @@ class LinearLens(nn.Module):
         kernel = self.param("kernel", nn.initializers.zeros, shape)
         bias = self.param("bias", nn.initializers.zeros, (self.channels,))
         if margin := self.window // 2:
-            y = convolve(
-                jnp.pad(x, [(0, 0), *[(margin, margin)] * 2, (0, 0)], "edge"), kernel, 1, 0
-            )
+            y = convolve(_with_edges(x, margin), kernel, 1, 0)
         else:
             y = x @ kernel[0, 0]
         y += jnp.expand_dims(bias, range(x.ndim - 1))
         if self.leading:
             y = jnp.concatenate([x[:, : self.leading], y[:, self.leading :]], axis=1)
         return nn.relu(y) if self.rectified else y
+
+
+def _with_edges(x: Maps, margin: int) -> Maps:
+    """`jnp.pad` would also slice the batch, which an export can't."""
+    rows = jnp.concatenate([*[x[:, :1]] * margin, x, *[x[:, -1:]] * margin], axis=1)
+    return jnp.concatenate([*[rows[:, :, :1]] * margin, rows, *[rows[:, :, -1:]] * margin], axis=2)
 
 
 @storable("token_lens")

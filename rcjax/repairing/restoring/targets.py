@@ -72,11 +72,13 @@ def last_tokens(host: Host) -> Tap | None:
     return next((tap for tap in reversed(host.taps) if tap.grid), None)
 
 
-def find_targets(passes: Passes, examples: Examples) -> Targets:
+def find_targets(passes: Passes, examples: Examples, share: float = 1) -> Targets:
+    """For a `share` of the usual photos."""
     host, fit, tokens = passes.host, examples.preprocessing, last_tokens(passes.host)
     maps = {} if tokens else lensed_taps(host)
     largest = max([fit.input_size.area * fit.channels, *map(math.prod, maps.values())])
-    wanted = len(examples.held_out) + np.clip(_MAX_VALUES // largest, _FEWEST_PHOTOS, MOST_PHOTOS)
+    most = int(share * MOST_PHOTOS)
+    wanted = len(examples.held_out) + np.clip(_MAX_VALUES // largest, _FEWEST_PHOTOS, most)
     pixels = examples.pixels(range(len(examples))[:wanted], Variant())
 
     rng = np.random.default_rng(examples.seed)

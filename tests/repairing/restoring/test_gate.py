@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rcjax.repairing.restoring.gate import likeliest_stack
-from rcjax.repairing.restoring.gate_fitting import Samples, fit_gate
+from rcjax.repairing.restoring.gate_fitting import Case, Samples, gate_from
 from rcjax.repairing.restoring.stack_fitting import ScoredStack
 from rcjax.repairing.scores import Score
 from rcjax.repairing.workspace import Workspace
@@ -15,9 +15,9 @@ def shares_gated(distance, on_clean):
     def textures():
         return np.float32(rng.normal(size=(3000, 1, 2)) + distance * label[:, None, None])
 
-    samples = Samples(textures(), label, label == 0, np.arange(3000) < 1000)
+    samples = Samples(textures(), label, label == 0, np.arange(3000) < 1000, label < 0)
     stack = ScoredStack(None, Score(0.4, 2.0), Score(0.9, 0.1), on_clean)
-    gate = fit_gate(Workspace(budget=0.1), samples, [stack])
+    gate = gate_from(Workspace(budget=0.1), samples, [Case(stack, None)])
     is_used = np.asarray(likeliest_stack(gate.network, textures())[1]) > gate.thresholds[0]
     return is_used[label == 0].mean(), is_used[label == 1].mean()
 
