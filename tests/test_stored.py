@@ -76,6 +76,14 @@ def test_a_stored_repair_with_stacks_answers_as_it_did(name):
     np.testing.assert_allclose(model.embed(pictures), expected["embedding"], rtol=1e-3, atol=1e-3)
 
 
+def test_a_stored_repair_that_matches_moments_answers_as_it_did():
+    expected = json.loads((STORED / "repair-5.json").read_text())
+    model, clean = rcjax.load(STORED / "repair-5"), scenes(3, seed=1)
+    pictures = [clean[0], *(clean // [2, 9, 2] + [10, 200, 10]).astype(np.uint8)]
+    assert model.detect(pictures) == expected["changes"] == ["none", *["field"] * 3]
+    np.testing.assert_allclose(model.embed(pictures), expected["embedding"], rtol=1e-3, atol=1e-3)
+
+
 def test_a_stored_model_predicts_as_it_did(photos):
     expected = json.loads((STORED / "workdir-1.json").read_text())
     model = rcjax.load(STORED / "workdir-1")

@@ -115,7 +115,8 @@ def test_a_black_box_is_repaired_from_the_field_in_its_pixels(host):
 def test_one_repair_against_common_helps_with_faults_of_several_groups(host):
     repaired = repair(host, CLEAN, "common")
     assert repaired.changes == ("none", "common")
-    for pictures in (NEW // 4, NEW // 4 + 96):
+    noise = np.random.default_rng(0).normal(0, 40, NEW.shape)
+    for pictures in (NEW // 4, np.uint8(np.clip(NEW + noise, 0, 255))):
         errors = [abs(x.embed(pictures) - host.embed(NEW)).mean() for x in (host, repaired)]
         assert errors[1] < errors[0] * 0.7
     assert agreement(repaired, NEW, host) >= 0.95
