@@ -13,24 +13,12 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from benchmarks.field import photos
 from benchmarks.measuring import measure_rcjax, remembered
+from scripts.make_field_photos import spoiled
 
 _TRAINING_PHOTOS = 1500
-
-
-def spoiled(photo: np.ndarray, number: int) -> np.ndarray:
-    """Each photo has its own shake, exposure and warmth, and a little noise."""
-    rng = np.random.default_rng(number)
-    length, warmth = rng.integers(11, 24), rng.uniform(0.1, 0.3)
-    line = np.zeros((length, length))
-    line[length // 2] = 1
-    line = ndimage.rotate(line, rng.uniform(0, 180), reshape=False, order=1)
-    pixels = ndimage.convolve(photo.astype(np.float32), line[..., None] / line.sum())
-    pixels *= rng.uniform(0.3, 0.55) * np.array([1 + warmth, 1, 1 - warmth])
-    return (pixels + rng.normal(0, 3, pixels.shape)).round().clip(0, 255).astype(np.uint8)
 
 
 def train(folder: Path, classes: list[str], file: Path) -> None:

@@ -28,14 +28,14 @@ class Agenda(NamedTuple):
         few pixels is lost.
       is_default: whether the user named no changes. The papers' measures are then made too.
       optional: the changes that are scored only until their verdict is sure.
-      has_field: whether there are field photos, whose recipes are among the changes.
+      recipes: the names of the changes that imitate field photos, or None if there are no such.
     """
 
     changes: dict[str, Change]
     large_photos: bool
     is_default: bool = False
     optional: Collection[Change] = ()
-    has_field: bool = False
+    recipes: Collection[str] | None = None
 
     @property
     def corruptions(self) -> list[Corruption]:
@@ -46,7 +46,8 @@ class Agenda(NamedTuple):
     @property
     def ranges(self) -> dict[str, Change]:
         """The changes that get a curve, which are the ranges that the user named."""
-        return {name: x for name, x in self.changes.items() if x.steps() and not self.is_default}
+        unnamed = self.changes if self.is_default else self.recipes or ()
+        return {name: x for name, x in self.changes.items() if x.steps() and name not in unnamed}
 
 
 def make_agenda(
@@ -66,7 +67,7 @@ def make_agenda(
     paired = {PAIRED: PAIRED_CHANGE} if data.pairs else {}
     if asked or recipes is not None:
         changes = {"none": CLEAN, **(recipes or {}), **asked, **paired}
-        return Agenda(changes, large, has_field=recipes is not None)
+        return Agenda(changes, large, recipes=recipes)
     changes = dict(PAPER_CHANGES)
     for model in models:
         changes |= {name: x for name, x in model.built_in.items() if name not in model.on_pairs}

@@ -125,7 +125,7 @@ class Reporter:
     ) -> Record:
         model, changes = self._models[repair], self._changes
         # The paper's lenses may name no target, and no two diagnoses give quite the same recipe.
-        takes_all = not model.targets or self._scorer.agenda.has_field
+        takes_all = not model.targets or self._scorer.agenda.recipes is not None
         targets = [x for x in list(changes)[1:] if takes_all or model.covers(changes[x])]
         if (host, repair) not in self._times:
             timed = self._models[host].predictor, model.predictor, [changes[x] for x in targets]

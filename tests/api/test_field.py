@@ -103,6 +103,17 @@ def test_other_subjects_are_nothing_to_repair(host, kind):
     np.testing.assert_allclose(repaired.predict(field[kind]), host.predict(field[kind]), atol=1e-6)
 
 
+def test_a_fault_that_only_makes_the_host_less_sure_is_left_alone():
+    """Its answer is the strongest channel, which dimming leaves as it is."""
+    host = rcjax.from_function(lambda x: 100 * x.mean(axis=(1, 2)), size=32, classes=[*"rgb"])
+    repaired = repair(host, CLEAN, like=np.uint8(np.rint(0.3 * OTHERS)))
+    (group,) = repaired.report["field"]["groups"]
+    assert (group["differences"], group["finding"]) == (["darker"], "harmless")
+    assert repaired.changes == ("none",) and "costs the model little" in format_repair(
+        repaired.report
+    )
+
+
 @pytest.mark.slow
 def test_a_black_box_is_repaired_from_the_field_in_its_pixels(host):
     box = rcjax.from_function(lambda x: host.apply(host.variables, 255 * x).logits, size=32)

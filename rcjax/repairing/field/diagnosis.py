@@ -27,7 +27,8 @@ from rcjax.repairing.scores import Score, score
 
 CLEAN_PHOTOS, _SCORED_PHOTOS, _SHOWN_PHOTOS = 300, 96, 6
 _EXPLAINS, _PARTLY_EXPLAINS = 0.6, 0.35
-_COSTLY = 0.1  # The share of the answers that a recipe alters.
+# The share of the answers that must be at stake. Without a good recipe, a repair is rougher.
+_AT_STAKE, MUCH_AT_STAKE = 0.04, 0.1
 _LEAST_DISTANCE = 1.2  # Photos of one kind of subject, such as animals, lie nearer than this.
 _LESS_SURE = 0.62
 
@@ -130,11 +131,11 @@ def _finding(recipe: Recipe, cost: Score, *, is_less_sure: bool) -> Finding:
     """Other subjects look a little different too, but no costly recipe imitates them."""
     if recipe.distance < _LEAST_DISTANCE:
         return "harmless"
-    is_costly = 1 - cost.agreement >= _COSTLY
-    if is_costly and recipe.explained >= _EXPLAINS:
-        return "explained"
-    is_suspect = is_less_sure or (is_costly and recipe.explained >= _PARTLY_EXPLAINS)
-    return "unexplained" if is_suspect else "harmless"
+    altered = 1 - cost.agreement
+    if recipe.explained >= _EXPLAINS:
+        return "explained" if altered >= _AT_STAKE else "harmless"
+    is_costly = altered >= MUCH_AT_STAKE and recipe.explained >= _PARTLY_EXPLAINS
+    return "unexplained" if is_less_sure or is_costly else "harmless"
 
 
 def _is_less_sure(host: Predictor, answers: Answers, clean: Answers) -> bool:

@@ -6,9 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from rcjax.changes.change import Change
 from rcjax.core.trees import rows
-from rcjax.repairing.examples import Examples
-from rcjax.repairing.field.diagnosis import Diagnosis, Group
+from rcjax.hosts.tasks import Answers
+from rcjax.repairing.examples import Examples, Variant
+from rcjax.repairing.field.diagnosis import MUCH_AT_STAKE, Diagnosis, Group
 from rcjax.repairing.field.matching import Matcher
 from rcjax.repairing.field.sureness import Sureness, sureness_of
 from rcjax.repairing.restoring.gate_fitting import Case
@@ -59,34 +61,47 @@ class _Chooser:
     def choose(
         self, title: str, group: Group, pixels: np.ndarray, share: float
     ) -> tuple[Way, ScoredStack] | None:
-        best, chosen = self._sureness(None, pixels), None
+        own = self.fitter.answers(None, pixels)
+        best, chosen = self._sureness(own), None
         if (change := group.change) and (
             simulated := self.fitter.fit_change(self.examples, title, change.name, change, share)
         ):
-            found = self._sureness(simulated.stack, pixels)
+            found = self._sureness(self.fitter.answers(simulated.stack, pixels))
             # Photos of a single class rightly lose information, and are then answered more surely.
             is_better = found.information >= best.information or found.below(best) <= _SURER
             if simulated.helps and is_better:
                 best, chosen = found, simulated
 
         stack = self._matcher.stack(change.name if change else FIELD, pixels[:_MATCHED_PHOTOS])
-        found, clean = self._sureness(stack, pixels), self.fitter.targets.answers
-        usual = sureness_of(self.fitter.passes.host.task, rows(clean, slice(len(pixels))), clean)
-        # Matching away a difference of subject also adds information, but makes answers unsure.
-        is_better = found.information > best.information + _MORE_INFORMATION * usual.information
-        if is_better and found.below(best) <= (0.5 if chosen else _NO_LESS_SURE):
+        answers, clean = self.fitter.answers(stack, pixels), self.fitter.targets.answers
+        found, usual = self._sureness(answers), self._sureness(rows(clean, slice(len(pixels))))
+        reasons = (
+            found.information > best.information + _MORE_INFORMATION * usual.information,
+            # Matching away a difference of subject also adds information, but makes answers unsure.
+            found.below(best) <= (0.5 if chosen else _NO_LESS_SURE),
+            # Moments from a few photos spoil some answers, which a small gain wouldn't pay for.
+            1 - score(self.fitter.passes.host.task, own, answers).agreement >= MUCH_AT_STAKE,
+        )
+        if all(reasons) and (not change or self._helps_with(change, stack)):
             return "matched", self._scored(stack)
         return chosen and ("simulated", chosen)
 
+    def _helps_with(self, change: Change, stack: Stack) -> bool:
+        """On simulated photos, whose clean answers are known."""
+        pixels = self.examples.pixels(self.examples.held_out, Variant(change))
+        return self._score(stack, pixels).agreement > self._score(None, pixels).agreement
+
     def _scored(self, stack: Stack) -> ScoredStack:
         """Without pairs, a stack is taken to mend as much as it would spoil on clean photos."""
-        targets, some = self.fitter.targets, slice(_SCORED_PHOTOS)
-        answers = self.fitter.answers(stack, targets.pixels[some])
-        on_clean = score(self.fitter.passes.host.task, rows(targets.answers, some), answers)
+        on_clean = self._score(stack, self.fitter.targets.pixels[:_SCORED_PHOTOS])
         return ScoredStack(stack, on_clean, Score(1, 0), on_clean)
 
-    def _sureness(self, stack: Stack | None, pixels: np.ndarray) -> Sureness:
-        answers = self.fitter.answers(stack, pixels)
+    def _score(self, stack: Stack | None, pixels: np.ndarray) -> Score:
+        """`pixels` show the first of the clean photos."""
+        clean = rows(self.fitter.targets.answers, slice(len(pixels)))
+        return score(self.fitter.passes.host.task, clean, self.fitter.answers(stack, pixels))
+
+    def _sureness(self, answers: Answers) -> Sureness:
         return sureness_of(self.fitter.passes.host.task, answers, self.fitter.targets.answers)
 
     @functools.cached_property
