@@ -36,7 +36,7 @@ def test_the_python_page_runs_and_names_the_whole_interface(tmp_path, monkeypatc
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("small_dinov2", "without_pytorch")
+@pytest.mark.usefixtures("without_pytorch")
 def test_the_tutorial_runs_as_written_on_small_stand_ins(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (hub := Path("timm/resnet18.a1_in1k")).mkdir(parents=True)
@@ -49,9 +49,11 @@ def test_the_tutorial_runs_as_written_on_small_stand_ins(tmp_path, monkeypatch, 
     host = rcjax.load(save(hub, state, TIMM))
     write_pictures(Path("photos"), scenes(100))
     answers = host.predict(others := scenes(60, seed=1)).argmax(axis=1)
+    write_pictures(Path("field"), scenes(40, seed=2) // 5)
+    write_pictures(Path("test-photos"), scenes(30, seed=3))
     for number, name in enumerate(["tench", "cat", "dog"]):
-        write_pictures(Path("test-photos", name), others[answers == number])
-    shutil.copy("photos/000.png", "photo.jpg")
+        write_pictures(Path("test-field", name), others[answers == number] // 5)
+    shutil.copy("field/000.png", "photo.jpg")
 
     steps = commands("docs/tutorial.md")
     assert [words[0] for words in steps] == ["import", "audit", "repair", "audit", "export"]

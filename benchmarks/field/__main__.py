@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", default=photos.CORRUPTIONS)
     parser.add_argument("--scaled-side", type=int, default=235, help="before the model crops")
     parser.add_argument("--out", type=Path, default=Path("runs/field"))
-    bench, alone = Bench(given := parser.parse_args()), {}
+    bench, alone = Bench(given := parser.parse_args()), dict[str, np.ndarray]()
 
     def show(*row: str) -> None:
         print(f"| {' | '.join(row)} |", flush=True)
