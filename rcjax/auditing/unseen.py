@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from rcjax.evaluation.digests import digest_of
 from rcjax.evaluation.eval_set import EvalSet, open_eval_set
 from rcjax.evaluation.pairs import PAIRED, FilePair, digest_of_pairs, match_pairs
 from rcjax.hosts.predictor import Predictor
+
+logger = logging.getLogger(__name__)
 
 _MIN_UNSEEN = 20  # If any are left out.
 
@@ -87,11 +90,13 @@ def open_pairs(
 def open_with_any_labels(folder: Images, models: Iterable[Predictor], *, labels: bool) -> EvalSet:
     """Opens pairs or field photos. Subfolders are labels only if they are the models' classes."""
     if labels:
-        with contextlib.suppress(RcjaxError):
+        try:
             data = open_eval_set(folder, labels=True)
             for model in models:
                 data.labels_for(model)
             return data
+        except RcjaxError as error:
+            logger.warning("Warning: some photos are scored without their labels. %s", error)
     return open_eval_set(folder, labels=False)
 
 

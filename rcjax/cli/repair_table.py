@@ -14,12 +14,13 @@ def format_repair(report: dict[str, Any]) -> str:
     """What a repair that has just been fitted found in the field, its table, and its verdict."""
     field = report.get("field")
     parts = ["\n".join(paragraphs("field", **field))] if field else []
-    if kept := _is_any_kept(report) or not field:
-        parts.append(_table(report))
+    parts += [_table(report)] if len(report["changes"]) > 1 else []
+    parts += skipped_line(report, "repair.json")
     if field and any(group.get("repair") for group in field["groups"]):
         return "\n\n".join([*parts, _field_verdict(report)])
     nothing = "There is nothing to repair, so the result answers exactly as its host does."
-    return "\n\n".join([*parts, _verdict(report, report["times"]) if kept else nothing])
+    is_idle = field and not any(row.get("kept") for row in report["changes"].values())
+    return "\n\n".join([*parts, nothing if is_idle else _verdict(report, report["times"])])
 
 
 def _table(report: dict[str, Any]) -> str:
@@ -54,12 +55,7 @@ def _table(report: dict[str, Any]) -> str:
             f"One photo is worth {100 / held_out:.1f} points here, so these figures are rough. A "
             "repair works best with 1,000 photos."
         )
-    notes += skipped_line(report, "repair.json")
     return "\n".join([*lines, *notes])
-
-
-def _is_any_kept(report: dict[str, Any]) -> bool:
-    return any(row.get("kept") for row in report["changes"].values())
 
 
 def _field_verdict(report: dict[str, Any]) -> str:

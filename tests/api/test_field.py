@@ -190,6 +190,13 @@ def test_without_labels_there_is_no_verdict_unless_the_repair_does_nothing(audit
     assert report["models"][0]["verdicts"] == {report["field"]["groups"][0]["recipe"]: "hurts"}
 
 
+def test_subfolders_that_are_no_classes_are_named_and_ignored(host, tmp_path, caplog):
+    for name, pictures in {"north": OTHERS[:15], "south": OTHERS[15:30]}.items():
+        write_pictures(tmp_path / name, pictures)
+    assert not rcjax.audit(host, NEW, like=tmp_path)["field"]["labelled"]
+    assert "without their labels" in caplog.text and "north" in caplog.text
+
+
 def test_a_clean_field_gives_a_page_that_says_so(audit, tmp_path):
     report = audit(like=CLEAN[100:], out=tmp_path)
     assert report["comparisons"][0]["shipping"]["worth_shipping"] is False
