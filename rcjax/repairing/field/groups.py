@@ -9,9 +9,10 @@ from scipy.spatial import distance
 from rcjax.repairing.field.looks import Looks, whitening
 
 _MOST_GROUPS = 4
-_FEWEST_PHOTOS, _LEAST_SHARE = 8, 0.08
+_FEWEST_PHOTOS, _LEAST_SHARE = 12, 0.1
 _APART, _APART_FROM_CLEAN = 4.5, 2.5  # In standard deviations, between the means of two groups.
 _BY_CHANCE = 2  # The noise in a mean counts double, as the groups were chosen to differ.
+_FAINT = 1.5
 _ROUNDS = 12
 
 
@@ -41,7 +42,12 @@ def group_photos(clean: Looks, field: Looks) -> Int[np.ndarray, "photos"]:
     groups = shares.argmax(axis=1)
     if shares.shape[1] == 2 and min(np.bincount(groups, minlength=2)) < 2 * least:
         is_few_changed = least <= groups.sum() < len(field) / 2
-        return groups if is_few_changed else np.ones_like(groups)
+        groups = groups if is_few_changed else np.ones_like(groups)
+    # A faint fault looks clean in any one photo, and shows only in the mean of many.
+    if len(rest := field[groups == 0]) >= least:
+        gap = np.square((rest.mean(axis=0) - clean.mean(axis=0)) @ whitening(clean, rest)).sum()
+        if gap - field.shape[1] * (1 / len(rest) + 1 / len(clean)) > _FAINT**2:
+            return np.where(groups == 0, groups.max() + 1, groups)
     return groups
 
 

@@ -17,7 +17,7 @@ from rcjax.repairing.field.looks import Looks, Squares, looks_of, whitening
 _SIMULATED, _SIMULATED_FOR_SPREAD = 32, 96
 _MOST_FAULTS, _FINALISTS, _FIRST_LEVELS = 5, 4, (0.3, 1.1, 2.1, 3.1)
 _WORTHWHILE, _LEAST_GAIN = 0.85, 0.5  # A fault must leave so much of the gap, and close so much.
-_NUDGE, _LONGEST_STEP = 0.25, 0.7  # In levels.
+_NUDGE, _LONGEST_STEP, _SCAN = 0.25, 0.7, 0.2  # In levels.
 _LEAST_SPREAD, _MOST_SPREAD = 0.3, 1.0  # In levels either way.
 _ROOM_FOR_CHANCE = 1.3
 _OPPOSITES = {"dark": "bright", "bright": "dark"}
@@ -65,7 +65,7 @@ def find_recipe(clean: Squares, clean_looks: Looks, field_looks: Looks, seed: in
         best = min(map(search.refined, search.extensions(levels)), key=search.gap)
         if not search.is_better(best, levels):
             break
-        levels = search.pruned(best)
+        levels = search.pruned(search.scanned(best))
     levels = search.refined(search.refined(levels))
     ends = {fault: search.ends(levels, fault) for fault in FAULTS if fault in levels}
     return Recipe(ends, search.distance({}), search.distance(levels))
@@ -111,6 +111,13 @@ class _Search:
         for share in (1, 0.4):
             moved = [*levels.values()] + share * step.clip(-_LONGEST_STEP, _LONGEST_STEP)
             tries.append(dict(zip(levels, moved.clip(0, MAX_LEVEL).tolist(), strict=True)))
+        self._simulate_all(tries)
+        return min(tries, key=self.gap)
+
+    def scanned(self, levels: Levels) -> Levels:
+        """With the latest fault at its best level of all. Slopes mislead about a grid."""
+        *_, latest = levels
+        tries = [levels, *({**levels, latest: x} for x in np.arange(0, MAX_LEVEL, _SCAN).tolist())]
         self._simulate_all(tries)
         return min(tries, key=self.gap)
 

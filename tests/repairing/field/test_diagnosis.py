@@ -38,6 +38,11 @@ def compressed(picture):
     return np.asarray(Image.open(file))
 
 
+def pixelated(picture):
+    small = Image.fromarray(picture).resize((20, 20), Image.BOX)
+    return np.asarray(small.resize((48, 48), Image.NEAREST))
+
+
 def recipe_for(field):
     return find_recipe(CLEAN, LOOKS, looks_of(field), seed=0)
 
@@ -47,9 +52,10 @@ def recipe_for(field):
     [
         (noisy(OTHERS, 25), {"noise": 25}),
         (np.stack([compressed(x) for x in OTHERS]), {"jpeg": 20}),
+        (np.stack([pixelated(x) for x in OTHERS]), {"pixelate": 2.4}),
         (noisy(OTHERS * 0.4 * [1.25, 1, 0.8], 8), {"dark": 0.4, "tint": 1.56, "noise": 8}),
     ],
-    ids=["noise", "jpeg", "dusk"],
+    ids=["noise", "jpeg", "pixelate", "dusk"],
 )
 def test_a_recipe_names_the_faults_with_their_strengths(field, expected):
     recipe = recipe_for(field)
@@ -81,6 +87,12 @@ def test_a_mixed_field_falls_into_its_groups_and_a_plain_one_into_one():
     assert (groups == groups[:, :1]).all()
     assert groups[0, 0] == 0 and sorted(groups[:, 0]) == [0, 1, 2, 3]
     assert (group_photos(LOOKS, looks_of(noisy(OTHERS, 30))) == 1).all()
+
+
+def test_a_faint_fault_is_a_group_even_beside_a_strong_one():
+    field = np.concatenate([as_bytes(0.85 * OTHERS[:64]), noisy(OTHERS[64:], 30)])
+    groups = group_photos(LOOKS, looks_of(field))
+    assert groups.all() and not set(groups[:64]) & set(groups[64:])
 
 
 @pytest.mark.parametrize("side", [1, 2, 5])
