@@ -15,6 +15,8 @@ def format_scores(report: Record) -> str:
     tables = [f"{title} of {entry['name']}\n{_table(entry)}" for entry in scored]
     if len(set(report["models"][0]["images"].values())) > 1:
         tables.append("A loss is against the clean score on that row's own images.")
+    if scored and "field" in report:
+        tables.append("Those scores are for simulated photos. What follows is about the real ones.")
     if errors := report.get("imagenet_c"):
         for name in errors["models"]:
             tables.append(f"Error (%) of {name}\n{aligned(list(grid_rows(errors, name)))}")
@@ -27,6 +29,8 @@ def format_decision(report: Record) -> str:
     entries, summary = report["models"], report["summary"]
     blocks = [report["field"]["summary"]] if "field" in report else []
     blocks += [[x["headline"], *map(printable, x["reasons"])] for x in shippings(report)]
+    if "field" in report:  # The sentences on each model, and between them, are on simulated photos.
+        summary = [""] * len(entries) + summary[2 * len(entries) - 1 :]
     for entry, sentences in zip(entries, summary, strict=False):
         if entry["name"] not in replaced_hosts(report):
             blocks += _advice(entry["advice"], sentences)

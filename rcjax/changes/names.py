@@ -100,8 +100,8 @@ def _parse_word(word: str) -> list[Change]:
         raise RcjaxError(f"{word!r} takes no strength. Write common, or name a fault, as blur:2.")
     if name == "imagenet-c":
         raise RcjaxError(
-            f"{word!r} can't be used here. An audit takes imagenet-c by itself, or with a severity "
-            "from 1 to 5, as in imagenet-c:3. Nothing may learn from it, so repair against common."
+            "imagenet-c is only a test. Nothing may learn from it, so repair against common. An "
+            "audit takes it outside any sum, with no severity or with one from 1 to 5."
         )
     if name == "quarter-turns":
         if colon and f"rot{text}" not in QUARTER_TURNS:

@@ -66,8 +66,8 @@ def _field_verdict(report: dict[str, Any]) -> str:
         before, after = (f"{100 * x:.0f}%" for x in confidence)
         text += f" The mean confidence on the field photos goes from {before} to {after}."
     return (
-        f"{text} Only labels can show the gain. To check it, put some field photos in a subfolder "
-        "for each class, and run `rcjax audit HOST REPAIRED --data PHOTOS --like FIELD --out DIR`."
+        f"{text} Only labels can show the gain. With field photos in a subfolder for each class, "
+        "`rcjax audit HOST REPAIRED --data OTHER_CLEAN_PHOTOS --like FIELD --out DIR` checks it."
     )
 
 
