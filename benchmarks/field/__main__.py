@@ -21,17 +21,21 @@ from benchmarks.measuring import measure_rcjax, remembered
 from rcjax.hosts.classes import imagenet_names
 
 
+def slug(name: str) -> str:
+    return re.sub(r"[^\w,]+", "-", name)
+
+
 class Bench:
     """Every model runs in a command of its own, as a child's peak memory counts its parent's."""
 
     def __init__(self, given: argparse.Namespace) -> None:
         self.model, self.side = given.model, given.scaled_side
-        self.out = given.out / re.sub(r"\W+", "-", given.model)
+        self.out = given.out / slug(given.model)
         self.clean, self.others = photos.divide(given.fit_photos, given.out)
         self.tests, self.copies = photos.photos_in(given.test_photos), given.out / str(self.side)
 
     def field(self, job: str) -> Path:
-        folder, files, names = self.copies / f"field-{Path(job).name}", self.others, job.split(",")
+        folder, files, names = self.copies / f"field-{slug(job)}", self.others, job.split(",")
         if Path(job).is_dir():
             files, names = photos.shuffled(Path(job))[: photos.FIELD_PHOTOS], ["none"]
         photos.save_edited(files, photos.corrupted(names, self.side), folder, len(self.tests))
@@ -39,7 +43,7 @@ class Bench:
 
     def repair(self, job: str) -> tuple[Path, list[str]]:
         """Its folder, and the cells that say what it does and what it took."""
-        out = self.out / Path(job).name
+        out = self.out / slug(job)
         flags = ["--against", job] if job == "common" else ["--like", self.field(job)]
         command = "repair", self.model, self.clean, *flags, "--out", out / "model"
         cost = remembered(out / "fit.json", measure_rcjax, *command)
@@ -97,7 +101,7 @@ def main() -> None:
     for job in given.jobs:
         repair, facts = bench.repair(job)
         if Path(job).is_dir():
-            show(Path(job).name, "", "", "", "", "", *facts)
+            show(job, "", "", "", "", "", *facts)
             continue
         names = photos.CORRUPTIONS if job == "common" else job.split(",")
         scores = {
