@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from rcjax.auditing.wording import paragraphs
 from rcjax.cli.tables import skipped_line
 
 _GUIDES = {"DINOv2": "DINOv2", "host": "the host's own features", "pixels": "the pixels"}
@@ -12,6 +11,8 @@ _GUIDES = {"DINOv2": "DINOv2", "host": "the host's own features", "pixels": "the
 
 def format_repair(report: dict[str, Any]) -> str:
     """What a repair that has just been fitted found in the field, its table, and its verdict."""
+    from rcjax.auditing.wording import paragraphs  # Only now, so that --help stays quick.
+
     field = report.get("field")
     parts = ["\n".join(paragraphs("field", **field))] if field else []
     parts += [_table(report)] if len(report["changes"]) > 1 else []
