@@ -134,6 +134,8 @@ def _finding(recipe: Recipe, cost: Score, *, is_less_sure: bool) -> Finding:
     altered = 1 - cost.agreement
     if recipe.explained >= _EXPLAINS:
         return "explained" if altered >= _AT_STAKE else "harmless"
+    if recipe.faults and recipe.explained < _PARTLY_EXPLAINS and altered < MUCH_AT_STAKE:
+        return "harmless"  # Other subjects get a poor and mild recipe, however unsure the host is.
     is_costly = altered >= MUCH_AT_STAKE and recipe.explained >= _PARTLY_EXPLAINS
     return "unexplained" if is_less_sure or is_costly else "harmless"
 
