@@ -2,36 +2,52 @@
 
 import logging
 
+import onnx
+
 from rcjax.api.models import load
 from rcjax.core import outputs
 from rcjax.core.errors import RcjaxError, explained
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.files import has_image_suffix
-from rcjax.exporting.model import checked_difference, to_onnx
+from rcjax.exporting.checking import check_drop_in, check_export
+from rcjax.exporting.drop_in import original_of, to_drop_in
+from rcjax.exporting.model import to_onnx
 from rcjax.hosts.predictor import Model, Predictor
 from rcjax.hosts.source_files import source_files
 
 logger = logging.getLogger(__name__)
 
 
-def _kind(model: Model) -> str:
-    """Identifies an export. Another model's may be in use, so it is backed up before it goes."""
+def _kind(model: Model, drop_in: bool) -> str:
+    """Identifies an export. Another one may be in use, so it is backed up before it goes."""
+    job = "drop-in" if drop_in else "export"
     if isinstance(model, Predictor):
-        return f"export {model.fingerprint} {model.has_lenses} {model.changes}"
-    return f"export {as_path(model).resolve()}"
+        return f"{job} {model.fingerprint} {model.has_lenses} {model.changes}"
+    return f"{job} {as_path(model).resolve()}"
 
 
-def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
+def export(
+    model: Model,
+    out: PathLike,
+    *,
+    drop_in: bool = False,
+    static: bool = False,
+    host: Model | None = None,
+) -> None:
     """Writes a model as an ONNX file, if ONNX Runtime gives the same answers with it.
 
-    The graph takes `image`, uint8 [batch, height, width, channels], and normalises it. It gives
-    `embedding`, [batch, dimensions], and what `predict` gives: `probabilities` for classes,
-    `scores` for labels, or `values`. A repair also gives `change` and, against turns, `angle`, each
-    [batch]. The metadata has the names, and says how to resize a picture.
+    By default the graph takes `image`, uint8 [batch, height, width, channels], and normalises it.
+    It gives `embedding`, [batch, dimensions], and what `predict` gives: `probabilities` for
+    classes, `scores` for labels, `values` or `raw`. A repair also gives `change` and, against
+    turns, `angle`, each [batch]. The metadata has the names, and says how to resize a picture.
 
     Args:
       model: what `load` takes, or a predictor.
       out: the file to write.
+      drop_in: writes the ONNX file that was imported, with the repair spliced in, and with its own
+        inputs, outputs and metadata. Any other model takes normalised floats and gives logits.
+      static: leaves the loop out of a drop-in repair against turns, which then tries every turn
+        on every picture. Other drop-in files never have one.
       host: as for `load`.
 
     Raises:
@@ -40,18 +56,49 @@ def export(model: Model, out: PathLike, *, host: Model | None = None) -> None:
     file = as_path(out)
     if has_image_suffix(file.name):
         raise RcjaxError(f"--out names the ONNX file to write, and {file} is an image's.")
+    if static and not drop_in:
+        raise RcjaxError("Only a drop-in file can be static. Give --drop-in too.")
     predictor = model if isinstance(model, Predictor) else load(model, host=host)
     outputs.check_output(file, {"the model": source_files(predictor)})
     with explained("Can't export this model"):
-        exported = to_onnx(predictor)
-        difference = checked_difference(exported, predictor)
-    with outputs.writing(file, _kind(model)) as stream:
+        exported, checks = _drop_in(predictor, static) if drop_in else _plain(predictor)
+    with outputs.writing(file, _kind(model, drop_in)) as stream:
         stream.write(exported.SerializeToString())
-    shape = *predictor.preprocessing.fitted_size, predictor.preprocessing.channels
     *others, last = (f"`{x.name}`" for x in exported.graph.output)
-    logger.info(
-        "Wrote %s. It takes `image`, uint8 [batch, %d, %d, %d], and gives %s.\nIn ONNX Runtime it "
-        "is within %.1e of `predict`.",
-        *(file, *shape, " and ".join(filter(None, [", ".join(others), last]))),
-        difference,
+    gives = " and ".join(filter(None, [", ".join(others), last]))
+    takes = _described(exported.graph.input[0])
+    logger.info("Wrote %s. It takes %s, and gives %s.\n%s", file, takes, gives, checks)
+
+
+def _plain(model: Predictor) -> tuple[onnx.ModelProto, str]:
+    exported = to_onnx(model)
+    return (
+        exported,
+        f"In ONNX Runtime it is within {check_export(exported, model):.1e} of `predict`.",
     )
+
+
+def _drop_in(model: Predictor, static: bool) -> tuple[onnx.ModelProto, str]:
+    exported, original = to_drop_in(model, static=static), original_of(model)
+    found = check_drop_in(exported, model)
+    lines = [
+        f"On {found.pictures} made-up pictures it is within {found.from_predict:.1e} of `predict`."
+    ]
+    if found.unchanged:
+        lines.append(
+            f"On the {found.unchanged} that it leaves alone, it is within "
+            f"{found.from_original:.1e} of the original."
+        )
+    if original and exported.graph.input[0] not in original.file.model.graph.input:
+        logger.warning(
+            "A repair against turns takes only pictures of %s px, unlike its original.",
+            model.preprocessing.input_size,
+        )
+    return exported, " ".join(lines)
+
+
+def _described(value: onnx.ValueInfoProto) -> str:
+    tensor = value.type.tensor_type
+    sides = (x.dim_value if x.dim_value > 0 else x.dim_param or "?" for x in tensor.shape.dim)
+    kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    return f"`{value.name}`, {kind} [{', '.join(map(str, sides))}]"

@@ -60,8 +60,8 @@ def import_model(
       photos: labelled photos, on which to find `mean`, `std` and `bgr` by trying the usual ones.
       squash: scales both sides, as `Resize((224, 224))` does.
       interpolation: the name of a Pillow filter, such as "bicubic".
-      task: what the output means: "classes", "labels" (several for a picture), "values" or
-        "embedding".
+      task: what the output means: "classes", "labels" (several for a picture), "values",
+        "embedding", or "raw" for any other tensors.
       embedding: short for task="embedding".
       output: the name of the one to use, of an ONNX file's outputs.
       key: in a checkpoint with several networks, the prefix of the one to use.

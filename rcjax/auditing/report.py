@@ -17,6 +17,7 @@ from rcjax.auditing.verdicts import Verdict, verdict, worst
 from rcjax.auditing.wording import paragraphs, sentences
 from rcjax.changes.change import Change
 from rcjax.evaluation.outcomes import Outcome, Outcomes, differences, failures, scores
+from rcjax.hosts.tasks import RAW
 
 _FAILURES = 8  # In each gallery.
 
@@ -91,7 +92,8 @@ class Reporter:
             "failures": self._failures(name, outcomes, None),
         }
         if "mean_changes" in entry:
-            entry["outputs"] = list(model.predictor.classes)
+            is_raw = model.predictor.task is RAW
+            entry["outputs"] = ["raw values"] if is_raw else list(model.predictor.classes)
         repairs = [other for other in self._models.values() if other.is_repair_of(model)]
         return entry | {"advice": advise(entry, model, repairs, agenda, commands)}
 

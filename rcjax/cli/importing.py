@@ -78,7 +78,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "--task",
         metavar="TASK",
         help="what the output means: classes (one for a picture), labels (several for a picture), "
-        "values (such as an age) or embedding",
+        "values (such as an age), embedding, or raw (any other tensors, such as a detector's)",
     )
     add("--embedding", action="store_true", help="short for --task embedding")
     add("--output", metavar="NAME", help="which of an ONNX file's outputs to use")

@@ -55,8 +55,10 @@ def run(arguments: argparse.Namespace) -> int:
     findings = ["change"] * bool(changes) + ["angle"] * predictor.finds_angles
     with csv_writer(arguments.out, "predict") as writer:
         rows = predict_files(predictor, paths, skipped)
-        rows = itertools.chain([next(rows)], rows)  # A refusal must come before the header.
-        writer.writerow(["path", *_headings(predictor, ["path", *findings]), *findings])
+        first = next(rows)  # A refusal must come before the header.
+        headings = _headings(predictor, len(first[1]["scores"]), ["path", *findings])
+        writer.writerow(["path", *headings, *findings])
+        rows = itertools.chain([first], rows)
         hidden = not arguments.out and sys.stdout.isatty()  # The rows themselves show the progress.
         for file, row in progress_bar(rows, "Predicting", len(paths), unit="image", disable=hidden):
             found = [text_cell(changes[row["change"]])] if changes else []
@@ -66,10 +68,12 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _headings(model: "rcjax.Predictor", taken: Sequence[str]) -> list[str]:
+def _headings(model: "rcjax.Predictor", count: int, taken: Sequence[str]) -> list[str]:
     """The headings of the scores. One that is `taken`, such as "angle", gets the task's name."""
     if model.task.takes_labels:
         return ["class_index", "class_name", "score"]
+    if model.task.name == "raw":
+        return list(map(str, range(count)))
     return [text_cell(f"{model.task.name}.{x}" if x in taken else x) for x in model.classes]
 
 

@@ -22,16 +22,22 @@ class Tuning(NamedTuple):
       chunk: the most pictures when only some need the work. More would be mostly padding.
       piece_pixels: a batch goes through a network at most this many pixels at a time.
       has_spare_cores: whether the model leaves the machine's cores to the loader's processes.
+      prefers_onnx_runtime: whether that runs an imported graph, even one that JAX could.
     """
 
     batch: int
     chunk: int
     piece_pixels: int
     has_spare_cores: bool
+    prefers_onnx_runtime: bool
 
 
-_ACCELERATOR = Tuning(batch=128, chunk=32, piece_pixels=2**24, has_spare_cores=True)
-_CPU = Tuning(batch=16, chunk=8, piece_pixels=2**17, has_spare_cores=False)
+_ACCELERATOR = Tuning(
+    batch=128, chunk=32, piece_pixels=2**24, has_spare_cores=True, prefers_onnx_runtime=False
+)
+_CPU = Tuning(
+    batch=16, chunk=8, piece_pixels=2**17, has_spare_cores=False, prefers_onnx_runtime=True
+)
 
 
 def tuning() -> Tuning:

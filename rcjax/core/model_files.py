@@ -19,7 +19,7 @@ RUN_PARTS = (CONFIG, DATA, HOST, RESULTS, METRICS, CHECKPOINTS, START)
 REPAIR = "repair.json"
 REPAIR_ARRAYS = r"lenses-[0-9a-f]{12}\.safetensors"
 FITTING = ".rcjax-fitting-"  # Then a digest: the progress of a repair that isn't finished.
-ATTACHMENT = r"host-[0-9a-f]{12}"  # A repair's copy of its host.
+ATTACHMENT = r"host-[0-9a-f]{12}"  # A repair's copy of its host, or an import's of its ONNX file.
 
 IMPORT = "import.json"
 IMPORT_ARRAYS = r"weights-[0-9a-f]{12}\.safetensors"

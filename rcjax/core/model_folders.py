@@ -105,10 +105,17 @@ class ModelFolder:
     def read_arrays(self, file: Path) -> dict[str, np.ndarray]:
         content = read_bytes(file) if file.is_file() else b""
         if self._file_name(content) != file.name:
-            raise RcjaxError(
-                f"{file} is missing or damaged. Copy it again, or repeat the {self.job}."
-            )
+            raise self._damaged(file)
         return safetensors.numpy.load(content)
+
+    def read_attachment(self, part: Path) -> dict[str, bytes]:
+        """The content of each of its files."""
+        if not self._matches_its_name(part):
+            raise self._damaged(part)
+        return {name: read_bytes(part / name) for name in files_in(part)}
+
+    def _damaged(self, part: Path) -> RcjaxError:
+        return RcjaxError(f"{part} is missing or damaged. Copy it again, or repeat the {self.job}.")
 
     def _parts(self, folder: Path) -> list[Path]:
         attachments = (x for x in folder.glob("host-*") if re.fullmatch(ATTACHMENT, x.name))

@@ -1,17 +1,19 @@
-"""ONNX Runtime, which folds the constants of imports, and checks imports and exports."""
+"""ONNX Runtime, which runs imported graphs, folds their constants, and checks exports."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import copy
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from rcjax.core.errors import RcjaxError
 
-Run = Callable[[list[str], dict[str, np.ndarray]], list[np.ndarray]]
-
+_LARGEST_IN_MEMORY = 1_900_000_000  # Bytes of weights. A protocol buffer ends at 2**31.
 _CPU = ["CPUExecutionProvider"]
 _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
 # The other basic optimisers would merge or move the layers at which a network is tapped.
@@ -23,11 +25,32 @@ class RunError(RcjaxError):
     """A graph fails on the input that it was given. It may run on another."""
 
 
-def session_of(model: Path | bytes) -> Run:
-    """Returns a function from the names of some outputs, and the inputs, to those outputs."""
-    with _explained():
-        session = onnxruntime.InferenceSession(model, _quiet_options(), _CPU)
-    return _explained()(session.run)
+class Session(NamedTuple):
+    """`run` takes the names of some outputs, and the inputs. `outputs` have inferred types."""
+
+    run: Callable[[Sequence[str], dict[str, np.ndarray]], list[Any]]
+    outputs: list[Any]
+
+
+def session_of(model: onnx.ModelProto, *, plain: bool = False, threads: int = 0) -> Session:
+    """A `plain` session isn't optimised. By default it has a thread for each core."""
+    options = _quiet_options()
+    options.intra_op_num_threads = threads
+    if plain:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    with _explained(), _serialised(model) as source:
+        session = onnxruntime.InferenceSession(source, options, _CPU, enable_fallback=False)
+    return Session(_explained()(session.run), session.get_outputs())
+
+
+@contextlib.contextmanager
+def _serialised(model: onnx.ModelProto) -> Iterator[bytes | Path]:
+    if sum(len(tensor.raw_data) for tensor in model.graph.initializer) < _LARGEST_IN_MEMORY:
+        yield model.SerializeToString()
+        return
+    with tempfile.TemporaryDirectory(prefix="rcjax-", ignore_cleanup_errors=True) as scratch:
+        onnx.save(copy.deepcopy(model), file := Path(scratch, "m.onnx"), save_as_external_data=True)
+        yield file
 
 
 def fold_constants(source: Path, folded: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from rcjax.hosts.tasks import EMBEDDING, Answers, Task
+from rcjax.hosts.tasks import EMBEDDING, RAW, Answers, Task
 
 
 def agrees(task: Task, wanted: Any, found: Any) -> Bool[np.ndarray, "images"]:
@@ -31,4 +31,5 @@ def mean_changes(task: Task, wanted: Any, found: Any) -> Float[np.ndarray, "outp
     """The mean absolute change of each output's score, or None if the answers have no scores."""
     if task.takes_labels or task is EMBEDDING:
         return None
-    return abs(np.asarray(task.scores(found) - task.scores(wanted))).mean(axis=0, dtype=float)
+    changes = abs(np.asarray(task.scores(found) - task.scores(wanted))).mean(axis=0, dtype=float)
+    return changes.mean(keepdims=True) if task is RAW else changes

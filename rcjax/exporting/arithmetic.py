@@ -102,10 +102,7 @@ def _reduce(
     if places := [order.index(axis) for axis in axes if x.shape[axis] != 1]:
         is_bool = x.dtype == bool
         tensor = b.cast(tensor, np.int64) if is_bool else tensor
-        if name == "ReduceSum":  # In opset 17 only a sum takes its axes as an input.
-            tensor = b.add(name, tensor, np.array(places))
-        else:
-            tensor = b.add(name, tensor, axes=places)
+        tensor = b.add(name, tensor, axes=places)
         # The largest of no values is the lowest integer, which a cast would make true.
         tensor = b.add("Greater", tensor, np.int64(0)) if is_bool else tensor
     return _reduced(x, tensor, order, axes, result)

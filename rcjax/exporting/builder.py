@@ -18,8 +18,14 @@ import onnx
 from onnx import helper, numpy_helper
 
 from rcjax.core.errors import RcjaxError
+from rcjax.hosts.importers.onnx.protos import reads
 
 BATCH = 100_003
+END = 2**62  # Stops a slice at the end of an axis of any length.
+OPSET, OLDEST_OPSET = 17, 12
+# The opset from which an operator takes its axes as an input, and not as an attribute.
+_AXES_AS_INPUT = dict.fromkeys(("ReduceSum", "Squeeze", "Unsqueeze"), 13)
+_AXES_AS_INPUT |= dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd"), 18)
 Axes = tuple[int | None, ...]
 
 
@@ -100,9 +106,17 @@ def tensor_type(dtype: Any) -> int:
 
 
 class Builder:
-    """A graph under construction. `image` names a tensor whose first axis is the batch."""
+    """A graph under construction. `image` names a tensor whose first axis is the batch.
 
-    def __init__(self, image: str) -> None:
+    Attributes:
+      rules: for primitives that only this graph can write.
+      has_free_size: whether pictures may have another size than the one that is traced.
+    """
+
+    def __init__(self, image: str, opset: int = OPSET, prefix: str = "") -> None:
+        """Every name that it makes up starts with `prefix`."""
+        self.opset, self.has_free_size, self._prefix = opset, False, prefix
+        self.rules: dict[str, Any] = {}
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
         self._made: collections.ChainMap[str, str] = collections.ChainMap()
@@ -122,10 +136,12 @@ class Builder:
         self._image = earlier
 
     def name(self, kind: str) -> str:
-        return f"{kind.lower()}_{next(self._numbers)}"
+        return f"{self._prefix}{kind.lower()}_{next(self._numbers)}"
 
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Adds a node unless it is there, and names its output. Inputs are names or constants."""
+        if "axes" in attributes and self.opset >= _AXES_AS_INPUT[operator]:
+            inputs = *inputs, np.array(attributes.pop("axes"))
         names = self._names(inputs)
         if (key := repr((operator, names, attributes))) not in self._made:
             (self._made[key],) = self.add_several(operator, 1, *names, **attributes)
@@ -150,7 +166,7 @@ class Builder:
         array = np.asarray(array, order="C")
         hashed = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
         hashed.update(array.data)
-        self.constants[name := f"constant_{hashed.hexdigest()[:16]}"] = array
+        self.constants[name := f"{self._prefix}constant_{hashed.hexdigest()[:16]}"] = array
         return name
 
     def lengths(self, shape: Sequence[int]) -> Any:
@@ -159,7 +175,7 @@ class Builder:
         fixed = np.array(shape, np.int64) * (1 - grows)
         if not grows.any():
             return fixed
-        batch = self.add("Shape", self._image, end=1)
+        batch = self.add("Slice", self.add("Shape", self._image), np.array([0]), np.array([1]))
         return self.add("Add", self.add("Mul", batch, np.array(shape) // BATCH * grows), fixed)
 
     def reshaped(self, tensor: Any, old: Sequence[int], new: Sequence[int]) -> Any:
@@ -203,7 +219,7 @@ class Builder:
         used = set(self._names(tensors))
         for node in reversed(self.nodes):
             if not used.isdisjoint(node.output):
-                used.update(_read_by(node))
+                used.update(reads(node))
         return used
 
     def graph(self, inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]]) -> onnx.GraphProto:
@@ -212,13 +228,9 @@ class Builder:
         used = self.needs(sources)
         nodes = [node for node in self.nodes if not used.isdisjoint(node.output)]
         for (end, _), x in zip(outputs, sources, strict=True):
-            nodes.append(helper.make_node("Identity", [x], [end.name]))
+            if x != end.name:
+                nodes.append(helper.make_node("Identity", [x], [end.name]))
         graph = helper.make_graph(nodes, "rcjax", inputs, [end for end, _ in outputs])
         for name in (name for name in self.constants if name in used and not self._is_inner):
             graph.initializer.append(numpy_helper.from_array(self.constants[name], name))
         return graph
-
-
-def _read_by(node: onnx.NodeProto) -> list[str]:
-    inner = (name for a in node.attribute for each in a.g.node for name in _read_by(each))
-    return [*node.input, *inner]

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from rcjax.core.errors import RcjaxError
-from rcjax.exporting import arithmetic, layers, loops, movement
+from rcjax.exporting import arithmetic, layers, loops, maps, movement
 from rcjax.exporting.builder import BATCH, Builder, Value
 
 RULES = {**arithmetic.RULES, **movement.RULES, **layers.RULES}
@@ -65,9 +65,11 @@ def _equation(b: Builder, equation: Any, inputs: list[Value], wanted: list[bool]
     if name in _CALLS:
         if params.get("name") == "in_wanted_rows":
             return loops.in_wanted_rows(write, b, params["jaxpr"], inputs, wanted)
-        if (rule := layers.FUNCTIONS.get(params.get("name"))) and _is_by_rows(results[0], *inputs):
+        if rule := _rule_for(b, params.get("name"), results[0], inputs):
             return [rule(b, *results, *inputs)]
         return write(b, params.get("jaxpr") or params["call_jaxpr"], inputs, wanted)
+    if name in b.rules:
+        return b.rules[name](b, results, *inputs, **params)
     if name == "platform_index":  # The default branch has XLA's plain forms, which ONNX has too.
         return [Value.constant(len(params["platforms"]) - 1)]
     if name == "cond" and (index := inputs[0].scalar()) is not None:
@@ -83,6 +85,15 @@ def _equation(b: Builder, equation: Any, inputs: list[Value], wanted: list[bool]
     if equation.primitive.multiple_results:
         return RULES[name](b, results, *inputs, **params)
     return [RULES[name](b, *results, *inputs, **params)]
+
+
+def _rule_for(b: Builder, function: str, result: Any, inputs: list[Value]) -> Any:
+    """Finds how to write a jitted function as a whole, if there is a way."""
+    if function == "normalise_rows" and b.opset < 17:
+        return None
+    if function in layers.FUNCTIONS and _is_by_rows(result, *inputs):
+        return layers.FUNCTIONS[function]
+    return maps.FUNCTIONS.get(function)
 
 
 def _is_by_rows(result: Any, x: Value, *settings: Value) -> bool:

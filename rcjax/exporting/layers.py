@@ -9,7 +9,8 @@ import numpy as np
 
 from rcjax.core.errors import RcjaxError
 from rcjax.exporting.arithmetic import Rule
-from rcjax.exporting.builder import Builder, Value, long_axes
+from rcjax.exporting.builder import BATCH, Builder, Value, long_axes
+from rcjax.exporting.maps import convolved
 from rcjax.exporting.movement import padded
 
 
@@ -21,6 +22,8 @@ def _product(
     rows = [axis for axis in range(len(left.shape)) if axis not in (*left_inner, *left_batch)]
     columns = [axis for axis in range(len(right.shape)) if axis not in (*right_inner, *right_batch)]
     batch = [i for i, axis in enumerate(left_batch) if left.shape[axis] != 1]
+    if _is_pointwise(left, right, dimension_numbers):
+        return convolved(b, result, left, right)
 
     def matrices(
         x: Value, paired: Sequence[int], first: Sequence[int], second: Sequence[int], *, merge: bool
@@ -40,6 +43,18 @@ def _product(
     shape = [result.shape[axis] for axis in order]
     tensor = b.reshaped(b.add("MatMul", a, c), [*a_shape[:-1], c_shape[-1]], shape)
     return Value.of(tensor, result.shape, result.dtype, order)
+
+
+def _is_pointwise(left: Value, right: Value, dimension_numbers: Any) -> bool:
+    """Whether a product is best written as a 1x1 convolution, which leaves channels first."""
+    inner, batch = (tuple(map(tuple, pair)) for pair in dimension_numbers)
+    last, is_own = len(left.shape) - 1, batch == ((0,), (0,))
+    if len(left.shape) < 4 or left.shape[0] % BATCH or left.is_constant:
+        return False
+    is_map = long_axes(left.shape[:-1]) == (0, last - 2, last - 1)
+    is_dense = len(right.shape) == 2 + is_own and inner == ((last,), (int(is_own),))
+    is_shared = not batch[0] and right.is_constant and left.axes[last] == 1
+    return is_map and is_dense and (is_own or is_shared)
 
 
 def _convolution(b: Builder, result: Any, x: Value, kernel: Value, **params: Any) -> Value:

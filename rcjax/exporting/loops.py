@@ -77,7 +77,7 @@ def in_wanted_rows(
         return x._replace(tensor=b.add("Gather", x.tensor, chosen, axis=x.axes[0]))
 
     def scattered(old: Value, new: Any) -> Value:
-        places = b.add("Unsqueeze", chosen, np.array([1]))
+        places = b.add("Unsqueeze", chosen, axes=[1])
         return Value.of(b.add("ScatterND", b.emit(old), places, new), old.shape, old.dtype)
 
     with b.batch_of(chosen):

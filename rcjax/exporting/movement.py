@@ -9,9 +9,7 @@ import numpy as np
 
 from rcjax.core.errors import RcjaxError
 from rcjax.exporting.arithmetic import Rule
-from rcjax.exporting.builder import BATCH, Builder, Value, long_axes, stored_type
-
-_END = 2**62
+from rcjax.exporting.builder import BATCH, END, Builder, Value, long_axes, stored_type
 
 
 def _check_not_batch(x: Value, axes: Sequence[int]) -> None:
@@ -58,13 +56,12 @@ def _slice(
     b: Builder, result: Any, x: Value, *, start_indices: Any, limit_indices: Any, strides: Any
 ) -> Value:
     cuts = zip(start_indices, limit_indices, strides or [1] * result.ndim, strict=True)
-    return _sliced(
-        b, x, result.shape, {i: c for i, c in enumerate(cuts) if c != (0, x.shape[i], 1)}
-    )
+    ends = [(a, END if z == n else z, step) for (a, z, step), n in zip(cuts, x.shape, strict=True)]
+    return _sliced(b, x, result.shape, {i: c for i, c in enumerate(ends) if c != (0, END, 1)})
 
 
 def _reverse(b: Builder, result: Any, x: Value, *, dimensions: Sequence[int]) -> Value:
-    return _sliced(b, x, x.shape, dict.fromkeys(dimensions, (-1, -_END, -1)))
+    return _sliced(b, x, x.shape, dict.fromkeys(dimensions, (-1, -END, -1)))
 
 
 def _split(b: Builder, results: Any, x: Value, *, sizes: Sequence[int], axis: int) -> list[Value]:
@@ -118,7 +115,7 @@ def padded(b: Builder, x: Value, fill: Any, margins: Sequence[tuple[int, int, in
         if between:  # Each value is followed by its gap, and the last gap is cut off below.
             gap = np.zeros((2, len(order) + 1), np.int64)
             gap[1, place + 1] = between
-            tensor = b.add("Pad", b.add("Unsqueeze", tensor, [place + 1]), gap.ravel(), fill)
+            tensor = b.add("Pad", b.add("Unsqueeze", tensor, axes=[place + 1]), gap.ravel(), fill)
             shape[axis] *= between + 1
             tensor = b.reshaped(tensor, (), [1 if each is None else shape[each] for each in order])
         pads[:, place] = low, high - between

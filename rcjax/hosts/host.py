@@ -4,10 +4,11 @@ import abc
 import collections
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from rcjax.core.errors import RcjaxError
@@ -15,6 +16,9 @@ from rcjax.core.sizes import Size
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.task import Task
 from rcjax.models.network import Features, layer_names
+
+if TYPE_CHECKING:  # ONNX takes a while to import.
+    from rcjax.hosts.importers.onnx.host import OnnxHost
 
 # How a network is wired: text or, for Python code, its `fingerprints.output_signature`.
 Architecture = str | tuple[float, ...]
@@ -86,6 +90,19 @@ class Host(abc.ABC):
     exported_from: str | None = None
     is_reimported: bool = False
 
+    @property
+    def onnx(self) -> "OnnxHost | None":
+        """Itself, if it is an ONNX file."""
+        return None
+
+    @property
+    def weight_count(self) -> float:
+        return sum(map(np.size, jax.tree.leaves(self.variables))) if self.is_traceable else math.inf
+
+    def in_jax(self) -> "Host":
+        """The same network in JAX's own operations, as a gradient needs, or an `RcjaxError`."""
+        return self
+
     @abc.abstractmethod
     def run(
         self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
@@ -128,6 +145,9 @@ class Output(NamedTuple):
     embedding: Float[Array, "batch dimensions"]
     features: Features
     findings: Findings = Findings()
+
+    def predictions(self, task: Task) -> Array:
+        return task.predictions(self.logits, self.features.get("logits"))
 
 
 def answer(host: Host, variables: Any, pixels: Array) -> Output:

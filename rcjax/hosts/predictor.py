@@ -46,7 +46,8 @@ class Predictor:
 
     Attributes:
       classes: the name of each column of `predict`.
-      task: what those columns mean. Its `name` is "classes", "labels", "values" or "embedding".
+      task: what those columns mean. Its `name` is "classes", "labels", "values", "embedding" or
+        "raw". For the last, `classes` name the outputs that `predict` flattens and joins.
       changes: what a repaired model can find, starting with "none". Other models have none.
       report: a repaired model's results on the photos that it held out. What `import_model`
         returns has the "summary" that the command prints, and the settings that nothing stated,
@@ -56,6 +57,7 @@ class Predictor:
       has_lenses: whether it is a repair, or a run of the paper's lenses.
       finds_angles: whether `angles` works.
       resized_to: the size that `at_size` gave it.
+      rebuilt: makes a repair again, round another form of its host, and static if that is asked.
     """
 
     classes: tuple[str, ...]
@@ -70,6 +72,9 @@ class Predictor:
     has_lenses: bool = dataclasses.field(default=False, repr=False)
     finds_angles: bool = dataclasses.field(default=False, repr=False)
     resized_to: Size | None = dataclasses.field(default=None, repr=False)
+    rebuilt: "Callable[[Host, bool], Predictor] | None" = dataclasses.field(
+        default=None, repr=False
+    )
 
     @property
     def fingerprint(self) -> str:
@@ -277,7 +282,7 @@ def outputs_for(
 @functools.cache
 def _answers(task: Task) -> Keep:
     return lambda output: {
-        "scores": task.scores(output.logits),
+        "scores": output.predictions(task),
         "logits": output.logits,
         "embedding": output.embedding,
         "change": output.findings.change,

@@ -63,8 +63,12 @@ class Task(abc.ABC):
         return head.astype(jnp.float32)
 
     def scores(self, logits: Logits) -> Logits:
-        """Converts logits to what `predict` gives."""
+        """Converts logits to probabilities, if the task has them."""
         return logits
+
+    def predictions(self, logits: Logits, head: Array | None) -> Logits:
+        """What `predict` gives, from the logits and from the head's whole output."""
+        return self.scores(logits)
 
     def inverse_scores(self, scores: Logits) -> Logits:
         """Recovers the head's output, for a model that applies its own softmax or sigmoids."""

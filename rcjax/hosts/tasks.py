@@ -1,6 +1,9 @@
 """The tasks that rcjax knows, by name."""
 
+import itertools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +12,11 @@ from jaxtyping import Array
 
 from rcjax.hosts.likeness import likeness
 from rcjax.hosts.task import Answered, Answers, Logits, Task, listed
-from rcjax.models.layers import softmax_of_rows
+from rcjax.models.layers import TINY, softmax_of_rows
 
 VALUE_TOLERANCE = 0.25  # Standard deviations of the clean answers, within which values agree.
-TINY = 1e-30  # Stands in for a probability of 0, which has no logit.
+RAW_TOLERANCE = 0.5  # The same, for raw outputs as a whole.
+_MOST_RAW = 8192  # Values that are compared. An audit holds them for each photo and change.
 
 
 class Classes(Task):
@@ -130,9 +134,38 @@ class Embedding(Task):
         return [Answers(likeness(x.embedding, gallery), x.embedding) for x in (wanted, found)]
 
 
+class Raw(Task):
+    """The model gives tensors whose meaning rcjax doesn't know. They are flattened and joined."""
+
+    name, output, description = "raw", "raw", "tensors, as the model gives them"
+    agreement = (
+        f"For raw outputs, two answers agree if their distance is within {RAW_TOLERANCE:g} of the "
+        "clean answers' usual distance from their mean."
+    )
+
+    def logits(self, head: Array) -> Logits:
+        """A sample stands for them. Its step is prime to their size, and so to every axis."""
+        size = head.shape[1]
+        steps = itertools.count(math.ceil(size / _MOST_RAW))
+        return head[:, :: next(n for n in steps if math.gcd(n, size) == 1)].astype(jnp.float32)
+
+    def predictions(self, logits: Logits, head: Array | None) -> Any:
+        return head
+
+    def describe(self, answer: Array, names: Sequence[str]) -> str:
+        return listed([f"{value:.3g}" for value in answer[:9].tolist()])
+
+    def distance(self, wanted: Answered, found: Answered) -> Array:
+        variance = wanted.logits.var(axis=0).mean() + 1e-8 * jnp.square(wanted.logits).mean()
+        return jnp.square(found.logits - wanted.logits).mean(axis=1) / (variance + 1e-24)
+
+    def agrees(self, wanted: Answered, found: Answered) -> Array:
+        return self.distance(wanted, found) <= RAW_TOLERANCE**2
+
+
 def _log(probabilities: Array) -> Array:
     return jnp.log(jnp.maximum(probabilities, TINY))
 
 
-CLASSES, LABELS, VALUES, EMBEDDING = Classes(), Labels(), Values(), Embedding()
-TASKS: dict[str, Task] = {task.name: task for task in (CLASSES, LABELS, VALUES, EMBEDDING)}
+CLASSES, LABELS, VALUES, EMBEDDING, RAW = Classes(), Labels(), Values(), Embedding(), Raw()
+TASKS: dict[str, Task] = {task.name: task for task in (CLASSES, LABELS, VALUES, EMBEDDING, RAW)}

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+TINY = 1e-30  # Stands in for a probability of 0, which has no logit.
+
 
 @jax.jit
 def normalise_rows(

@@ -24,17 +24,19 @@ class Repair:
       orienter: turns a picture upright, or averages over its turns if it has no upright.
       restorer: picks a stack of lenses for a picture, or none, for the host to run with.
       sums: the pairs of a turn and a degradation that are reported together, as "rot90+blur".
+      is_static: whether every picture takes the same steps, as some runtimes need. It is slower.
     """
 
     host: Host
     orienter: Orienter | Averager | None = None
     restorer: Restorer | None = None
     sums: tuple[tuple[str, str], ...] = ()
+    is_static: bool = False
 
     def answer(self, variables: Any, pixels: Array, wanted: Wanted) -> Output:
         """The output for cropped pixels from 0 to 255, with the variables of `predictor`."""
-        is_batched = wanted is not None
-        model = RestoredHost(self.host, variables["host"], variables["restorer"], is_batched)
+        form = wanted is not None, self.is_static
+        model = RestoredHost(self.host, variables["host"], variables["restorer"], *form)
         pictures = model.gated(pixels)  # Before a tilt is undone, which blurs a little.
         if orienter := variables["orienter"]:
             output, turn, angle = orienter(model, pictures, wanted)
@@ -54,6 +56,9 @@ class Repair:
             layers = layer_shapes(host) if host.is_traceable else output.features
             return output._replace(features={name: output.features[name] for name in layers})
 
+        def rebuilt(host: Host, is_static: bool) -> Predictor:
+            return dataclasses.replace(self, host=host, is_static=is_static).predictor(report)
+
         parts = {"orienter": self.orienter, "restorer": self.restorer}
         return dataclasses.replace(
             plain,
@@ -63,6 +68,7 @@ class Repair:
             report=report,
             has_lenses=True,
             finds_angles=bool(self.orienter),
+            rebuilt=rebuilt,
         )
 
     @property

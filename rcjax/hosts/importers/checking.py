@@ -12,7 +12,7 @@ from rcjax.data.probes import probe_pictures
 from rcjax.hosts.host import Host
 from rcjax.models.finite import check_outputs
 
-TOLERANCE = 1e-3
+TOLERANCE, HALF_TOLERANCE = 1e-3, 3e-2
 _PICTURES = 3
 
 
@@ -30,22 +30,24 @@ def check_against(
     source: Callable[[Float[np.ndarray, "1 height width channels"]], np.ndarray],
     library: str,
     *,
-    finish: Callable[[Array], Array] = lambda x: x,
     tolerance: float = TOLERANCE,
 ) -> str:
     """Returns a sentence on how close they are, or raises an RcjaxError if they aren't.
 
     Args:
-      host: its logits are compared or, if it has none, its embedding.
+      host: its logits are compared or, if it has none, its embedding. It stops at each tap.
       source: takes one normalised picture.
       library: the name of what runs the source.
-      finish: takes our values to the form of the source's.
       tolerance: as a share of the source's largest value.
     """
 
     def run(variables: object, x: Array) -> Array:
-        features = host.run(variables, x)
-        return finish(features["logits"] if host.classes else host.embedding(features))
+        features, after = dict[str, Array](), None
+        for tap in host.taps:
+            features |= host.run(variables, x, after=after, until=tap.name)
+            x, after = features[tap.name], tap.name
+        features |= host.run(variables, x, after=after)
+        return features["logits"] if host.classes else host.embedding(features)
 
     inputs = probe_inputs(host.preprocessing)
     theirs = np.stack([np.ravel(source(x[None])) for x in inputs]).astype(np.float32)

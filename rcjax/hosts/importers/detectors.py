@@ -17,10 +17,11 @@ _TENSORS = re.compile(
     r"(?<![^.])((rpn|roi_heads?|bbox_(head|predictor|embed)|regression_head|dfl)\.|anchors$"
     r"|(aux_classifier|(decode|segmentation)_head|classifier\.(0\.convs|cbr))\.)"
 )
+AS_RAW = ". To compare its outputs only by their distance, give --task raw"
 
 
-def unsupported(sign: str, way_out: str = "") -> RcjaxError:
-    return RcjaxError(f"{sign}, like a detector or a segmenter. rcjax can't use those yet{way_out}")
+def unsupported(sign: str, way_out: str = ". Export it to ONNX, and give --task raw") -> RcjaxError:
+    return RcjaxError(f"{sign}, like a detector or a segmenter. rcjax can't read those{way_out}")
 
 
 def check_names(config: Mapping[str, Any], arch: str | None) -> None:

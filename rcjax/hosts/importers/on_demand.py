@@ -7,7 +7,6 @@ import platformdirs
 
 from rcjax.core.errors import RcjaxError, explained
 from rcjax.core.model_files import is_import
-from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers import stored
 from rcjax.hosts.importers.hub import Repository
@@ -45,7 +44,7 @@ def _from_hub(model: SavedModel, hub: Repository) -> Imported:
     except RcjaxError as error:
         logger.warning("Importing %s again, as its copy can't be used: %s", model.name, error)
     imported = run_importer(model)
-    if isinstance(imported.host, GraphHost) and not model.options.may_guess:
+    if imported.host.onnx and not model.options.may_guess:
         try:
             stored.save(folder, imported, model.name)
             logger.info("%s It is kept in %s.", imported.check, folder)

@@ -1,7 +1,8 @@
-"""The folder that `rcjax import` writes: import.json, and the file of arrays that it names."""
+"""The folder that `rcjax import` writes: import.json, and the arrays and the ONNX file it names."""
 
 import contextlib
 import json
+import tempfile
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, TypedDict
 
@@ -11,7 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.formats import Format
-from rcjax.core.model_files import IMPORT_ARRAYS, is_import
+from rcjax.core.model_files import ATTACHMENT, IMPORT_ARRAYS, is_import
 from rcjax.core.model_folders import ModelFolder
 from rcjax.core.paths import as_path
 from rcjax.core.schemas import edited_error, mismatch
@@ -28,6 +29,7 @@ from rcjax.hosts.tasks import TASKS
 from rcjax.models.graph.graph import Graph
 from rcjax.models.graph.nodes import Node
 from rcjax.models.graph.operators import OPERATORS
+from rcjax.models.graph.wiring import Wiring
 from rcjax.models.resnet import ResNet
 from rcjax.models.vit import ViT
 
@@ -58,6 +60,7 @@ class _Record(TypedDict):
 
     `first_preprocessing` is that of an import in format 1, if the folder has ever held one. Repairs
     and galleries of that time don't record theirs, so the folder does it for them.
+    `onnx` is the subfolder that holds the model's own file, from format 3 on.
     """
 
     source: str
@@ -69,6 +72,7 @@ class _Record(TypedDict):
     notes: list[str]
     check: str
     arrays: Annotated[str, msgspec.Meta(pattern=f"^{IMPORT_ARRAYS}$")]
+    onnx: NotRequired[Annotated[str, msgspec.Meta(pattern=f"^{ATTACHMENT}$")]]
     classes: list[str]
 
 
@@ -90,7 +94,7 @@ def _with_task(record: Any) -> Any:
     }
 
 
-FOLDER = ModelFolder("import", "weights", Format(2, _Record, upgrades={1: _with_task}))
+FOLDER = ModelFolder("import", "weights", Format(3, _Record, upgrades={1: _with_task}))
 
 # The network is JSON too. It lies among the arrays, as bytes, where it can't be edited by mistake.
 _NETWORK = "network.json"
@@ -103,9 +107,8 @@ NATIVE: dict[str, tuple[Any, tuple[str, ...]]] = {
 
 def can_store(host: Host) -> bool:
     natives = tuple(build for build, _ in NATIVE.values())
-    return isinstance(host, GraphHost) or (
-        isinstance(host, NetworkHost) and isinstance(host.network, natives)
-    )
+    is_native = isinstance(host, NetworkHost) and isinstance(host.network, natives)
+    return is_native or bool(host.onnx) or isinstance(host, GraphHost)
 
 
 def save_copy(folder: Path, host: Host) -> None:
@@ -120,25 +123,26 @@ def save_copy(folder: Path, host: Host) -> None:
 
 def save(folder: Path, imported: Imported, source: str) -> None:
     host, fit = imported.host, imported.host.preprocessing
-    arrays = flatten_dict(host.variables, sep="/")
+    arrays = {} if host.onnx else flatten_dict(host.variables, sep="/")
     network: dict[str, Any] = {
         "channels": fit.channels,
         "size": fit.size,
         "classes": len(host.classes),
         "task": host.task.name,
     }
-    if isinstance(host, GraphHost):
+    origin = {
+        "identity": host.source_digest,
+        "architecture": host.architecture,
+        "exported_from": host.exported_from,
+    }
+    if onnx := host.onnx:
+        layout = {"wiring": onnx.wiring, "ports": onnx.ports, "outputs": onnx.outputs}
+        layout |= {"is_converted": onnx.is_converted}
+        network |= {"kind": "onnx", **origin, **layout}
+    elif isinstance(host, GraphHost):
         nodes, features, taps, settings = host.graph
         arrays |= {f"settings/{name}": x for name, x in settings.items()}
-        network |= {
-            "kind": "graph",
-            "identity": host.source_digest,
-            "architecture": host.architecture,
-            "exported_from": host.exported_from,
-            "nodes": nodes,
-            "features": features,
-            "taps": taps,
-        }
+        network |= {"kind": "graph", **origin, "nodes": nodes, "features": features, "taps": taps}
     elif isinstance(host, NetworkHost):
         kind, names = next(
             (k, n) for k, (build, n) in NATIVE.items() if isinstance(host.network, build)
@@ -159,7 +163,16 @@ def save(folder: Path, imported: Imported, source: str) -> None:
     }
     with contextlib.suppress(RcjaxError, KeyError):
         record["first_preprocessing"] = FOLDER.read_record(folder)["first_preprocessing"]
-    FOLDER.save(folder, arrays, lambda file, _: record | {"arrays": file, "classes": host.classes})
+
+    def record_for(file: str, attached: str | None) -> dict[str, Any]:
+        parts = {"arrays": file, "onnx": attached} if attached else {"arrays": file}
+        return record | parts | {"classes": host.classes}
+
+    with tempfile.TemporaryDirectory(prefix="rcjax-") as scratch:
+        for name, content in onnx.file.contents.items() if onnx else ():
+            (path := Path(scratch, name)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        FOLDER.save(folder, arrays, record_for, Path(scratch) if onnx else None)
 
 
 def restore(folder: Path) -> Imported:
@@ -185,8 +198,13 @@ def restore(folder: Path) -> Imported:
         key for key, values in found.items() if set(values) != {_with_tuples(network)[key]}
     ):
         raise edited_error(FOLDER.record_in(folder), f"its {key} should be {network[key]}")
-    host: GraphHost | NetworkHost
-    if network["kind"] == "graph":
+    host: Host
+    if network["kind"] == "onnx":
+        if "onnx" not in record:
+            raise edited_error(FOLDER.record_in(folder), "it has no key onnx")
+        contents = FOLDER.read_attachment(folder / record["onnx"])
+        host = _onnx_host(contents, _with_tuples(network), fit, classes, task)
+    elif network["kind"] == "graph":
         nodes = [Node(*node) for node in network["nodes"]]
         _check_known({node.operator for node in nodes} - set(OPERATORS), folder)
         graph = Graph(nodes, network["features"], network["taps"], variables.pop("settings", {}))
@@ -201,6 +219,17 @@ def restore(folder: Path) -> Imported:
         "first_preprocessing", record["preprocessing"]
     )
     return Imported(host, *(record[key] for key in ("origins", "notes", "check", "revision")))
+
+
+def _onnx_host(contents: dict[str, bytes], network: dict[str, Any], *settings: Any) -> Host:
+    from rcjax.hosts.importers.onnx.files import OnnxFile  # ONNX takes a while to import.
+    from rcjax.hosts.importers.onnx.host import OnnxHost
+    from rcjax.hosts.importers.onnx.stretches import Port
+
+    layout = msgspec.convert((network["wiring"], network["ports"]), tuple[Wiring, dict[str, Port]])
+    keys = "architecture", "identity", "exported_from", "outputs", "is_converted"
+    origin = (network[key] for key in keys)
+    return OnnxHost(OnnxFile.of(contents), *layout, *settings, *origin)
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from jaxtyping import Array
 
 from rcjax.models.graph.nodes import Node, needed
 from rcjax.models.graph.running import evaluate
-from rcjax.models.graph.structure import Structure
+from rcjax.models.graph.wiring import Vector, Wiring
+from rcjax.models.layers import TINY
 from rcjax.models.network import Features, layer_names
 
 _TO_LAST, _TO_FIRST = {"perm": [0, 2, 3, 1]}, {"perm": [0, 3, 1, 2]}
@@ -47,37 +48,26 @@ class Graph(NamedTuple):
 
 
 def assemble(
-    structure: Structure,
+    own_nodes: Sequence[Node],
     constants: Mapping[str, np.ndarray],
-    image: str,
-    *,
-    channels_first: bool,
-    has_head: bool,
-    embedding: Structure | None = None,
+    shapes: Mapping[str, tuple[int, ...]],
+    wiring: Wiring,
 ) -> tuple[Graph, dict[str, np.ndarray]]:
-    """Names the input, the taps and the ends of a graph. Returns it with its weights.
-
-    `embedding` is the same graph up to its embedding. By default that is its head's input.
-    """
-    own, output = _own_name, structure.output
-    nodes = [
-        _transpose("image", own(image), _TO_FIRST if channels_first else {"perm": [0, 1, 2, 3]})
-    ]
-    shared = [x for x in structure.taps() if not embedding or x.value in embedding.cuts]
-    places = {place.value: (f"stage{n}", place) for n, place in enumerate(shared, 1)}
-    own_nodes = (
-        [x for x in embedding.nodes if x.outputs[0] not in structure.makers] if embedding else []
-    )
+    """Names the input, the taps and the ends of a graph. Returns it with its weights."""
+    own, image = _own_name, wiring.image
+    start = _TO_FIRST if image.channel_axis == 1 else {"perm": [0, 1, 2, 3]}
+    nodes = [_transpose("image", own(image.value), start)]
+    places = {place.value: (name, place) for name, place in wiring.stages.items()}
     features, taps = [], dict[str, Any]()
-    for node in [*structure.nodes, *own_nodes]:
+    for node in own_nodes:
         outputs = [own(name) + "'" * (name in places) for name in node.outputs]
         nodes.append(node._replace(inputs=list(map(own, node.inputs)), outputs=outputs))
         for name, place in (places[value] for value in node.outputs if value in places):
-            rank = len(structure.shapes[place.value])
+            rank = len(shapes[place.value])
             plain = {"perm": list(range(rank))}
             there, back = (_TO_LAST, _TO_FIRST) if place.channel_axis == 1 else (plain, plain)
-            if before := structure.before_relu(place.value):
-                nodes.append(_transpose(own(before), f"{name}/before_relu", there))
+            if place.before_relu:
+                nodes.append(_transpose(own(place.before_relu), f"{name}/before_relu", there))
                 features.append(f"{name}/before_relu")
             # The rest of the network reads the tap itself, so that it can be replaced.
             nodes += [
@@ -88,11 +78,8 @@ def assemble(
             # As in every stored import, a square's size is one number.
             grid = place.grid.height if place.grid.is_square else place.grid
             taps[name] = grid if rank == 3 else None
-    pooled = embedding.output if embedding else structure.head_input() if has_head else output
-    ends = {"pooled": pooled, "logits": output} if has_head else {"pooled": pooled}
-    for name, value in ends.items():
-        nodes += _pooled(structure, value, name)
-    features += ends
+    nodes += [*_flattened(wiring.pooled, "pooled"), *_head(wiring)]
+    features += ["pooled", "logits"] if wiring.head else ["pooled"]
     kernels, arrays = _kernels_last(nodes, {own(name): x for name, x in constants.items()})
     nodes = needed(kernels + nodes, features)
     used = dict.fromkeys(name for node in nodes for name in node.inputs if name in arrays)
@@ -114,14 +101,36 @@ def _transpose(value: str, result: str, attributes: dict[str, Any]) -> Node:
     return Node("Transpose", [value], [result], attributes)
 
 
-def _pooled(structure: Structure, value: str, name: str) -> list[Node]:
-    """Returns the nodes that make a vector of a value. A map or tokens are averaged."""
-    source = _own_name(value)
-    if not (axes := structure.spatial_axes(value)):
+def _flattened(vector: Vector, name: str) -> list[Node]:
+    source = _own_name(vector.value)
+    if not vector.averaged:
         return [Node("Reshape", [source], [name], {"shape": [1, -1]})]
     return [
-        Node("ReduceMean", [source], [f"{name}'"], {"axes": axes}),
+        Node("ReduceMean", [source], [f"{name}'"], {"axes": list(vector.averaged)}),
         Node("Reshape", [f"{name}'"], [name], {"shape": [1, -1]}),
+    ]
+
+
+def _head(wiring: Wiring) -> list[Node]:
+    """Returns the nodes that join the head's parts, and undo its activation."""
+    parts = {f"head{number}": vector for number, vector in enumerate(wiring.head)}
+    nodes = [node for name, vector in parts.items() for node in _flattened(vector, name)]
+    nodes.append(
+        Node("Concat", list(parts), ["scores" if wiring.inverse else "logits"], {"axis": 1})
+    )
+    if wiring.inverse == "softmax":
+        nodes += _logarithm("scores", "logits")
+    elif wiring.inverse == "sigmoid":
+        nodes.append(Node("HardSigmoid", ["scores"], ["rest"], {"alpha": -1.0, "beta": 1.0}))
+        nodes += [*_logarithm("scores", "for"), *_logarithm("rest", "against")]
+        nodes.append(Node("Sub", ["for", "against"], ["logits"], {}))
+    return nodes
+
+
+def _logarithm(value: str, result: str) -> list[Node]:
+    return [
+        Node("Clip", [value], [f"{value}'"], {"min": TINY}),
+        Node("Log", [f"{value}'"], [result], {}),
     ]
 
 

@@ -7,14 +7,14 @@ passes through, so the network can be stopped at it and go on from it alone.
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from rcjax.core.sizes import Size
 from rcjax.models.graph.nodes import Node, needed
 from rcjax.models.graph.operators import windows
+from rcjax.models.graph.wiring import Place, Vector
 
 _LINEAR = ("Conv", "Gemm", "MatMul", "Einsum")
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast")
@@ -28,22 +28,22 @@ _NORMS = {"LpNormalization", "ReduceL2", "Sqrt"}
 _FEWEST_TAPS, _MOST_TAPS, _MOST_LEADING_TOKENS = 4, 6, 8
 
 
-class Place(NamedTuple):
-    """A cut that holds a map of the size `grid`, or tokens that end with such a map."""
-
-    value: str
-    grid: Size
-    channel_axis: int
-
-
 class Structure:
-    """A graph up to `output`, for one picture of `size`. `shapes` leaves out its constants."""
+    """A graph up to `output`, for one picture of `size`.
+
+    `shapes` leaves out its constants. The `opaque` values can't be read as real numbers.
+    """
 
     def __init__(
-        self, nodes: Sequence[Node], shapes: Mapping[str, tuple[int, ...]], size: Size, output: str
+        self,
+        nodes: Sequence[Node],
+        shapes: Mapping[str, tuple[int, ...]],
+        size: Size,
+        output: str,
+        opaque: Collection[str] = (),
     ) -> None:
         self.nodes, self.output = needed(nodes, [output]), output
-        self.shapes, self.size = shapes, size
+        self.shapes, self.size, self.opaque = shapes, size, opaque
         self.makers = {name: node for node in self.nodes for name in node.outputs}
 
     def varying(self, node: Node) -> list[str]:
@@ -55,7 +55,7 @@ class Structure:
         """The cuts, in order. Once a cut has been computed, no earlier value is needed."""
         cuts, live = [], {self.output}
         for node in reversed(self.nodes):
-            if len(live) == 1 and (name := min(live)) in node.outputs:
+            if len(live) == 1 and (name := min(live)) in node.outputs and name not in self.opaque:
                 cuts.append(name)
             live = live.difference(node.outputs).union(self.varying(node))
         return cuts[::-1]
@@ -80,7 +80,8 @@ class Structure:
         """Whether the output is a linear layer's, as scores are, or a mean of such outputs."""
         name = self.output
         while node := self.makers.get(name):
-            inputs = self.varying(node)
+            # Dynamic quantisation adds a scale and a zero point that depend on the picture.
+            inputs = [x for x in self.varying(node) if self.shapes[x]]
             if node.operator in _LINEAR:
                 return len(inputs) == 1
             is_affine = node.operator in (*_AFFINE, *_MEANS) and (
@@ -98,7 +99,8 @@ class Structure:
             return self.output
         earlier = {name for node in self.nodes[: heads[-1]] for name in node.outputs}
         cuts = (cut for cut in reversed(self.cuts) if cut in earlier)
-        return next(cuts, self.varying(self.nodes[heads[-1]])[0])
+        inputs = (x for x in self.varying(self.nodes[heads[-1]]) if x not in self.opaque)
+        return next(itertools.chain(cuts, inputs), self.output)
 
     def taps(self) -> list[Place]:
         """The end of each stage: at each size of map, the end of the last block.
@@ -111,7 +113,7 @@ class Structure:
         places = [
             p
             for p, later in itertools.zip_longest(places, places[1:])
-            if not (later and self.before_relu(later.value) == p.value)
+            if not (later and later.before_relu == p.value)
         ]
         blocks = [place for place in places if self._follows_join(place.value)]
         ends = []
@@ -128,6 +130,10 @@ class Structure:
     def before_relu(self, value: str) -> str | None:
         node = self.makers[value]
         return node.inputs[0] if node.operator == "Relu" else None
+
+    def vector(self, value: str) -> Vector:
+        """Reads a value as a vector. A map or tokens are averaged."""
+        return Vector(value, tuple(self.spatial_axes(value)))
 
     def channel_axis(self, value: str) -> int:
         """Finds a value's channels, by following them from the layer that last mixed them."""
@@ -169,7 +175,7 @@ class Structure:
             fits = grid.is_square or not self.size.is_square
         else:
             return None
-        return Place(value, grid, axis) if fits and min(grid) > 1 else None
+        return Place(value, grid, axis, self.before_relu(value)) if fits and min(grid) > 1 else None
 
     def _follows_join(self, value: str) -> bool:
         """Whether branches meet in it, or just before its ReLU, as they do at a block's end."""

@@ -12,7 +12,7 @@ from rcjax.changes.change import Change, one_of
 from rcjax.changes.names import parse_changes
 from rcjax.changes.warps import TEST_DISTORTIONS
 from rcjax.core import parallel
-from rcjax.core.errors import RcjaxError
+from rcjax.core.errors import RcjaxError, explained
 from rcjax.core.progress import progress_bar
 from rcjax.data.loader import Batch, Loader
 from rcjax.data.streaming import SkippedImages
@@ -122,7 +122,9 @@ def _starting_model(
     if not config.model.pretrained:
         return None
     if not is_resumed:
-        return open_host(config.model.pretrained)
+        host = open_host(config.model.pretrained)
+        with explained("Fine-tuning needs JAX, and only ONNX Runtime runs this model"):
+            return host.in_jax()
     stored.check_start(config, folder, open_host)
     return stored.load_start(folder)
 

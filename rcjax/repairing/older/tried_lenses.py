@@ -119,7 +119,9 @@ class RepairWithTries(Repair):
         model = super().predictor(report)
         finds_angles = bool(self.orienter or set(TURNS[1:]) & set(report["changes"]))
         variables = model.variables | {"tried": self.tried}
-        return dataclasses.replace(model, variables=variables, finds_angles=finds_angles)
+        return dataclasses.replace(
+            model, variables=variables, finds_angles=finds_angles, rebuilt=None
+        )
 
     def answer(self, variables: Any, pixels: Array, wanted: Wanted) -> Output:
         before = super().answer(variables, pixels, wanted)

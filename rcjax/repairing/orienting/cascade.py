@@ -1,5 +1,6 @@
 """Tries candidates on each picture of a batch, until `decision` says to stop."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -25,10 +26,12 @@ def cascade(
     start: State,
     wanted: Wanted,
     chunk: int,
+    fixed_tries: int | None = None,
 ) -> tuple[Int[Array, "batch"], Output]:
     """Each picture's winning candidate, and its output.
 
-    `attempt` runs the host on a `chunk` of the rows of `inputs`, with a candidate for each.
+    `attempt` runs the host on a `chunk` of the rows of `inputs`, with a candidate for each. With
+    `fixed_tries` it does so that many times for every picture, and drops the tries not wanted.
     """
 
     def unfinished(state: State, _: Any) -> Array:
@@ -42,6 +45,12 @@ def cascade(
         leads, pick = decision.leader(judge, tries) == candidate, jax.vmap(jnp.where)
         return tries, {n: pick(leads, features[n].astype(x.dtype), x) for n, x in best.items()}
 
-    tries, features = while_unfinished(unfinished, try_next, start, inputs, wanted, chunk)
+    if fixed_tries is None:
+        tries, features = while_unfinished(unfinished, try_next, start, inputs, wanted, chunk)
+    else:
+        for _ in range(fixed_tries):
+            pick = functools.partial(jax.vmap(jnp.where), unfinished(start, inputs))
+            start = jax.tree.map(pick, try_next(start, inputs), start)
+        tries, features = start
     winner, logits, embedding = decision.verdict(judge, tries)
     return winner, Output(logits, embedding, features)

@@ -73,8 +73,9 @@ class Orienter(struct.PyTreeNode):
         if self.host_first:
             tries = decision.with_try(tries, jnp.zeros(len(belief), int), outcome)
         start, inputs = (tries, first.features), (pictures, degrees)
+        fixed_tries = belief.shape[1] - self.host_first if model.is_static else None
         winner, output = cascade(
-            self.judge, self.thresholds, attempt, inputs, start, wanted, model.chunk
+            self.judge, self.thresholds, attempt, inputs, start, wanted, model.chunk, fixed_tries
         )
         angle = degrees[jnp.arange(len(winner)), winner]
         return Oriented(output, jnp.where(angle > 0, self.turns.place_of(winner, angle), 0), angle)

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from rcjax.repairing.layers import Dense, Standardise
 from rcjax.repairing.parts import Bound, storable
+from rcjax.repairing.restoring.map_layers import gate_window
 from rcjax.repairing.restoring.textures import Textures, textures
 
 _DROPOUT = 0.3  # Of whole cells.
@@ -44,7 +45,7 @@ class Gate(struct.PyTreeNode):
     @jax.jit
     def __call__(self, pixels: Array) -> Int[Array, "batch"]:
         """The number of each picture's stack: from 1, or 0 for none."""
-        best, odds = likeliest_stack(self.network, textures(pixels))
+        best, odds = likeliest_stack(self.network, textures(gate_window(pixels)))
         return jnp.where(odds > self.thresholds[best], 1 + best, 0)
 
 

@@ -3,7 +3,6 @@
 Both use the squared loss. `benchmarks/repair/losses.py` compares it with TAC.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -76,8 +75,7 @@ def _pixel_lens_for(host: Host) -> PixelLens:
     """A wide lens would cost a small host several times its own pass."""
     if host.preprocessing.input_size.area < 96**2:
         return PixelLens(block=2, width=32, depth=1)
-    weights = sum(map(np.size, jax.tree.leaves(host.variables))) if host.is_traceable else math.inf
-    return PixelLens(4, 32, 1) if weights < _SMALL_HOST else PixelLens(4, 64, 2)
+    return PixelLens(4, 32, 1) if host.weight_count < _SMALL_HOST else PixelLens(4, 64, 2)
 
 
 def train_pixel_lens(

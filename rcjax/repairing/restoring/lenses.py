@@ -1,20 +1,28 @@
 """The kinds of lens: on the pixels, on a feature map, on tokens, and a linear one for all three."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Array, Float
 
-from rcjax.models.cpu_kernels.convolution import conv, convolve
 from rcjax.models.layers import gelu
 from rcjax.repairing.layers import KERNEL_INIT, Dense
 from rcjax.repairing.parts import storable
+from rcjax.repairing.restoring.map_layers import (
+    Maps,
+    convolve,
+    lens_blocks,
+    lens_edges,
+    lens_pixels,
+    lens_token_mean,
+)
 
 OUTPUT_GAIN = 0.2  # Muon moves every layer equally far, which is too far for a pixel lens's last.
 _LEVELS = 64  # Of 255, in one unit of a pixel lens's input and output.
 _TOKEN_GAIN = 0.3
 
-Maps = Shaped[Array, "batch height width channels"]
 Tokens = Float[Array, "batch tokens width"]
 
 
@@ -43,32 +51,26 @@ class PixelLens(nn.Module):
         bias = self.variable("constants", "offset", jnp.zeros, values)
         seen = blocks @ kernel.value + bias.value[None, None, None]
 
-        x = conv(self.width, 3, kernel_init=KERNEL_INIT, name="first")(seen)
+        x = _conv(self.width, kernel_init=KERNEL_INIT, name="first")(seen)
         for n in range(self.depth):
-            hidden = conv(self.width, 3, kernel_init=KERNEL_INIT, name=f"conv{n}")(x)
+            hidden = _conv(self.width, kernel_init=KERNEL_INIT, name=f"conv{n}")(x)
             x += Dense(self.width, name=f"mix{n}")(nn.relu(hidden))
-        added = OUTPUT_GAIN * conv(values, 3, kernel_init=zeros, name="last")(x)
+        added = OUTPUT_GAIN * _conv(values, kernel_init=zeros, name="last")(x)
         added += Dense(values, kernel_init=zeros, name="skip")(seen)
 
-        height, width = pixels.shape[1:3]
-        restored = _LEVELS * _to_pixels(added, self.block)[:, :height, :width] + pixels
+        restored = lens_pixels(_LEVELS * added, pixels, self.block) + pixels
         return restored if train else restored.clip(0, 255)
 
 
 def to_blocks(pixels: Maps | np.ndarray, block: int) -> Maps:
-    """Space to depth, with zeros below and to the right where `block` doesn't divide a side."""
-    count, height, width, channels = pixels.shape
-    margins = [(0, 0), (0, -height % block), (0, -width % block), (0, 0)]
-    x = jnp.pad(jnp.float32(pixels), margins) / _LEVELS
-    down, across = x.shape[1] // block, x.shape[2] // block
-    x = x.reshape(count, down, block, across, block * channels).swapaxes(2, 3)
-    return x.reshape(count, down, across, -1)
+    return lens_blocks(jnp.float32(pixels), block) / _LEVELS
 
 
-def _to_pixels(blocks: Maps, block: int) -> Maps:
-    count, down, across, _ = blocks.shape
-    x = blocks.reshape(count, down, across, block, -1).swapaxes(2, 3)
-    return x.reshape(count, down * block, across * block, -1)
+def _conv(channels: int, **options: Any) -> nn.Conv:
+    def padded(x: Maps, kernel: Array, *_: Any, **__: Any) -> Maps:
+        return convolve(x, kernel, 1)
+
+    return nn.Conv(channels, (3, 3), conv_general_dilated=padded, **options)
 
 
 @storable("map_lens")
@@ -94,7 +96,7 @@ class MapLens(nn.Module):
                 "constants", "basis", jnp.eye, self.channels, self.components
             )
         self.centre = nn.Dense(self.channels, use_bias=False)
-        self.around = conv(self.channels, 3)
+        self.around = _conv(self.channels)
 
     def __call__(self, x: Maps) -> Maps:
         return self._activated(
@@ -134,19 +136,13 @@ class LinearLens(nn.Module):
         kernel = self.param("kernel", nn.initializers.zeros, shape)
         bias = self.param("bias", nn.initializers.zeros, (self.channels,))
         if margin := self.window // 2:
-            y = convolve(_with_edges(x, margin), kernel, 1, 0)
+            y = convolve(lens_edges(x, margin), kernel, 0)
         else:
             y = x @ kernel[0, 0]
         y += jnp.expand_dims(bias, range(x.ndim - 1))
         if self.leading:
             y = jnp.concatenate([x[:, : self.leading], y[:, self.leading :]], axis=1)
         return nn.relu(y) if self.rectified else y
-
-
-def _with_edges(x: Maps, margin: int) -> Maps:
-    """`jnp.pad` would also slice the batch, which an export can't."""
-    rows = jnp.concatenate([*[x[:, :1]] * margin, x, *[x[:, -1:]] * margin], axis=1)
-    return jnp.concatenate([*[rows[:, :, :1]] * margin, rows, *[rows[:, :, -1:]] * margin], axis=2)
 
 
 @storable("token_lens")
@@ -160,7 +156,7 @@ class TokenLens(nn.Module):
         standard, spread = standardised(x)
         hidden = gelu(nn.Dense(self.width, name="down")(standard))
         added = nn.Dense(x.shape[-1], kernel_init=nn.initializers.zeros, name="up")(hidden)
-        return x + _TOKEN_GAIN * spread.mean(axis=1, keepdims=True) * added
+        return x + _TOKEN_GAIN * lens_token_mean(spread) * added
 
 
 def standardised(x: Tokens) -> tuple[Tokens, Array]:

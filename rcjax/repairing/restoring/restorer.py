@@ -1,5 +1,6 @@
 """The restorer: a gate that picks a stack of lenses for each picture, and the host run with it."""
 
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -37,15 +38,23 @@ class Stack(struct.PyTreeNode):
     lenses: tuple[Bound, ...] = ()
     pose: int = struct.field(pytree_node=False, default=0)
 
-    def lens_at(self, tap: str | None) -> Callable[[Array], Array] | None:
+    def lens_at(self, tap: str | None) -> Bound | None:
         """Its lens for a tap, if it has one. The pixels are the tap None."""
-        if tap is None:
-            return lambda pixels: _through(self.pixel_lens, posed(pixels, self.pose))
-        lens = dict(zip(self.taps, self.lenses, strict=True)).get(tap)
-        return lens and functools.partial(_through, lens)
+        return dict(zip((None, *self.taps), (self.pixel_lens, *self.lenses), strict=True)).get(tap)
 
 
-_through = jax.jit(Bound.__call__)  # For a black box, whose pass is not compiled as a whole.
+@functools.partial(jax.jit, static_argnums=1)  # A black box's pass is not compiled as a whole.
+def _through(lens: Bound, pose: int, x: Array) -> Array:
+    return lens(posed(x, pose))
+
+
+def _through_own(lenses: dict[int, Bound], pose: int, x: Array, chosen: Array) -> Array:
+    """Runs each row through the lens whose number it chose, for the cost of one of them."""
+    if len(lenses) == 1:
+        return _through(*lenses.values(), pose, x)
+    place = sum(place * (chosen == number) for place, number in enumerate(lenses))
+    own = jax.tree.map(lambda *arrays: jnp.stack(arrays)[place], *lenses.values())
+    return jax.vmap(lambda lens, row: lens(row[None])[0])(own, posed(x, pose))
 
 
 @storable("restorer")
@@ -68,12 +77,14 @@ class RestoredHost(struct.PyTreeNode):
       variables: the host's own.
       in_batches: whether batches have a fixed size, so that work can be done a chunk at a time.
         An export takes any size.
+      is_static: whether every picture takes the same steps, with the weights of its own stack.
     """
 
     host: Host = struct.field(pytree_node=False)
     variables: Any
     restorer: Restorer | None = None
     in_batches: bool = struct.field(pytree_node=False, default=True)
+    is_static: bool = struct.field(pytree_node=False, default=False)
 
     def gated(self, pixels: Array) -> Gated:
         stack = self.restorer.gate(pixels) if self.restorer else jnp.zeros(len(pixels), int)
@@ -129,7 +140,20 @@ class RestoredHost(struct.PyTreeNode):
     def _through_lenses(self, tap: str | None, seen: Array, x: Array, chosen: Array) -> Array:
         """`x`, where the rows that chose a stack get what its lens at the tap makes of `seen`."""
         chunk = max(1, self.chunk // 2) if self.in_batches else None
+        for (_, pose), lenses in self._lenses_by_kind(tap).items():
+            if self.is_static:
+                is_chosen = functools.reduce(jnp.logical_or, (chosen == n for n in lenses))
+                x = jax.vmap(jnp.where)(is_chosen, _through_own(lenses, pose, seen, chosen), x)
+                continue
+            for number, lens in lenses.items():
+                through = functools.partial(_through, lens, pose)
+                x = where_chosen(through, seen, x, chosen == number, chunk)
+        return x
+
+    def _lenses_by_kind(self, tap: str | None) -> dict[tuple[Any, int], dict[int, Bound]]:
+        """The lenses at a tap: by their module and pose, and then by their stack's number."""
+        kinds = collections.defaultdict[tuple[Any, int], dict[int, Bound]](dict)
         for number, stack in enumerate(self._stacks, 1):
             if lens := stack.lens_at(tap):
-                x = where_chosen(lens, seen, x, chosen == number, chunk)
-        return x
+                kinds[lens.module, 0 if tap else stack.pose][number] = lens
+        return kinds

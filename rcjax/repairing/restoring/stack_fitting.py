@@ -8,6 +8,7 @@ import numpy as np
 
 from rcjax.changes.change import Change
 from rcjax.changes.names import has_family
+from rcjax.core.errors import RcjaxError
 from rcjax.core.trees import rows
 from rcjax.hosts.host import Tap
 from rcjax.hosts.tasks import Answers
@@ -17,7 +18,7 @@ from rcjax.repairing.restoring import lens_training
 from rcjax.repairing.restoring.least_squares import Regression, solve_map_lens
 from rcjax.repairing.restoring.passes import Passes
 from rcjax.repairing.restoring.poses import best_pose, posed
-from rcjax.repairing.restoring.restorer import Stack
+from rcjax.repairing.restoring.restorer import RestoredHost, Stack
 from rcjax.repairing.restoring.targets import MOST_PHOTOS, Targets, last_tokens, lensed_taps
 from rcjax.repairing.scores import Score
 from rcjax.repairing.workspace import Workspace
@@ -145,10 +146,14 @@ class StackFitter:
 
     def _token_lenses(self, title: str, values: np.ndarray, training: slice) -> Iterator[_Depth]:
         """They are trained together, so a stack gets all of them or none."""
+        try:
+            host = self.passes.host.in_jax()
+        except RcjaxError:  # They need gradients.
+            return
         (wanted,) = self.targets.values.values()
         examples = values[training], wanted[training]
         lenses = lens_training.train_token_lenses(
-            self.work, f"{title}, tokens", self.passes.model, examples
+            self.work, f"{title}, tokens", RestoredHost(host, host.variables), examples
         )
         values, after = np.delete(values, training, axis=0), None
         for tap, lens in lenses.items():

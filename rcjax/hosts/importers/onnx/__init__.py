@@ -27,9 +27,10 @@ def open_onnx(model: SavedModel) -> Imported | None:
     if folder := _folder_of(model, file):
         sources = transformers_sources(folder)
         check_is_followed(folder, processor_settings(folder))
+    from rcjax.hosts.importers.onnx.files import OnnxFile
     from rcjax.hosts.importers.onnx.importer import import_onnx
 
-    return import_onnx(file, model.options, sources)
+    return import_onnx(OnnxFile.read(file), model.options, sources)
 
 
 def _folder_of(model: SavedModel, file: Path) -> SavedModel | None:

@@ -1,6 +1,5 @@
 """Converts an ONNX graph, at one shape of input, to nodes that JAX can run."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,18 +10,17 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from rcjax.core.errors import RcjaxError
-from rcjax.core.onnx_runtime import RunError
 from rcjax.hosts.importers.checking import first_line
-from rcjax.hosts.importers.onnx.files import opset_of
+from rcjax.hosts.importers.onnx.files import OnnxFile, folded, opset_of
+from rcjax.models.graph.graph import Graph, assemble
 from rcjax.models.graph.nodes import Node, needed
 from rcjax.models.graph.operators import OPERATORS
+from rcjax.models.graph.wiring import Wiring
 
-_MAX_VALUES = 2**29  # In one tensor. A small file could otherwise ask for any memory.
 _JOINS = ("Add", "Concat", "Mul", "Where")
 # Floats are computed as float32 and integers as int32. Other types would round or wrap otherwise.
 _TYPES = ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "INT32", "INT64", "BOOL")
 _REWRITTEN = ("Identity", "Dropout", "Upsample", "SplitToSequence", "SequenceAt")
-_QUANTISED = ("Quantize", "QLinear", "Integer")
 
 
 class Frozen(NamedTuple):
@@ -34,13 +32,26 @@ class Frozen(NamedTuple):
     outputs: list[str]
 
 
+def translated(
+    file: OnnxFile, wiring: Wiring, shape: Sequence[int]
+) -> tuple[Graph, dict[str, np.ndarray]]:
+    """Returns a graph for JAX, and its weights. `shape` is that of the file's input."""
+    image, values = wiring.image.value, wiring.values
+    model = folded(file.model, image, shape)
+    if lost := set(values) - {image, *(name for node in model.graph.node for name in node.output)}:
+        raise RcjaxError(f"its value {min(lost)!r} is a constant")
+    frozen = freeze(model, image, (1, *shape[1:]), values, shape[0])
+    wiring = wiring.renamed(dict(zip(values, frozen.outputs, strict=True)))
+    return assemble(frozen.nodes, frozen.constants, frozen.shapes, wiring)
+
+
 def freeze(
     model: onnx.ModelProto, image: str, shape: Sequence[int], outputs: list[str], batch: int = 1
 ) -> Frozen:
     """Converts the nodes that lead to `outputs`, and infers the shapes of their values.
 
     Args:
-      model: a model from `read_folded`.
+      model: a model from `folded`.
       image, shape: the name of its input, and the shape of that for a batch of one.
       outputs: the names of the values to keep.
       batch: the batch that the model was made for.
@@ -54,11 +65,11 @@ def freeze(
         try:
             freezer.add(node)
         except NotImplementedError as error:
-            raise RcjaxError(f"{named} uses {error}, which rcjax can't run") from error
+            raise RcjaxError(f"{named} uses {error}, which rcjax doesn't have in JAX") from error
         except jax.errors.JAXTypeError as error:
             raise RcjaxError(f"{named} gives a shape that depends on the picture") from error
         except Exception as error:  # The file's shapes and attributes can be anything.
-            raise RunError(f"{named} can't run on this input ({first_line(error)})") from error
+            raise RcjaxError(f"{named} can't run on this input ({first_line(error)})") from error
     outputs = [freezer.aliases.get(name, name) for name in outputs]
     for name in (name for name in outputs if name not in freezer.traced):
         raise RcjaxError(f"its output {name!r} is a constant, or a by-product that rcjax lacks")
@@ -156,8 +167,6 @@ class _Freezer:
         traced = {name: self.traced[name] for name in node.inputs if name in self.traced}
         weights = {n: x for n, x in known.items() if x.dtype == np.float32 and x.size > 8}
         results = jax.eval_shape(lambda values: node.run(known | values), traced | weights)
-        if any(math.prod(x.shape) > _MAX_VALUES for x in results.values()):
-            raise ValueError(f"it makes over {_MAX_VALUES:,} values")
         if traced:
             self.traced |= results
             self.nodes.append(node)
@@ -174,10 +183,7 @@ def _as_node(node: onnx.NodeProto) -> Node:
 
 def _check_operators(nodes: Sequence[Node]) -> None:
     if unknown := ", ".join(sorted({node.operator for node in nodes} - {*OPERATORS, *_REWRITTEN})):
-        advice = "rcjax.from_function can still use the model, as a black box"
-        if any(word in unknown for word in _QUANTISED):
-            advice = "Import the model as it was before it was quantised"
-        raise RcjaxError(f"it uses operators that rcjax doesn't know: {unknown}. {advice}")
+        raise RcjaxError(f"it uses operators that rcjax doesn't have in JAX: {unknown}")
 
 
 def _narrowed(x: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ class Input(NamedTuple):
     """A graph's input. `sides` are those of its height and width that it declares."""
 
     name: str
-    dtype: np.dtype
+    dtype: int
     batch: int
     channels_first: bool
     channels: int
@@ -29,7 +29,8 @@ class Input(NamedTuple):
     def feed(self, picture: np.ndarray) -> dict[str, np.ndarray]:
         """Fills the graph's batch with one HWC picture."""
         x = picture.transpose(2, 0, 1) if self.channels_first else picture
-        return {self.name: x[None].repeat(self.batch, axis=0).astype(self.dtype)}
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(self.dtype)
+        return {self.name: x[None].repeat(self.batch, axis=0).astype(dtype)}
 
 
 def possible_inputs(graph: onnx.GraphProto) -> list[Input]:
@@ -43,10 +44,9 @@ def possible_inputs(graph: onnx.GraphProto) -> list[Input]:
     shape = [max(side.dim_value, 0) or None for side in tensor.shape.dim] or [None] * 4
     if len(shape) == 4 and tensor.elem_type in _TYPES:
         batch, first, middle, last = shape
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         layouts = (True, first, (middle, last)), (False, last, (first, middle))
         readings = [
-            Input(name, dtype, batch or 1, channels_first, channels, sides)
+            Input(name, tensor.elem_type, batch or 1, channels_first, channels, sides)
             for channels in (3, 1)
             for channels_first, declared, sides in layouts
             if declared in (None, channels)

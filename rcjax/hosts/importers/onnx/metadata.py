@@ -11,10 +11,10 @@ import onnx
 from rcjax.core.errors import RcjaxError
 from rcjax.core.schemas import mismatch
 from rcjax.hosts.classes import numbered
-from rcjax.hosts.importers.detectors import unsupported
+from rcjax.hosts.importers.detectors import AS_RAW, unsupported
 from rcjax.hosts.importers.onnx.files import graph_digest
 from rcjax.hosts.importers.settings import Settings
-from rcjax.hosts.tasks import TASKS
+from rcjax.hosts.tasks import RAW, TASKS, Task
 
 # The mean and std for each value of Image.NominalPixelRange in ONNX's specification.
 _PIXEL_RANGES = {
@@ -23,13 +23,51 @@ _PIXEL_RANGES = {
     "normalized_0_1": (0, 1),
     "normalized_1_1": (0.5, 0.5),
 }
+# A drop-in file's metadata is its original's, so its settings are in a node's doc string.
+_NOTE = "Settings for rcjax:"
 
 
-def stated_settings(model: onnx.ModelProto) -> Settings:
+def stated_settings(model: onnx.ModelProto, task: Task | None) -> Settings:
+    """`task` is the one that the user gave."""
     texts = _texts(model)
+    if note := _note(model):
+        return _from_rcjax(note)
     if model.producer_name == "rcjax":
         return _from_rcjax(texts)
-    return _from_windows_ml(texts) | _from_ultralytics(texts)
+    return _from_windows_ml(texts) | _from_ultralytics(texts, task)
+
+
+def add_note(model: onnx.ModelProto, settings: Mapping[str, Any]) -> None:
+    for node in model.graph.node:
+        if node.doc_string.startswith(_NOTE):
+            node.ClearField("doc_string")
+    lines = (f"{key}={json.dumps(value)}" for key, value in settings.items())
+    first = next(node for node in model.graph.node if not node.doc_string)
+    first.doc_string = "\n".join([_NOTE, *lines])
+
+
+def noted_output(model: onnx.ModelProto) -> str | None:
+    try:
+        name = json.loads(_note(model).get("output", "null"))
+    except ValueError:
+        return None
+    return name if isinstance(name, str) else None
+
+
+def _note(model: onnx.ModelProto) -> dict[str, str]:
+    note = next((x.doc_string for x in model.graph.node if x.doc_string.startswith(_NOTE)), "")
+    return {key: text for key, _, text in (line.partition("=") for line in note.split("\n")[1:])}
+
+
+def labels_of(model: onnx.ModelProto) -> Settings:
+    """Reads the names that a ZipMap, or a classifier of `ai.onnx.ml`, gives its classes."""
+    found = {
+        tuple(x.decode() for x in each.strings) or tuple(map(str, each.ints))
+        for node in model.graph.node
+        for each in node.attribute
+        if each.name.startswith("classlabels_")
+    }
+    return Settings(classes=found.pop()) if len(found) == 1 else Settings()
 
 
 def exported_from(model: onnx.ModelProto) -> str | None:
@@ -67,12 +105,12 @@ def _from_windows_ml(texts: Mapping[str, str]) -> Settings:
     return settings
 
 
-def _from_ultralytics(texts: Mapping[str, str]) -> Settings:
+def _from_ultralytics(texts: Mapping[str, str], task: Task | None) -> Settings:
     """Reads Ultralytics' keys, whose values are Python's literals."""
     if not texts.keys() >= {"task", "imgsz", "names"}:
         return Settings()
-    if (task := texts["task"]) != "classify":
-        raise unsupported(f"its metadata says that its task is {task!r}")
+    if texts["task"] != "classify" and task is not RAW:
+        raise unsupported(f"its metadata says that its task is {texts['task']!r}", AS_RAW)
     try:
         names, sides = ast.literal_eval(texts["names"]), ast.literal_eval(texts["imgsz"])
         classes, size = [str(names[i]) for i in range(len(names))], (int(sides[0]), int(sides[-1]))

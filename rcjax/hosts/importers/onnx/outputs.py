@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rcjax.core.errors import RcjaxError, choose
-from rcjax.hosts.importers.detectors import unsupported
+from rcjax.hosts.importers.detectors import AS_RAW, unsupported
 from rcjax.hosts.importers.options import ImportOptions
 from rcjax.hosts.tasks import EMBEDDING, Task
 from rcjax.models.graph.structure import Structure
@@ -19,18 +19,17 @@ _AUXILIARY = re.compile(r"(?i)(?<![a-z])aux")
 _UNNAMED = re.compile(r"(?i)^(y|\W*\d.*)$|out|pred|result|dense|fc|linear|gemm|add|identity|call")
 
 
-def choose_output(
-    results: Mapping[str, Any], batch: int, options: ImportOptions, task: Task | None
-) -> str:
+def choose_output(results: Mapping[str, Any], options: ImportOptions, task: Task | None) -> str:
     """Returns the output that was asked for, or else the one that is plainly the answer.
 
-    `results` has each output's value for a batch. It need not be a tensor.
+    `results` has a sample of each output, or None if that is not a tensor of numbers.
     """
     if (asked := options.output) is not None:
         choose(results, asked, "output")
         return asked
+    if len(results) == 1:
+        return min(results)
     tensors = {name: x for name, x in results.items() if isinstance(x, np.ndarray)}
-    tensors = {name: x[:1] if batch > 1 and x.ndim else x for name, x in tensors.items()}
     floats = [name for name, x in tensors.items() if x.dtype.kind == "f"]
     vectors = [name for name in floats if _is_vector(tensors[name])]
     if options.legacy:
@@ -67,8 +66,8 @@ def check_could_be_logits(name: str) -> None:
     """Refuses a linear output with a name of its own, which may as well mean values or features."""
     if not (_SCORES.search(name) or _UNNAMED.search(name)):
         raise RcjaxError(
-            f"nothing says what its output {name!r} means. Give --task classes, labels, values or "
-            "embedding"
+            f"nothing says what its output {name!r} means. Give --task classes, labels, values, "
+            "embedding or raw"
         )
 
 
@@ -86,4 +85,5 @@ def _is_vector(x: np.ndarray) -> bool:
 
 
 def _spatial_error(name: str, shape: tuple[int, ...], way_out: str = "") -> RcjaxError:
-    return unsupported(f"its output {name!r} has the shape {shape} for one picture", way_out)
+    sign = f"its output {name!r} has the shape {shape} for one picture"
+    return unsupported(sign, AS_RAW + way_out)

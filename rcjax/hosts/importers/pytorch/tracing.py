@@ -11,16 +11,15 @@ import torch
 from rcjax.core.errors import RcjaxError
 from rcjax.data.probes import probe_pictures
 from rcjax.hosts.fingerprints import output_signature
-from rcjax.hosts.graph_host import GraphHost
 from rcjax.hosts.importers.checking import check_against, first_line
 from rcjax.hosts.importers.imported import Imported
-from rcjax.hosts.importers.onnx.files import read_folded
-from rcjax.hosts.importers.onnx.freezing import freeze
+from rcjax.hosts.importers.onnx.files import OnnxFile
+from rcjax.hosts.importers.onnx.host import OnnxHost
+from rcjax.hosts.importers.onnx.inputs import possible_inputs
+from rcjax.hosts.importers.onnx.survey import survey
 from rcjax.hosts.importers.pytorch.loading import TorchModel
 from rcjax.hosts.importers.settings import SettingSources
 from rcjax.hosts.importers.state_dicts import digest
-from rcjax.models.graph.graph import assemble
-from rcjax.models.graph.structure import Structure
 
 logger = logging.getLogger(__name__)
 
@@ -42,12 +41,12 @@ def import_module(built: TorchModel, sources: SettingSources, *, embedding: bool
     logger.info("Converting the model from %s.", built.library)
     with tempfile.TemporaryDirectory(prefix="rcjax-") as scratch:
         _export(built.module, shape, file := Path(scratch, "model.onnx"))
-        frozen = freeze(read_folded(file, "image", shape), "image", shape, ["output"])
-    structure = Structure(frozen.nodes, frozen.shapes, sources.size, frozen.outputs[0])
-    graph, weights = assemble(
-        structure, frozen.constants, "image", channels_first=True, has_head=has_head
-    )
-    host = GraphHost(graph, {"params": weights}, fit, classes, task, *source)
+        saved = OnnxFile.read(file)
+    outline = survey(saved.model, possible_inputs(saved.model.graph)[0], sources.size)
+    whole = outline.structure([outline.source("output")])
+    wiring = outline.wiring(whole, [whole.vector(whole.output)] * has_head)
+    ports = outline.ports_for(wiring)
+    host = OnnxHost(saved, wiring, ports, fit, classes, task, *source, is_converted=True)
     return Imported(host, origins, built.notes, check_against(host, built.run, built.library))
 
 

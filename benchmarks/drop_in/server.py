@@ -1,0 +1,84 @@
+"""Scores and times an ONNX classifier and its drop-in repair, as a server without rcjax would.
+
+python benchmarks/drop_in/server.py ORIGINAL.onnx REPAIRED.onnx TEST NAMES
+"""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageFilter, ImageOps
+
+SIZE = 192, 256
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_BLUR, _TIMED_PHOTOS, _ROUNDS = 3, 40, 5
+
+Serve = Callable[[np.ndarray], np.ndarray]
+
+
+def prepare(photo: Image.Image) -> np.ndarray:
+    fitted = ImageOps.fit(photo.convert("RGB"), SIZE[::-1], Image.Resampling.BILINEAR)
+    return ((np.float32(fitted) / 255 - MEAN) / STD).transpose(2, 0, 1)
+
+
+def in_onnx_runtime(file: str) -> Serve:
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Two take turns.
+    session = onnxruntime.InferenceSession(file, options)
+    return lambda x: session.run(["logits"], {"pixels": x[None]})[0][0]
+
+
+def in_openvino(file: str) -> Serve:
+    import openvino
+
+    compiled = openvino.Core().compile_model(file, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return lambda x: compiled({"pixels": x[None]})["logits"][0]
+
+
+def time_ratios(original: Serve, repaired: Serve, inputs: list[np.ndarray]) -> dict[str, float]:
+    def seconds(serve: Serve) -> float:
+        start = time.perf_counter()
+        for x in inputs:
+            serve(x)
+        return (time.perf_counter() - start) / len(inputs)
+
+    rounds = [(seconds(original), seconds(repaired)) for _ in range(_ROUNDS)]
+    ratios = [after / before for before, after in rounds]
+    ms = 1000 * statistics.median(before for before, _ in rounds)
+    return {"ms": ms, "ratio": statistics.median(ratios), "low": min(ratios), "high": max(ratios)}
+
+
+def measure(files: list[str], test: Path, names: Path) -> dict[str, Any]:
+    places = {line.split()[0]: i for i, line in enumerate(names.read_text().splitlines())}
+    photos = sorted(test.glob("*/*"))
+    labels = np.array([places[photo.parent.name] for photo in photos])
+    runtimes = {"onnxruntime": in_onnx_runtime, "openvino": in_openvino}
+    servers = {name: [start(file) for file in files] for name, start in runtimes.items()}
+    results = {}
+    for change, radius in {"clean": 0, "blur": _BLUR}.items():
+        blur = ImageFilter.GaussianBlur(radius)
+        inputs = [prepare(Image.open(photo).convert("RGB").filter(blur)) for photo in photos]
+        logits = {k: np.array([[*map(serve, inputs)] for serve in x]) for k, x in servers.items()}
+        right = {name: x.argmax(axis=2) == labels for name, x in logits.items()}
+        gains = np.diff(right["onnxruntime"].astype(int), axis=0)[0]
+        ours, theirs = logits.values()
+        results[change] = {
+            **{name: (100 * x.mean(axis=1)).round(1).tolist() for name, x in right.items()},
+            "error_of_gain": 100 * gains.std() / len(gains) ** 0.5,
+            "identical_to_original": int((ours[0] == ours[1]).all(axis=1).sum()),
+            "same_class_in_openvino": (ours.argmax(2) == theirs.argmax(2)).sum(axis=1).tolist(),
+            "largest_gap_in_openvino": abs(ours - theirs).max(axis=(1, 2)).tolist(),
+            "time": time_ratios(*servers["onnxruntime"], inputs[:_TIMED_PHOTOS]),  # type: ignore[call-arg]
+        }
+    return results
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1:3], Path(sys.argv[3]), Path(sys.argv[4]))))
