@@ -17,7 +17,7 @@ from PIL import Image, ImageFilter, ImageOps
 
 SIZE = 192, 256
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-_BLUR, _TIMED_PHOTOS, _ROUNDS = 3, 40, 5
+_BLUR, _TIMED_PHOTOS, _ROUNDS = 3, 20, 25
 
 Serve = Callable[[np.ndarray], np.ndarray]
 
@@ -52,7 +52,10 @@ def time_ratios(original: Serve, repaired: Serve, inputs: list[np.ndarray]) -> d
     rounds = [(seconds(original), seconds(repaired)) for _ in range(_ROUNDS)]
     ratios = [after / before for before, after in rounds]
     ms = 1000 * statistics.median(before for before, _ in rounds)
-    return {"ms": ms, "ratio": statistics.median(ratios), "low": min(ratios), "high": max(ratios)}
+    return {
+        "ms": ms,
+        **dict(zip(("low", "ratio", "high"), statistics.quantiles(ratios), strict=True)),
+    }
 
 
 def measure(files: list[str], test: Path, names: Path) -> dict[str, Any]:

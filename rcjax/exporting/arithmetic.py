@@ -63,6 +63,13 @@ def _difference(add: Any, x: Any, y: Any) -> str:
     return add("Sub", x, y) if isinstance(y, str) else add("Add", x, -y)
 
 
+def _subtract(b: Builder, result: Any, x: Value, y: Value) -> Value:
+    """Taking zeros from a map would still cost a runtime two changes of its layout."""
+    if y.is_constant and x.shape == result.shape and not np.any(y.tensor):
+        return x
+    return _formula(_difference)(b, result, x, y)
+
+
 def _is_number(x: Any) -> bool:
     return not isinstance(x, str) and x.dtype == np.float32 and x.shape == ()
 
@@ -160,6 +167,6 @@ RULES: dict[str, Rule] = {
     "round": _operator("Round"),
     "rsqrt": _formula(lambda add, x: add("Reciprocal", add("Sqrt", x))),
     "select_n": elementwise(_select),
-    "sub": _formula(_difference),
+    "sub": _subtract,
     "square": _formula(lambda add, x: add("Mul", x, x)),
 }

@@ -43,8 +43,8 @@ def input_count(shape: tuple[int, ...]) -> int:
 
 
 def _components(shape: tuple[int, ...]) -> int:
-    """Without a limit, the lenses on ResNet-50 would cost more than it does."""
-    return min(shape[-1], 64 if shape[-2] > 32 else 128)
+    """More would gain a few percent, for several times the cost of a lens."""
+    return min(shape[-1], int(np.clip(shape[-1] // 4, 16, 64)))
 
 
 def solve_map_lens(training: Regression, held_out: Regression, *, rectified: bool) -> Bound:
@@ -52,7 +52,7 @@ def solve_map_lens(training: Regression, held_out: Regression, *, rectified: boo
     channels = training.maps.shape[-1]
     module = MapLens(channels, _components(training.maps.shape), rectified)
     sample = np.asarray(training.maps[:_MINIBATCH], np.float32).reshape(-1, channels)
-    knee = np.where(sample.min(axis=0) < 0, 0, sample.mean(axis=0))
+    knee = sample.mean(axis=0) * (sample.min() >= 0)
     constants = {"knee": knee.reshape(1, 1, 1, -1)}
     if module.components < channels:
         _, axes = np.linalg.eigh(np.cov((sample.clip(0) if rectified else sample).T))

@@ -72,10 +72,10 @@ def new_pixel_lens(host: Host, changed: np.ndarray, clean: np.ndarray, seed: int
 
 
 def _pixel_lens_for(host: Host) -> PixelLens:
-    """A wide lens would cost a small host several times its own pass."""
+    """A drop-in file runs it on every photo, so it must cost little beside the host."""
     if host.preprocessing.input_size.area < 96**2:
         return PixelLens(block=2, width=32, depth=1)
-    return PixelLens(4, 32, 1) if host.weight_count < _SMALL_HOST else PixelLens(4, 64, 2)
+    return PixelLens(block=4, width=32, depth=1 if host.weight_count < _SMALL_HOST else 2)
 
 
 def train_pixel_lens(

@@ -51,17 +51,21 @@ def lensed_taps(host: Host) -> dict[Tap, tuple[int, ...]]:
     """The taps that may get a lens, with their shapes: at most eight, spread evenly.
 
     In a transformer they are those of the first two thirds. A map that is small and wide has too
-    few positions for the weights that it would need.
+    few positions for the weights that it would need. A very fine one would cost more than all the
+    others together.
     """
     every = layer_shapes(host) if host.taps else {}
     shapes = {tap: every[tap.name] for tap in host.taps}
     if tokens := [tap for tap in shapes if tap.grid]:
         taps = tokens[: math.ceil(2 * (len(tokens) - 1) / 3) or 1]
     else:
+        most = max(64**2, host.preprocessing.input_size.area / 12)  # Between strides of 2 and 4.
         taps = [
             tap
             for tap, shape in shapes.items()
-            if MOST_PHOTOS * shape[0] * shape[1] >= _EXAMPLES_PER_WEIGHT * input_count(shape)
+            if _EXAMPLES_PER_WEIGHT * input_count(shape) / MOST_PHOTOS
+            <= shape[0] * shape[1]
+            <= most
         ]
     places = np.linspace(0, len(taps) - 1, min(len(taps), _MAX_TAPS)).round().astype(int)
     return {taps[place]: shapes[taps[place]] for place in places}
