@@ -16,7 +16,7 @@ import onnxruntime
 from PIL import Image, ImageFilter, ImageOps
 
 SIZE = 192, 256
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _BLUR, _TIMED_PHOTOS, _ROUNDS = 3, 20, 25
 
 Serve = Callable[[np.ndarray], np.ndarray]
@@ -24,7 +24,7 @@ Serve = Callable[[np.ndarray], np.ndarray]
 
 def prepare(photo: Image.Image) -> np.ndarray:
     fitted = ImageOps.fit(photo.convert("RGB"), SIZE[::-1], Image.Resampling.BILINEAR)
-    return ((np.float32(fitted) / 255 - MEAN) / STD).transpose(2, 0, 1)
+    return ((np.asarray(fitted, np.float32) / 255 - MEAN) / STD).transpose(2, 0, 1)
 
 
 def in_onnx_runtime(file: str) -> Serve:
@@ -42,14 +42,14 @@ def in_openvino(file: str) -> Serve:
     return lambda x: compiled({"pixels": x[None]})["logits"][0]
 
 
-def time_ratios(original: Serve, repaired: Serve, inputs: list[np.ndarray]) -> dict[str, float]:
+def time_ratios(pair: list[Serve], inputs: list[np.ndarray]) -> dict[str, float]:
     def seconds(serve: Serve) -> float:
         start = time.perf_counter()
         for x in inputs:
             serve(x)
         return (time.perf_counter() - start) / len(inputs)
 
-    rounds = [(seconds(original), seconds(repaired)) for _ in range(_ROUNDS)]
+    rounds = [[*map(seconds, pair)] for _ in range(_ROUNDS)]
     ratios = [after / before for before, after in rounds]
     ms = 1000 * statistics.median(before for before, _ in rounds)
     return {
@@ -75,10 +75,10 @@ def measure(files: list[str], test: Path, names: Path) -> dict[str, Any]:
         results[change] = {
             **{name: (100 * x.mean(axis=1)).round(1).tolist() for name, x in right.items()},
             "error_of_gain": 100 * gains.std() / len(gains) ** 0.5,
-            "identical_to_original": int((ours[0] == ours[1]).all(axis=1).sum()),
+            "same_as_original": int((abs(ours[0] - ours[1]).max(axis=1) < 1e-4).sum()),
             "same_class_in_openvino": (ours.argmax(2) == theirs.argmax(2)).sum(axis=1).tolist(),
             "largest_gap_in_openvino": abs(ours - theirs).max(axis=(1, 2)).tolist(),
-            "time": time_ratios(*servers["onnxruntime"], inputs[:_TIMED_PHOTOS]),  # type: ignore[call-arg]
+            "time": time_ratios(servers["onnxruntime"], inputs[:_TIMED_PHOTOS]),
         }
     return results
 

@@ -42,20 +42,20 @@ def measure(name: str, photos: str) -> dict[str, Any]:
 
 def table(rows: list[dict[str, Any]]) -> str:
     lines = [
-        "| Model | From PyTorch | Export from `predict` | ONNX Runtime, ms | `predict` | Export "
-        "| Import |",
-        "|---" * 7 + "|",
+        "| Model | From PyTorch | Export from `predict` | ONNX Runtime, ms | `predict` | In JAX "
+        "| Export | Import |",
+        "|---" * 8 + "|",
     ]
     for row in rows:
         cells = [
             f"`{row['name']}`" + ("" if row["pretrained"] else " (random)"),
             *(f"{row[key]:.0e}".replace("e-0", "e-") for key in ("from_pytorch", "from_predict")),
             f"{row['runtime_ms']:.1f}",
-            *(f"{row[key]:.2f}" for key in ("predict_ratio", "export_ratio")),
+            *(f"{row[key]:.2f}" for key in ("predict_ratio", "jax_ratio", "export_ratio")),
             f"{row['seconds']:.0f} s, {row['gigabytes']:.1f} GB",
         ]
         lines.append(f"| {' | '.join(cells)} |")
-    for key in ("predict_ratio", "export_ratio"):
+    for key in ("predict_ratio", "jax_ratio", "export_ratio"):
         ratios = [row[key] for row in rows]
         lines.append(f"{key}: median {statistics.median(ratios):.2f}, worst {max(ratios):.2f}")
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 """What PyTorch, rcjax and ONNX Runtime each make of the same photos, and how quickly."""
 
 import dataclasses
+import functools
 import statistics
 import time
 import warnings
@@ -15,6 +16,7 @@ from PIL import Image
 
 import rcjax
 from rcjax.data.files import find_images
+from rcjax.hosts.predictor import predictor_of
 
 _PHOTOS, _TIMED, _ROUNDS, _BATCHES = 16, 64, 3, (1, 16)
 
@@ -67,11 +69,14 @@ def compare(folder: str, scratch: Path) -> dict[str, float]:
     # No side is timed on decoding or resizing, which would hide the difference between them.
     fitted = dataclasses.replace(model.preprocessing, short_side=None)
     model = dataclasses.replace(model, preprocessing=fitted)
-    is_heavy = sum(x.size for x in jax.tree.leaves(model.variables)) > 20e6
+    assert model.host
+    in_jax = dataclasses.replace(predictor_of(model.host.in_jax()), preprocessing=fitted)
+    is_heavy = model.host.weight_count > 20e6
     count = _TIMED // 2 if is_heavy else _TIMED
     squares, inputs = (np.resize(x, (count, *x.shape[1:])) for x in (squares, inputs))
     jobs: dict[Any, Callable[[], Any]] = {
-        "predict": lambda: (model.predict if model.classes else model.embed)(squares)
+        name: functools.partial(each.predict if each.classes else each.embed, squares)
+        for name, each in {"predict": model, "jax": in_jax}.items()
     }
     for batch in _BATCHES:
         theirs = _session(scratch / f"theirs-{batch}.onnx")
@@ -86,6 +91,7 @@ def compare(folder: str, scratch: Path) -> dict[str, float]:
         "from_predict": float(max(gaps)),
         "runtime_ms": 1000 * runtime / count,
         "predict_ratio": seconds["predict"] / runtime,
+        "jax_ratio": seconds["jax"] / runtime,
         "export_ratio": exported / runtime,
     }
 
@@ -107,7 +113,7 @@ def _timed(jobs: dict[Any, Callable[[], Any]]) -> dict[Any, float]:
     seconds: dict[Any, list[float]] = {key: [] for key in jobs}
     for _ in range(_ROUNDS):
         for key, job in jobs.items():
-            if key == "predict" and not seconds[key]:
+            if key in ("predict", "jax") and not seconds[key]:
                 job()  # This compiles it.
             time.sleep(0.2)  # ONNX Runtime's threads spin for a while after a run.
             start = time.perf_counter()

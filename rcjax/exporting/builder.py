@@ -120,7 +120,7 @@ class Builder:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
         self._made: collections.ChainMap[str, str] = collections.ChainMap()
-        self._image, self._numbers, self._is_inner = image, itertools.count(), False
+        self._batch, self._numbers, self._is_inner = (image, BATCH), itertools.count(), False
 
     def inner(self) -> "Builder":
         """Starts the body of a loop, which may use this graph's tensors."""
@@ -129,11 +129,11 @@ class Builder:
         return inner
 
     @contextlib.contextmanager
-    def batch_of(self, tensor: str) -> Iterator[None]:
-        """Within the block, `BATCH` stands for the length of this tensor."""
-        earlier, self._image = self._image, tensor
+    def batch_of(self, tensor: str, traced: int) -> Iterator[None]:
+        """Within the block, the length `traced` stands for that of this tensor."""
+        earlier, self._batch = self._batch, (tensor, traced)
         yield
-        self._image = earlier
+        self._batch = earlier
 
     def name(self, kind: str) -> str:
         return f"{self._prefix}{kind.lower()}_{next(self._numbers)}"
@@ -175,8 +175,9 @@ class Builder:
         fixed = np.array(shape, np.int64) * (1 - grows)
         if not grows.any():
             return fixed
-        batch = self.add("Slice", self.add("Shape", self._image), np.array([0]), np.array([1]))
-        return self.add("Add", self.add("Mul", batch, np.array(shape) // BATCH * grows), fixed)
+        tensor, traced = self._batch
+        batch = self.add("Slice", self.add("Shape", tensor), np.array([0]), np.array([1]))
+        return self.add("Add", self.add("Mul", batch, np.array(shape) // traced * grows), fixed)
 
     def reshaped(self, tensor: Any, old: Sequence[int], new: Sequence[int]) -> Any:
         if tuple(old) == tuple(new):

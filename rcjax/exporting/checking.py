@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 
@@ -13,7 +14,7 @@ from rcjax.core.onnx_runtime import RunError, Session, session_of
 from rcjax.core.sizes import Size
 from rcjax.data.probes import probe_pictures, probe_scenes
 from rcjax.exporting.drop_in import original_of
-from rcjax.exporting.model import answers_of
+from rcjax.exporting.model import answers_of, onnx_host
 from rcjax.hosts.host import Output, answer
 from rcjax.hosts.importers.checking import TOLERANCE
 from rcjax.hosts.importers.onnx.files import OnnxFile
@@ -66,7 +67,7 @@ def check_drop_in(exported: onnx.ModelProto, model: Predictor) -> Checked:
     ours, tolerance = _computed(model, lambda *inputs: kept(model.apply(*inputs)), pixels)
     sources = SettingSources(Settings(), Settings(), Settings())
     opened = import_onnx(OnnxFile({}, exported), ImportOptions(), sources).host
-    theirs = kept(answer(opened, opened.variables, pixels))
+    theirs = kept(answer(opened, opened.variables, jnp.asarray(pixels)))
     # A file of probabilities has lost the least logits, and in int8 a logit's step is a large one.
     gaps = np.min([*map(_gaps, theirs["answers"], ours["answers"])], axis=0)
     from_predict = _accepted(gaps, tolerance, "`predict`", decides=bool(model.changes))
@@ -90,14 +91,14 @@ def _from_original(
         head = model.task.logits(features["logits"]) if model.classes else None
         return _gaps(answers[0], model.host.embedding(features) if head is None else head)
     image = next(x for x in possible_inputs(exported.graph) if x.channels == inputs.shape[-1])
-    x = np.asarray(host.in_graphs_form(inputs, None)[1])
+    x = np.asarray(host.in_graphs_form(jnp.asarray(inputs), None)[1])
     x = x.astype(onnx.helper.tensor_dtype_to_np_dtype(image.dtype))
     sessions, gaps = [session_of(host.file.model), session_of(exported)], np.zeros(len(x))
     for batch in _batches(exported, len(x)):
         for start in range(0, len(x), batch):
             rows = np.arange(start, start + batch) % len(x)
             if pair := _run_both(sessions, {image.name: x[rows]}):
-                np.maximum.at(gaps, rows, _gaps_of_outputs(*pair, batch))
+                np.maximum.at(gaps, rows, _gaps_of_outputs(pair, batch))
     if not all(image.sides):
         sides = zip(image.sides, inputs.shape[1:3], strict=True)
         size = Size(*(own or side + _OTHER_SIZE for own, side in sides))
@@ -119,18 +120,21 @@ def _run_both(sessions: Sequence[Session], feed: dict[str, np.ndarray]) -> list[
     return None
 
 
-def _gaps_of_outputs(wanted: list[Any], found: list[Any], batch: int) -> np.ndarray:
+def _gaps_of_outputs(outputs: list[Any], batch: int) -> np.ndarray:
     """Leaves out labels, which a tie can tip, and outputs that don't have a row for a picture."""
     gaps = np.zeros(batch)
-    for pair in zip(found, wanted, strict=True):
-        if isinstance(pair[1], list) and pair[1] and isinstance(pair[1][0], dict):
-            pair = tuple(np.array([[*row.values()] for row in rows]) for rows in pair)
-        if isinstance(x := pair[1], np.ndarray) and x.dtype.kind == "f" and x.size:
+    for wanted, found in zip(*(map(_as_tensor, each) for each in outputs), strict=True):
+        if isinstance(wanted, np.ndarray) and wanted.dtype.kind == "f" and wanted.size:
             if batch == 1:
-                gaps = np.maximum(gaps, _gaps(pair[0][None], x[None]))
-            elif x.shape[:1] == (batch,) and x.shape == pair[0].shape:
-                gaps = np.maximum(gaps, _gaps(*pair))
+                gaps = np.maximum(gaps, _gaps(found[None], wanted[None]))
+            elif wanted.shape[:1] == (batch,) and wanted.shape == found.shape:
+                gaps = np.maximum(gaps, _gaps(found, wanted))
     return gaps
+
+
+def _as_tensor(output: Any) -> Any:
+    is_zip_map = isinstance(output, list) and all(isinstance(row, dict) for row in output)
+    return np.array([[*row.values()] for row in output]) if is_zip_map else output
 
 
 def _computed(model: Predictor, function: Any, pictures: np.ndarray) -> tuple[Any, float]:
@@ -140,7 +144,7 @@ def _computed(model: Predictor, function: Any, pictures: np.ndarray) -> tuple[An
         results = jax.device_get(traced.lower().compile()(model.variables, pictures))
     check_outputs(results, model.variables)
     # A file from JAX computes in float32 even what the model does in half precision.
-    host = model.host and model.host.onnx
+    host = onnx_host(model)
     is_coarse = "f16[" in str(traced.jaxpr) or (host and host.tolerance > TOLERANCE)
     return results, _COARSE_TOLERANCE if is_coarse else TOLERANCE
 

@@ -39,7 +39,7 @@ def original_of(model: Predictor) -> OnnxHost | None:
             "an earlier release imported it, and didn't keep its ONNX file. Run `rcjax import` "
             "again as before, and give a repair that folder as --host"
         )
-    host = model.host and model.host.onnx
+    host = exports.onnx_host(model)
     return host if host and not (host.is_converted and host.has_translation) else None
 
 
@@ -73,7 +73,7 @@ def _as_from_pytorch(model: Predictor) -> onnx.ModelProto:
     name = "embedding" if not model.classes else "logits"
     read = _head_of(width) if model.classes else lambda output: output.embedding
     (view,) = _written(builder, model, "input", 1, [read])
-    shape = ["batch", fit.channels, *fit.input_size]
+    shape: list[Any] = ["batch", fit.channels, *fit.input_size]
     start = helper.make_tensor_value_info("input", TensorProto.FLOAT, shape)
     end = helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *view.shape[1:]])
     exported = exports.new_model(builder.graph([start], [(end, builder.emit(view))]))

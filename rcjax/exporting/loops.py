@@ -72,7 +72,7 @@ def in_wanted_rows(
     chosen = b.add("Reshape", b.add("NonZero", b.emit(mask)), np.array([-1]))
 
     def gathered(x: Value) -> Value:
-        if x.shape[:1] != (BATCH,) or x.axes[0] is None:
+        if x.shape[:1] != mask.shape or x.axes[0] is None:
             return x
         return x._replace(tensor=b.add("Gather", x.tensor, chosen, axis=x.axes[0]))
 
@@ -80,7 +80,7 @@ def in_wanted_rows(
         places = b.add("Unsqueeze", chosen, axes=[1])
         return Value.of(b.add("ScatterND", b.emit(old), places, new), old.shape, old.dtype)
 
-    with b.batch_of(chosen):
+    with b.batch_of(chosen, *mask.shape):
         everywhere = mask._replace(tensor=np.array(True), lengths=(), axes=(None,))
         results = write(b, jaxpr, [*map(gathered, inputs[:-1]), everywhere], wanted)
         updates = [

@@ -31,7 +31,7 @@ def convolved(b: Builder, result: Any, x: Value, kernel: Value) -> Value:
     side = kernel.shape[window[0]] if window else 1
     margin = (result.shape[order[2]] - x.shape[channels_first(x.shape)[2]] + side - 1) // 2
     if not batch:
-        weights = b.emit(kernel, (outputs, inputs, *(window or [None, None])))
+        weights = b.emit(kernel, (outputs, inputs, *(tuple(window) or (None, None))))
         tensor = b.add("Conv", tensor, weights, kernel_shape=[side] * 2, pads=[margin] * 4)
         return _map(tensor, result)
     if side > 1:  # ONNX's Conv has one kernel for the whole batch.

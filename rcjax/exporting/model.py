@@ -17,10 +17,15 @@ from rcjax.exporting.splicing import Splicer
 from rcjax.hosts.classes import Numbers
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers.onnx.files import graph_digest
+from rcjax.hosts.importers.onnx.host import OnnxHost
 from rcjax.hosts.predictor import Predictor, predictor_of
 
 _IR_VERSION, _FORMAT_VERSION = 8, 1
 _MAX_BYTES = 2_100_000_000  # A protocol buffer ends at 2**31.
+
+
+def onnx_host(model: Predictor) -> OnnxHost | None:
+    return model.host.onnx if model.host else None
 
 
 def rebuilt(model: Predictor, host: Host | None = None, *, static: bool = False) -> Predictor:
@@ -33,7 +38,7 @@ def rebuilt(model: Predictor, host: Host | None = None, *, static: bool = False)
     elif host and not model.has_lenses:
         model = predictor_of(host)
     weights = sum(map(np.size, jax.tree.leaves(model.variables)))
-    stored = model.host.onnx.file.contents.values() if model.host and model.host.onnx else ()
+    stored = inside.file.contents.values() if (inside := onnx_host(model)) else ()
     if 4 * weights + sum(map(len, stored)) > _MAX_BYTES:
         raise RcjaxError("its weights are over 2 GB, which is the limit of one ONNX file")
     return model
@@ -46,10 +51,10 @@ def new_model(graph: onnx.GraphProto) -> onnx.ModelProto:
 
 def to_onnx(predictor: Predictor) -> onnx.ModelProto:
     """A host that only ONNX Runtime runs keeps its own nodes, its opset and any fixed batch."""
-    fit, own = predictor.preprocessing, predictor.host and predictor.host.onnx
+    fit, own = predictor.preprocessing, onnx_host(predictor)
     is_fixed = bool(own and not own.has_translation and own.graph.batch > 1)
     model = rebuilt(predictor, static=is_fixed)
-    host = model.host and model.host.onnx
+    host = onnx_host(model)
     splicer = Splicer(host.graph, "image") if host else None
     builder, weights = (
         splicer.builder if splicer else Builder("image"),

@@ -34,9 +34,9 @@ class Splicer:
         self._latest: dict[str, str] = {}  # What each of the host's values is called in this pass.
         self._named: set[str] = set()
 
-        names = [name for node in self.graph.nodes for name in node.output]
+        self._own = {name for node in self.graph.nodes for name in node.output}
         prefix = "rcjax/"
-        while any(name.startswith(prefix) for name in names):  # A drop-in file was imported.
+        while any(name.startswith(prefix) for name in self._own):  # A drop-in file was imported.
             prefix += "rcjax/"
         self.builder = Builder(image, opset_of(self.graph.model), prefix)
         self.builder.rules["onnx_stretch"] = self._stretch
@@ -109,7 +109,8 @@ class Splicer:
             added = protos.rewired(node, lambda name: self._latest.get(name, name))
             for place, name in enumerate(node.output):
                 if name:
-                    added.output[place] = b.name(node.op_type) if name in self.reserved else name
+                    is_free = name in self._own and name not in self.reserved
+                    added.output[place] = name if is_free else b.name(node.op_type)
                     self._latest[name] = added.output[place]
                     self.reserved.add(name)
             if node.name and node.name in self._named:

@@ -136,9 +136,8 @@ def save(folder: Path, imported: Imported, source: str) -> None:
         "exported_from": host.exported_from,
     }
     if onnx := host.onnx:
-        layout = {"wiring": onnx.wiring, "ports": onnx.ports, "outputs": onnx.outputs}
-        layout |= {"is_converted": onnx.is_converted}
-        network |= {"kind": "onnx", **origin, **layout}
+        fields = "wiring", "ports", "outputs", "is_converted"
+        network |= {"kind": "onnx", **origin, **{name: getattr(onnx, name) for name in fields}}
     elif isinstance(host, GraphHost):
         nodes, features, taps, settings = host.graph
         arrays |= {f"settings/{name}": x for name, x in settings.items()}

@@ -46,7 +46,7 @@ class Wiring(NamedTuple):
     @property
     def values(self) -> list[str]:
         """Every value that it names, starting with the picture."""
-        parts = self.image, *self.taps, self.pooled, *self.head
+        parts: list[Place | Vector] = [self.image, *self.taps, self.pooled, *self.head]
         befores = [place.before_relu for place in self.taps if place.before_relu]
         return list(dict.fromkeys([*(part.value for part in parts), *befores]))
 

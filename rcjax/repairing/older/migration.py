@@ -61,7 +61,7 @@ def open_older(file: Path, record: dict[str, Any], arrays: Arrays, host: Host) -
         lenses, routing = nested(arrays, "lenses/"), nested(arrays, "routing/")
         routing["judge"] = _judge(routing["judge"])
         lensing = TriedLenses(_site(file, record["site"], host), tuple(names), lenses, **routing)
-        repair = RepairWithTries(host, orienter, restorer, repair.sums, lensing)
+        repair = RepairWithTries(host, orienter, restorer, repair.sums, tried=lensing)
     if list(repair.changes) != record["changes"] or (tried and len(names) != tried):
         raise misfit
     return repair

@@ -19,7 +19,7 @@ from rcjax.repairing.restoring.least_squares import Regression, solve_map_lens
 from rcjax.repairing.restoring.passes import Passes
 from rcjax.repairing.restoring.poses import best_pose, posed
 from rcjax.repairing.restoring.restorer import RestoredHost, Stack
-from rcjax.repairing.restoring.targets import MOST_PHOTOS, Targets, last_tokens, lensed_taps
+from rcjax.repairing.restoring.targets import MOST_PHOTOS, Targets, last_tokens, solved_taps
 from rcjax.repairing.scores import Score
 from rcjax.repairing.workspace import Workspace
 
@@ -134,7 +134,7 @@ class StackFitter:
 
     def _map_lenses(self, _: str, values: np.ndarray, training: slice) -> Iterator[_Depth]:
         lenses: dict[Tap, Bound] = {}
-        for tap in lensed_taps(self.passes.host):
+        for tap in solved_taps(self.passes.host):
             values = self.passes.onward(next(reversed(lenses), None), tap, values)
             targets = self.targets.positions[tap.name], self.targets.values[tap.name]
             parts = (

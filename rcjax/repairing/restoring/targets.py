@@ -71,6 +71,16 @@ def lensed_taps(host: Host) -> dict[Tap, tuple[int, ...]]:
     return {taps[place]: shapes[taps[place]] for place in places}
 
 
+def solved_taps(host: Host) -> list[Tap]:
+    """Those of the `lensed_taps` that get a map lens.
+
+    A fine map's adds little to the lens on the pixels, and costs as much as two later ones.
+    """
+    shapes, most = lensed_taps(host), max(32**2, host.preprocessing.input_size.area / 48)
+    coarse = [tap for tap, shape in shapes.items() if shape[0] * shape[1] <= most]
+    return coarse if len(coarse) > 1 else list(shapes)
+
+
 def last_tokens(host: Host) -> Tap | None:
     """The last tap of a transformer. Other hosts have none."""
     return next((tap for tap in reversed(host.taps) if tap.grid), None)

@@ -46,6 +46,7 @@ def test_every_form_of_one_network_gives_its_answers(imported, tmp_path, form):
     model = imported(save_classifier(tmp_path / "model.ONNX", format="protobuf", **form))
     np.testing.assert_allclose(model.predict(PICTURES), softmax(logits, axis=1), atol=1e-5)
     np.testing.assert_allclose(model.embed(PICTURES), embeddings, atol=1e-4)
+    assert model.host.has_translation
 
 
 @pytest.mark.parametrize("batch", [1, 3, "batch"])
@@ -54,11 +55,12 @@ def test_a_transformer_has_taps_on_its_tokens_whatever_its_batch(imported, tmp_p
     model = imported(save_transformer(tmp_path / "model.onnx", batch))
     np.testing.assert_allclose(model.predict(PICTURES), softmax(logits, axis=1), atol=1e-5)
     assert model.host.taps == (Tap("stage1", (4, 4)), Tap("stage2", (4, 4)))
-    assert model.embed(PICTURES).shape == (7, 8)
+    assert model.embed(PICTURES).shape == (7, 8) and model.host.has_translation
 
 
 @pytest.mark.every_jax
-def test_the_taps_are_the_stages_and_the_network_goes_on_from_each(imported):
+@pytest.mark.parametrize("in_jax", [False, True])
+def test_the_taps_are_the_stages_and_the_network_goes_on_from_each(imported, in_jax):
     pad = Sketchpad()
     x, stages = residual_features(pad)
     ends = {"logits": pad("Gemm", x, pad.weights(12, 5))} | {
@@ -66,6 +68,7 @@ def test_the_taps_are_the_stages_and_the_network_goes_on_from_each(imported):
     }
     logits, *maps = run(graph := pad.model(["n", 3, 16, 16], ends), X)
     host = imported(graph, output="logits").host
+    host = host.in_jax() if in_jax else host
 
     @jax.jit
     def resumed(x):
@@ -85,7 +88,7 @@ def test_the_taps_are_the_stages_and_the_network_goes_on_from_each(imported):
 
 @pytest.mark.every_jax
 def test_its_gradient_is_the_slope_that_onnx_runtime_shows(imported, tmp_path):
-    host = imported(file := save_transformer(tmp_path / "model.onnx")).host
+    host = imported(file := save_transformer(tmp_path / "model.onnx")).host.in_jax()
     step = np.random.default_rng(0).normal(0, 1e-3, X[:1].shape).astype(np.float32)
     gradient = jax.jit(
         jax.grad(lambda x: host.run(host.variables, x.transpose(0, 2, 3, 1))["logits"][0, 0])
@@ -219,12 +222,6 @@ def test_a_folder_from_optimum_brings_its_processor_and_classes(tmp_path):
     )
 
 
-def unknown_operators():
-    pad = Sketchpad()
-    x = pad("Hardmax", pad("Relu", pad("Cosh", "x")))
-    return pad.model([1, 3, 4, 4], {"y": pad("Flatten", x)})
-
-
 def with_input(shape, dtype=np.float32):
     pad = Sketchpad()
     return pad.model(shape, {"y": pad("Flatten", "x")}, dtype)
@@ -246,9 +243,8 @@ def huge_constant(*maker):
 @pytest.mark.parametrize(
     ("graph", "options", "message"),
     [
-        (unknown_operators(), {}, r"doesn't know: Cosh, Hardmax\."),
         (ending_with("Warp", domain="me"), {}, "can't run it.*Warp"),
-        (ending_with("QuantizeLinear", 0.1), {}, "before it was quantised"),
+        (ending_with("QuantizeLinear", 0.1), {}, "--task raw"),
         (with_input([1, 3, 8, 4]), {"size": (4, 8)}, "only pictures of 8x4 px, not 4x8"),
         (with_input([1, 4, 8, 8]), {}, "1 or 3 channels"),
         (with_input(["n", 77], np.int64), {}, r"int64 \[\?, 77\]"),
@@ -259,8 +255,8 @@ def huge_constant(*maker):
         (ending_with("Add", "lost"), {}, "'lost'"),
         (ending_with("Gemm", np.full((4, 4), np.nan)), {}, "Gemm"),
         (ending_with("Flatten"), {"classes": ["one", "two"]}, "256 outputs, but 2 classes"),
-        (huge_constant("ConstantOfShape"), {}, "doesn't know: ConstantOfShape"),
-        (huge_constant("Expand", 1.0), {}, "makes over"),
+        (huge_constant("ConstantOfShape"), {}, "has over"),
+        (huge_constant("Expand", 1.0), {}, "has over"),
     ],
 )
 def test_an_unsuitable_graph_is_refused_and_leaves_nothing(
@@ -277,12 +273,12 @@ def test_a_map_is_averaged_if_it_is_said_to_be_an_embedding(imported):
     np.testing.assert_allclose(found, run(graph, X[:1, :, :8, :8])[0].mean((2, 3)), atol=1e-5)
 
 
-def test_a_mismatch_with_onnx_runtime_is_refused(imported, tmp_path, monkeypatch):
+def test_a_translation_that_differs_from_onnx_runtime_is_not_used(imported, tmp_path, monkeypatch):
     monkeypatch.setitem(OPERATORS, "Relu", lambda x: jax.nn.leaky_relu(x, 0.02))
     for end in (None, "Softmax"):
+        host = imported(save_classifier(tmp_path / "model.onnx", end=end)).host
         with pytest.raises(rcjax.RcjaxError, match="doesn't match ONNX Runtime's"):
-            imported(save_classifier(tmp_path / "model.onnx", end=end))
-    assert not (tmp_path / "out").exists()
+            host.in_jax()
 
 
 def test_a_file_cut_anywhere_gives_one_clear_error(imported, tmp_path):

@@ -72,6 +72,7 @@ def test_scores_and_values_come_out_as_the_file_gives_them(kind, bring):
     (wanted,) = run(graph := graph_of(lambda pad, x, *_: {"y": end(pad, x)}), X)
     model = bring(graph, **SCALE, **options)
     assert model.task.name == task and len(model.classes) == wanted.shape[1]
+    assert model.host.has_translation
     np.testing.assert_allclose(model.predict(PICTURES), wanted, atol=1e-5)
 
 

@@ -110,8 +110,10 @@ def _as_vector(
         (rows,) = graph.run(x, image.name, (value,))
         return graph.flattened(rows, whole.vector(value))
 
-    probes = probe_pictures(3, sources.size, image.channels).astype(np.float32)
-    probes = probes if image.dtype == onnx.TensorProto.UINT8 else probes / 64 - 2
+    pixels = probe_pictures(3, sources.size, image.channels)
+    probes = (pixels if image.dtype == onnx.TensorProto.UINT8 else pixels / 64 - 2).astype(
+        "float32"
+    )
     width = (sample := source(probes)).shape[1]
     activation = _declared_activation(whole)
     if not activation and not whole.ends_without_activation():

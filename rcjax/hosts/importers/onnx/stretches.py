@@ -27,7 +27,6 @@ from rcjax.models.graph.wiring import Vector
 logger = logging.getLogger(__name__)
 
 _MOST_SESSIONS = 12  # Each has its own copy of its weights. A repair's pass takes up to nine.
-_POOL = ThreadPoolExecutor(cores())  # A picture to each core is quicker than all cores to each.
 
 
 class Port(NamedTuple):
@@ -143,7 +142,10 @@ class PortedGraph:
                     raise RcjaxError(f"the shape of its value {end!r} depends on the picture")
                 result[row : row + self.batch] = value[: len(x) - row]
 
-        list(_POOL.map(run_from, range(0, len(x), self.batch)))
+        # A picture to each core is quicker than all cores to each. The threads are new, so that
+        # they inherit XLA's flushing of denormal numbers, without which DenseNet is very slow.
+        with ThreadPoolExecutor(cores()) as pool:
+            list(pool.map(run_from, range(0, len(x), self.batch)))
         return results
 
 

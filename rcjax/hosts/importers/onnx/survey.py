@@ -153,7 +153,7 @@ def _ports(
 
 def _quantisations(nodes: list[NodeProto], ports: Mapping[str, Port]) -> dict[str, tuple[str, ...]]:
     """Finds each quantised tensor's scale and zero point, which follow it in a reader's inputs."""
-    found = {}
+    found: dict[str, tuple[str, ...]] = {}
     for node in nodes:
         if node.op_type.startswith(("DequantizeLinear", "QLinear", "QGemm")):
             for place, name in enumerate(node.input):
