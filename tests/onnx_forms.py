@@ -143,6 +143,7 @@ FORMS = {
     "batch of 1": lambda: classifier((1, 3, 16, 16), opset=11),
     "batch of 4": lambda: classifier((4, 3, 16, 16), opset=21),
     "free size": lambda: classifier(("n", 3, "h", "w"), ends=_measuring),
+    "free width": lambda: classifier((1, 3, 16, "w")),
     "channels last": lambda: classifier(
         ("n", 16, 16, 3), before=lambda pad: pad("Transpose", "x", perm=[0, 3, 1, 2])
     ),

@@ -27,7 +27,7 @@ def measure(file: Path, arguments: argparse.Namespace) -> dict[str, Any]:
     )
     measure_rcjax("export", fixed, "--drop-in", "--out", repaired := fixed.with_suffix(".onnx"))
     server = Path(__file__).with_name("server.py")
-    command = [sys.executable, server, file, repaired, arguments.test, _NAMES]
+    command: list[Any] = [sys.executable, server, file, repaired, arguments.test, _NAMES]
     return {"fit": cost, **json.loads(subprocess.check_output(command))}
 
 

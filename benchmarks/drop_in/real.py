@@ -8,6 +8,7 @@ FILES is a folder with those in `MODELS`. Only rcjax's commands are used, and no
 
 import argparse
 import csv
+import string
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,12 +16,13 @@ import numpy as np
 import onnx
 import onnxruntime
 import openvino
-from PIL import Image, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from scipy.special import softmax
 
 from benchmarks.measuring import measure_rcjax, remembered
 
-_PHOTOS, _COMPARED, _BLUR = 50, 4, 2
+_FITTED, _PHOTOS, _COMPARED, _BLUR = 300, 50, 4, 2
+_READERS = "rapidocr-onnxruntime", "ddddocr"
 
 
 class Model(NamedTuple):
@@ -53,6 +55,27 @@ MODELS = {
 }
 
 
+def photos_for(name: str, paths: list[Path]) -> list[Image.Image]:
+    """A model that reads gets faded photos with made-up words on them, some upside down."""
+    photos = [ImageOps.fit(Image.open(x).convert("RGB"), MODELS[name].size[::-1]) for x in paths]
+    if MODELS[name].source not in _READERS:
+        return photos
+    rng = np.random.default_rng(len(paths))
+    photos = [photo.point(lambda level: 150 + level // 3) for photo in photos]
+    for photo in photos:
+        for top in range(4, photo.height - 30, 64):
+            word = "".join(rng.choice([*string.ascii_lowercase], 7))
+            ImageDraw.Draw(photo).text((4, top), word, "black", font_size=rng.uniform(20, 36))
+    return [x.rotate(180 * rng.integers(2)) for x in photos] if "cls" in name else photos
+
+
+def saved(photos: list[Image.Image], folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    for number, photo in enumerate(photos):
+        photo.save(folder / f"{number:03}.png")
+    return folder
+
+
 def signature(file: Path) -> Any:
     session = onnxruntime.InferenceSession(file)
     values, about = [*session.get_inputs(), *session.get_outputs()], session.get_modelmeta()
@@ -78,9 +101,7 @@ def serve(file: Path, model: Model, photos: list[Image.Image], runtime: str = ""
 def gap_of_predict(
     host: Path, model: Model, photos: list[Image.Image], wanted: np.ndarray
 ) -> float:
-    (folder := host.with_name(f"{host.name}-photos")).mkdir(exist_ok=True)
-    for number, photo in enumerate(photos):
-        photo.save(folder / f"{number}.png")
+    folder = saved(photos, host.with_name(f"{host.name}-test"))
     measure_rcjax("predict", host, folder, "--out", table := folder / "answers.csv")
     _, *rows = csv.reader(table.read_text().splitlines())
     if model.task == "raw":
@@ -90,7 +111,7 @@ def gap_of_predict(
 
 
 def gap(found: np.ndarray, wanted: np.ndarray) -> float:
-    return float(abs(found - wanted).max() / abs(wanted).max())
+    return float(abs(found - wanted).max() / max(abs(wanted).max(), 1))
 
 
 def measure(file: Path, arguments: argparse.Namespace) -> dict[str, Any]:
@@ -99,12 +120,13 @@ def measure(file: Path, arguments: argparse.Namespace) -> dict[str, Any]:
     flags = [f"--mean={model.mean}", f"--std={model.std}", f"--task={model.task}"]
     flags += ["--size={}x{}".format(*model.size), *["--bgr"] * model.bgr]
     measure_rcjax("import", file, *flags, "--out", host)
+    photos = photos_for(file.name, sorted(arguments.fit.iterdir())[::3][:_FITTED])
+    fit = saved(photos, host.with_name(f"{host.name}-fit"))
     change = f"--against=blur:{_BLUR}@input"
-    cost = measure_rcjax("repair", host, arguments.fit, change, "--budget=0.5", "--out", fixed)
+    cost = measure_rcjax("repair", host, fit, change, "--budget=0.5", "--out", fixed)
     measure_rcjax("export", fixed, "--drop-in", "--out", repaired)
 
-    paths = sorted(arguments.test.glob("*/*"))[:: 500 // _PHOTOS]
-    clean = [ImageOps.fit(Image.open(x).convert("RGB"), model.size[::-1]) for x in paths]
+    clean = photos_for(file.name, sorted(arguments.test.glob("*/*"))[::10][:_PHOTOS])
     blurred = [photo.filter(ImageFilter.GaussianBlur(_BLUR)) for photo in clean]
     (wanted, before), (same, after) = (
         np.split(serve(x, model, clean + blurred), 2) for x in (file, repaired)

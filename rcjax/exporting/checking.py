@@ -26,6 +26,7 @@ from rcjax.hosts.predictor import Predictor
 from rcjax.models.finite import check_outputs
 
 _COARSE_TOLERANCE = 5e-2  # For half precision and int8.
+_FAINTEST = 1e-3  # An empty mask holds nothing but a sigmoid's rounding.
 _PICTURES, _REPAIRED_PICTURES = 3, 8
 _OTHER_SIZE = 32  # Pixels more. Most networks that take any size want multiples of this.
 
@@ -166,7 +167,7 @@ def _gaps(found: Any, wanted: Any) -> np.ndarray:
     if found.shape != wanted.shape:
         return np.full(len(wanted), np.inf)
     gaps = np.abs(found - wanted).reshape(len(wanted), -1).max(axis=1)
-    return gaps / max(np.abs(wanted).max(), 1e-6)
+    return gaps / max(np.abs(wanted).max(), _FAINTEST)
 
 
 def _accepted(gaps: np.ndarray, tolerance: float, reference: str, *, decides: bool) -> float:

@@ -194,6 +194,11 @@ def test_an_exported_repair_opens_as_a_model_and_can_be_repaired_again(form, tmp
     assert signature(tmp_path / "twice.onnx") == signature(first)
 
 
+def test_a_file_with_one_free_side_opens_at_the_size_that_it_was_imported_at(tmp_path):
+    drop_in(bring(FORMS["free width"](), tmp_path, size=(16, 40)), tmp_path)
+    assert rcjax.load(tmp_path / "fixed.onnx").preprocessing.input_size == (16, 40)
+
+
 def test_a_file_that_differs_is_not_kept(tmp_path, monkeypatch):
     model = repaired(bring(classifier(), tmp_path).host)
     monkeypatch.setitem(maps.FUNCTIONS, "lens_pixels", lambda b, result, blocks, like: like)

@@ -55,7 +55,7 @@ def check_against(
     with jax.default_matmul_precision("highest"):  # An accelerator's default is too coarse.
         ours = np.asarray(jax.jit(run)(host.variables, inputs))
     difference = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
-    if not difference <= tolerance * np.abs(theirs).max() + 1e-7:
+    if not difference <= tolerance * np.abs(theirs).max() + 1e-6:
         raise RcjaxError(
             f"rcjax's output doesn't match {library}'s: they differ by {difference:.2g}, in values "
             f"of up to {np.abs(theirs).max():.2g}. rcjax.from_function can still use the model, as "

@@ -71,7 +71,8 @@ def _first_that_runs(
     errors = []
     for image in inputs:
         sides = [side for side in image.sides if side]  # With only one, a square is the default.
-        sized = sources.updated(stated={"size": (sides[0], sides[-1])} if sides else {})
+        is_told = len(sides) == 2 or (sides and "size" not in sources.stated)
+        sized = sources.updated(stated={"size": (sides[0], sides[-1])} if is_told else {})
         if any(own not in (None, side) for own, side in zip(image.sides, sized.size, strict=True)):
             own_size = Size(sides[0], sides[-1])
             errors.append(RcjaxError(f"it takes only pictures of {own_size} px, not {sized.size}"))

@@ -174,8 +174,9 @@ def _lowered(context: Any, x: Any, *, graph: PortedGraph, start: str, ends: tupl
     )[0]
 
 
-def _without_unused(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _without_unused(used: list[bool], *arguments: Any) -> tuple[list[bool], Any]:
     """A value that leaves ONNX Runtime keeps it from fusing the nodes on either side."""
+    equation = arguments[-1]  # Newer releases of JAX pass more before it.
     if not any(used):
         return [False], None
     places = np.flatnonzero(used)
