@@ -102,6 +102,15 @@ def test_a_stored_import_answers_as_it_did_and_knows_its_old_fingerprint(name):
     assert expected["fingerprint"] in known_as(model)
 
 
+def test_a_stored_import_that_holds_its_onnx_file_answers_as_it_did():
+    expected = json.loads((STORED / "import-onnx-3.json").read_text())
+    model = rcjax.load(STORED / "import-onnx-3")
+    np.testing.assert_allclose(model.predict(scenes(2)), expected["probabilities"], atol=1e-4)
+    means = model.features(scenes(2), "stage1").mean(axis=(1, 2))
+    np.testing.assert_allclose(means, expected["stage1"], atol=1e-4)
+    assert model.fingerprint == expected["fingerprint"]
+
+
 def test_a_stored_import_of_sigmoids_gives_labels(tmp_path):
     folder = shutil.copytree(STORED / "import-graph-1", tmp_path / "old")
     note = "It gives each class a sigmoid of its own. rcjax takes a softmax of the same logits."

@@ -1,6 +1,8 @@
 """Scores and times an ONNX classifier and its drop-in repair, as a server without rcjax would.
 
 python benchmarks/drop_in/server.py ORIGINAL.onnx REPAIRED.onnx TEST NAMES
+
+Each list has the original's figure and then the repair's: in ONNX Runtime, and then in OpenVINO.
 """
 
 import json
@@ -62,24 +64,30 @@ def measure(files: list[str], test: Path, names: Path) -> dict[str, Any]:
     places = {line.split()[0]: i for i, line in enumerate(names.read_text().splitlines())}
     photos = sorted(test.glob("*/*"))
     labels = np.array([places[photo.parent.name] for photo in photos])
-    runtimes = {"onnxruntime": in_onnx_runtime, "openvino": in_openvino}
-    servers = {name: [start(file) for file in files] for name, start in runtimes.items()}
+    ours = [in_onnx_runtime(file) for file in files]
+    try:
+        theirs = [in_openvino(files[0])]
+    except RuntimeError:  # It can't open the original.
+        theirs = []
+    theirs += [in_openvino(files[1])] if theirs else []
     results = {}
     for change, radius in {"clean": 0, "blur": _BLUR}.items():
         blur = ImageFilter.GaussianBlur(radius)
         inputs = [prepare(Image.open(photo).convert("RGB").filter(blur)) for photo in photos]
-        logits = {k: np.array([[*map(serve, inputs)] for serve in x]) for k, x in servers.items()}
-        right = {name: x.argmax(axis=2) == labels for name, x in logits.items()}
-        gains = np.diff(right["onnxruntime"].astype(int), axis=0)[0]
-        ours, theirs = logits.values()
+        logits = np.array([[*map(serve, inputs)] for serve in ours + theirs])
+        answers = logits.argmax(axis=2)
+        gains = (answers[1] == labels).astype(int) - (answers[0] == labels)
         results[change] = {
-            **{name: (100 * x.mean(axis=1)).round(1).tolist() for name, x in right.items()},
+            "accuracy": (100 * (answers == labels).mean(axis=1)).round(1).tolist(),
             "error_of_gain": 100 * gains.std() / len(gains) ** 0.5,
-            "same_as_original": int((abs(ours[0] - ours[1]).max(axis=1) < 1e-4).sum()),
-            "same_class_in_openvino": (ours.argmax(2) == theirs.argmax(2)).sum(axis=1).tolist(),
-            "largest_gap_in_openvino": abs(ours - theirs).max(axis=(1, 2)).tolist(),
-            "time": time_ratios(servers["onnxruntime"], inputs[:_TIMED_PHOTOS]),
+            "same_as_original": int((abs(logits[0] - logits[1]).max(axis=1) < 1e-4).sum()),
+            "time": time_ratios(ours, inputs[:_TIMED_PHOTOS]),
         }
+        if theirs:
+            results[change]["openvino"] = {
+                "same_class": (answers[:2] == answers[2:]).sum(axis=1).tolist(),
+                "largest_gap": abs(logits[:2] - logits[2:]).max(axis=(1, 2)).tolist(),
+            }
     return results
 
 

@@ -108,11 +108,12 @@ class ModelFolder:
             raise self._damaged(file)
         return safetensors.numpy.load(content)
 
-    def read_attachment(self, part: Path) -> dict[str, bytes]:
-        """The content of each of its files."""
-        if not self._matches_its_name(part):
-            raise self._damaged(part)
-        return {name: read_bytes(part / name) for name in files_in(part)}
+    def read_attached(self, file: Path, digest: str) -> bytes:
+        """Reads one file of an attachment, to which a file manager may have added others."""
+        content = read_bytes(file) if file.is_file() else b""
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise self._damaged(file)
+        return content
 
     def _damaged(self, part: Path) -> RcjaxError:
         return RcjaxError(f"{part} is missing or damaged. Copy it again, or repeat the {self.job}.")

@@ -11,7 +11,7 @@ from rcjax.exporting.builder import Builder, Value, long_axes, stored_type
 
 Rule = Callable[..., Any]  # From the builder, the result's shape and type, the views and params.
 
-_SAME = "abs add and atan ceil cos erf exp floor log mul neg not or pow sign sin sqrt tanh xor"
+_SAME = "abs add and atan ceil cos erf exp floor log neg not or pow sign sin sqrt tanh xor"
 _RENAMED = {
     **{name: name.capitalize() for name in _SAME.split()},
     **{"add_any": "Add", "div": "Div", "logistic": "Sigmoid", "eq": "Equal"},
@@ -46,7 +46,8 @@ def _operator(name: str) -> Rule:
     return _formula(lambda add, *tensors: add(name, *tensors))
 
 
-# Runtimes fuse a Relu, a Clip or an Add into a convolution, but not a Max, a Min or a Sub.
+# Runtimes fuse a Relu, a Clip, an Add or a Mul into a convolution, if any constant comes second.
+# They don't fuse a Max, a Min or a Sub.
 def _maximum(add: Any, x: Any, y: Any) -> str:
     x, y = (y, x) if _is_number(x) else (x, y)
     if not _is_number(y):
@@ -57,6 +58,10 @@ def _maximum(add: Any, x: Any, y: Any) -> str:
 def _minimum(add: Any, x: Any, y: Any) -> str:
     x, y = (y, x) if _is_number(x) else (x, y)
     return add("Clip", x, "", y) if _is_number(y) else add("Min", x, y)
+
+
+def _product(add: Any, x: Any, y: Any) -> str:
+    return add("Mul", x, y) if isinstance(x, str) else add("Mul", y, x)
 
 
 def _difference(add: Any, x: Any, y: Any) -> str:
@@ -156,6 +161,7 @@ RULES: dict[str, Rule] = {
     "log1p": _formula(lambda add, x: add("Log", add("Add", x, _ONE))),
     "max": _formula(_maximum),
     "min": _formula(_minimum),
+    "mul": _formula(_product),
     "ne": _formula(lambda add, x, y: add("Not", add("Equal", x, y))),
     "reduce_and": functools.partial(_reduce, "ReduceMin"),
     "reduce_max": functools.partial(_reduce, "ReduceMax"),

@@ -26,6 +26,7 @@ from rcjax.hosts.predictor import Predictor
 from rcjax.models.finite import check_outputs
 
 _COARSE_TOLERANCE = 5e-2  # For half precision and int8.
+_JITTER = 0.1  # Of a pixel's level.
 _FAINTEST = 1e-3  # An empty mask holds nothing but a sigmoid's rounding.
 _PICTURES, _REPAIRED_PICTURES = 3, 8
 _OTHER_SIZE = 32  # Pixels more. Most networks that take any size want multiples of this.
@@ -140,14 +141,19 @@ def _as_tensor(output: Any) -> Any:
 
 def _computed(model: Predictor, function: Any, pictures: np.ndarray) -> tuple[Any, float]:
     """`function(variables, pictures)`, and how near to that a file must come."""
+    pixels = pictures.astype(np.float32)
     with jax.default_matmul_precision("highest"):  # An accelerator's default is too coarse.
-        traced = jax.jit(function).trace(model.variables, pictures)
-        results = jax.device_get(traced.lower().compile()(model.variables, pictures))
+        traced = jax.jit(function).trace(model.variables, pixels)
+        run = traced.lower().compile()
+    results = jax.device_get(run(model.variables, pixels))
     check_outputs(results, model.variables)
+    if (host := onnx_host(model)) and host.tolerance > TOLERANCE:
+        # One value that rounds the other way can move an int8 model by all of its rounding noise.
+        jitter = np.random.RandomState(0).uniform(-_JITTER, _JITTER, pixels.shape)
+        moved = jax.tree.map(_gaps, run(model.variables, pixels + np.float32(jitter)), results)
+        return results, max(_COARSE_TOLERANCE, 2 * np.median(jax.tree.leaves(moved), axis=1).max())
     # A file from JAX computes in float32 even what the model does in half precision.
-    host = onnx_host(model)
-    is_coarse = "f16[" in str(traced.jaxpr) or (host and host.tolerance > TOLERANCE)
-    return results, _COARSE_TOLERANCE if is_coarse else TOLERANCE
+    return results, _COARSE_TOLERANCE if "f16[" in str(traced.jaxpr) else TOLERANCE
 
 
 def _batches(exported: onnx.ModelProto, count: int) -> list[int]:

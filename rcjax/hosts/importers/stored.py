@@ -1,6 +1,7 @@
 """The folder that `rcjax import` writes: import.json, and the arrays and the ONNX file it names."""
 
 import contextlib
+import hashlib
 import json
 import tempfile
 from pathlib import Path
@@ -138,6 +139,8 @@ def save(folder: Path, imported: Imported, source: str) -> None:
     if onnx := host.onnx:
         fields = "wiring", "ports", "outputs", "is_converted"
         network |= {"kind": "onnx", **origin, **{name: getattr(onnx, name) for name in fields}}
+        contents = onnx.file.contents.items()
+        network["files"] = {name: hashlib.sha256(x).hexdigest() for name, x in contents}
     elif isinstance(host, GraphHost):
         nodes, features, taps, settings = host.graph
         arrays |= {f"settings/{name}": x for name, x in settings.items()}
@@ -201,7 +204,8 @@ def restore(folder: Path) -> Imported:
     if network["kind"] == "onnx":
         if "onnx" not in record:
             raise edited_error(FOLDER.record_in(folder), "it has no key onnx")
-        contents = FOLDER.read_attachment(folder / record["onnx"])
+        part, digests = folder / record["onnx"], network["files"].items()
+        contents = {name: FOLDER.read_attached(part / name, x) for name, x in digests}
         host = _onnx_host(contents, _with_tuples(network), fit, classes, task)
     elif network["kind"] == "graph":
         nodes = [Node(*node) for node in network["nodes"]]

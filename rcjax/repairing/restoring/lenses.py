@@ -45,24 +45,26 @@ class PixelLens(nn.Module):
     @nn.compact
     def __call__(self, pixels: Maps, train: bool = False) -> Maps:
         """In training the result isn't clipped, so that every pixel has a gradient."""
-        blocks = to_blocks(pixels, self.block)
+        blocks = lens_blocks(jnp.float32(pixels), self.block)
         values, zeros = blocks.shape[-1], nn.initializers.zeros
         kernel = self.variable("constants", "whitening", jnp.eye, values)
         bias = self.variable("constants", "offset", jnp.zeros, values)
-        seen = blocks @ kernel.value + bias.value[None, None, None]
+        seen = blocks @ (kernel.value / _LEVELS) + bias.value[None, None, None]
 
         x = _conv(self.width, kernel_init=KERNEL_INIT, name="first")(seen)
         for n in range(self.depth):
             hidden = _conv(self.width, kernel_init=KERNEL_INIT, name=f"conv{n}")(x)
             x += Dense(self.width, name=f"mix{n}")(nn.relu(hidden))
-        added = OUTPUT_GAIN * _conv(values, kernel_init=zeros, name="last")(x)
-        added += Dense(values, kernel_init=zeros, name="skip")(seen)
+        # Each factor follows a layer, so that a runtime can fold it into the weights.
+        added = _LEVELS * OUTPUT_GAIN * _conv(values, kernel_init=zeros, name="last")(x)
+        added += _LEVELS * Dense(values, kernel_init=zeros, name="skip")(seen)
 
-        restored = lens_pixels(_LEVELS * added, pixels, self.block) + pixels
+        restored = lens_pixels(added, pixels, self.block) + pixels
         return restored if train else restored.clip(0, 255)
 
 
 def to_blocks(pixels: Maps | np.ndarray, block: int) -> Maps:
+    """What a pixel lens whitens."""
     return lens_blocks(jnp.float32(pixels), block) / _LEVELS
 
 

@@ -155,8 +155,11 @@ def test_a_failure_on_one_picture_stops_the_job_with_its_cause(tmp_path, caplog)
     assert "out of data bounds" in caplog.text
 
 
-def test_an_edited_copy_of_the_file_is_refused(tmp_path):
-    bring(classifier(), tmp_path)
-    onnx.save(FORMS["unsorted"](), *(tmp_path / "mine").glob("*/*.onnx"))
+def test_an_edited_copy_of_the_file_is_refused_and_clutter_beside_it_is_not(tmp_path):
+    fingerprint = bring(classifier(), tmp_path).fingerprint
+    (kept,) = (tmp_path / "mine").glob("*/*.onnx")
+    kept.with_name(".DS_Store").write_text("icons")
+    assert rcjax.load(tmp_path / "mine").fingerprint == fingerprint
+    onnx.save(FORMS["unsorted"](), kept)
     with pytest.raises(rcjax.RcjaxError, match="missing or damaged"):
         rcjax.load(tmp_path / "mine")

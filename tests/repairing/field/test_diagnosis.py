@@ -7,14 +7,17 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
+from rcjax.changes.camera import FAULTS
 from rcjax.changes.names import parse_changes
 from rcjax.data.inputs import dataset_of, list_images
 from rcjax.hosts.tasks import CLASSES, Answers
+from rcjax.repairing.field.diagnosis import _finding
 from rcjax.repairing.field.groups import group_photos
 from rcjax.repairing.field.looks import looks_of
-from rcjax.repairing.field.recipes import find_recipe
+from rcjax.repairing.field.recipes import Recipe, find_recipe
 from rcjax.repairing.field.sureness import sureness_of
 from rcjax.repairing.field.turned import turns_back
+from rcjax.repairing.scores import Score
 from tests.helpers import leaves, scenes
 
 CLEAN, OTHERS = leaves(150), leaves(80, seed=1)
@@ -125,3 +128,14 @@ def test_answers_have_information_only_if_they_are_sure_and_varied():
     found = [x.information for x in (varied, collapsed, flat)]
     assert found == pytest.approx([np.log(4), 0, 0], abs=1e-9)
     assert (flat.below(varied), varied.below(flat), flat.below(flat)) == (1, 0, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("explained", "altered", "finding"),
+    [(0.16, 0.04, "harmless"), (0.16, 0.3, "unexplained"), (0.45, 0.04, "unexplained")],
+)
+def test_a_poor_and_mild_recipe_means_other_subjects_however_unsure_the_host_is(
+    explained, altered, finding
+):
+    recipe = Recipe({FAULTS[0]: (1, 1)}, distance=3, left=3 * (1 - explained))
+    assert _finding(recipe, Score(1 - altered, 0), is_less_sure=True) == finding

@@ -6,7 +6,7 @@ from scipy import ndimage
 from rcjax.repairing.restoring.least_squares import Regression, solve_map_lens
 from rcjax.repairing.restoring.lens_training import new_pixel_lens, train_pixel_lens
 from rcjax.repairing.restoring.poses import best_pose
-from rcjax.repairing.restoring.textures import textures
+from rcjax.repairing.restoring.textures import _by_products, _by_slices, textures
 from rcjax.repairing.workspace import Workspace
 from tests.helpers import sketch_model
 
@@ -71,3 +71,10 @@ def test_the_finest_measure_is_the_second_difference_along_rows():
     picture = np.float32(smooth(1, 7, 1))
     expected = np.log(abs(np.diff(picture[0, 1:-1, :, 0], 2)).mean() + 0.1)
     assert jax.jit(textures)(picture)[0, 0, 1] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(9, 11, 3), (29, 28, 1), (115, 131, 3)])
+def test_textures_are_the_same_on_a_cpu_and_in_an_export(shape):
+    pixels = np.random.default_rng(0).uniform(0, 255, (2, *shape)).astype(np.float32)
+    forms = (jax.jit(x, static_argnums=1)(pixels, 3) for x in (_by_products, _by_slices))
+    np.testing.assert_allclose(*forms, atol=1e-4)
