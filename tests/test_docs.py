@@ -8,6 +8,7 @@ import pytest
 
 import rcjax
 from rcjax.cli import main, parse
+from rcjax.hosts.importers.conventions import IMAGENET
 from tests.helpers import BUDGET, ROOT, python_examples, scenes, write_pictures
 from tests.torch_in_numpy import TIMM, TorchResNet, save
 
@@ -41,12 +42,14 @@ def test_the_tutorial_runs_as_written_on_small_stand_ins(tmp_path, monkeypatch, 
     monkeypatch.chdir(tmp_path)
     (hub := Path("timm/resnet18.a1_in1k")).mkdir(parents=True)
     state = TorchResNet(False).state
-    logits = rcjax.load(save(hub, state, TIMM)).features(scenes(64), "logits")
+    scale = {"mean": IMAGENET.mean, "std": IMAGENET.std}  # The page's last lines spell these out.
+    config = TIMM | {"pretrained_cfg": TIMM["pretrained_cfg"] | scale}
+    logits = rcjax.load(save(hub, state, config)).features(scenes(64), "logits")
     state["fc.bias"] -= logits.mean(axis=0)  # So that it spreads its answers over the classes.
     state["fc.weight"], state["fc.bias"] = (
         4 * state[name] / logits.std(axis=0).mean() for name in ("fc.weight", "fc.bias")
     )
-    host = rcjax.load(save(hub, state, TIMM))
+    host = rcjax.load(save(hub, state, config))
     write_pictures(Path("photos"), scenes(100))
     answers = host.predict(others := scenes(60, seed=1)).argmax(axis=1)
     write_pictures(Path("field"), scenes(40, seed=2) // 5)
@@ -64,8 +67,8 @@ def test_the_tutorial_runs_as_written_on_small_stand_ins(tmp_path, monkeypatch, 
     assert "worth shipping" in capsys.readouterr().out
 
     exec(python_examples("tutorial")[0], served := {})
-    expected = rcjax.load("mine-repaired").predict("photo.jpg")[0]
-    assert served["probabilities"] == pytest.approx(expected, abs=1e-4)
+    expected = rcjax.load("mine-repaired").features(served["photo"], "logits")
+    assert served["logits"] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/audit.md"])

@@ -40,7 +40,7 @@ _USUAL_WAY = (
     "rcjax import model.onnx --size 224 --mean 0.5 --std 0.5 --out mine/",
     "rcjax audit mine/ --data photos/ --out report/",
     "rcjax repair mine/ photos/ --against quarter-turns,blur --out fixed/",
-    "rcjax export fixed/ --out fixed.onnx",
+    "rcjax export fixed/ --drop-in --out fixed.onnx",
 )
 _TRAINING = ("train", "reproduce")
 _OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|Out of memory"  # As XLA reports it.

@@ -69,7 +69,7 @@ def test_each_default_is_marked_and_a_second_import_replaces_the_first(photos, c
     (tmp_path / "model.onnx").unlink()
     fit = rcjax.load("mine").preprocessing
     assert (fit.short_side, fit.mean, fit.std) == (20, (102, 127.5, 153), (63.75,) * 3)
-    assert len(list((tmp_path / "mine").iterdir())) == 2
+    assert len(list((tmp_path / "mine").iterdir())) == 3  # With the arrays, and the ONNX file.
     assert main(["predict", "mine", str(photos / "red/00.png")]) == 0
     assert re.search(",(blue|green|red),", capsys.readouterr().out)
     assert main(["predict", "mine", str(photos), "--out=mine/import.json"]) == 1

@@ -103,7 +103,7 @@ def test_the_manuals_lines_serve_a_file_as_predict_would(options, tmp_path, monk
     )
     assert main(["export", "mine", "--out", "repaired.onnx"]) == 0
     Image.fromarray(scenes(1)[0]).resize((47, 30)).save("photo.jpg")
-    (lines,) = python_examples("tutorial")
+    (lines,) = python_examples("export")
     exec(lines, names := {})
     assert "rcjax" not in lines and len([line for line in lines.splitlines() if line]) == 10
     np.testing.assert_allclose(names["probabilities"], model.predict("photo.jpg")[0], atol=1e-5)

@@ -52,7 +52,7 @@ def test_with_its_own_head_the_network_starts_as_the_host(kind):
 
 
 def test_an_imported_graph_takes_another_size_unless_its_shapes_are_fixed(tmp_path):
-    assert_is_the_host(convolutions := open_host(import_convolutions(tmp_path / "m")))
+    assert_is_the_host(convolutions := open_host(import_convolutions(tmp_path / "m")).in_jax())
     config = tuning_config("any", data__size=12)
     assert adapt(config, convolutions, NEW).preprocessing.size == 12
     with pytest.raises(rcjax.RcjaxError, match=r"another data.size.*import it again"):
@@ -196,7 +196,7 @@ def test_an_input_that_is_not_square_keeps_its_proportions_and_takes_no_baseline
 
 
 def test_a_host_without_a_head_needs_labels(tmp_path):
-    headless = open_host(import_convolutions(tmp_path / "m", classes=0))
+    headless = open_host(import_convolutions(tmp_path / "m", classes=0)).in_jax()
     assert adapt(tuning_config("any"), headless, NEW).trained["params"]["logits"][
         "kernel"
     ].shape == (12, 2)
