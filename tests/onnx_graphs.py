@@ -127,7 +127,7 @@ def assert_served_alike(model, pictures, folder):
     changes = json.loads(served.get_modelmeta().custom_metadata_map["changes"])
     methods = {
         "embedding": model.embed,
-        **dict.fromkeys(("probabilities", "scores", "values"), model.predict),
+        **dict.fromkeys(("probabilities", "scores", "values", "raw"), model.predict),
         "change": lambda x: [changes.index(name) for name in model.detect(x)],
         "angle": model.angles,
     }

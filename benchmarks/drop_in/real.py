@@ -66,7 +66,7 @@ def photos_for(name: str, paths: list[Path]) -> list[Image.Image]:
         for top in range(4, photo.height - 30, 64):
             word = "".join(rng.choice([*string.ascii_lowercase], 7))
             ImageDraw.Draw(photo).text((4, top), word, "black", font_size=rng.uniform(20, 36))
-    return [x.rotate(180 * rng.integers(2)) for x in photos] if "cls" in name else photos
+    return [x.rotate(180 * int(rng.integers(2))) for x in photos] if "cls" in name else photos
 
 
 def saved(photos: list[Image.Image], folder: Path) -> Path:

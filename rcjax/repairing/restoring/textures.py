@@ -33,7 +33,7 @@ def _by_products(pixels: Maps, grid: int) -> Textures:
     def mean(x: Array) -> Array:
         return _product(_product(x, _averaging(x.shape[3], grid)).mT, _averaging(x.shape[2], grid))
 
-    x, kernel = jnp.moveaxis(pixels, -1, 1), _bands(pixels.shape[-1])
+    x, kernel = jnp.moveaxis(pixels, -1, 1), jnp.asarray(_bands(pixels.shape[-1]))
     measures = [mean(x[:, :, :: _step(x.shape[2])]) / 64]
     for _ in range(_SCALES):
         if min(x.shape[2:]) < grid + 2:
