@@ -59,7 +59,9 @@ def _to_blocks(b: Builder, result: Any, pixels: Value) -> Value:
 def _to_pixels(b: Builder, result: Any, blocks: Value, like: Value) -> Value:
     block = math.isqrt(blocks.shape[-1] // like.shape[-1])
     tensor = b.add("DepthToSpace", _emit(b, blocks), blocksize=block)
-    return _map(b.add("Slice", tensor, np.array([0, 0]), _size(b, _emit(b, like)), _SIDES), result)
+    if b.has_free_size or any(side % block for side in like.shape[-3:-1]):
+        tensor = b.add("Slice", tensor, np.array([0, 0]), _size(b, _emit(b, like)), _SIDES)
+    return _map(tensor, result)
 
 
 def _with_edges(b: Builder, result: Any, x: Value) -> Value:

@@ -143,7 +143,8 @@ class RestoredHost(struct.PyTreeNode):
         for (_, pose), lenses in self._lenses_by_kind(tap).items():
             if self.is_static:
                 is_chosen = functools.reduce(jnp.logical_or, (chosen == n for n in lenses))
-                x = jax.vmap(jnp.where)(is_chosen, _through_own(lenses, pose, seen, chosen), x)
+                change = _through_own(lenses, pose, seen, chosen) - x
+                x += jax.vmap(jnp.multiply)(is_chosen, change)  # ONNX Runtime's Where is slower.
                 continue
             for number, lens in lenses.items():
                 through = functools.partial(_through, lens, pose)

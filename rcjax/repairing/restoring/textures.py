@@ -39,12 +39,12 @@ def _by_products(pixels: Maps, grid: int) -> Textures:
         if min(x.shape[2:]) < grid + 2:
             break
         bands = jax.lax.conv(x, kernel, (_step(x.shape[2]), 1), "VALID", precision="highest")
-        sizes, squares = mean(abs(bands)), mean(bands * bands)
+        magnitudes = abs(bands)
+        sizes, squares = mean(magnitudes), mean(magnitudes * magnitudes)
         logs = jnp.log(jnp.stack([sizes[:, :-1], squares[:, :-1]], axis=2) + 0.1)
-        lines = mean(bands[:, -1:] * abs(bands)[:, -1:]) / (squares[:, -1:] + 1)
+        lines = mean(bands[:, -1:] * magnitudes[:, -1:]) / (squares[:, -1:] + 1)
         measures += [logs.reshape(len(x), -1, grid, grid), lines]
-        bottom, width = x.shape[2] // 2 * 2, x.shape[3]
-        x = _product(x[:, :, :bottom:2] + x[:, :, 1:bottom:2], _averaging(width, width // 2) / 2)
+        x = jax.lax.reduce_window(x, 0.0, jax.lax.add, (1, 1, 2, 2), (1, 1, 2, 2), "VALID") / 4
     return jnp.concatenate(measures, axis=1).swapaxes(1, 3).reshape(len(x), grid * grid, -1)
 
 

@@ -75,6 +75,7 @@ def test_the_finest_measure_is_the_second_difference_along_rows():
 
 @pytest.mark.parametrize("shape", [(9, 11, 3), (29, 28, 1), (115, 131, 3)])
 def test_textures_are_the_same_on_a_cpu_and_in_an_export(shape):
-    pixels = np.random.default_rng(0).uniform(0, 255, (2, *shape)).astype(np.float32)
+    """Whole levels, as a photo has, are halved exactly in whatever order they are summed."""
+    pixels = np.random.default_rng(0).integers(256, size=(2, *shape)).astype(np.float32)
     forms = (jax.jit(x, static_argnums=1)(pixels, 3) for x in (_by_products, _by_slices))
     np.testing.assert_allclose(*forms, atol=1e-4)
