@@ -52,6 +52,7 @@ def record_pytorch(name: str, folder: str, scratch: Path) -> tuple[list[str], bo
 
 
 def compare(folder: str, scratch: Path) -> dict[str, float]:
+    export = _session(scratch / "ours.onnx")  # Only a process's first session sets the flushing.
     model, photos = rcjax.load(scratch / "model"), _read(folder)
     squares = np.stack([model.preprocessing.fit(photo) for photo in photos])
     with np.load(scratch / "pytorch.npz") as recorded:
@@ -59,7 +60,6 @@ def compare(folder: str, scratch: Path) -> dict[str, float]:
     ours = jax.jit(lambda *given: model.apply(*given)[:2])(model.variables, np.float32(squares))
     answers = {"embedding": model.embed(photos[:7])}
     answers |= {"probabilities": model.predict(photos[:7])} if model.classes else {}
-    export = _session(scratch / "ours.onnx")
     gaps = [
         np.abs(export.run([name], {"image": squares[:batch]})[0] - answer[:batch]).max()
         for name, answer in answers.items()
