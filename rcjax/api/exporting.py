@@ -1,6 +1,7 @@
 """Exports a model that is given by name."""
 
 import logging
+from pathlib import Path
 
 import onnx
 
@@ -11,7 +12,8 @@ from rcjax.core.paths import PathLike, as_path
 from rcjax.data.files import has_image_suffix
 from rcjax.exporting.checking import check_drop_in, check_export
 from rcjax.exporting.drop_in import original_of, to_drop_in
-from rcjax.exporting.model import to_onnx
+from rcjax.exporting.model import onnx_host, to_onnx
+from rcjax.hosts.importers.conventions import numbers
 from rcjax.hosts.predictor import Model, Predictor
 from rcjax.hosts.source_files import source_files
 
@@ -60,6 +62,7 @@ def export(
         raise RcjaxError("Only a drop-in file can be static. Give --drop-in too.")
     predictor = model if isinstance(model, Predictor) else load(model, host=host)
     outputs.check_output(file, {"the model": source_files(predictor)})
+    _check_is_not_original(file, predictor)
     with explained("Can't export this model"):
         exported, checks = _drop_in(predictor, static) if drop_in else _plain(predictor)
     with outputs.writing(file, _kind(model, drop_in)) as stream:
@@ -68,6 +71,13 @@ def export(
     gives = " and ".join(filter(None, [", ".join(others), last]))
     takes = _described(exported.graph.input[0])
     logger.info("Wrote %s. It takes %s, and gives %s.\n%s", file, takes, gives, checks)
+
+
+def _check_is_not_original(file: Path, model: Predictor) -> None:
+    """An import knows its source's bytes, wherever the file or the command is by now."""
+    original = onnx_host(model)
+    if original and file.is_file() and file.read_bytes() in original.file.contents.values():
+        raise RcjaxError(f"Writing {file} would overwrite the original model. Give another name.")
 
 
 def _plain(model: Predictor) -> tuple[onnx.ModelProto, str]:
@@ -89,12 +99,18 @@ def _drop_in(model: Predictor, static: bool) -> tuple[onnx.ModelProto, str]:
             f"On the {found.unchanged} that it leaves alone, it is within "
             f"{found.from_original:.1e} of the original."
         )
+    if not model.has_lenses:
+        lines.append("It holds no repair.")
+    if not original:
+        fit = model.preprocessing
+        mean, std = (numbers(round(x / 255, 9) for x in each) for each in (fit.mean, fit.std))
+        lines.append(f"Scale its pixels from 0 to 1, subtract {mean}, and divide by {std}.")
     if original and exported.graph.input[0] not in original.file.model.graph.input:
         logger.warning(
             "A repair against turns takes only pictures of %s px, unlike its original.",
             model.preprocessing.input_size,
         )
-    return exported, " ".join(lines)
+    return exported, "\n".join(lines)
 
 
 def _described(value: onnx.ValueInfoProto) -> str:

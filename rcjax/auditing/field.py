@@ -71,7 +71,7 @@ def add_field(
     }
     report["skipped_images"] = sorted({*report["skipped_images"], *field.data.skipped.names()})
     for entry in report["models"]:
-        advice = _advice(entry, models[entry["name"]], report["field"], field, commands)
+        advice = _advice(entry, models, report["field"], field, commands)
         advice["steps"] += entry["advice"]["steps"] if keeps_advice else []
         entry["advice"] |= {} if entry["one_answer"] else advice
     for shipping in shippings(report):
@@ -106,14 +106,22 @@ def _scores(model: AuditedModel, own: _Answers, field: Field, clean: EvalSet) ->
 
 
 def _advice(
-    entry: Record, model: AuditedModel, found: Record, field: Field, commands: Commands
+    entry: Record,
+    models: Mapping[str, AuditedModel],
+    found: Record,
+    field: Field,
+    commands: Commands,
 ) -> dict[str, Any]:
+    model = models[entry["name"]]
+    repairs = [x.predictor for x in models.values() if x.is_repair_of(model)]
     may_hurt = found["turned"] or any(x["finding"] != "harmless" for x in found["groups"])
     is_wanted, command = may_hurt and not model.has_lenses, None
-    if is_wanted and model.host and commands.photos and field.source:
+    is_untried = is_wanted and not any("field" in repair.report for repair in repairs)
+    if is_untried and model.host and commands.photos and field.source:
         command = commands.repair_like(model.host, field.source)
     facts = {"entry": entry, "scores": found["models"][entry["name"]], "command": command}
-    headline, *texts = paragraphs("field_advice", model=model, may_hurt=may_hurt, **facts)
+    facts |= {"model": model, "may_hurt": may_hurt, "is_untried": is_untried}
+    headline, *texts = paragraphs("field_advice", **facts)
     steps = [{"text": text, "command": None} for text in texts]
     if command:
         steps[-1]["command"] = command

@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     with csv_writer(arguments.out, "predict") as writer:
         rows = predict_files(predictor, paths, skipped)
         first = next(rows)  # A refusal must come before the header.
-        headings = _headings(predictor, len(first[1]["scores"]), ["path", *findings])
+        headings = _headings(predictor, ["path", *findings])
         writer.writerow(["path", *headings, *findings])
         rows = itertools.chain([first], rows)
         hidden = not arguments.out and sys.stdout.isatty()  # The rows themselves show the progress.
@@ -68,12 +68,13 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _headings(model: "rcjax.Predictor", count: int, taken: Sequence[str]) -> list[str]:
+def _headings(model: "rcjax.Predictor", taken: Sequence[str]) -> list[str]:
     """The headings of the scores. One that is `taken`, such as "angle", gets the task's name."""
     if model.task.takes_labels:
         return ["class_index", "class_name", "score"]
-    if model.task.name == "raw":
-        return list(map(str, range(count)))
+    if model.task.name == "raw" and model.host and model.host.onnx:
+        tensors = zip(model.classes, model.host.onnx.head_sizes, strict=True)
+        return [text_cell(f"{name}.{place}") for name, size in tensors for place in range(size)]
     return [text_cell(f"{model.task.name}.{x}" if x in taken else x) for x in model.classes]
 
 

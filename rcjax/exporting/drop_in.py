@@ -155,7 +155,7 @@ def _verdict(host: OnnxHost) -> dict[str, Read]:
     if not wiring.pooled.averaged:
         reads[wiring.pooled.value] = lambda output: output.embedding
     if wiring.head and not wiring.head[0].averaged:
-        head = _head_of(int(np.prod(host.graph.row_shape(wiring.head[0].value))))
+        head = _head_of(host.head_sizes[0])
         task = CLASSES if wiring.inverse == "softmax" else LABELS
         reads[wiring.head[0].value] = (lambda x: task.scores(head(x))) if wiring.inverse else head
     return reads

@@ -187,6 +187,7 @@ def test_without_labels_there_is_no_verdict_unless_the_repair_does_nothing(audit
     assert verdict["worth_shipping"] is None and "Without labels" in verdict["headline"]
     assert "learned from these field photos" in " ".join(verdict["reasons"])
     assert report["field"]["models"]["fixed"]["repaired"] == 1
+    assert "repair it" not in str(report["models"][0]["advice"]).lower()  # That has been done.
     assert report["models"][0]["verdicts"] == {report["field"]["groups"][0]["recipe"]: "hurts"}
 
 

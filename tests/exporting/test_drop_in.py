@@ -199,6 +199,14 @@ def test_a_file_with_one_free_side_opens_at_the_size_that_it_was_imported_at(tmp
     assert rcjax.load(tmp_path / "fixed.onnx").preprocessing.input_size == (16, 40)
 
 
+def test_the_original_is_not_replaced_wherever_it_is_now(tmp_path):
+    bring(classifier(), tmp_path)
+    content = (moved := (tmp_path / "model.onnx").rename(tmp_path / "served.onnx")).read_bytes()
+    with pytest.raises(rcjax.RcjaxError, match="overwrite the original"):
+        rcjax.export(tmp_path / "mine", moved, drop_in=True)
+    assert moved.read_bytes() == content
+
+
 def test_a_file_that_differs_is_not_kept(tmp_path, monkeypatch):
     model = repaired(bring(classifier(), tmp_path).host)
     monkeypatch.setitem(maps.FUNCTIONS, "lens_pixels", lambda b, result, blocks, like: like)

@@ -21,7 +21,7 @@ AS_RAW = ". To compare its outputs only by their distance, give --task raw"
 
 
 def unsupported(sign: str, way_out: str = ". Export it to ONNX, and give --task raw") -> RcjaxError:
-    return RcjaxError(f"{sign}, like a detector or a segmenter. rcjax can't read those{way_out}")
+    return RcjaxError(f"{sign}, like a detector or a segmenter{way_out}")
 
 
 def check_names(config: Mapping[str, Any], arch: str | None) -> None:

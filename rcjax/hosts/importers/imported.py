@@ -9,6 +9,7 @@ from rcjax.hosts.classes import Numbers, imagenet_classes
 from rcjax.hosts.host import Host
 from rcjax.hosts.importers.conventions import numbers
 from rcjax.hosts.importers.settings import Origin
+from rcjax.hosts.tasks import RAW
 
 _WORDS = {
     "given": "as given",
@@ -40,9 +41,10 @@ class Imported(NamedTuple):
         return [key for key, origin in self.origins.items() if origin == "usual"]
 
     def table(self) -> str:
-        values = self._values()
+        values, titles = self._values(), {"classes": "tensors"} if self.host.task is RAW else {}
         return "\n".join(
-            f"  {key:<9}{_WORDS[origin]:<17}{values[key]}" for key, origin in self.origins.items()
+            f"  {titles.get(key, key):<9}{_WORDS[origin]:<17}{values[key]}"
+            for key, origin in self.origins.items()
         )
 
     def advice(self) -> list[str]:

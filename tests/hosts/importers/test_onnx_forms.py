@@ -92,7 +92,9 @@ def test_raw_outputs_are_joined_and_a_selection_gives_what_it_is_from(selects, t
     photos = write_pictures(tmp_path / "photos", PICTURES)
     assert main(["predict", str(tmp_path / "mine"), str(photos), f"--out={tmp_path}/a.csv"]) == 0
     header, *rows = csv.reader((tmp_path / "a.csv").read_text().splitlines())
-    assert header == ["path", *map(str, range(96))]
+    first, second = model.classes
+    assert header[:2] == ["path", f"{first}.0"] and header[-1].startswith(second)
+    assert len(set(header)) == 97
     np.testing.assert_allclose(np.float32(np.array(rows)[:, 1:]), wanted, atol=1e-5)
 
 

@@ -81,6 +81,11 @@ class OnnxHost(Host):
         return not isinstance(self._translation, str)
 
     @property
+    def head_sizes(self) -> list[int]:
+        """The number of values in each of the tensors that raw outputs join."""
+        return [int(np.prod(self.graph.row_shape(vector.value))) for vector in self.wiring.head]
+
+    @property
     def fixed_batch(self) -> int | None:
         start = next(x for x in self.file.model.graph.input if x.name == self.graph.image)
         sides = start.type.tensor_type.shape.dim
