@@ -17,6 +17,9 @@ from rcjax.repairing.field.looks import Looks, Squares, looks_of, whitening
 _SIMULATED, _SIMULATED_FOR_SPREAD = 32, 96
 _MOST_FAULTS, _FINALISTS, _FIRST_LEVELS = 5, 4, (0.3, 1.1, 2.1, 3.1)
 _WORTHWHILE, _LEAST_GAIN = 0.85, 0.5  # A fault must leave so much of the gap, and close so much.
+_NOISE, _FAINT = next(fault for fault in FAULTS if fault.word == "noise"), 0.5
+_WORTH_A_RESTART = 0.5  # A second search is a second chance to fit by luck.
+_CLOSE = 0.2  # Of the distance from the clean photos.
 _NUDGE, _LONGEST_STEP, _SCAN = 0.25, 0.7, 0.2  # In levels.
 _LEAST_SPREAD, _MOST_SPREAD = 0.3, 1.0  # In levels either way.
 _ROOM_FOR_CHANCE = 1.3
@@ -58,14 +61,12 @@ class Recipe:
 
 
 def find_recipe(clean: Squares, clean_looks: Looks, field_looks: Looks, seed: int) -> Recipe:
-    """Adds one fault at a time, while that brings simulated photos clearly nearer to the field."""
     search = _Search(clean, clean_looks, field_looks, seed)
-    levels: Levels = {}
-    while len(levels) < _MOST_FAULTS:
-        best = min(map(search.refined, search.extensions(levels)), key=search.gap)
-        if not search.is_better(best, levels):
-            break
-        levels = search.pruned(search.scanned(best))
+    levels = search.grown({})
+    if levels and _NOISE not in levels and not search.is_close(levels):
+        # Darkness or a blur erases the finest detail, so may only fit once noise puts it back.
+        noisy = search.grown({_NOISE: _FAINT})
+        levels = noisy if search.is_better(noisy, levels, _WORTH_A_RESTART) else levels
     levels = search.refined(search.refined(levels))
     ends = {fault: search.ends(levels, fault) for fault in FAULTS if fault in levels}
     return Recipe(ends, search.distance({}), search.distance(levels))
@@ -88,9 +89,21 @@ class _Search:
         """Less what sampling alone would give."""
         return max(self.gap(levels) - float(self._chance), 1e-6) ** 0.5
 
-    def is_better(self, levels: Levels, simpler: Levels) -> bool:
+    def is_close(self, levels: Levels) -> bool:
+        return self.distance(levels) < _CLOSE * self.distance({})
+
+    def is_better(self, levels: Levels, simpler: Levels, share: float = _WORTHWHILE) -> bool:
         gap = self.gap(simpler)
-        return self.gap(levels) < min(_WORTHWHILE * gap, gap - _LEAST_GAIN)
+        return self.gap(levels) < min(share * gap, gap - _LEAST_GAIN)
+
+    def grown(self, levels: Levels) -> Levels:
+        """Adds one fault at a time, while that brings simulated photos clearly nearer."""
+        while len(levels) < _MOST_FAULTS:
+            best = min(map(self.refined, self.extensions(levels)), key=self.gap)
+            if not self.is_better(best, levels):
+                break
+            levels = self.pruned(self.scanned(best))
+        return levels
 
     def extensions(self, levels: Levels) -> list[Levels]:
         """The most promising ways to add a fault."""

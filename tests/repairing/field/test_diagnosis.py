@@ -18,6 +18,7 @@ from rcjax.repairing.field.recipes import Recipe, find_recipe
 from rcjax.repairing.field.sureness import sureness_of
 from rcjax.repairing.field.turned import turns_back
 from rcjax.repairing.scores import Score
+from scripts.make_field_photos import spoiled
 from tests.helpers import leaves, scenes
 
 CLEAN, OTHERS = leaves(150), leaves(80, seed=1)
@@ -65,6 +66,13 @@ def test_a_recipe_names_the_faults_with_their_strengths(field, expected):
     found = {fault.word: fault.at(np.mean(ends)) for fault, ends in recipe.faults.items()}
     assert found == pytest.approx(expected, rel=0.2) and recipe.explained > 0.8
     assert list(parse_changes(recipe.change.name).values()) == [recipe.change]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_faint_noise_does_not_hide_the_faults_beneath_it(seed):
+    recipe = recipe_for(np.stack([spoiled(x, i) for i, x in enumerate(leaves(80, seed=seed))]))
+    assert {fault.word for fault in recipe.faults} == {"motion", "dark", "tint", "noise"}
+    assert recipe.explained > 0.8
 
 
 def test_a_strength_that_varies_becomes_a_range():
