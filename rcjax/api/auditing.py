@@ -35,6 +35,7 @@ from rcjax.core.model_files import METRICS, is_run
 from rcjax.core.paths import PathLike, as_path
 from rcjax.data.inputs import Images
 from rcjax.data.sources import source_name
+from rcjax.evaluation.annotated import are_spatial, open_annotated
 from rcjax.evaluation.digests import digests_of
 from rcjax.evaluation.eval_set import EvalSet, open_eval_set, takes_labels
 from rcjax.evaluation.inputs import PAPER_CHANGES
@@ -80,12 +81,14 @@ def audit(
         "paired". Without `against`, a repair's own pairs are used if they are still there.
       out: a folder for report.json and report.html.
       quick: uses samples of the images, and coarser curves.
-      labels: whether to take subfolders for classes. Only classifiers are scored against them.
+      labels: whether to take subfolders for classes. A detector or a segmenter is scored against
+        any boxes or masks that lie with the photos. Other models take no labels.
       host: as for `load`, for those of the models that have lenses.
       fail_under: a score from 0 to 1. The report's "gate" then says whether every score reaches it.
 
     Returns:
-      The content of report.json. Each of its "models" has its scores by change, such as "top1", its
+      The content of report.json. Each of its "models" has its scores by change, such as "top1" or
+      "map", its
       "verdicts", and its "advice", whose "command" repairs it.
 
     Raises:
@@ -104,15 +107,20 @@ def audit(
     if folder:
         check_folder(folder, [source, _name_of(like)], predictors)
 
-    labels = labels and takes_labels(*predictors)
-    images = open_eval_set(data, labels=labels)
+    if is_spatial := are_spatial(predictors):
+        images = open_annotated(data, predictors, labels=labels)
+    else:
+        labels = labels and takes_labels(*predictors)
+        images = open_eval_set(data, labels=labels)
     for name, model in loaded.items() if labels else ():  # Refuses them before the long wait.
         images.labels_for(model.predictor, name)
     if least is not None and source and labels:
         check_labels(source, images)
     images = unseen(images, predictors, budget.clean)
     if folders := _pair_folders(pairs, asked, predictors):
-        paired = open_pairs(folders, predictors, budget.clean, labels=bool(images.classes))
+        paired = open_pairs(
+            folders, predictors, budget.clean, labels=bool(images.classes) and not is_spatial
+        )
         images = dataclasses.replace(images, pairs=paired)
 
     field, recipes = None, None
@@ -142,7 +150,7 @@ def audit(
     if least is not None:
         report["gate"] = gate(report, images, least)
     if folder:
-        write_report(folder, report, scorer, field)
+        write_report(folder, report, reporter, field)
     return report
 
 

@@ -17,6 +17,7 @@ from rcjax.hosts.importers.options import ImportOptions, given_settings
 from rcjax.hosts.importers.saved import SavedModel
 from rcjax.hosts.importers.table import run_importer
 from rcjax.hosts.predictor import Predictor, predictor_of
+from rcjax.hosts.spatial.task import SpatialTask
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +35,10 @@ def import_model(
     bgr: bool = False,
     photos: PathLike | None = None,
     squash: bool = False,
+    letterbox: int | None = None,
     interpolation: str | None = None,
     task: str | None = None,
+    boxes: str | None = None,
     embedding: bool = False,
     output: str | None = None,
     key: str | None = None,
@@ -59,9 +62,11 @@ def import_model(
       bgr: the model takes blue first, as from OpenCV. `mean` and `std` are then in that order.
       photos: labelled photos, on which to find `mean`, `std` and `bgr` by trying the usual ones.
       squash: scales both sides, as `Resize((224, 224))` does.
-      interpolation: the name of a Pillow filter, such as "bicubic".
+      letterbox: scales the whole picture to fit, and pads it with this level, such as 114.
+      interpolation: the name of a Pillow filter, such as "bicubic", or "opencv" for `cv2.resize`.
       task: what the output means: "classes", "labels" (several for a picture), "values",
-        "embedding", or "raw" for any other tensors.
+        "embedding", "boxes", "masks", or "raw" for any other tensors.
+      boxes: a detector's layout: "yolox", "yolov5", "yolov8", "detr" or "xyxy".
       embedding: short for task="embedding".
       output: the name of the one to use, of an ONNX file's outputs.
       key: in a checkpoint with several networks, the prefix of the one to use.
@@ -82,7 +87,9 @@ def import_model(
         std=std,
         bgr=bgr or None,
         squash=squash or None,
+        letterbox=letterbox,
         interpolation=interpolation,
+        boxes=boxes,
         task="embedding" if embedding else task,
         classes=None if classes is None else _names(classes),
     )
@@ -95,6 +102,8 @@ def import_model(
     may_guess = frozenset({"mean", "std"} if labelled else ())
     options = ImportOptions(given, arch, key, output, always_check=True, may_guess=may_guess)
     imported = run_importer(SavedModel(name, options))
+    if labelled and isinstance(imported.host.task, SpatialTask):
+        raise RcjaxError("--photos works only for a classifier. Give the --mean and the --std.")
     if labelled:
         imported = with_best_scale(imported, labelled, name)
     stored.save(folder, imported, name)

@@ -19,6 +19,7 @@ from rcjax.evaluation.splits import files_by_split, open_splits
 from rcjax.hosts.host import Host
 from rcjax.hosts.predictor import Model, Predictor, predictor_of
 from rcjax.hosts.record import digests_of
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.papers.opening import open_host
 from rcjax.repairing import files
 from rcjax.repairing.against import Against, as_changes, with_parts
@@ -110,6 +111,9 @@ def repair(
     if field_source := like is not None and open_splits(like, labels=False):
         check_field(photos, like, field_source(True).train.size)
     host = open_host(model)
+    if isinstance(host.task, SpatialTask):  # Masks are no photos to learn from.
+        source = open_splits([] if photos is None else photos, labels=False, spatial=True)
+        field_source = like is not None and open_splits(like, labels=False, spatial=True)
 
     others, skipped = source(host.preprocessing.exif).train, SkippedImages()
     examples = choose_examples(learned, others, changes, host.preprocessing, seed, skipped)
@@ -120,6 +124,12 @@ def repair(
     if examples.changes:
         names = ", ".join(examples.changes)
         logger.info("Repairing against %s, from %d photos.", names, len(examples))
+    if examples.turns and host.onnx and (obstacle := host.onnx.obstacle_to_turns):
+        logger.warning(
+            "Warning: a repair against turns will work in rcjax, but can't be exported with "
+            "--drop-in, as %s. The fit goes on unless you stop it.",
+            obstacle,
+        )
     with contextlib.ExitStack() as stack:
         host_copy = progress = None
         if folder:  # The copy comes first, as the host's files may change during the fit.

@@ -15,6 +15,7 @@ from rcjax.changes.turns import is_quarter_turn, is_tilt, is_turn, turn_and_rest
 from rcjax.changes.warps import Warp
 from rcjax.core.counts import MIN_REPAIR_PHOTOS
 from rcjax.evaluation.pairs import is_paired
+from rcjax.hosts.spatial.task import SpatialTask
 
 _HIGHER_EFFORT = {"fast": "normal", "normal": "best"}
 _TILTS = parse_changes("rotation:90")  # The repair that helps against R.
@@ -114,7 +115,9 @@ def _finetune(
     is_poor = "top1" in entry and entry["interval"]["none"][1] < _POOR_ACCURACY
     if not warps and not is_poor:
         return None
-    if "outputs" in entry:  # Fine-tuning would make a classifier of it.
+    if "outputs" in entry or isinstance(
+        model.predictor.task, SpatialTask
+    ):  # Fine-tuning would make a classifier of it.
         return Step("remark", {"kind": "train_it_yourself", "changes": warps})
     if model.trained_on_warps and not is_poor:
         return Step("remark", {"kind": "already_trained", "changes": warps})
@@ -127,13 +130,14 @@ def _remarks(
     entry: Record, model: AuditedModel, rows: list[Row], agenda: Agenda, covered: list[str]
 ) -> Iterator[Step]:
     unlabelled = [x.name for x in rows if x.verdict == "hurts" and x.metric == "agreement"]
-    few_flips = [name for name in unlabelled if entry["flip_rate"][name] < _FEW_FLIPS]
+    can_label = model.predictor.task.takes_labels
+    few_flips = [name for name in unlabelled if can_label and entry["flip_rate"][name] < _FEW_FLIPS]
     in_pixels = [name for name in agenda.changes if family_of(name) in _IN_PIXELS]
     hidden = [x for x in in_pixels if entry["verdicts"][x] != "hurts"]
     hidden = [x for x in hidden if agenda.large_photos and not agenda.changes[x].any_size]
     changes_by_kind = {
         "already_repaired": covered,
-        "check_with_labels": few_flips if model.predictor.task.takes_labels else [],
+        "check_with_labels": few_flips,
         "unsure": [x.name for x in rows if x.verdict == "unsure"],
         "hidden_by_shrinking": hidden,
     }

@@ -7,8 +7,10 @@ import numpy as np
 from rcjax.evaluation.agreement import agrees
 from rcjax.evaluation.eval_set import open_eval_set
 from rcjax.evaluation.inputs import CLEAN
-from rcjax.evaluation.outcomes import Outcomes, outcomes_of
+from rcjax.evaluation.outcome import Outcome, Outcomes
+from rcjax.evaluation.outcomes import outcomes_of
 from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.spatial.task import SpatialTask
 
 _NEARLY_ALL = 0.95
 _FEW_IMAGES = 10  # So few may well have one answer by chance.
@@ -22,6 +24,8 @@ def one_answer(model: Predictor, outcomes: Outcomes) -> dict[str, Any] | None:
     Without labels, photos of one class can't be told from a model that has collapsed.
     """
     clean = outcomes["none"]
+    if isinstance(model.task, SpatialTask):
+        return _finds_nothing(model, clean)
     usual = np.sort(clean.clean, axis=0)[len(clean.clean) // 2]  # A majority holds the median.
 
     def is_usual(answers: np.ndarray) -> np.ndarray:
@@ -40,6 +44,14 @@ def one_answer(model: Predictor, outcomes: Outcomes) -> dict[str, Any] | None:
         if not is_usual(np.concatenate(answers)).all():
             return None
     return {"answer": model.task.describe(usual, model.classes), "images": int(has_it.sum())}
+
+
+def _finds_nothing(model: Predictor, clean: Outcome) -> dict[str, Any] | None:
+    """For a detector or a segmenter. Empty photos can show nothing of what a change costs."""
+    blank = [answer for answer in clean.clean if answer.is_blank]
+    if len(blank) < _NEARLY_ALL * len(clean.clean):
+        return None
+    return {"answer": model.task.describe(blank[0], model.classes), "images": len(blank)}
 
 
 def _probe(model: Predictor) -> np.ndarray:

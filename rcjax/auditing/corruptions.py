@@ -11,7 +11,7 @@ from rcjax.auditing.wording import percent
 from rcjax.changes.imagenet_c import CORRUPTIONS
 from rcjax.core.cells import text_cell
 from rcjax.evaluation.intervals import interval
-from rcjax.evaluation.outcomes import Outcome
+from rcjax.evaluation.outcome import Outcome
 
 
 def corruption_errors(outcomes: dict[str, dict[Any, Outcome]]) -> dict[str, Any]:

@@ -14,10 +14,12 @@ from rcjax.core.trees import joined
 from rcjax.evaluation.agreement import agrees
 from rcjax.evaluation.eval_set import EvalSet
 from rcjax.evaluation.inputs import CLEAN
-from rcjax.evaluation.intervals import difference, interval
 from rcjax.evaluation.loop import Chunk, evaluate
+from rcjax.evaluation.outcome import Outcome
+from rcjax.evaluation.outcomes import outcomes_of
 from rcjax.evaluation.payoff import payoff
 from rcjax.hosts.host import Output
+from rcjax.hosts.spatial.task import SpatialTask
 
 _CONFIDENCE_PHOTOS = 200
 
@@ -41,10 +43,7 @@ class Field:
 
 
 class _Answers(NamedTuple):
-    """Without labels, `is_right` means nothing."""
-
-    answer: np.ndarray
-    is_right: np.ndarray
+    outcome: Outcome
     confidence: float | None
     is_repaired: np.ndarray
 
@@ -75,20 +74,24 @@ def add_field(
         advice["steps"] += entry["advice"]["steps"] if keeps_advice else []
         entry["advice"] |= {} if entry["one_answer"] else advice
     for shipping in shippings(report):
-        host, repair = (answers[shipping[role]] for role in ("host", "repair"))
+        host, repair = (answers[shipping[role]].outcome for role in ("host", "repair"))
         task = models[shipping["host"]].predictor.task
         altered = 1 - agrees(task, host.answer, repair.answer).mean().item()
-        gain = difference(host.is_right, repair.is_right) if field.data.classes else None
+        gain = repair.gain_over(host) if field.data.classes else None
         shipping |= _shipping(shipping, gain, altered, scores, field)  # type: ignore[operator]
 
 
 def _answers(model: AuditedModel, data: EvalSet) -> _Answers:
     task = model.predictor.task
+    if isinstance(task, SpatialTask):
+        outcome = outcomes_of(model.predictor, data, [])[CLEAN]
+        return _Answers(outcome, None, outcome.extras["found"])
     chunk: Chunk = joined(evaluate(model.predictor, data, [CLEAN], _change))
     answer, logits = chunk.answers[:, 0], chunk.logits[:, 0]
     confidence = float(task.confidence(logits).mean()) if task.takes_labels else None  # type: ignore[arg-type]
     is_repaired = np.zeros(len(answer), bool) if chunk.kept is None else chunk.kept[:, 0] > 0
-    return _Answers(answer, agrees(task, chunk.truth, answer), confidence, is_repaired)
+    outcome = Outcome(chunk.example, chunk.truth, answer, answer, {}, bool(data.classes), task)
+    return _Answers(outcome, confidence, is_repaired)
 
 
 def _change(output: Output) -> Any:
@@ -96,9 +99,12 @@ def _change(output: Output) -> Any:
 
 
 def _scores(model: AuditedModel, own: _Answers, field: Field, clean: EvalSet) -> dict[str, Any]:
-    scores: dict[str, Any] = {"images": len(own.answer), "repaired": own.is_repaired.mean().item()}
+    scores: dict[str, Any] = {
+        "images": len(own.is_repaired),
+        "repaired": own.is_repaired.mean().item(),
+    }
     if field.data.classes:
-        scores |= {"top1": own.is_right.mean().item(), "interval": interval(own.is_right)}
+        scores |= {key: own.outcome.scores()[key] for key in (own.outcome.metric, "interval")}
     if own.confidence is not None:
         usual = _answers(model, clean.sample(_CONFIDENCE_PHOTOS)).confidence
         scores |= {"confidence": own.confidence, "clean_confidence": usual}

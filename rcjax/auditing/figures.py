@@ -13,6 +13,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from rcjax.auditing.rows import metric_of, title_of
 from rcjax.core.errors import choose
 
 Results = Mapping[str, Mapping[str, Any]] | Sequence[Mapping[str, Any]]
@@ -246,6 +247,4 @@ def _by_layer(axes: Axes, lines: Sequence[tuple[Mapping[str, float], dict[str, A
 
 
 def _score(result: Mapping[str, Any]) -> tuple[str, Any]:
-    if "top1" in result:
-        return "Top-1 accuracy (%)", result["top1"]
-    return "Agreement with the clean answer (%)", result["agreement"]
+    return f"{title_of(result)} (%)", result[metric_of(result)]

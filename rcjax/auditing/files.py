@@ -14,16 +14,19 @@ from PIL import Image
 
 from rcjax.auditing import corruptions, figures
 from rcjax.auditing.field import Field
-from rcjax.auditing.scoring import Scorer
+from rcjax.auditing.overlays import PICTURE_SIDE, with_answer
+from rcjax.auditing.report import Reporter
+from rcjax.auditing.rows import metric_of
 from rcjax.auditing.verdicts import LIMITS
 from rcjax.auditing.wording import TEMPLATES, paragraphs
 from rcjax.core import outputs
 from rcjax.core.formats import Format
 from rcjax.data.images import in_colour
 from rcjax.evaluation.inputs import render
-from rcjax.evaluation.outcomes import metric_name
 from rcjax.hosts.predictor import Predictor
 from rcjax.hosts.source_files import source_files
+from rcjax.hosts.spatial.task import SpatialTask
+from rcjax.hosts.tasks import TASKS
 
 _FORMAT = Format(version=1, schema=dict[str, Any])  # It is written, and never read.
 _RECORD, _PAGE, _CORRUPTIONS = "report.json", "report.html", "imagenet-c.csv"
@@ -37,18 +40,27 @@ def check_folder(folder: Path, data: Sequence[str | None], models: Collection[Pr
         outputs.check_output(path, {"the data": sources, "the model": source_files(*models)})
 
 
-def write_report(folder: Path, report: dict[str, Any], scorer: Scorer, field: Field | None) -> None:
+def write_report(
+    folder: Path, report: dict[str, Any], reporter: Reporter, field: Field | None
+) -> None:
+    scorer = reporter.scorer
+
     def picture(model: str, name: str, index: int | None = None) -> str:
         change = scorer.agenda.changes[name]
         index = int(scorer.data.for_change(change).indices[0]) if index is None else index
         pixels = render(scorer.data, index, change, scorer.models[model].preprocessing)
         return _thumbnail_url(pixels)
 
-    metric = metric_name(labelled=report["labelled"])
+    def annotated(model: str, case: dict[str, Any], before: bool = False) -> str:
+        pixels = with_answer(reporter, model, case["distortion"], case["index"], before=before)
+        return _thumbnail_url(pixels, PICTURE_SIDE)
+
+    first = report["models"][0]
+    metric, is_spatial = metric_of(first), isinstance(TASKS[first["task"]], SpatialTask)
     helpers = {"picture": picture, "plots": figures, "svg": _svg_url, "paragraphs": paragraphs}
     helpers |= {"thumbnail": _thumbnail_url, "grid_rows": corruptions.grid_rows}
-    helpers |= {"field_pictures": field and field.pictures}
-    facts = {"first": report["models"][0], "metric": metric, "limits": LIMITS[metric]}
+    helpers |= {"field_pictures": field and field.pictures, "annotated": is_spatial and annotated}
+    facts = {"first": first, "metric": metric, "limits": LIMITS[metric]}
     page = TEMPLATES.get_template("page.html").render(report | facts | helpers, report=report)
     texts = {folder / _PAGE: page}
     if "imagenet_c" in report:
@@ -56,9 +68,9 @@ def write_report(folder: Path, report: dict[str, Any], scorer: Scorer, field: Fi
     outputs.write_together(texts | {folder / _RECORD: _FORMAT.text(report)}, "audit")
 
 
-def _thumbnail_url(pixels: np.ndarray) -> str:
+def _thumbnail_url(pixels: np.ndarray, side: int = _THUMBNAIL) -> str:
     image = Image.fromarray(in_colour(pixels))
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.thumbnail((side, side))
     kind = "jpeg" if image.width > 64 else "png"  # A JPEG would smear a tiny picture.
     image.save(file := io.BytesIO(), kind, quality=85)
     return _data_url(kind, file)

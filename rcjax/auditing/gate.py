@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rcjax.auditing.rows import Record, shippings, table_rows
+from rcjax.auditing.rows import Record, metric_of, shippings, table_rows
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path, kind_of
 from rcjax.data.sources import is_packed
@@ -25,7 +25,13 @@ def as_threshold(value: Any) -> float:
 def check_labels(source: str, data: EvalSet) -> None:
     """Refuses data that would be scored without its labels, or on only the part that has them."""
     is_folder = not is_packed(source) and kind_of(as_path(source)) == "folder"
-    if not data.classes:
+    if data.annotations:
+        if (count := data.dataset(True).size - len(data)) > _MAX_MISSING * (count + len(data)):
+            raise RcjaxError(
+                f"--fail-under can't vouch for a score, as {count:,} of the images to test on have "
+                f"no label. Label or remove them, {_OR_AGREEMENT}"
+            )
+    elif not data.classes:
         for table in tables_in(as_path(source)) if is_folder else ():
             raise RcjaxError(
                 f"--fail-under can't vouch for a score, as no labels could be read from {table}. "
@@ -58,9 +64,9 @@ def gate(report: Record, data: EvalSet, least: float) -> dict[str, Any]:
     ]
     on_field = report["field"]["models"] if "field" in report else {}
     below += [
-        {"model": name, "change": "the field photos", "score": scores["top1"]}
+        {"model": name, "change": "the field photos", "score": scores[metric_of(scores)]}
         for name, scores in on_field.items()
-        if name not in hosts and round(scores.get("top1", 1) - least, 9) < 0
+        if name not in hosts and round(scores.get(metric_of(scores), 1) - least, 9) < 0
     ]
     faults = [model["advice"]["headline"] for model in models if model["one_answer"]]
     if on_field and not report["field"]["labelled"]:

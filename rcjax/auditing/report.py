@@ -1,6 +1,5 @@
 """Gathers the content of report.json from what has been scored so far."""
 
-import dataclasses
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +15,10 @@ from rcjax.auditing.scoring import Scorer
 from rcjax.auditing.verdicts import Verdict, verdict, worst
 from rcjax.auditing.wording import paragraphs, sentences
 from rcjax.changes.change import Change
-from rcjax.evaluation.outcomes import Outcome, Outcomes, differences, failures, scores
+from rcjax.evaluation.outcome import Outcome, Outcomes
+from rcjax.evaluation.outcomes import differences, failures, scores
+from rcjax.evaluation.region_outcomes import worst_images
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.tasks import RAW
 
 _FAILURES = 8  # In each gallery.
@@ -26,7 +28,7 @@ class Reporter:
     """Makes a report. It can be asked again once the scorer has more scores."""
 
     def __init__(self, scorer: Scorer, models: Mapping[str, AuditedModel]) -> None:
-        self._scorer, self._models = scorer, models
+        self.scorer, self._models = scorer, models
         self._data, self._changes = scorer.data, scorer.agenda.changes
         self._hosts = {
             name: [host for host in models if model.is_repair_of(models[host])]
@@ -36,7 +38,7 @@ class Reporter:
 
     def report(self, commands: Commands) -> dict[str, Any]:
         data, models = self._data, self._models
-        outcomes = {name: self._outcomes(name, self._changes) for name in models}
+        outcomes = {name: self.outcomes(name, self._changes) for name in models}
         entries = [self._entry(name, outcomes[name], commands) for name in models]
         comparisons = [self._comparison(*x, outcomes) for x in itertools.combinations(entries, 2)]
         summary = [sentences("summary", entry=entry) for entry in entries]
@@ -55,24 +57,24 @@ class Reporter:
 
     def corruptions(self) -> dict[str, Any]:
         """Only once the scorer has finished."""
-        cells = {cell: cell for cell in self._scorer.agenda.corruptions}
-        return corruption_errors({name: self._outcomes(name, cells) for name in self._models})
+        cells = {cell: cell for cell in self.scorer.agenda.corruptions}
+        return corruption_errors({name: self.outcomes(name, cells) for name in self._models})
 
-    def _outcomes(self, name: str, changes: Mapping[Any, Change]) -> dict[Any, Outcome]:
+    def outcomes(self, name: str, changes: Mapping[Any, Change]) -> dict[Any, Outcome]:
         """Without labels a repair is held to its host's answers, or altering them would be free."""
         hosts = self._hosts[name]
 
         def outcome(change: Change) -> Outcome:
-            own = self._scorer.outcome(name, change)
+            own = self.scorer.outcome(name, change)
             if own.labelled or not hosts:
                 return own
-            return dataclasses.replace(own, truth=self._scorer.outcome(hosts[0], change).clean)
+            return own.held_to(self.scorer.outcome(hosts[0], change).clean)
 
         return {key: outcome(change) for key, change in changes.items()}
 
     def _entry(self, name: str, outcomes: Outcomes, commands: Commands) -> dict[str, Any]:
-        model, measures = self._models[name], self._scorer.measures[name]
-        collapse, agenda = one_answer(self._scorer.models[name], outcomes), self._scorer.agenda
+        model, measures = self._models[name], self.scorer.measures[name]
+        collapse, agenda = one_answer(self.scorer.models[name], outcomes), self.scorer.agenda
         best: Verdict = "unsure" if collapse else "harmless"
         curves = {key: self._curve(name, x, best) for key, x in agenda.ranges.items()}
         verdicts = {
@@ -98,7 +100,7 @@ class Reporter:
         return entry | {"advice": advise(entry, model, repairs, agenda, commands)}
 
     def _curve(self, name: str, change: Change, best: Verdict) -> dict[str, Any]:
-        outcomes = self._outcomes(name, change.steps())
+        outcomes = self.outcomes(name, change.steps())
         table, metric = scores(outcomes), next(iter(outcomes.values())).metric
         return {
             "values": list(outcomes),
@@ -127,12 +129,12 @@ class Reporter:
     ) -> Record:
         model, changes = self._models[repair], self._changes
         # The paper's lenses may name no target, and no two diagnoses give quite the same recipe.
-        takes_all = not model.targets or self._scorer.agenda.recipes is not None
+        takes_all = not model.targets or self.scorer.agenda.recipes is not None
         targets = [x for x in list(changes)[1:] if takes_all or model.covers(changes[x])]
         if (host, repair) not in self._times:
             timed = self._models[host].predictor, model.predictor, [changes[x] for x in targets]
             self._times[host, repair] = shipping.milliseconds(*timed, self._data)
-        classes = self._scorer.models[host].classes
+        classes = self.scorer.models[host].classes
         figures = {
             "host": host,
             "repair": repair,
@@ -140,8 +142,10 @@ class Reporter:
             "untried": model.untried(changes),
             "milliseconds": self._times[host, repair],
         }
-        is_default = self._scorer.agenda.is_default
+        is_default = self.scorer.agenda.is_default
         return shipping.conclude(figures, model, collapsed, is_default=is_default)
 
     def _failures(self, name: str, own: Outcomes, rival: Outcomes | None) -> list[dict[str, Any]]:
-        return failures(self._scorer.models[name], self._data, self._changes, own, rival, _FAILURES)
+        model = self.scorer.models[name]
+        pick = worst_images if isinstance(model.task, SpatialTask) else failures
+        return pick(model, self._data, self._changes, own, rival, _FAILURES)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from rcjax.evaluation.outcomes import metric_name
+from rcjax.evaluation.outcome import METRICS
 
 Record = Mapping[str, Any]  # A report, or a part of one.
 
@@ -28,6 +28,15 @@ class Row(NamedTuple):
     @property
     def loss_interval(self) -> list[float]:
         return sorted(-bound for bound in self.from_clean["interval"])
+
+
+def metric_of(scores: Record) -> str:
+    """The name of the main score among a model's."""
+    return next((name for name in METRICS if name in scores), "agreement")
+
+
+def title_of(scores: Record) -> str:
+    return METRICS.get(metric_of(scores), "Agreement with the clean answer")
 
 
 def ranked_rows(entry: Record) -> list[Row]:
@@ -75,6 +84,7 @@ def replaced_hosts(report: Record) -> set[str]:
 
 
 def _row(entry: Record, name: str) -> Row:
-    metric = metric_name(labelled=name in entry.get("top1", ()))  # Pairs may lack labels.
+    metric = metric_of(entry)
+    metric = metric if name in entry[metric] else "agreement"  # Pairs may lack labels.
     score, change, images = (entry[key][name] for key in (metric, "from_clean", "images"))
     return Row(name, None, metric, score, change, entry["verdicts"].get(name), images)

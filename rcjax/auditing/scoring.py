@@ -13,9 +13,11 @@ from rcjax.core.trees import joined
 from rcjax.evaluation import layers, sweeps
 from rcjax.evaluation.eval_set import EvalSet, NothingReadableError
 from rcjax.evaluation.inputs import CLEAN
-from rcjax.evaluation.outcomes import Outcome, outcomes_of
+from rcjax.evaluation.outcome import Outcome
+from rcjax.evaluation.outcomes import outcomes_of
 from rcjax.evaluation.pairs import is_paired
 from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.spatial.task import SpatialTask
 
 _ROUNDS = 128, 256, 512, 1024, 2048  # The numbers of images at which the verdicts are checked.
 
@@ -59,7 +61,9 @@ class Scorer:
         self._required = [x for x in self._simulated if x not in agenda.optional]
 
     def outcome(self, model: str, change: Change) -> Outcome:
-        return joined(self._parts[model, change])
+        if len(parts := self._parts[model, change]) > 1:  # One that is kept keeps its scores.
+            parts[:] = [joined(parts)]
+        return parts[0]
 
     def score_until_settled(self) -> None:
         """Scores each change until its verdict is sure for every model."""
@@ -77,16 +81,21 @@ class Scorer:
     def has_more_to_do(self) -> bool:
         limits = dict.fromkeys(self._required, self.budget.changed) | {CLEAN: self.budget.clean}
         is_short = any(self._done[x] < len(self.data.sample(most)) for x, most in limits.items())
-        return is_short or self.agenda.is_default
+        return is_short or self._makes_measures
 
     def finish(self) -> None:
         """Scores the required changes on all their images, and makes the `measures`."""
         self._extend([CLEAN, *self._required], self.data.sample(self.budget.changed))
         self._extend([CLEAN], self.data.sample(self.budget.clean))
         sample = self.data.sample(self.budget.sample)
-        for measure in MEASURES if self.agenda.is_default else ():
+        for measure in MEASURES if self._makes_measures else ():
             for name, model in self.models.items():
                 self.measures[name] |= measure(model, sample, self.budget)
+
+    @property
+    def _makes_measures(self) -> bool:
+        tasks = (model.task for model in self.models.values())
+        return self.agenda.is_default and not any(isinstance(x, SpatialTask) for x in tasks)
 
     def _extend(self, changes: Sequence[Change], data: EvalSet) -> None:
         """Scores each change on the images that it lacks. Changes share their clean passes."""

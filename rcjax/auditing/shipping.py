@@ -12,11 +12,11 @@ from rcjax.auditing.rows import Record
 from rcjax.auditing.wording import paragraphs, sentences
 from rcjax.changes.change import Change
 from rcjax.data.streaming import readable
-from rcjax.evaluation.agreement import agrees
 from rcjax.evaluation.eval_set import EvalSet
 from rcjax.evaluation.inputs import CLEAN, read_inputs
-from rcjax.evaluation.intervals import SIGNIFICANCE, difference
-from rcjax.evaluation.outcomes import Outcomes, differences
+from rcjax.evaluation.intervals import SIGNIFICANCE
+from rcjax.evaluation.outcome import Outcomes
+from rcjax.evaluation.outcomes import differences
 from rcjax.evaluation.pairs import is_paired
 from rcjax.evaluation.payoff import payoff
 from rcjax.evaluation.timing import compare_times
@@ -61,8 +61,8 @@ def weigh(
     """
     labelled, task = all(before[x].labelled for x in ("none", *targets)), before["none"].task
     truth = before["none"].truth if labelled else before["none"].clean
-    right = [agrees(task, truth, outcomes["none"].answer) for outcomes in (before, after)]
-    clean, changes = difference(right[0], right[1]), differences(before, after)
+    host, repair = (x["none"].held_to(truth, labelled=labelled) for x in (before, after))
+    clean, changes = repair.gain_over(host), differences(before, after)
     gains = {name: changes[name] for name in targets}
     worse = {name: x for name, x in changes.items() if x["difference"] < 0 and name != "none"}
     return {
@@ -71,7 +71,9 @@ def weigh(
         "gains": gains,
         "losses": {name: x for name, x in worse.items() if x["p"] < SIGNIFICANCE},
         "clean": clean,
-        "classes": _classes_that_lose(truth, right, classes) if task.takes_labels else [],
+        "classes": _classes_that_lose(truth, [host.right, repair.right], classes)
+        if task.takes_labels
+        else [],
     }
 
 

@@ -3,14 +3,22 @@
 from collections.abc import Iterator
 
 from rcjax.auditing.corruptions import grid_rows
-from rcjax.auditing.rows import Record, output_columns, replaced_hosts, shippings, table_rows
+from rcjax.auditing.rows import (
+    Record,
+    output_columns,
+    replaced_hosts,
+    shippings,
+    table_rows,
+    title_of,
+)
 from rcjax.auditing.wording import paragraphs, percent
 from rcjax.core.terminal import aligned, printable
 
 
 def format_scores(report: Record) -> str:
     """A table for each model."""
-    title = "Top-1 accuracy (%)" if report["labelled"] else "Agreement (%) with the clean answer"
+    title = f"{title_of(report['models'][0])} (%)"
+    title = title if report["labelled"] else "Agreement (%) with the clean answer"
     scored = [entry for entry in report["models"] if entry["verdicts"]]
     tables = [f"{title} of {entry['name']}\n{_table(entry)}" for entry in scored]
     if len(set(report["models"][0]["images"].values())) > 1:

@@ -12,6 +12,7 @@ import numpy as np
 from rcjax.core.errors import RcjaxError
 from rcjax.data.inputs import Images, dataset_of
 from rcjax.data.streaming import readable
+from rcjax.evaluation.annotated import are_spatial, open_annotated
 from rcjax.evaluation.digests import digest_of
 from rcjax.evaluation.eval_set import EvalSet, open_eval_set
 from rcjax.evaluation.pairs import PAIRED, FilePair, digest_of_pairs, match_pairs
@@ -87,8 +88,10 @@ def open_pairs(
     return dataclasses.replace(unseen(data, others, most), held_out=True)
 
 
-def open_with_any_labels(folder: Images, models: Iterable[Predictor], *, labels: bool) -> EvalSet:
+def open_with_any_labels(folder: Images, models: Collection[Predictor], *, labels: bool) -> EvalSet:
     """Opens pairs or field photos. Subfolders are labels only if they are the models' classes."""
+    if are_spatial(models):
+        return open_annotated(folder, models, labels=labels)
     if labels:
         try:
             data = open_eval_set(folder, labels=True)

@@ -3,14 +3,19 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from rcjax.evaluation.intervals import SIGNIFICANCE, difference
-from rcjax.evaluation.outcomes import Outcome
+from rcjax.evaluation.intervals import SIGNIFICANCE
+from rcjax.evaluation.outcome import Outcome
 
 Verdict = Literal["hurts", "unsure", "harmless"]
 
 # The least loss that matters, and the most that may pass unseen. Without labels both are higher,
 # as many of the answers that a mild change flips were wrong anyway.
-LIMITS = {"top1": (0.03, 0.05), "agreement": (0.10, 0.15)}
+LIMITS = {
+    "top1": (0.03, 0.05),
+    "map": (0.02, 0.03),
+    "miou": (0.02, 0.03),
+    "agreement": (0.10, 0.15),
+}
 _SETTLED_LEVEL = 0.998  # Stricter than a verdict's 95%, as the scores are checked in every round.
 
 
@@ -28,5 +33,5 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 def is_settled(outcome: Outcome) -> bool:
     matters, bearable = LIMITS[outcome.metric]
-    low, high = difference(outcome.right_when_clean, outcome.right, _SETTLED_LEVEL)["interval"]
+    low, high = outcome.change_from_clean(_SETTLED_LEVEL)["interval"]
     return -high > matters or -low < bearable

@@ -40,6 +40,13 @@ def points(change: rows.Record, sign: int) -> str:
     return f"{percent(sign * change['difference'])} points (95% interval {low} to {high})"
 
 
+def scoring(scores: rows.Record, score: float, images: str) -> str:
+    """Words a score against labels, as what a model does."""
+    if rows.metric_of(scores) == "top1":
+        return f"gets {percent(score)}% of {images} right"
+    return f"scores {percent(score)} in {rows.title_of(scores).replace('Mean', 'mean')} on {images}"
+
+
 def described(change: str, entry: rows.Record) -> str:
     return f"{words} ({change})" if (words := entry["descriptions"][change]) else change
 
@@ -52,6 +59,6 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_FILTERS = listed, counted, percent, points, described, change_list
+_FILTERS = listed, counted, percent, points, scoring, described, change_list
 TEMPLATES.filters |= {function.__name__: function for function in _FILTERS}
 TEMPLATES.globals |= {"rows": rows, "significance": SIGNIFICANCE}

@@ -12,6 +12,7 @@ from PIL import Image
 from rcjax.changes.change import Change, together
 from rcjax.changes.warps import UniformWarp
 from rcjax.core.geometry import Affine
+from rcjax.core.motion import Motion, onto, rotation
 from rcjax.core.sizes import Size
 
 TURNS = ("none", "rot90", "rot180", "rot270")  # By their number of quarters.
@@ -31,6 +32,10 @@ class QuarterTurn(Change):
     def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
         return np.rot90(photo, self.strength // 90)
 
+    def motion(self, photo: np.ndarray, rng: np.random.Generator) -> Motion:
+        """Where `on_photo` takes each place, given a generator in the same state."""
+        return rotation(self.strength)
+
     def affine(self, key: Array, size: Size) -> Affine:
         return Affine.rotation(math.radians(self.strength))
 
@@ -49,6 +54,11 @@ class Tilt(Change):
 
     def on_photo(self, photo: np.ndarray, rng: np.random.Generator, side: int) -> np.ndarray:
         return tilted(photo, rng.uniform(-self.strength, self.strength), self.strength)
+
+    def motion(self, photo: np.ndarray, rng: np.random.Generator) -> Motion:
+        (height, width), (left, top, side, _) = photo.shape[:2], _cut(photo, self.strength)
+        cut = onto(-left / side, -top / side, width / side, height / side)
+        return rotation(rng.uniform(-self.strength, self.strength)) @ cut
 
     def affine(self, key: Array, size: Size) -> Affine:
         widest = math.radians(self.strength)
@@ -99,13 +109,18 @@ def tilted(photo: np.ndarray, degrees: float, widest: float) -> np.ndarray:
     The cut doesn't depend on `degrees`, or its size would give the angle away. A picture on a plain
     background, such as a digit, needs none: its corners get that colour.
     """
+    left, top, side, fill = _cut(photo, widest)
+    image, centre = Image.fromarray(photo), (left + side / 2, top + side / 2)
+    image = image.rotate(degrees, Image.Resampling.BICUBIC, center=centre, fillcolor=fill)
+    return np.asarray(image.crop((left, top, left + side, top + side)))
+
+
+def _cut(photo: np.ndarray, widest: float) -> tuple[int, int, int, tuple[int, ...]]:
+    """The left, the top and the side of that square, and the border's colour."""
     border = np.concatenate([photo[0], photo[-1], photo[:, 0], photo[:, -1]])
     colour = np.median(border, axis=0)
     is_plain = np.mean(abs(border - colour).max(axis=1) <= _PLAIN_LEVELS) >= _PLAIN_SHARE
     worst = math.radians(0 if is_plain else min(widest, 45))
     side = max(1, int(min(photo.shape[:2]) / (math.cos(worst) + math.sin(worst))))
-    image = Image.fromarray(photo)
-    left, top = ((length - side) // 2 for length in image.size)
-    centre, fill = (left + side / 2, top + side / 2), tuple(colour.astype(int).tolist())
-    image = image.rotate(degrees, Image.Resampling.BICUBIC, center=centre, fillcolor=fill)
-    return np.asarray(image.crop((left, top, left + side, top + side)))
+    top, left = ((length - side) // 2 for length in photo.shape[:2])
+    return left, top, side, tuple(colour.astype(int).tolist())

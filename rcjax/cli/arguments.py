@@ -93,9 +93,16 @@ def path(text: str) -> Path:
 
 def file_path(text: str) -> Path:
     """An argparse type that refuses a trailing slash, which a `Path` would drop."""
+    try:
+        return as_file(text)
+    except RcjaxError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def as_file(text: str) -> Path:
     if text.endswith("/"):
-        raise argparse.ArgumentTypeError(f"{text} is a folder. Give the name of a file to write.")
-    return path(text)
+        raise RcjaxError(f"{text} is a folder. Give the name of a file to write.")
+    return as_path(text)
 
 
 def config_overrides(flags: list[str]) -> dict[str, str]:

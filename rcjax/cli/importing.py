@@ -22,6 +22,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
             "rcjax import last.ckpt --arch convnext_tiny --size 224 --classes train/ "
             "--photos train/ --out mine/",
             "rcjax import model.onnx --size 224 --mean 0.5,0.5,0.5 --std 0.5,0.5,0.5 --out mine/",
+            "rcjax import detector.onnx --boxes yolov8 --mean 0 --std 1 --out mine/",
         ],
     )
     add = parser.add_argument
@@ -73,13 +74,20 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         action="store_true",
         help="stretch pictures to --size instead of cropping, as Resize((224, 224)) does",
     )
-    add("--interpolation", metavar="FILTER", help="how to scale, such as bilinear or bicubic")
+    add(
+        "--letterbox",
+        metavar="VALUE",
+        type=int,
+        help="scale the whole picture to fit --size, and pad it with this level, such as 114",
+    )
+    add("--interpolation", metavar="FILTER", help="how to scale: bilinear, bicubic, opencv, ...")
     add(
         "--task",
         metavar="TASK",
         help="what the output means: classes (one for a picture), labels (several for a picture), "
-        "values (such as an age), embedding, or raw (any other tensors, such as a detector's)",
+        "values (such as an age), embedding, boxes, masks, or raw (any other tensors)",
     )
+    add("--boxes", metavar="LAYOUT", help="a detector's: yolox, yolov5, yolov8, detr or xyxy")
     add("--embedding", action="store_true", help="short for --task embedding")
     add("--output", metavar="NAME", help="which of an ONNX file's outputs to use")
     add("--key", metavar="PREFIX", help="which network of a checkpoint to use, such as model_ema")

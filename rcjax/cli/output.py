@@ -5,11 +5,13 @@ import contextlib
 import csv
 import io
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import rcjax
 from rcjax.core import outputs
+from rcjax.core.cells import text_cell
 from rcjax.core.errors import RcjaxError
 
 
@@ -23,6 +25,16 @@ def csv_writer(path: Path | None, kind: str) -> Iterator[Any]:
         return
     with outputs.writing(path, kind) as file:
         yield csv.writer(codecs.getwriter("utf-8")(file))
+
+
+def finding_headings(model: "rcjax.Predictor") -> list[str]:
+    """The columns in which a repaired model says what it found."""
+    return ["change"] * bool(model.changes) + ["angle"] * model.finds_angles
+
+
+def finding_cells(model: "rcjax.Predictor", row: Mapping[str, Any]) -> list[str]:
+    change = [text_cell(model.changes[row["change"]])] if model.changes else []
+    return change + [str(row["angle"])] * model.finds_angles
 
 
 def fail_if_broken(broken: Sequence[str], total: int) -> None:

@@ -7,9 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import rcjax
-from rcjax.cli.arguments import add_command, add_csv_out, add_exact, add_model, add_paths, check_out
-from rcjax.cli.output import csv_writer, fail_if_broken
+from rcjax.cli.arguments import (
+    add_command,
+    add_exact,
+    add_model,
+    add_paths,
+    as_file,
+    check_out,
+    path,
+)
+from rcjax.cli.output import csv_writer, fail_if_broken, finding_cells, finding_headings
 from rcjax.core.cells import path_cell, text_cell
+from rcjax.core.errors import RcjaxError
+from rcjax.core.outputs import Inputs
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -18,16 +28,34 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "predict",
         help="label images with a model",
         description="Write each image's most likely class and its probability, as CSV. A model "
-        "of labels or values gets a column for each. A repaired model also says which change it "
-        "found in the image.",
+        "of labels or values gets a column for each. A detector gets a row for each box, and a "
+        "segmenter a PNG for each image. A repaired model also says which change it found.",
         examples=[
             "rcjax predict timm/resnet18.a1_in1k photo.jpg",
             "rcjax predict fixed/ photos/ --out labels.csv",
+            "rcjax predict detector/ photos/ --out boxes.json --draw drawn/",
         ],
     )
     add_model(parser)
     add_paths(parser)
-    add_csv_out(parser)
+    parser.add_argument(
+        "--out",
+        metavar="FILE.csv",
+        help="the file to write (default: print it). For boxes, FILE.json writes COCO's layout. "
+        "For masks, it is a folder",
+    )
+    parser.add_argument(
+        "--draw",
+        metavar="DIR",
+        type=path,
+        help="also write each photo with its boxes or mask on it",
+    )
+    parser.add_argument(
+        "--min-score",
+        type=float,
+        metavar="SCORE",
+        help="leave out boxes that score less (default: 0.25); use 0.001 to measure mAP",
+    )
     parser.add_argument(
         "--size",
         type=int,
@@ -39,30 +67,36 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from rcjax.cli.predict_regions import predict_regions
     from rcjax.core.progress import progress_bar
     from rcjax.data.files import find_images
     from rcjax.data.streaming import SkippedImages
     from rcjax.hosts.predictor import check_classifies, predict_files
     from rcjax.hosts.source_files import source_files
+    from rcjax.hosts.spatial.task import SpatialTask
 
     paths = find_images(arguments.paths)
     predictor = rcjax.load(arguments.model, host=arguments.host)
-    check_out(arguments.out, "CSV", {"the image": paths, "the model": source_files(predictor)})
-    check_classifies(predictor)
+    inputs: Inputs = {"the image": paths, "the model": source_files(predictor)}
     if arguments.size is not None:
         predictor = predictor.at_size(arguments.size)
-    skipped, changes = SkippedImages(), predictor.changes
-    findings = ["change"] * bool(changes) + ["angle"] * predictor.finds_angles
-    with csv_writer(arguments.out, "predict") as writer:
+    if isinstance(predictor.task, SpatialTask):
+        return predict_regions(predictor, paths, inputs, arguments)
+    if arguments.draw or arguments.min_score is not None:
+        raise RcjaxError("--draw and --min-score are only for a detector or a segmenter.")
+    out = None if arguments.out is None else as_file(arguments.out)
+    check_out(out, "CSV", inputs)
+    check_classifies(predictor)
+    skipped, findings = SkippedImages(), finding_headings(predictor)
+    with csv_writer(out, "predict") as writer:
         rows = predict_files(predictor, paths, skipped)
         first = next(rows)  # A refusal must come before the header.
         headings = _headings(predictor, ["path", *findings])
         writer.writerow(["path", *headings, *findings])
         rows = itertools.chain([first], rows)
-        hidden = not arguments.out and sys.stdout.isatty()  # The rows themselves show the progress.
+        hidden = not out and sys.stdout.isatty()  # The rows themselves show the progress.
         for file, row in progress_bar(rows, "Predicting", len(paths), unit="image", disable=hidden):
-            found = [text_cell(changes[row["change"]])] if changes else []
-            found += [str(row["angle"])] if "angle" in findings else []
+            found = finding_cells(predictor, row)
             writer.writerow([path_cell(file), *_cells(predictor, row["scores"]), *found])
     fail_if_broken(skipped.names(), len(paths))
     return 0

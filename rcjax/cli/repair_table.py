@@ -7,6 +7,10 @@ from typing import Any
 from rcjax.cli.tables import skipped_line
 
 _GUIDES = {"DINOv2": "DINOv2", "host": "the host's own features", "pixels": "the pixels"}
+_MATCH = (
+    "A photo agrees if its boxes or its mask match by three quarters or more. An audit gives the "
+    "mAP or the mean IoU."
+)
 
 
 def format_repair(report: dict[str, Any]) -> str:
@@ -46,6 +50,7 @@ def _table(report: dict[str, Any]) -> str:
         + ", and left out where repeated runs disagreed"
         * (len(times) < len(rows)),
         *_mean_changes(rows),
+        *[_MATCH] * (report.get("task") in ("boxes", "masks")),
         *_guide(report),
         *(f"Warning: {row['warning']}" for row in rows.values() if "warning" in row),
     ]
@@ -66,8 +71,12 @@ def _field_verdict(report: dict[str, Any]) -> str:
     if confidence := field.get("confidence"):
         before, after = (f"{100 * x:.0f}%" for x in confidence)
         text += f" The mean confidence on the field photos goes from {before} to {after}."
+    is_spatial = report.get("task") in ("boxes", "masks")
+    labelled = (
+        f"that have their {report['task']}" if is_spatial else "in a subfolder for each class"
+    )
     return (
-        f"{text} Only labels can show the gain. With field photos in a subfolder for each class, "
+        f"{text} Only labels can show the gain. With field photos {labelled}, "
         "`rcjax audit HOST REPAIRED --data OTHER_CLEAN_PHOTOS --like FIELD --out DIR` checks it."
     )
 
@@ -84,7 +93,7 @@ def _method(report: dict[str, Any], name: str) -> str:
     if name == "none":
         return ""
     if not row["kept"]:
-        return "left out: its lens doesn't help"
+        return "left out" + ": its lens doesn't help" * ("has_no_upright" not in report)
     if "parts" in row:
         return "both, as above"
     if "stacks" in row:
@@ -105,13 +114,17 @@ def _guide(report: dict[str, Any]) -> list[str]:
     if "guide" not in report:
         return []
     guide = report["guide"]
+    no_upright = (
+        "These photos seem to have no upright, as no guide that was tried finds their turn more "
+        "often than chance. If they do have one, more photos or a higher --effort or --budget may "
+        "find it."
+    )
+    if "has_no_upright" in report:
+        return [no_upright]
     if report["averages"]:
-        hint = " If they do have one, more photos or a higher --effort or --budget may find it."
         return [
-            "These photos seem to have no upright, as no guide that was tried finds their turn "
-            f"more often than chance.{hint} The host is averaged over {report['averages']} turns "
-            "instead, and under a turn `after` compares the model with its own answer on the clean "
-            "photo."
+            f"{no_upright} The host is averaged over {report['averages']} turns instead, and under "
+            "a turn `after` compares the model with its own answer on the clean photo."
         ]
     text = f"The guide reads {_GUIDES[guide['name']]}. Its first guess is right, to the nearest "
     text += f"quarter turn, for {100 * guide['accuracy']:.0f}% of the photos."

@@ -52,8 +52,7 @@ class Affine:
         Returns:
           A map for each angle, with a matrix of [*batch, 3, 3].
         """
-        cos, sin = _snap_to_zero(jnp.cos(radians)), _snap_to_zero(jnp.sin(radians))
-        return _from_rows(cos, sin, 0, -sin, cos, 0)
+        return turning(_snap_to_zero(jnp.cos(radians)), _snap_to_zero(jnp.sin(radians)))
 
     @classmethod
     def translation(cls, x: ArrayLike, y: ArrayLike) -> Affine:
@@ -90,6 +89,10 @@ class Affine:
         a, b, x, c, d, y = (self.matrix[..., i, j] for i in range(2) for j in range(3))
         adjugate = (d, -b, b * y - d * x, -c, a, c * x - a * y)
         return _from_rows(*(entry / (a * d - b * c) for entry in adjugate))
+
+
+def turning(cos: ArrayLike, sin: Array) -> Affine:
+    return _from_rows(cos, sin, 0, -sin, cos, 0)
 
 
 def _from_rows(*top_rows: ArrayLike) -> Affine:

@@ -11,6 +11,7 @@ _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
+_TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 _JUNK_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 
 
@@ -19,7 +20,7 @@ def has_image_suffix(name: str) -> bool:
 
 
 def has_table_suffix(name: str) -> bool:
-    return name.lower().endswith((".csv", ".tsv", ".txt"))
+    return name.lower().endswith(_TABLE_SUFFIXES)
 
 
 class Folder:
@@ -53,7 +54,10 @@ class Folder:
 
     @property
     def tables(self) -> list[Path]:
-        return [self.path / name for name in self._files() if has_table_suffix(name)]
+        return self.files(*_TABLE_SUFFIXES)
+
+    def files(self, *suffixes: str) -> list[Path]:
+        return [self.path / name for name in self._files() if name.lower().endswith(suffixes)]
 
     @functools.cached_property
     def has_images(self) -> bool:

@@ -3,18 +3,23 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 from PIL import Image
 
+from rcjax.changes.change import Change
 from rcjax.core.counts import MAX_SIDE
 from rcjax.core.errors import RcjaxError
+from rcjax.core.motion import Motion, onto
 from rcjax.core.sizes import Size
 from rcjax.data.decoding.scale import Scale
 from rcjax.data.images import Picture
-from rcjax.data.resampling import can_resample, resample
+from rcjax.data.resampling import as_opencv, can_resample, resample
+
+OPENCV = "opencv"  # Besides the names of Pillow's filters.
 
 
 def check_scale(mean: Sequence[float], std: Sequence[float], names: str = "mean and std") -> None:
@@ -33,10 +38,12 @@ class Preprocessing:
       mean, std: per channel, on the scale of 0 to 255. One value each means a grey model.
       exif: whether files are turned upright by their EXIF orientation.
       short_side: the short side of `scaled_size`; by default, that of `size`.
-      interpolation: the name of the Pillow filter that it scales with.
+      interpolation: the name of the Pillow filter that it scales with, or `OPENCV`.
       round_margin: an odd margin is halved as torchvision does, not rounded down.
       squash: scales to exactly `scaled_size`, which changes the picture's proportions.
       bgr: the model takes blue first, and `mean` and `std` are in that order too.
+      letterbox: if given, a picture is scaled to fit inside `size`, and padded with this level.
+      pads_evenly: whether it then lies in the middle, and not at the top left.
     """
 
     size: int | tuple[int, int]
@@ -49,6 +56,8 @@ class Preprocessing:
     round_margin: bool = False
     squash: bool = False
     bgr: bool = False
+    letterbox: int | None = None
+    pads_evenly: bool = True
 
     def __post_init__(self) -> None:
         for name, size in (("size", self.fitted_size), ("crop", self.input_size)):
@@ -93,25 +102,43 @@ class Preprocessing:
 
     @property
     def scale(self) -> Scale:
-        return Scale(self.scaled_size, self.squash, Image.Resampling[self.interpolation.upper()])
+        name = "bilinear" if self.interpolation == OPENCV else self.interpolation
+        by_pillow = self.interpolation != OPENCV and self.letterbox is None
+        return Scale(self.scaled_size, self.squash, Image.Resampling[name.upper()], by_pillow)
 
     def fit(self, picture: Picture) -> Picture:
-        """Scales the picture until it covers `scaled_size`, and cuts out the centre."""
+        """Scales the picture, and cuts or pads it to `fitted_size`."""
         if self._fits(picture):
             return picture
-        scale, size = self.scale, Size(*picture.shape[:2])
-        image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
-        if not self.squash:
-            size = scale.without_ends(size)
-            image = self._centre(image, size)
-        image = self._centre(image.resize(scale.of(size)[::-1], scale.resampling), self.fitted_size)
+        image = _as_image(picture)
+        if not self.squash and self.letterbox is None:
+            image = self._cut(image, self.scale.without_ends(Size(*picture.shape[:2])))
+        image = self._cut(self._scaled(image), self.fitted_size)
         return np.atleast_3d(np.asarray(image.convert("L" if self.channels == 1 else "RGB")))
+
+    def placement(self, size: Size) -> Motion:
+        """Takes the places in a picture of this size to the model's input."""
+        scaled, (height, width) = self._scaled_to(size), self.input_size
+        top, left = self._corner(scaled, self.fitted_size)
+        top += (self.fitted_size.height - height) // 2
+        left += (self.fitted_size.width - width) // 2
+        return onto(-left / width, -top / height, scaled.width / width, scaled.height / height)
+
+    def changed(self, photo: Picture, change: Change, rng: np.random.Generator) -> Picture:
+        """Makes a change to a photo. A strength "at the input" is in this model's pixels."""
+        for part in change.parts or [change]:
+            if part.at_input_size and self.letterbox is not None:  # Its long side sets its scale.
+                photo = np.asarray(self._scaled(_as_image(photo)))
+            side = self.scaled_side if self.letterbox is None else min(photo.shape[:2])
+            photo = part.on_photo(photo, rng, side)
+        return photo
 
     def fit_for_training(self, picture: Picture) -> Picture:
         """`fit` to within rounding, and several times as quick."""
         scale, size = self.scale, Size(*picture.shape[:2])
         is_usual = (
             picture.shape[-1] == self.channels
+            and scale.by_pillow
             and self.scaled_side >= min(self.fitted_size)
             and scale.without_ends(size) == size
         )
@@ -124,13 +151,32 @@ class Preprocessing:
         size = self.fitted_size
         return picture.shape == (*size, self.channels) and self.scaled_side == min(size)
 
-    def _centre(self, image: Image.Image, kept: Size) -> Image.Image:
+    def _scaled_to(self, size: Size) -> Size:
+        if self.letterbox is None:
+            return self.scale.of(size)
+        ratio = min(map(Fraction, self.fitted_size, size))
+        whole = round if self.pads_evenly else math.floor  # As Ultralytics and YOLOX do.
+        return Size(*(max(1, whole(ratio * side)) for side in size))
+
+    def _scaled(self, image: Image.Image) -> Image.Image:
+        size = self._scaled_to(Size(image.height, image.width))
+        if self.interpolation == OPENCV:
+            return _as_image(as_opencv(np.atleast_3d(np.asarray(image)), size))
+        return image.resize(size[::-1], self.scale.resampling)
+
+    def _cut(self, image: Image.Image, kept: Size) -> Image.Image:
         top, left = self._corner(Size(image.height, image.width), kept)
+        if self.letterbox is not None:
+            canvas = Image.new(image.mode, kept[::-1], (self.letterbox,) * len(image.mode))
+            canvas.paste(image, (-left, -top))
+            return canvas
         return image.crop((left, top, left + kept.width, top + kept.height))
 
     def _corner(self, whole: Size, kept: Size) -> tuple[int, int]:
-        """The top and the left of the central part."""
+        """The top and the left of the part that is kept. Padding makes them negative."""
         top, left = (whole.height - kept.height) / 2, (whole.width - kept.width) / 2
+        if self.letterbox is not None:
+            return (int(top), int(left)) if self.pads_evenly else (0, 0)
         return (round(top), round(left)) if self.round_margin else (int(top), int(left))
 
     def blank_input(self) -> Float[Array, "1 h w c"]:
@@ -149,3 +195,7 @@ class Preprocessing:
     ) -> Float[Array, "batch h w c"]:
         mean, std = jnp.array([self.mean, self.std], jnp.float32).reshape(2, 1, 1, 1, -1)
         return jnp.subtract(jnp.flip(images, -1) if self.bgr else images, mean) / std
+
+
+def _as_image(picture: Picture) -> Image.Image:
+    return Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)

@@ -1,7 +1,4 @@
-"""Bilinear scaling with vector instructions, for training. It takes a quarter of Pillow's time.
-
-Its weights have fewer bits than Pillow's, so some pixels come out one level apart.
-"""
+"""Two kinds of bilinear scaling besides Pillow's: a quicker one for training, and OpenCV's."""
 
 import importlib.util
 
@@ -21,7 +18,11 @@ def can_resample(resampling: Image.Resampling) -> bool:
 
 
 def resample(picture: Picture, scaled: Size, corner: tuple[int, int], kept: Size) -> Picture:
-    """Scales the picture, and computes only the part that is `kept`, from its top left corner."""
+    """Scales the picture, and computes only the part that is `kept`, from its top left corner.
+
+    It takes a quarter of Pillow's time. Its weights have fewer bits, so some pixels come out one
+    level apart.
+    """
     import cykooz_resizer as resizer
 
     height, width, channels = picture.shape
@@ -36,6 +37,17 @@ def resample(picture: Picture, scaled: Size, corner: tuple[int, int], kept: Size
     part = resizer.ImageData(kept.width, kept.height, kind)
     resizer.Resizer().resize(source, part, options)
     return np.frombuffer(part.get_buffer(), np.uint8).reshape(*kept, channels)
+
+
+def as_opencv(picture: Picture, size: Size) -> Picture:
+    """Scales as `cv2.resize` does by default, which is without antialiasing."""
+    x: np.ndarray = picture
+    for axis, (old, new) in enumerate(zip(picture.shape, size, strict=False)):
+        source = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
+        low, high = (x.take(f(source).astype(int), axis) for f in (np.floor, np.ceil))
+        weight = (source % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        x = low * (1 - weight) + high * weight
+    return np.rint(x).astype(np.uint8)
 
 
 def _span(start: float, end: float) -> float:

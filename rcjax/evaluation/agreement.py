@@ -1,7 +1,7 @@
 """Compares a model's answers, as its task defines them.
 
 Audits and repairs both get their figures from here. An answer is what `Task.answer` keeps of an
-output: a classifier's best class, an embedding, or else all the logits.
+output: a classifier's best class, an embedding, boxes, a mask, or else all the logits.
 """
 
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from rcjax.hosts.spatial.task import AGREES, SpatialTask, matches
 from rcjax.hosts.tasks import EMBEDDING, RAW, Answers, Task
 
 
@@ -24,12 +25,14 @@ def agrees(task: Task, wanted: Any, found: Any) -> Bool[np.ndarray, "images"]:
     """
     if task.takes_labels:
         return np.asarray(wanted == found)
+    if isinstance(task, SpatialTask):
+        return matches(wanted, found) >= AGREES
     return np.asarray(task.agrees(Answers(wanted, wanted), Answers(found, found)))
 
 
 def mean_changes(task: Task, wanted: Any, found: Any) -> Float[np.ndarray, "outputs"] | None:
     """The mean absolute change of each output's score, or None if the answers have no scores."""
-    if task.takes_labels or task is EMBEDDING:
+    if task.takes_labels or task is EMBEDDING or isinstance(task, SpatialTask):
         return None
     changes = abs(np.asarray(task.scores(found) - task.scores(wanted))).mean(axis=0, dtype=float)
     return changes.mean(keepdims=True) if task is RAW else changes

@@ -1,20 +1,21 @@
 """The images that a model is evaluated on, and their labels in the model's terms."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from rcjax.changes.change import Change
 from rcjax.core.counts import as_count
 from rcjax.core.errors import RcjaxError
+from rcjax.data.annotations.annotations import Annotations
 from rcjax.data.dataset import Dataset, Source
 from rcjax.data.images import BrokenImageError
 from rcjax.data.inputs import Images
 from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.pairs import is_paired
 from rcjax.evaluation.splits import open_splits
-from rcjax.hosts.classes import label_indices
+from rcjax.hosts.classes import Numbers, label_indices
 from rcjax.hosts.predictor import Predictor
 
 
@@ -37,6 +38,7 @@ class EvalSet:
       pairs: a second set, on which the change "paired" is scored.
       partners: in a set of pairs, opens the changed partner of each image in `dataset`.
       held_out: in a set of pairs, whether a repair chose its settings on them.
+      annotations: the true boxes or masks, in place of a label for each image.
     """
 
     dataset: Callable[[bool], Dataset]
@@ -48,6 +50,7 @@ class EvalSet:
     pairs: "EvalSet | None" = None
     partners: Callable[[bool], Dataset] | None = None
     held_out: bool = False
+    annotations: Annotations | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -84,6 +87,8 @@ class EvalSet:
         """The model's index for each of the data's classes."""
         if not model.classes:
             raise RcjaxError(f"There are no classes in {model_name} to score it by.")
+        if self.annotations:
+            return self._places_of(self.annotations.names, model, model_name)
         are_files = self.dataset(True).paths is not None
         try:
             places = label_indices(self.classes, model.classes, model_name, by_index=are_files)
@@ -91,19 +96,37 @@ class EvalSet:
             raise RcjaxError(f"{error} Or pass --no-labels (labels=False in Python).") from None
         return np.array(places, int)
 
+    def _places_of(
+        self, names: Mapping[int, str] | None, model: Predictor, name: str
+    ) -> np.ndarray:
+        """For boxes or masks. If they or the model's classes have no names, numbers must do."""
+        is_unnamed = isinstance(model.classes, Numbers)
+        if not names or (is_unnamed and max(names) < len(model.classes)):
+            return np.arange(len(model.classes))
+        try:
+            found = label_indices([*names.values()], model.classes, name, by_index=False)
+        except RcjaxError as error:
+            text = str(error).replace("those folders", "those classes")
+            raise RcjaxError(f"{text} Or pass --no-labels (labels=False in Python).") from None
+        places = np.zeros(max(names) + 1, int)
+        places[[*names]] = found
+        return places
+
 
 def takes_labels(*models: Predictor) -> bool:
     """Whether all are classifiers. One class for each image is no truth for any other task."""
     return all(model.task.takes_labels and model.classes for model in models)
 
 
-def open_eval_set(data: Images, *, labels: bool) -> EvalSet:
-    """Opens a data source's test or validation split if it has one, and else all the images."""
-    source = open_splits(data, labels=labels)
+def open_eval_set(
+    data: Images, *, labels: bool, spatial: bool = False, split: str = "test"
+) -> EvalSet:
+    """Opens a data source's `split` or validation split if it has one, and else all the images."""
+    source = open_splits(data, labels=labels, spatial=spatial)
 
     def dataset(exif: bool) -> Dataset:
         splits = source(exif)
-        return splits.test or splits.validation or splits.train
+        return getattr(splits, split) or splits.validation or splits.train
 
     if not dataset(True).size:
         raise RcjaxError("No images were given.")

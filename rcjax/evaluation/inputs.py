@@ -6,7 +6,7 @@ compiled step, where every row of a batch may have its own.
 
 import collections
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,9 +15,10 @@ from jaxtyping import Array, Float
 
 from rcjax.changes.change import Change
 from rcjax.changes.names import check_photo_change, parse_changes
-from rcjax.changes.turns import turn_and_rest
+from rcjax.changes.turns import is_turn, turn_and_rest
 from rcjax.changes.warps import TEST_DISTORTIONS, UniformWarp
 from rcjax.core.geometry import Affine, warp
+from rcjax.core.motion import Motion
 from rcjax.core.trees import stacked
 from rcjax.data.images import Picture, in_colour
 from rcjax.data.preprocessing import Preprocessing
@@ -46,12 +47,19 @@ def draw_key(draw: Any, index: Any) -> Array:
 
 
 class Input(NamedTuple):
-    """A picture at the model's fitted size, and the `UniformWarp` that is still to be applied."""
+    """A picture at the model's fitted size, and the `UniformWarp` that is still to be applied.
+
+    Attributes:
+      photo_size: that of the changed photo, before it was fitted.
+      motion: from the clean photo to that one.
+    """
 
     picture: Picture
     ranges: Float[np.ndarray, "3 2"]
     draw: int
     example: int
+    photo_size: tuple[int, ...]
+    motion: Motion
 
 
 def read_inputs(
@@ -66,25 +74,38 @@ def read_inputs(
     clean, label = dataset.for_scale(preprocessing.scale).read(index)
     photo = functools.cache(lambda: in_colour(dataset.read(index)[0]))
 
-    def changed(change: Change) -> Picture:
-        rng, side = np.random.default_rng(index), preprocessing.scaled_side
-        if not is_paired(change):
-            return change.on_photo(photo(), rng, side)
-        assert data.partners
-        partners, (turn, _) = data.partners(preprocessing.exif), turn_and_rest(change)
-        if turn:
-            return turn.on_photo(in_colour(partners.read(index)[0]), rng, side)
-        return in_colour(partners.for_scale(preprocessing.scale).read(index)[0])
-
     fitted, draws, inputs = preprocessing.fit(in_colour(clean)), collections.Counter[Change](), []
     for change in changes:
         if isinstance(change, UniformWarp):
-            picture, ranges = fitted, change.strength
+            picture, ranges, frame = fitted, change.strength, (clean.shape[:2], np.eye(3))
         else:
-            picture, ranges = preprocessing.fit(changed(change)), CLEAN.strength
-        inputs.append(Input(picture, np.array(ranges, np.float32), draws[change], index))
+            changed, motion = changed_photo(data, index, change, preprocessing, photo)
+            picture, ranges = preprocessing.fit(changed), CLEAN.strength
+            frame = changed.shape[:2], motion
+        inputs.append(Input(picture, np.array(ranges, np.float32), draws[change], index, *frame))
         draws[change] += 1
     return inputs, label
+
+
+def changed_photo(
+    data: EvalSet, index: int, change: Change, fit: Preprocessing, photo: Callable[[], Picture]
+) -> tuple[Picture, Motion]:
+    """An image under a change that is no warp, and how that has moved it. `photo` reads it."""
+    turn = change if is_turn(change) else turn_and_rest(change)[0]
+    if is_paired(change):
+        assert data.partners
+        partners = data.partners(fit.exif)
+        if not turn:
+            return in_colour(partners.for_scale(fit.scale).read(index)[0]), np.eye(3)
+        source, change = in_colour(partners.read(index)[0]), turn
+    else:
+        source = photo()
+    motion = turn.motion(source, np.random.default_rng(index)) if turn else np.eye(3)
+    return fit.changed(source, change, np.random.default_rng(index)), motion
+
+
+def is_warp(change: Change) -> bool:
+    return isinstance(change, UniformWarp) and change != CLEAN
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -96,6 +117,8 @@ def warp_inputs(preprocessing: Preprocessing, batch: Any) -> Array:
         return change.affine(draw_key(draw, index), preprocessing.fitted_size)
 
     maps = jax.vmap(affine)(batch.ranges, batch.draw, batch.example)
+    if level := preprocessing.letterbox:  # What a warp uncovers is padding too.
+        return warp(batch.picture - np.float32(level), maps) + level
     return warp(batch.picture, maps, shape=preprocessing.input_size)
 
 

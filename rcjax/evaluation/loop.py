@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rcjax.changes.change import Change
+from rcjax.core.errors import RcjaxError
 from rcjax.core.progress import progress_bar
 from rcjax.core.trees import stacked
 from rcjax.data.batching import in_lists
@@ -19,6 +20,7 @@ from rcjax.evaluation.eval_set import EvalSet, NothingReadableError
 from rcjax.evaluation.inputs import Input, read_inputs, warp_inputs
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Keep, Predictor, outputs_for
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.tasks import Task
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features, layer_names
@@ -49,6 +51,8 @@ def evaluate(
 
     `keep` picks what else is needed from an `Output`, before that leaves the accelerator.
     """
+    if isinstance(model.task, SpatialTask):
+        raise RcjaxError("The papers' measures aren't defined for boxes or masks. Use an audit.")
     labels = data.labels_for(model)
 
     def read(index: int) -> list[tuple[tuple[int, int], Input]]:

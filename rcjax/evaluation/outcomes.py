@@ -1,8 +1,6 @@
-"""A model's answer on each image under a change, and the scores that are made from those."""
+"""Finds a model's outcomes under several changes, and compares them."""
 
 import collections
-import dataclasses
-import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,69 +13,15 @@ from rcjax.changes.change import Change
 from rcjax.changes.turns import is_quarter_turn, is_tilt
 from rcjax.core.geometry import turn
 from rcjax.core.trees import joined
-from rcjax.evaluation.agreement import agrees, mean_changes
 from rcjax.evaluation.correlations import channel_correlation, correlation
 from rcjax.evaluation.eval_set import EvalSet
 from rcjax.evaluation.inputs import CLEAN
-from rcjax.evaluation.intervals import difference, interval
 from rcjax.evaluation.loop import Chunk, evaluate, layers_of
+from rcjax.evaluation.outcome import Outcome, Outcomes
+from rcjax.evaluation.region_outcomes import region_outcomes
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Predictor
-from rcjax.hosts.tasks import Task
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    """A model's results under one change, with a row for each image.
-
-    Attributes:
-      example: the image's index in the data.
-      truth: its label or, without labels, the `clean` answer.
-      clean, answer: the model's answers on the clean image and on the changed one.
-      extras: further figures for each image, such as "top5", whose means are reported.
-    """
-
-    example: np.ndarray
-    truth: np.ndarray
-    clean: np.ndarray
-    answer: np.ndarray
-    extras: dict[str, np.ndarray]
-    labelled: bool = dataclasses.field(metadata={"static": True})
-    task: Task = dataclasses.field(metadata={"static": True})
-
-    @property
-    def metric(self) -> str:
-        return metric_name(labelled=self.labelled)
-
-    @functools.cached_property
-    def right(self) -> np.ndarray:
-        return agrees(self.task, self.truth, self.answer)
-
-    @functools.cached_property
-    def right_when_clean(self) -> np.ndarray:
-        return agrees(self.task, self.truth, self.clean)
-
-    @functools.cached_property
-    def from_clean(self) -> dict[str, Any]:
-        return difference(self.right_when_clean, self.right)
-
-    def scores(self) -> dict[str, Any]:
-        flipped = ~agrees(self.task, self.clean, self.answer)
-        columns = {self.metric: self.right, "flip_rate": flipped, **self.extras}
-        scores: dict[str, Any] = {key: float(x.mean(dtype=float)) for key, x in columns.items()}
-        scores |= {"interval": interval(self.right), "from_clean": self.from_clean}
-        if (moved := mean_changes(self.task, self.clean, self.answer)) is not None:
-            scores |= {"mean_change": float(moved.mean()), "mean_changes": moved.tolist()}
-        return scores | {"images": len(self.example)}
-
-
-Outcomes = Mapping[str, Outcome]  # By the name of the change.
-
-
-def metric_name(*, labelled: bool) -> str:
-    """What results call the share of answers that are right."""
-    return "top1" if labelled else "agreement"
+from rcjax.hosts.spatial.task import SpatialTask
 
 
 def outcomes_of(
@@ -85,6 +29,8 @@ def outcomes_of(
 ) -> dict[Change, Outcome]:
     """Evaluates a model on the clean images, and under each distinct change."""
     distinct, parts = list(dict.fromkeys([CLEAN, *changes])), collections.defaultdict(list)
+    if isinstance(model.task, SpatialTask):
+        return region_outcomes(model, data, distinct)
     for chunk in evaluate(model, data, distinct, _last_map):
         for column, change in enumerate(distinct):
             extras = _top5(chunk, column) if data.classes else {}
@@ -138,7 +84,7 @@ def scores(outcomes: Mapping[Any, Outcome]) -> dict[str, dict[Any, Any]]:
 
 def differences(first: Outcomes, second: Outcomes) -> dict[str, dict[str, Any]]:
     """The second model's score less the first's, under each change."""
-    return {name: difference(first[name].right, second[name].right) for name in first}
+    return {name: second[name].gain_over(first[name]) for name in first}
 
 
 def failures(

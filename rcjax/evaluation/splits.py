@@ -9,6 +9,8 @@ from pathlib import Path
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path, kind_of
 from rcjax.data import layout
+from rcjax.data.annotations import coco
+from rcjax.data.annotations.photos import photos_in, photos_listed
 from rcjax.data.dataset import Dataset, Source
 from rcjax.data.files import Folder, find_images
 from rcjax.data.inputs import Images, Item, dataset_of, list_images
@@ -17,14 +19,24 @@ from rcjax.data.sources import is_packed, open_source, source_name
 Opener = Callable[[bool], Source]  # With or without the EXIF orientations.
 
 
-def open_splits(data: Images, *, labels: bool) -> Opener:
-    """Opens any images as a source. If they have no splits, they are all in `train`."""
+def open_splits(data: Images, *, labels: bool, spatial: bool = False) -> Opener:
+    """Opens any images as a source. If they have no splits, they are all in `train`.
+
+    For a `spatial` task, a folder may also hold masks, which are left out.
+    """
     name = source_name(data) if isinstance(data, str | os.PathLike) else ""
     is_folder = name and not is_packed(name) and kind_of(as_path(name)) == "folder"
     if is_packed(name) or (is_folder and labels):
         return functools.cache(lambda exif: open_source(name, exif=exif, labels=labels))
     splits: Mapping[str, Sequence[Item]]
-    splits = files_by_split(as_path(name)) if is_folder else {"train": list_images(data)}
+    if is_folder:
+        splits = (photos_in if spatial else files_by_split)(as_path(name))
+    elif name.lower().endswith((".yaml", ".yml")):
+        splits = photos_listed(as_path(name))
+    elif name.lower().endswith(".json"):
+        splits = {"train": coco.photos_of(as_path(name))}
+    else:
+        splits = {"train": list_images(data)}
     return functools.cache(
         lambda exif: Source((), 3, **{key: dataset_of(x, exif) for key, x in splits.items()})
     )

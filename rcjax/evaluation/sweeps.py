@@ -17,7 +17,7 @@ from rcjax.evaluation.inputs import CLEAN, PAPER_CHANGES
 from rcjax.evaluation.intervals import interval
 from rcjax.evaluation.layers import InvarianceScore, sampled_units
 from rcjax.evaluation.loop import Chunk, evaluate
-from rcjax.evaluation.outcomes import metric_name
+from rcjax.evaluation.outcome import metric_name
 from rcjax.hosts.host import Output
 from rcjax.hosts.predictor import Predictor
 from rcjax.hosts.tasks import Task

@@ -23,6 +23,7 @@ from rcjax.hosts.importers.onnx.inputs import possible_inputs
 from rcjax.hosts.importers.options import ImportOptions
 from rcjax.hosts.importers.settings import Settings, SettingSources
 from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.models.finite import check_outputs
 
 _COARSE_TOLERANCE = 5e-2  # For half precision and int8.
@@ -63,6 +64,8 @@ def check_drop_in(exported: onnx.ModelProto, model: Predictor) -> Checked:
     pixels = probe_scenes(fit.input_size, fit.channels).astype(np.float32)
 
     def kept(output: Output) -> dict[str, Any]:
+        if isinstance(model.task, SpatialTask):  # A tie can tip the classes in its logits.
+            return {"answers": [output.features["logits"]], "found": output.findings.change}
         answers = [output.logits, output.predictions(model.task)] if model.classes else []
         return {"answers": answers or [output.embedding], "found": output.findings.change}
 

@@ -24,6 +24,7 @@ from rcjax.hosts.importers.onnx import metadata, protos
 from rcjax.hosts.importers.onnx.host import OnnxHost
 from rcjax.hosts.importers.onnx.inputs import possible_inputs
 from rcjax.hosts.predictor import Predictor
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.tasks import CLASSES, LABELS, RAW
 
 _ROUNDING = 1e-3  # Of a pixel's level, on its way out of the host's scale and back.
@@ -40,7 +41,8 @@ def original_of(model: Predictor) -> OnnxHost | None:
             "again as before, and give a repair that folder as --host"
         )
     host = exports.onnx_host(model)
-    return host if host and not (host.is_converted and host.has_translation) else None
+    is_rewritten = host and host.is_converted and not isinstance(host.task, SpatialTask)
+    return None if not host or (is_rewritten and host.has_translation) else host
 
 
 def to_drop_in(model: Predictor, *, static: bool = False) -> onnx.ModelProto:
@@ -117,11 +119,9 @@ def _write_passes(
     splicer: Splicer, model: Predictor, host: OnnxHost, floats: str, outputs: list[str]
 ) -> None:
     """Writes the orienter's passes, and hands their verdict to the graph's last nodes."""
-    if model.task is RAW:
-        raise RcjaxError(
-            "raw outputs may hold places in the picture, which rcjax can't turn back. Repair it "
-            "without turns, or export it without --drop-in"
-        )
+    if obstacle := host.obstacle_to_turns:
+        way_out = ", or export it without --drop-in" * (model.task is RAW)
+        raise RcjaxError(f"{obstacle}. Repair it without turns{way_out}")
     graph, reads = splicer.graph, _verdict(host)
     rest = protos.needed(graph.nodes, outputs, reads)
     if stray := protos.downstream(rest, [graph.image]) & {*outputs}:
@@ -146,6 +146,11 @@ def _write_passes(
 def _verdict(host: OnnxHost) -> dict[str, Read]:
     """How to read, off a repair's output, each of the graph's values that it has."""
     wiring = host.wiring
+    if isinstance(task := host.task, SpatialTask):
+        return {
+            part.value: lambda x, n=n: task.tensors(x.features["logits"])[n]  # type: ignore[misc]
+            for n, part in enumerate(wiring.head)
+        }
     reads: dict[str, Read] = {
         place.value: lambda output, stage=stage: host.in_graphs_form(  # type: ignore[misc]
             output.features[stage], stage
@@ -156,8 +161,8 @@ def _verdict(host: OnnxHost) -> dict[str, Read]:
         reads[wiring.pooled.value] = lambda output: output.embedding
     if wiring.head and not wiring.head[0].averaged:
         head = _head_of(host.head_sizes[0])
-        task = CLASSES if wiring.inverse == "softmax" else LABELS
-        reads[wiring.head[0].value] = (lambda x: task.scores(head(x))) if wiring.inverse else head
+        scores = (CLASSES if wiring.inverse == "softmax" else LABELS).scores
+        reads[wiring.head[0].value] = (lambda x: scores(head(x))) if wiring.inverse else head
     return reads
 
 

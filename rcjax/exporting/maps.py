@@ -77,6 +77,15 @@ def _token_mean(b: Builder, result: Any, x: Value) -> Value:
     return Value.of(tensor, result.shape, result.dtype, order)
 
 
+def _mask_at(b: Builder, result: Any, mask: Value, like: Value) -> Value:
+    tensor = _emit(b, mask)
+    for axis in _SIDES:
+        old, new = (b.add("Gather", b.add("Shape", x), axis) for x in (tensor, _emit(b, like)))
+        places = b.add("Mul", b.add("Range", np.int64(0), new, np.int64(1)), old)
+        tensor = b.add("Gather", tensor, b.add("Div", places, new), axis=int(axis))
+    return _map(tensor, result)
+
+
 def _at_fitted_size(b: Builder, result: Any, pixels: Value) -> Value:
     """Keeps the centre of a larger picture, and mirrors a smaller one."""
     if not b.has_free_size:
@@ -110,6 +119,7 @@ FUNCTIONS: dict[str, Rule] = {
     "lens_blocks": _to_blocks,
     "lens_convolution": convolved,
     "lens_edges": _with_edges,
+    "lens_mask": _mask_at,
     "lens_pixels": _to_pixels,
     "lens_token_mean": _token_mean,
 }

@@ -19,6 +19,8 @@ from rcjax.hosts.host import Host
 from rcjax.hosts.importers.onnx.files import graph_digest
 from rcjax.hosts.importers.onnx.host import OnnxHost
 from rcjax.hosts.predictor import Predictor, predictor_of
+from rcjax.hosts.spatial.boxes import Detection
+from rcjax.hosts.spatial.task import SpatialTask
 
 _IR_VERSION, _FORMAT_VERSION = 8, 1
 _MAX_BYTES = 2_100_000_000  # A protocol buffer ends at 2**31.
@@ -51,6 +53,8 @@ def new_model(graph: onnx.GraphProto) -> onnx.ModelProto:
 
 def to_onnx(predictor: Predictor) -> onnx.ModelProto:
     """A host that only ONNX Runtime runs keeps its own nodes, its opset and any fixed batch."""
+    if isinstance(predictor.task, SpatialTask):
+        raise RcjaxError("a detector or a segmenter keeps its own outputs, so give --drop-in")
     fit, own = predictor.preprocessing, onnx_host(predictor)
     is_fixed = bool(own and not own.has_translation and own.graph.batch > 1)
     model = rebuilt(predictor, static=is_fixed)
@@ -96,6 +100,7 @@ def to_onnx(predictor: Predictor) -> onnx.ModelProto:
 def settings_of(model: Predictor) -> dict[str, Any]:
     """What it takes to open a file as a model again."""
     fit = model.preprocessing
+    padding = {"letterbox": fit.letterbox, "pads_evenly": fit.pads_evenly}
     return {
         "task": model.task.name,
         "classes": model.classes,
@@ -106,6 +111,8 @@ def settings_of(model: Predictor) -> dict[str, Any]:
         "interpolation": fit.interpolation,
         "round_margin": fit.round_margin,
         "exif": fit.exif,
+        **({} if fit.letterbox is None else padding),
+        **({"boxes": model.task.layout} if isinstance(model.task, Detection) else {}),
     }
 
 

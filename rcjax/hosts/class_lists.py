@@ -13,8 +13,9 @@ from typing import Any
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import kind_of
 from rcjax.data import layout
+from rcjax.data.annotations.coco import categories_of
 from rcjax.data.files import Folder, has_image_suffix
-from rcjax.data.tables.rows import read_rows, read_text
+from rcjax.data.tables.rows import read_rows, read_text, read_yaml
 
 _MAX_BYTES = 2**26
 _LEAST_DISTINCT = 0.8  # A few names may repeat: ImageNet has two cranes.
@@ -56,13 +57,13 @@ def _from_folder(path: Path) -> list[str]:
 def _from_file(path: Path) -> list[str]:
     text, suffix = read_text(path), path.suffix.lower()
     if suffix in (".yaml", ".yml"):
-        raise RcjaxError(f"{path} is YAML. Give the names as JSON, or one on each line.")
+        return names_in(read_yaml(path), path)
     if (printed := _PRINTED.fullmatch(text)) or suffix == ".json":
-        return _from_literal(printed[1] if printed else text, path)
+        return names_in(_parsed(printed[1] if printed else text, path), path)
     if suffix in (".csv", ".tsv"):
         return _from_table(path)
     if item := re.match(r"""\s*(\d+\s*:\s*)?['"]""", text):  # Copied from between the brackets.
-        return _from_literal(f"{{{text}}}" if item[1] else f"[{text}]", path)
+        return names_in(_parsed(f"{{{text}}}" if item[1] else f"[{text}]", path), path)
     return _from_lines([line.strip() for line in text.splitlines() if line.strip()], path)
 
 
@@ -143,9 +144,10 @@ def _index_column(
     return next(iter(orders), None) if index is None else index
 
 
-def _from_literal(text: str, path: Path) -> list[str]:
+def names_in(content: Any, path: Path) -> list[str]:
     """Reads a list, names by index, or indices by name as in ImageFolder's `class_to_idx`."""
-    content = _parsed(text, path)
+    if isinstance(content, dict) and "categories" in content:
+        return list(categories_of(content, path).values())
     for key in ("id2label", "class_to_idx", "label_names", "classes", "labels", "names"):
         if isinstance(content, dict) and isinstance(content.get(key), dict | list):
             content = content[key]

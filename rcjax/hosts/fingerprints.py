@@ -1,5 +1,6 @@
 """Digests that tell one model from another. They are stored, so no release may change them."""
 
+import dataclasses
 import hashlib
 import itertools
 import json
@@ -34,8 +35,11 @@ class Identity(NamedTuple):
         """Returns the model's fingerprint, and then others by which a stored file may know it."""
         # `size` is one number for a square, as it must stay in a digest.
         sizes = steps.size, steps.scaled_side
-        resizing = *sizes, steps.squash, steps.interpolation, steps.round_margin
-        own = [digest_of(network, resizing, steps.exif, task.name) for network in self.networks]
+        resizing: Any = *sizes, steps.squash, steps.interpolation, steps.round_margin
+        if steps.letterbox is not None:
+            resizing += steps.letterbox, steps.pads_evenly
+        meaning = task.name, *dataclasses.astuple(task)
+        own = [digest_of(network, resizing, steps.exif, *meaning) for network in self.networks]
         return own if self.is_reimported else [*own, self.weights]
 
 

@@ -19,9 +19,11 @@ from rcjax.data.batching import batch_size, in_batches, in_pieces
 from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images, Item, dataset_of, list_images
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.data.regions.boxes import MIN_SCORE
 from rcjax.data.streaming import SkippedImages, readable
 from rcjax.hosts.fingerprints import Identity, digest_of, identity_of
 from rcjax.hosts.host import Host, Output, answer
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.tasks import CLASSES, Task
 from rcjax.models.finite import check_outputs
 
@@ -46,8 +48,8 @@ class Predictor:
 
     Attributes:
       classes: the name of each column of `predict`.
-      task: what those columns mean. Its `name` is "classes", "labels", "values", "embedding" or
-        "raw". For the last, `classes` name the outputs that `predict` flattens and joins.
+      task: what those columns mean. Its `name` is "classes", "labels", "values", "embedding",
+        "boxes", "masks" or "raw". For the last, `classes` name the outputs that `predict` joins.
       changes: what a repaired model can find, starting with "none". Other models have none.
       report: a repaired model's results on the photos that it held out. What `import_model`
         returns has the "summary" that the command prints, and the settings that nothing stated,
@@ -81,17 +83,25 @@ class Predictor:
         """A digest of the graph, weights, preprocessing and task. A repair has its host's."""
         return next(iter(known_as(self)), "")
 
-    def predict(self, images: Images) -> Float[np.ndarray, "images classes"]:
+    def predict(self, images: Images, *, min_score: float = MIN_SCORE) -> Any:
         """Gives the model's answer for each image.
 
         Args:
           images: one image or several, in any of the forms that `Predictor` lists.
+          min_score: a detector's boxes that score less are left out.
 
         Returns:
           A number for each of `classes`, [images, classes]: a classifier's probabilities, each
           label's own score, or the values as the model gives them. One image gives one row.
+          A segmenter gives a list, with the class of each pixel of each image, [height, width]. A
+          detector gives a list too. Each item has the `corners` of an image's boxes in its own
+          pixels, [boxes, 4], and their `scores` and `classes`, [boxes].
         """
         check_classifies(self)
+        if isinstance(self.task, SpatialTask):
+            dataset = dataset_of(list_images(images, self.preprocessing), self.preprocessing.exif)
+            rows = (row for _, row in stream(self, dataset, _Unforgiving()))
+            return [x["regions"].confident(min_score).in_pixels(x["size"]) for x in rows]
         return self._collect(images, "scores")
 
     def embed(self, images: Images) -> Float[np.ndarray, "images dimensions"]:
@@ -229,7 +239,7 @@ def check_classifies(model: Predictor) -> None:
 
 def predict_files(
     predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages
-) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """Streams each readable file's "scores", "logits", "embedding", "change" and "angle".
 
     The last two are None unless the model is repaired. The other files go to `skipped`. A picture
@@ -251,13 +261,30 @@ class _Unforgiving(SkippedImages):
 
 def stream(
     model: Predictor, dataset: Dataset, skipped: SkippedImages, layer: str | None = None
-) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each readable example's index and outputs."""
     if not dataset.size:
         raise RcjaxError("No images were given.")
+    if isinstance(model.task, SpatialTask) and layer is None:
+        return _with_regions(model, model.task, dataset, skipped)
     fit, dataset = model.preprocessing.fit, dataset.for_scale(model.preprocessing.scale)
     pictures = readable(range(dataset.size), lambda index: fit(dataset.read(index)[0]), skipped)
     return answers_for(model, pictures, layer)
+
+
+def _with_regions(
+    model: Predictor, task: SpatialTask, dataset: Dataset, skipped: SkippedImages
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Adds the photo's "size", and the "regions" that are found in it."""
+
+    def read(index: int) -> tuple[tuple[int, Size], np.ndarray]:
+        photo = dataset.read(index)[0]
+        return (index, Size(*photo.shape[:2])), model.preprocessing.fit(photo)
+
+    pictures = (each for _, each in readable(range(dataset.size), read, skipped))
+    for (index, size), row in answers_for(model, pictures):
+        back = np.linalg.inv(model.preprocessing.placement(size))
+        yield index, row | {"size": size, "regions": task.regions(row["scores"]).moved(back, size)}
 
 
 def answers_for(

@@ -46,6 +46,7 @@ class Task(abc.ABC):
       agreement: a sentence for an audit, on when two answers agree, unless that is obvious.
       has_probabilities: whether the scores are probabilities, which a model may already give.
       takes_labels: whether its `answer` is a class's index, which a data set's label can check.
+      metric: what results call its score against labels.
     """
 
     name: ClassVar[str]
@@ -54,6 +55,7 @@ class Task(abc.ABC):
     agreement: ClassVar[str] = ""
     has_probabilities: ClassVar[bool] = False
     takes_labels: ClassVar[bool] = False
+    metric: ClassVar[str] = "top1"
 
     def __repr__(self) -> str:
         return f"<task {self.name}>"

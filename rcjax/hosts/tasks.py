@@ -11,6 +11,8 @@ import optax
 from jaxtyping import Array
 
 from rcjax.hosts.likeness import likeness
+from rcjax.hosts.spatial.boxes import Detection
+from rcjax.hosts.spatial.masks import Segmentation
 from rcjax.hosts.task import Answered, Answers, Logits, Task, listed
 from rcjax.models.layers import TINY, softmax_of_rows
 
@@ -168,4 +170,7 @@ def _log(probabilities: Array) -> Array:
 
 
 CLASSES, LABELS, VALUES, EMBEDDING, RAW = Classes(), Labels(), Values(), Embedding(), Raw()
-TASKS: dict[str, Task] = {task.name: task for task in (CLASSES, LABELS, VALUES, EMBEDDING, RAW)}
+BOXES, MASKS = Detection(), Segmentation()  # An importer fills in their fields.
+TASKS: dict[str, Task] = {
+    task.name: task for task in (CLASSES, LABELS, VALUES, EMBEDDING, BOXES, MASKS, RAW)
+}

@@ -7,19 +7,24 @@ import numpy as np
 
 from rcjax.changes.change import Change
 from rcjax.changes.turns import is_tilt, is_turn, turn_and_rest
+from rcjax.core.motion import Motion, onto, rotation
 from rcjax.core.progress import progress_bar
+from rcjax.core.sizes import Size
 from rcjax.core.trees import stacked
 from rcjax.data.images import Picture
+from rcjax.data.preprocessing import Preprocessing
 from rcjax.evaluation.agreement import agrees, mean_changes
 from rcjax.evaluation.intervals import difference, interval
 from rcjax.evaluation.payoff import payoff
 from rcjax.evaluation.timing import compare_times
 from rcjax.hosts.predictor import Predictor, answers_for, predictor_of
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.tasks import Answers
 from rcjax.repairing.examples import Examples
 from rcjax.repairing.field.diagnosis import Diagnosis, answers_of
 from rcjax.repairing.orienting.angles import apart
 from rcjax.repairing.orienting.orienter import Averager
+from rcjax.repairing.padding import extents
 from rcjax.repairing.repair import Repair
 from rcjax.repairing.scores import score
 
@@ -51,6 +56,9 @@ def check(repair: Repair, examples: Examples) -> tuple[dict[str, Any], dict[str,
         hosts_own = wanted = _results(host, upright).answers if is_tilted else clean[host]
         if is_averaged:  # The host's answer on the clean photo is then an arbitrary one.
             wanted = _results(model, upright).answers if is_tilted else clean[model]
+        if turn and isinstance(task, SpatialTask):
+            motions = _motions(examples.preprocessing, upright, changed, degrees)
+            hosts_own = wanted = [x.moved(y) for x, y in zip(wanted, motions, strict=True)]
 
         was_right, is_right = (
             agrees(task, hosts_own, before.answers),
@@ -78,7 +86,7 @@ def check(repair: Repair, examples: Examples) -> tuple[dict[str, Any], dict[str,
 
     counts = {"photos": len(examples.training), "held_out": len(examples.held_out)}
     weighed = payoff([gains[name] for name in examples.changes], gains["none"])
-    return {**counts, "changes": rows, **weighed}, times
+    return {**counts, "task": task.name, "changes": rows, **weighed}, times
 
 
 def check_on_field(repair: Repair, field: Diagnosis) -> dict[str, Any]:
@@ -98,6 +106,23 @@ def _pictures(examples: Examples, change: Change | None) -> tuple[Any, Any, np.n
     both = examples.stream(examples.held_out, lambda index: list(enumerate(cases[index][:2])))
     pictures = [picture for _, picture in both]
     return pictures[::2], pictures[1::2], np.array([degrees for *_, degrees in cases])
+
+
+def _motions(fit: Preprocessing, upright: Any, turned: Any, degrees: np.ndarray) -> list[Motion]:
+    """From the input for each upright photo to that for its turned copy."""
+
+    def placement(picture: Any) -> Motion:
+        pixels = fit.centre_crop(picture[None])
+        (top, height), (left, width) = (
+            np.squeeze(extents(fit, pixels), -1) / np.c_[[*fit.input_size]]
+        )
+        return onto(left, top, width, height)
+
+    frame = Size(1, 1) if fit.squash or fit.letterbox is not None else fit.input_size
+    return [
+        placement(after) @ rotation(angle, frame, frame) @ np.linalg.inv(placement(before))
+        for before, after, angle in zip(upright, turned, degrees, strict=True)
+    ]
 
 
 def _results(model: Predictor, pictures: Sequence[Picture]) -> _Results:

@@ -19,7 +19,7 @@ from rcjax.core.trees import take_rows
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import Picture, in_colour, read_image
 from rcjax.data.inputs import dataset_of
-from rcjax.data.preprocessing import Preprocessing
+from rcjax.data.preprocessing import OPENCV, Preprocessing
 from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.digests import digests_of
 from rcjax.evaluation.pairs import PAIRED_CHANGE, FilePair
@@ -146,7 +146,8 @@ class Examples:
             _QUALITIES[index % len(_QUALITIES)],
         )
         factor = min(photo.shape[:2]) // (3 * max(fit.fitted_size))
-        reduced = np.asarray(Image.fromarray(photo).reduce(factor)) if factor > 1 else photo
+        is_reduced = factor > 1 and fit.interpolation != OPENCV  # That would hide its aliasing.
+        reduced = np.asarray(Image.fromarray(photo).reduce(factor)) if is_reduced else photo
 
         def show(change: Change | None, move: Callable[[Picture], Picture]) -> Picture:
             if change is None:  # Saved as the changed ones are, or the gate would spot that.
@@ -154,7 +155,7 @@ class Examples:
             if change == PAIRED_CHANGE:
                 return move(in_colour(read_image(self.pairs[index].after, exif=fit.exif)))
             source = reduced if change.any_size else photo
-            changed = move(in_colour(change.on_photo(source, rng, fit.scaled_side)))
+            changed = move(in_colour(fit.changed(source, change, rng)))
             if change.name in self.recipes:
                 return changed
             # JPEG's artefacts would be far coarser than those of a large photo that is degraded.

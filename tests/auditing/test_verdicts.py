@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rcjax.auditing.verdicts import is_settled, verdict
-from rcjax.evaluation.outcomes import Outcome
+from rcjax.evaluation.outcome import Outcome
 from rcjax.hosts.tasks import CLASSES
 
 

@@ -14,11 +14,12 @@ _MARGIN = 1.4  # At least this much of the shrinking is left to the model's own 
 
 
 class Scale(NamedTuple):
-    """How a picture is scaled on its way to a model."""
+    """How a picture is scaled on its way to a model. If not `by_pillow`, no decoder may do it."""
 
     target: Size
     squash: bool
     resampling: Image.Resampling
+    by_pillow: bool = True
 
     def of(self, size: Size) -> Size:
         """The size that a picture is scaled to: the smallest that covers the target."""
@@ -48,6 +49,7 @@ def scaled_while_decoding(image: Image.Image, scale: Scale) -> Image.Image:
     least = Size(*(math.ceil(_MARGIN * side) for side in scale.target))
     if (
         size.area < _LARGE
+        or not scale.by_pillow
         or size.height < 2 * least.height
         or size.width < 2 * least.width
         or scale.without_ends(size) != size

@@ -4,7 +4,9 @@ import csv
 import io
 import itertools
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import yaml
 
 from rcjax.core.errors import RcjaxError, accessing
 
@@ -28,6 +30,16 @@ def read_text(path: Path, lines: int | None = None) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise RcjaxError(f"Line {line} of {path} is not UTF-8. Save it as CSV UTF-8.") from error
+
+
+def read_yaml(path: Path) -> Any:
+    """Every value stays text, or a class named "no" would become False."""
+    try:
+        return yaml.load(read_text(path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"Line {mark.line + 1} of {path}" if mark else path
+        raise RcjaxError(f"{where} is not valid YAML.") from error
 
 
 def read_rows(path: Path, lines: int | None = None) -> list[Row]:

@@ -34,6 +34,7 @@ _RANGES = [
 ]
 _CAFFE_MEAN = 103.939 / 255, 116.779 / 255, 123.68 / 255
 _CAFFE = Convention("Caffe's, as in Keras's ResNet50 and VGG", _CAFFE_MEAN, (1 / 255,), bgr=True)
+YOLOX = Convention("YOLOX's, since its release 0.1.1", (0,), (1 / 255,), bgr=True)
 CONVENTIONS = {  # By the number of channels.
     3: [IMAGENET, *_RANGES, _CAFFE],
     1: [*_RANGES, Convention("MNIST's", (0.1307,), (0.3081,))],

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rcjax.core.errors import RcjaxError
+from rcjax.hosts.importers.settings import Settings
 from rcjax.hosts.importers.state_dicts import State
 
 # In Transformers' classes and model types, and in torchvision's names.
@@ -18,10 +19,21 @@ _TENSORS = re.compile(
     r"|(aux_classifier|(decode|segmentation)_head|classifier\.(0\.convs|cbr))\.)"
 )
 AS_RAW = ". To compare its outputs only by their distance, give --task raw"
+WITH_TASK = ". Give --task boxes or masks or, for any other output, --task raw"
+_BY_ONNX = ". Export it to ONNX, and import that with --task boxes or --task masks"
 
 
-def unsupported(sign: str, way_out: str = ". Export it to ONNX, and give --task raw") -> RcjaxError:
+def unsupported(sign: str, way_out: str = _BY_ONNX) -> RcjaxError:
     return RcjaxError(f"{sign}, like a detector or a segmenter{way_out}")
+
+
+def spatial_head(config: Mapping[str, Any]) -> Settings:
+    """The task and the layout of a Transformers detector or segmenter, if rcjax knows them."""
+    classes = config.get("architectures")
+    name = str(classes[0]) if isinstance(classes, list) and classes else ""
+    if re.fullmatch(r"(Detr|Yolos|TableTransformer)ForObjectDetection", name):
+        return Settings(task="boxes", boxes="detr")
+    return Settings(task="masks") if name.endswith("ForSemanticSegmentation") else Settings()
 
 
 def check_names(config: Mapping[str, Any], arch: str | None) -> None:

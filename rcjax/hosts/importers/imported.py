@@ -17,7 +17,11 @@ _WORDS = {
     "usual": "by default",
     "measured": "from the photos",
 }
-_FLAGS = {"crop": "--resize (or --squash)", "filter": "--interpolation", "output": "--task"}
+_FLAGS = {
+    "crop": "--resize (or --squash or --letterbox)",
+    "filter": "--interpolation",
+    "output": "--task",
+}
 
 
 class Imported(NamedTuple):
@@ -61,12 +65,16 @@ class Imported(NamedTuple):
         else:
             scaled = f"scaled to cover {fit.scaled_size} px"
         kept = "" if fit.squash and fit.scaled_size == size else f", then the central {size} px"
+        crop = f"{scaled} ({fit.interpolation}){kept}"
+        if fit.letterbox is not None:
+            where = "on both sides" if fit.pads_evenly else "below or to the right"
+            crop = f"scaled to fit ({fit.interpolation}), and padded with {fit.letterbox} {where}"
         is_raw = set(fit.std) == {1} and not any(fit.mean)
         mean, std = (numbers(round(x / 255, 9) for x in values) for values in (fit.mean, fit.std))
         colours = "grey" if fit.channels == 1 else "BGR" if fit.bgr else "RGB"
         return {
             "size": f"{size} px, {colours}",
-            "crop": f"{scaled} ({fit.interpolation}){kept}",
+            "crop": crop,
             "filter": fit.interpolation,
             "mean": mean,
             "std": std + " (it takes the pixels from 0 to 255 as they are)" * is_raw,

@@ -9,6 +9,7 @@ from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.sizes import Size
 from rcjax.hosts.importers.settings import REQUIRED, Filter, Settings
+from rcjax.hosts.spatial.layouts import LAYOUTS
 from rcjax.hosts.tasks import TASKS
 
 
@@ -53,6 +54,16 @@ def given_settings(**arguments: Any) -> Settings:
         given[name] = _as_fractions(given[name], name)
     if "interpolation" in given:
         choose(dict.fromkeys(get_args(Filter)), given["interpolation"], "interpolation")
+    if "letterbox" in given:
+        given["letterbox"] = as_count(given["letterbox"], "The letterbox's level", low=0, high=255)
+        if given.keys() & {"resize", "squash"}:
+            raise RcjaxError(
+                "--letterbox fits the whole picture in, so leave out --resize and --squash."
+            )
+    if "boxes" in given:
+        choose(LAYOUTS, given["boxes"], "layout of boxes")
+        if given.setdefault("task", "boxes") != "boxes":
+            raise RcjaxError(f"--boxes is for --task boxes, not {given['task']}.")
     if "task" in given:
         choose(TASKS, given["task"], "task")
     if given.get("task") == "embedding" and "classes" in given:

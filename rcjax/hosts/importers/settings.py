@@ -6,14 +6,15 @@ from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.sizes import Size
-from rcjax.data.preprocessing import Preprocessing
+from rcjax.data.preprocessing import OPENCV, Preprocessing
 from rcjax.hosts.classes import imagenet_classes, name_outputs
-from rcjax.hosts.importers.conventions import CONVENTIONS, IMAGENET, Convention
+from rcjax.hosts.importers.conventions import CONVENTIONS, IMAGENET, YOLOX, Convention
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.tasks import CLASSES, EMBEDDING, TASKS, Task
 
 # By the user, by the model's files, by custom, or by a trial on labelled photos.
 Origin = Literal["given", "stated", "usual", "measured"]
-Filter = Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
+Filter = Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos", "opencv"]
 
 # A model gives wrong answers if one of these is wrong, so they get no default.
 REQUIRED = frozenset({"size", "mean", "std", "classes", "task"})
@@ -22,7 +23,8 @@ REQUIRED = frozenset({"size", "mean", "std", "classes", "task"})
 class Settings(TypedDict, total=False):
     """What one source knows of a model. Most keys are those of `Preprocessing`.
 
-    `resize` is its `short_side`. `mean` and `std` are on the scale of 0 to 1.
+    `resize` is its `short_side`. `mean` and `std` are on the scale of 0 to 1. `boxes` names a
+    detector's layout.
     """
 
     size: int | tuple[int, int]
@@ -34,8 +36,11 @@ class Settings(TypedDict, total=False):
     mean: Sequence[float]
     std: Sequence[float]
     bgr: bool
+    letterbox: int | None
+    pads_evenly: bool
     classes: Sequence[str]
     task: str
+    boxes: str
 
 
 class Resolved(NamedTuple):
@@ -46,7 +51,7 @@ class Resolved(NamedTuple):
 
 
 _DEFAULTS = Settings(size=224, interpolation="bilinear", round_margin=True, exif=True)
-_DEFAULTS |= Settings(mean=IMAGENET.mean, std=IMAGENET.std)
+_DEFAULTS |= Settings(mean=IMAGENET.mean, std=IMAGENET.std, pads_evenly=True)
 IMAGENET_SETTINGS = Settings(size=224, resize=256, mean=IMAGENET.mean, std=IMAGENET.std)
 
 
@@ -84,6 +89,29 @@ class SettingSources(NamedTuple):
         name, origin = self._lookup("task")
         return None if origin == "usual" else TASKS[name]
 
+    @property
+    def box_layout(self) -> str | None:
+        return self._lookup("boxes")[0]
+
+    @property
+    def class_count(self) -> int:
+        """How many classes are named."""
+        return len(self._lookup("classes")[0] or ())
+
+    def with_background(self, maps: int) -> Self:
+        """For a segmenter whose background has no map, and may have no name."""
+
+        def completed(source: Settings) -> Settings:
+            names = source.get("classes", ())
+            return (
+                source | Settings(classes=["background", *names]) if len(names) == maps else source
+            )
+
+        usual = Settings(classes=["background", "foreground"]) | self.usual
+        return self._replace(
+            given=completed(self.given), stated=completed(self.stated), usual=usual
+        )
+
     def resolve(self, channels: int, outputs: int = 0) -> Resolved:
         """Decides every setting. `outputs` is the width of the model's head, if it has one."""
         if channels not in (1, 3):
@@ -91,8 +119,10 @@ class SettingSources(NamedTuple):
         if self.given.get("bgr") and channels == 1:
             raise RcjaxError("it takes grey pictures, so it takes no --bgr")
         origins = {"size": self._lookup("size")[1]}
-        resize, origins["crop"] = self._resize()
+        framing, origins["crop"] = self._framing()
         interpolation, origin = self._lookup("interpolation")
+        if origin == "usual" and framing["letterbox"] is not None:
+            interpolation = OPENCV  # Nearly all code that pads a picture scales it so.
         # Bilinear is what --resize means, as in torchvision. Another filter deserves a mention.
         if origin == "usual" != origins["crop"] and interpolation != "bilinear":
             origins["filter"] = origin
@@ -109,10 +139,10 @@ class SettingSources(NamedTuple):
             size=self.size,
             crop=self.size,
             exif=self._lookup("exif")[0],
-            short_side=resize,
             interpolation=interpolation,
             round_margin=self._lookup("round_margin")[0],
-            squash=bool(self._lookup("squash")[0]),
+            pads_evenly=self._lookup("pads_evenly")[0],
+            **framing,
             **scale.fields(channels),
         )
         return Resolved(preprocessing, classes, task, origins)
@@ -121,6 +151,20 @@ class SettingSources(NamedTuple):
         sources: dict[Any, Any] = {"given": self.given, "stated": self.stated, "usual": self.usual}
         found = ((source[key], origin) for origin, source in sources.items() if key in source)
         return next(found, (_DEFAULTS.get(key), "usual"))
+
+    def _framing(self) -> tuple[dict[str, Any], Origin]:
+        """Chooses between padding, and squashing or cutting. The first source with any decides."""
+        level, origin = self._lookup("letterbox")
+        earlier = {"given": [], "stated": [self.given], "usual": [self.given, self.stated]}[origin]
+        if level is not None and not any("resize" in x or "squash" in x for x in earlier):
+            return {"letterbox": level, "short_side": min(self.size)}, origin
+        (squash, source), (resize, origin) = self._lookup("squash"), self._resize()
+        is_overruled = source == "usual" != origin and isinstance(self.task, SpatialTask)
+        return {
+            "letterbox": None,
+            "short_side": resize,
+            "squash": bool(squash) and not is_overruled,
+        }, origin
 
     def _resize(self) -> tuple[int, Origin]:
         (resize, origin), side = self._lookup("resize"), min(self.size)
@@ -181,12 +225,15 @@ class SettingSources(NamedTuple):
         if "mean" in self.usual and "mean" in unknown and channels == 3:
             name = rows.get(usual.flags, "That of the original")
             rows = {usual.flags: ""} | rows | {usual.flags: f"{name}; usual for this architecture"}
+        if self.box_layout == "yolox":
+            rows = {YOLOX.flags: YOLOX.name} | rows
         width = max(map(len, rows))
+        trial = f"Or have rcjax try them on labelled photos, with {size}--photos FOLDER"
         return "\n".join(
             [
                 f"nothing says how its pixels are scaled{', or what size it takes' * bool(size)}. "
                 "Give `rcjax import` the flags that match your training code. The usual ones are:",
                 *(f"  {size}{flags:<{width}}  # {name}" for flags, name in rows.items()),
-                f"Or have rcjax try them on labelled photos, with {size}--photos FOLDER",
+                *[trial] * (not isinstance(self.task, SpatialTask)),
             ]
         )

@@ -1,6 +1,7 @@
 """The folder that `rcjax import` writes: import.json, and the arrays and the ONNX file it names."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import tempfile
@@ -47,6 +48,8 @@ class _Preprocessing(TypedDict):
     mean: PerChannel
     std: PerChannel
     bgr: bool
+    letterbox: Annotated[int, msgspec.Meta(ge=0, le=255)] | None
+    pads_evenly: bool
 
 
 class _Format1(TypedDict):
@@ -95,7 +98,16 @@ def _with_task(record: Any) -> Any:
     }
 
 
-FOLDER = ModelFolder("import", "weights", Format(3, _Record, upgrades={1: _with_task}))
+def _with_letterbox(record: Any) -> Any:
+    """Upgrades format 3, in which no picture was padded."""
+    for key in ("preprocessing", "first_preprocessing"):
+        if isinstance(record.get(key), dict):
+            record[key] = record[key] | {"letterbox": None, "pads_evenly": True}
+    return record
+
+
+_UPGRADES = {1: _with_task, 3: _with_letterbox}
+FOLDER = ModelFolder("import", "weights", Format(4, _Record, upgrades=_UPGRADES))
 
 # The network is JSON too. It lies among the arrays, as bytes, where it can't be edited by mistake.
 _NETWORK = "network.json"
@@ -130,6 +142,7 @@ def save(folder: Path, imported: Imported, source: str) -> None:
         "size": fit.size,
         "classes": len(host.classes),
         "task": host.task.name,
+        "head": dataclasses.asdict(host.task),
     }
     origin = {
         "identity": host.source_digest,
@@ -200,6 +213,8 @@ def restore(folder: Path) -> Imported:
         key for key, values in found.items() if set(values) != {_with_tuples(network)[key]}
     ):
         raise edited_error(FOLDER.record_in(folder), f"its {key} should be {network[key]}")
+    if network.get("head"):
+        task = msgspec.convert(network["head"], type(task))
     host: Host
     if network["kind"] == "onnx":
         if "onnx" not in record:

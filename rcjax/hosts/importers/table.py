@@ -34,10 +34,10 @@ def run_importer(model: SavedModel) -> Imported:
 
 
 def _with_base(model: SavedModel) -> SavedModel:
-    """Adds the config of the base model, if `--arch` names one. Refuses a detector."""
+    """Adds the config of the base model, if `--arch` names one. Refuses most detectors."""
     arch = model.options.arch or ""
     is_base = "/" in arch or arch.startswith(PREFIX) or (arch and Path(arch, CONFIG).is_file())
-    if not model.options.legacy:
+    if not model.options.legacy and (arch or not detectors.spatial_head(model.config)):
         detectors.check_names(model.config, None if is_base else arch)
     if not is_base:
         return model

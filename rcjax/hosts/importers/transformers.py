@@ -6,9 +6,11 @@ from msgspec import Meta
 
 from rcjax.core.model_files import CONFIG
 from rcjax.hosts.importers import saved
+from rcjax.hosts.importers.detectors import spatial_head
 from rcjax.hosts.importers.imported import Imported
 from rcjax.hosts.importers.native import Native, NotNativeError, require
 from rcjax.hosts.importers.processors import check_is_followed, processor_settings
+from rcjax.hosts.importers.pytorch import require_pytorch
 from rcjax.hosts.importers.resnet_weights import import_resnet
 from rcjax.hosts.importers.settings import Settings, SettingSources
 from rcjax.hosts.importers.vit_weights import import_vit
@@ -28,6 +30,11 @@ class _Config(TypedDict, total=False):
 def open_transformers(model: saved.SavedModel) -> Imported | None:
     if "model_type" not in model.config:
         return None
+    if head := spatial_head(model.config):
+        require_pytorch(f"its task is {head['task']}")
+        from rcjax.hosts.importers.pytorch.spatial import import_spatial
+
+        return import_spatial(model, transformers_sources(model))
 
     def build(native: Native | None) -> Any:
         from rcjax.hosts.importers.pytorch.transformers import build_transformers
@@ -46,7 +53,9 @@ def transformers_sources(model: saved.SavedModel) -> SettingSources:
         in_order = []  # Nothing says which output has which of the numbers.
     if model.options.legacy and in_order and "classes" not in model.head_settings(in_order):
         usual["classes"] = in_order
-    return model.sources(processor_settings(model) | model.head_settings(in_order), usual)
+    return model.sources(
+        processor_settings(model) | model.head_settings(in_order) | spatial_head(config), usual
+    )
 
 
 def _natively(model: saved.SavedModel) -> Native:

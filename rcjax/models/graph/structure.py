@@ -107,9 +107,24 @@ class Structure:
 
         A network with few sizes, such as a ViT, is cut into equal parts too.
         """
-        first = next((i for i, node in enumerate(self.nodes) if node.operator in _LINEAR), 0)
-        learned = {name for node in self.nodes[first:] for name in node.outputs}
-        places = [p for cut in self.cuts if cut in learned and (p := self._place(cut))]
+        return self._stage_ends(self._places(self.nodes))
+
+    def backbone_taps(self) -> list[Place]:
+        """As `taps`, for a graph that ends in boxes or masks, which may pass for tokens or maps.
+
+        They come before the last layer. If there are several maps, any tokens are a head's.
+        """
+        layers = [i for i, node in enumerate(self.nodes) if node.operator in _LINEAR]
+        places = self._places(self.nodes[: max(layers, default=0)])
+        maps = [place for place in places if len(self.shapes[place.value]) == 4]
+        return self._stage_ends(maps if len({place.grid for place in maps}) > 1 else places)
+
+    def _places(self, nodes: Sequence[Node]) -> list[Place]:
+        first = next((i for i, node in enumerate(nodes) if node.operator in _LINEAR), 0)
+        learned = {name for node in nodes[first:] for name in node.outputs}
+        return [p for cut in self.cuts if cut in learned and (p := self._place(cut))]
+
+    def _stage_ends(self, places: list[Place]) -> list[Place]:
         places = [
             p
             for p, later in itertools.zip_longest(places, places[1:])

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -11,6 +12,7 @@ from rcjax.changes.change import Change
 from rcjax.changes.turns import QUARTER_TURNS
 from rcjax.core.progress import progress_bar
 from rcjax.core.trees import rows, take_rows
+from rcjax.data.batching import over_rows
 from rcjax.data.dataset import Dataset
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.host import Output
@@ -23,6 +25,7 @@ from rcjax.repairing.field.photos import model_inputs
 from rcjax.repairing.field.recipes import Recipe, find_recipe
 from rcjax.repairing.field.sureness import sureness_of
 from rcjax.repairing.field.turned import turns_back
+from rcjax.repairing.padding import mirrored, photo_mask
 from rcjax.repairing.scores import Score, score
 
 CLEAN_PHOTOS, _SCORED_PHOTOS, _SHOWN_PHOTOS = 300, 96, 6
@@ -100,8 +103,8 @@ def diagnose(host: Predictor, clean: Dataset, field: Dataset, seed: int = 0) -> 
     fit, clean = host.preprocessing, clean.take(np.arange(clean.size)[:CLEAN_PHOTOS])
     with progress_bar(None, "Diagnosing", 3, unit="step") as bar:
         clean_pixels, pixels = model_inputs(clean, fit), model_inputs(field, fit)
-        squares = central_squares(clean_pixels)
-        clean_looks, looks = looks_of(squares), looks_of(central_squares(pixels))
+        squares = _squares(fit, clean_pixels)
+        clean_looks, looks = looks_of(squares), looks_of(_squares(fit, pixels))
         numbers = group_photos(clean_looks, looks)
         bar.update()
 
@@ -118,6 +121,8 @@ def diagnose(host: Predictor, clean: Dataset, field: Dataset, seed: int = 0) -> 
             places = np.flatnonzero(numbers == number)
             recipe = find_recipe(squares, clean_looks, looks[places], seed)
             simulated = recipe.applied(scored, seed)
+            if (mask := photo_mask(fit, scored)) is not None:
+                simulated = np.where(mask, simulated, scored)
             cost = score(host.task, clean_answers, answers_of(host, simulated))
             is_less_sure = _is_less_sure(host, rows(answers, places), clean_answers)
             finding = _finding(recipe, cost, is_less_sure=is_less_sure)
@@ -125,6 +130,12 @@ def diagnose(host: Predictor, clean: Dataset, field: Dataset, seed: int = 0) -> 
         bar.update()
     groups.sort(key=lambda group: -len(group.places))
     return Diagnosis(pixels, groups, int(np.count_nonzero(turns)))
+
+
+def _squares(fit: Preprocessing, pixels: np.ndarray) -> np.ndarray:
+    if fit.letterbox is None:
+        return central_squares(pixels)
+    return over_rows(jax.jit(lambda x, _: central_squares(mirrored(fit, x))), [], pixels)
 
 
 def _finding(recipe: Recipe, cost: Score, *, is_less_sure: bool) -> Finding:

@@ -4,6 +4,7 @@ They need no model, and a quarter turn or a mirroring leaves them as they are.
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -21,7 +22,7 @@ Looks = Float[np.ndarray, "photos measures"]
 Plane = Float[np.ndarray, "photos height width"]
 
 
-def central_squares(pictures: np.ndarray) -> Squares:
+def central_squares(pictures: Any) -> Squares:
     side = min(_SIDE, *pictures.shape[1:3])
     top, left = ((length - side) // 2 for length in pictures.shape[1:3])
     return pictures[:, top : top + side, left : left + side]

@@ -14,6 +14,7 @@ from rcjax.hosts.host import Tap
 from rcjax.repairing.parts import Bound
 from rcjax.repairing.restoring.least_squares import transport
 from rcjax.repairing.restoring.lenses import LinearLens
+from rcjax.repairing.restoring.map_layers import mask_at
 from rcjax.repairing.restoring.passes import Passes
 from rcjax.repairing.restoring.restorer import Stack
 from rcjax.repairing.restoring.targets import lensed_taps
@@ -38,16 +39,19 @@ class Matcher:
     def stack(self, name: str, pixels: np.ndarray) -> Stack:
         """Each lens is fitted on what the earlier ones make of the field's `pixels`."""
         window = min(_WINDOW, (min(pixels.shape[1:3]) - 1) | 1)
-        own, wanted = (_gaussian(x, window=window) for x in (pixels, self._clean))
+        mask = self._passes.mask(pixels)
+        own, wanted = (
+            _gaussian(x, self._passes.mask(x), None, window) for x in (pixels, self._clean)
+        )
         pixel_lens = _lens(LinearLens(pixels.shape[-1], window), own, wanted, _PIXEL_FLOOR)
-        lenses, values = dict[Tap, Bound](), self._passes.through(pixel_lens, pixels)
+        lenses, values = dict[Tap, Bound](), self._passes.through(pixel_lens, pixels, mask)
         for place, (tap, wanted) in enumerate(self._wanted.items(), 1):
             values = self._passes.onward(next(reversed(lenses), None), tap, values)
             leading = values.shape[1] - tap.grid[0] * tap.grid[1] if tap.grid else 0
             module = LinearLens(values.shape[-1], 1, tap.name in self._rectified, leading)
             share = min(1, _DEEPEST_SHARE + (1 - place / len(self._wanted)))
-            lenses[tap] = _lens(module, _gaussian(values, tap), wanted, _TAP_FLOOR, share)
-            values = self._passes.through(lenses[tap], values)
+            lenses[tap] = _lens(module, _gaussian(values, mask, tap), wanted, _TAP_FLOOR, share)
+            values = self._passes.through(lenses[tap], values, mask)
         return Stack(name, pixel_lens, tuple(tap.name for tap in lenses), (*lenses.values(),))
 
     @functools.cached_property
@@ -55,17 +59,20 @@ class Matcher:
         moments, values = dict[Tap, Gaussian](), self._clean
         for tap in lensed_taps(self._passes.host):
             values = self._passes.onward(next(reversed(moments), None), tap, values)
-            moments[tap] = _gaussian(values, tap)
+            moments[tap] = _gaussian(values, self._passes.mask(self._clean), tap)
             values = np.maximum(values, 0) if tap.name in self._rectified else values
         return moments
 
 
-def _gaussian(values: Any, tap: Tap | None = None, window: int = 1) -> Gaussian:
-    """The moments of the values in a window, over random places in the maps."""
+def _gaussian(values: Any, mask: np.ndarray | None, tap: Tap | None, window: int = 1) -> Gaussian:
+    """The moments of the values in a window, over random places in the maps, inside any mask."""
     maps = np.asarray(tap.as_map(values) if tap else values)
     windows = np.lib.stride_tricks.sliding_window_view(maps, (window, window), axis=(1, 2))
     places = np.random.default_rng(0).integers(windows.shape[:3], size=(_SAMPLES, 3))
-    x = np.moveaxis(windows[*places.T], 1, -1).reshape(_SAMPLES, -1).astype(np.float32)
+    if mask is not None:
+        inside, far = mask_at(mask, maps.shape[1:3])[..., 0], np.array([0, window - 1, window - 1])
+        places = places[inside[*places.T] & inside[*(places + far).T]]
+    x = np.moveaxis(windows[*places.T], 1, -1).reshape(len(places), -1).astype(np.float32)
     x -= (mean := x.mean(axis=0, dtype=float)).astype(np.float32)
     return Gaussian(mean, (x.T @ x).astype(float) / len(x))
 

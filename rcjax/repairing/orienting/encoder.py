@@ -15,6 +15,7 @@ from rcjax.hosts.host import Tap
 from rcjax.hosts.network_host import NetworkHost
 from rcjax.models.network import Features
 from rcjax.models.vit import ViT
+from rcjax.repairing.orienting.framing import photo_square
 from rcjax.repairing.orienting.pixels import Pictures, central_square, disc, resized
 from rcjax.repairing.parts import Bound, storable
 from rcjax.repairing.restoring.restorer import RestoredHost
@@ -63,7 +64,8 @@ class Encoder(struct.PyTreeNode):
     is_round: bool = struct.field(pytree_node=False)
 
     def __call__(self, model: RestoredHost, pixels: Pictures) -> Cells:
-        fit, square = (self.backbone or model.host).preprocessing, central_square(pixels)
+        fit, own = (self.backbone or model.host).preprocessing, model.host.preprocessing
+        square = central_square(pixels) if own.letterbox is None else photo_square(own, pixels)
         if self.taps:  # Grey is broadcast to three channels.
             x = fit.normalise(resized(square, Size.of(min(fit.input_size))))
         else:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.repairing.examples import Examples
 from rcjax.repairing.orienting import upright
 from rcjax.repairing.orienting.angles import Turns
@@ -28,17 +29,22 @@ _HOST_FIRST_THRESHOLD, _HOST_FIRST_ODDS = 0.24, 1.25  # Further tries then gain 
 
 def fit_orienter(
     model: RestoredHost, dinov2: Encoder | None, examples: Examples, effort: Effort, work: Workspace
-) -> tuple[Orienter | Averager, dict[str, Any]]:
-    """The orienter, or an averager if the photos have no upright; and what was chosen."""
+) -> tuple[Orienter | Averager | None, dict[str, Any]]:
+    """The orienter, or an averager if the photos have no upright; and what was chosen.
+
+    Boxes and masks can't be averaged, so they then get neither.
+    """
     host, turns = model.host, Turns.among(examples.turns)
     embeddings = work.stage("embeddings", lambda: upright.embeddings_by_turn(host, examples))
     name, scored, trial = _best_guide(model, dinov2, examples, effort, work)
     report = {"guide": {"name": name, "accuracy": scored.accuracy, "trial": trial}, "averages": 0}
     if not upright.beats_chance(scored.finds_upright) and not upright.host_sees_upright(embeddings):
+        if isinstance(host.task, SpatialTask):
+            return None, report | {"has_no_upright": True}
         averager = Averager(8 if turns.tilts else 4)
         return averager, report | {"averages": averager.count}
 
-    is_square = host.preprocessing.input_size.is_square
+    is_square = host.preprocessing.input_size.is_square and host.preprocessing.letterbox is None
     if host_first := name == "host" and effort.views == 1 and is_square:
         effort = effort._replace(threshold=_HOST_FIRST_THRESHOLD, odds=_HOST_FIRST_ODDS)
     unjudged = Orienter(

@@ -9,10 +9,12 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from rcjax.core.backends import tuning
-from rcjax.hosts.host import Output, blank_output
+from rcjax.core.geometry import Affine
+from rcjax.hosts.host import Output, blank_output, output_of
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.tasks import Task
 from rcjax.models.network import Features
-from rcjax.repairing.orienting import decision
+from rcjax.repairing.orienting import decision, framing
 from rcjax.repairing.orienting.angles import Candidates, Turns
 from rcjax.repairing.orienting.cascade import cascade
 from rcjax.repairing.orienting.decision import Try
@@ -78,6 +80,10 @@ class Orienter(struct.PyTreeNode):
             self.judge, self.thresholds, attempt, inputs, start, wanted, model.chunk, fixed_tries
         )
         angle = degrees[jnp.arange(len(winner)), winner]
+        if isinstance(task := model.host.task, SpatialTask):  # Its tries can't be averaged.
+            head, back = output.features["logits"], self._undoing(model, pictures, angle).inverse()
+            head = jax.vmap(jnp.where)(angle > 0, task.moved(head, back), head)
+            output = output_of(model.host, output.features | {"logits": head})
         return Oriented(output, jnp.where(angle > 0, self.turns.place_of(winner, angle), 0), angle)
 
     def propose(
@@ -95,9 +101,12 @@ class Orienter(struct.PyTreeNode):
 
     def turned_back(self, model: RestoredHost, pictures: Gated, degrees: Array) -> Output:
         """The host's output, once each picture is turned back by its degrees."""
-        pixels = pictures.pixels
-        if not self.turns.tilts and model.host.preprocessing.input_size.is_square:
+        pixels, fit = pictures.pixels, model.host.preprocessing
+        if self._is_exact(model):
             return model.answer(pictures._replace(pixels=quarters_undone(pixels, degrees)))
+        if isinstance(model.host.task, SpatialTask):
+            upright = framing.warped(fit, pixels, self._undoing(model, pictures, degrees))
+            return model.answer(pictures._replace(pixels=upright))
         views = [angles_undone(pixels, degrees, reflect=bool(n)) for n in range(self.fills)]
         return _mean_answer(model, views, pictures.stack)
 
@@ -105,6 +114,16 @@ class Orienter(struct.PyTreeNode):
         """What a try tells the judge. A guide that reads the host can check every try for free."""
         further = [self.guide.from_features(output.features)[:, 0]] if self.host_first else []
         return try_of(task, output, self.direction, *further)
+
+    def _is_exact(self, model: RestoredHost) -> bool:
+        """Whether every turn is undone with no resampling."""
+        return not self.turns.tilts and model.host.preprocessing.input_size.is_square
+
+    def _undoing(self, model: RestoredHost, pictures: Gated, degrees: Array) -> Affine:
+        """How `turned_back` moves the pictures of a spatial task."""
+        if self._is_exact(model):
+            return framing.about_centre(degrees)
+        return framing.setting_upright(model.host.preprocessing, pictures.pixels, degrees)
 
 
 @storable("averager")

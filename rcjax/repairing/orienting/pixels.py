@@ -14,8 +14,8 @@ from rcjax.models.interpolation import along, interpolation, linear
 Pictures = Float[Array, "batch height width channels"]
 
 # From a table, so that quarter turns are exact, and every runtime reads the same pixels.
-_COSINES = np.cos(np.radians(np.arange(360))).round(12).astype(np.float32)
-_SINES = np.roll(_COSINES, 90)
+COSINES = np.cos(np.radians(np.arange(360))).round(12).astype(np.float32)
+SINES = np.roll(COSINES, 90)
 
 
 @jax.jit
@@ -44,7 +44,7 @@ def angles_undone(pixels: Pictures, degrees: Int[Array, "batch"], *, reflect: bo
         fill = (1 - across * down)[..., None] * border.mean(axis=0)[None, None]
         return sample(picture, *(m + p for p, m in places)) + fill
 
-    return jax.vmap(undo)(pixels, jnp.asarray(_COSINES)[degrees], jnp.asarray(_SINES)[degrees])
+    return jax.vmap(undo)(pixels, jnp.asarray(COSINES)[degrees], jnp.asarray(SINES)[degrees])
 
 
 def central_square(pixels: Pictures) -> Pictures:

@@ -1,12 +1,16 @@
 """The gate: tells from the pixels alone which stack a picture needs, at a fraction of a pass."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from rcjax.data.preprocessing import Preprocessing
 from rcjax.repairing.layers import Dense, Standardise
+from rcjax.repairing.padding import mirrored
 from rcjax.repairing.parts import Bound, storable
 from rcjax.repairing.restoring.map_layers import gate_window
 from rcjax.repairing.restoring.textures import Textures, textures
@@ -42,11 +46,15 @@ class Gate(struct.PyTreeNode):
     network: Bound
     thresholds: Float[Array, "stacks"]
 
-    @jax.jit
-    def __call__(self, pixels: Array) -> Int[Array, "batch"]:
+    @functools.partial(jax.jit, static_argnums=1)
+    def __call__(self, fit: Preprocessing, pixels: Array) -> Int[Array, "batch"]:
         """The number of each picture's stack: from 1, or 0 for none."""
-        best, odds = likeliest_stack(self.network, textures(gate_window(pixels)))
+        best, odds = likeliest_stack(self.network, gate_input(fit, gate_window(pixels)))
         return jnp.where(odds > self.thresholds[best], 1 + best, 0)
+
+
+def gate_input(fit: Preprocessing, pixels: Array) -> Textures:
+    return textures(mirrored(fit, jnp.float32(pixels)))
 
 
 def likeliest_stack(network: Bound, seen: Textures) -> tuple[Int[Array, "batch"], Array]:

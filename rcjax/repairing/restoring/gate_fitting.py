@@ -15,12 +15,12 @@ from rcjax.core.backends import tuning
 from rcjax.core.progress import progress_bar
 from rcjax.core.trees import joined, rows, stacked
 from rcjax.data.batching import in_batches, over_rows
+from rcjax.data.preprocessing import Preprocessing
 from rcjax.repairing.examples import Examples, Variant
 from rcjax.repairing.layers import one_cycle_adamw, with_dropout
 from rcjax.repairing.parts import Bound
-from rcjax.repairing.restoring.gate import Gate, GateNetwork, likeliest_stack
+from rcjax.repairing.restoring.gate import Gate, GateNetwork, gate_input, likeliest_stack
 from rcjax.repairing.restoring.stack_fitting import ScoredStack
-from rcjax.repairing.restoring.textures import textures
 from rcjax.repairing.workspace import Workspace
 
 _CHANGED_PICTURES = 2400
@@ -60,7 +60,8 @@ def fit_gate(work: Workspace, examples: Examples, cases: Sequence[Case]) -> Gate
     has_stack = np.array([bool(case.scored) for case in cases])
     labelled = list(zip((has_stack * has_stack.cumsum()).tolist(), cases, strict=True))
     simulated = _simulate(work, examples, [(n, x.change) for n, x in labelled if x.change])
-    real = [_real_samples(x.photos, label) for label, x in labelled if x.photos is not None]
+    fit = examples.preprocessing
+    real = [_real_samples(fit, x.photos, label) for label, x in labelled if x.photos is not None]
     return gate_from(work, joined([simulated, *real]), cases)
 
 
@@ -96,15 +97,16 @@ def _simulate(
             requests.append(((label, change is None, index in examples.held_out, False), variant))
         return requests
 
-    look = jax.jit(lambda images, _: textures(examples.preprocessing.centre_crop(images)))
+    fit = examples.preprocessing
+    look = jax.jit(lambda images, _: gate_input(fit, fit.centre_crop(images)))
     indices = progress_bar(range(len(examples)), "Simulating", len(examples), unit="photo")
     seen = in_batches(look, [], examples.stream(indices, plan), tuning().batch)
     return stacked(Samples(row, *key) for key, row in seen)
 
 
-def _real_samples(pixels: np.ndarray, label: int) -> Samples:
+def _real_samples(fit: Preprocessing, pixels: np.ndarray, label: int) -> Samples:
     """Field photos are few, so each is also mirrored."""
-    look = jax.jit(lambda x, _: textures(jnp.float32(x)))
+    look = jax.jit(lambda x, _: gate_input(fit, x))
     seen = np.concatenate([over_rows(look, [], x) for x in (pixels, pixels[:, :, ::-1])])
     no = np.zeros(len(seen), bool)
     return Samples(seen, np.full(len(seen), label), no, no, ~no)

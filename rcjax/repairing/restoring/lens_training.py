@@ -23,6 +23,7 @@ from rcjax.repairing.restoring.lenses import (
     standardised,
     to_blocks,
 )
+from rcjax.repairing.restoring.map_layers import within
 from rcjax.repairing.restoring.restorer import RestoredHost
 from rcjax.repairing.restoring.targets import last_tokens, lensed_taps
 from rcjax.repairing.workspace import Workspace
@@ -83,11 +84,15 @@ def train_pixel_lens(
     title: str,
     start: Bound,
     pictures: tuple[np.ndarray, np.ndarray],
+    mask: np.ndarray | None = None,
     *,
     share: float = 1,
     distance: Distance = pixel_distance,
 ) -> Bound:
-    """Trains on patches of changed and clean `pictures`, for a `share` of the usual steps."""
+    """Trains on patches of changed and clean `pictures`, for a `share` of the usual steps.
+
+    Each patch has its centre inside the pictures' `mask`, and only that part of it counts.
+    """
     count, height, width, _ = pictures[0].shape
     block = start.module.block
     patch = min(height, width, _PATCH * block)
@@ -95,14 +100,21 @@ def train_pixel_lens(
     usual = _EPOCHS * count * height * width // (_PATCHES * patch**2)
     steps = work.afford(share * np.clip(usual, _FEWEST_PIXEL_STEPS, _PIXEL_STEPS))
 
-    def draw(rng: np.random.Generator) -> list[np.ndarray]:
+    def draw(rng: np.random.Generator) -> list[np.ndarray | None]:
         corners = rng.integers([count, height - patch + 1, width - patch + 1], size=(_PATCHES, 3))
+        if mask is not None:
+            more = rng.integers(
+                [count, height - patch + 1, width - patch + 1], size=(8 * _PATCHES, 3)
+            )
+            is_inside = mask[*(more + np.array([0, patch // 2, patch // 2])).T, 0]
+            corners = np.concatenate([more[is_inside], corners])[:_PATCHES]
         windows = [np.s_[i, top : top + patch, left : left + patch] for i, top, left in corners]
-        return [np.stack([x[window] for window in windows]) for x in pictures]
+        return [x if x is None else np.stack([x[w] for w in windows]) for x in (*pictures, mask)]
 
     def objective(lens: Bound, _: Any, batch: list[Array], __: Array) -> Array:
         inner = np.s_[:, margin : -margin or None, margin : -margin or None]
-        return distance(jnp.float32(batch[1])[inner], lens(batch[0], train=True)[inner])
+        changed, clean = jnp.float32(batch[0]), jnp.float32(batch[1])
+        return distance(clean[inner], within(batch[2], lens(changed, train=True), clean)[inner])
 
     return work.train(title, start, objective, _muon(steps), draw, steps)
 

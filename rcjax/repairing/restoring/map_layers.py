@@ -4,9 +4,11 @@ An export knows each by its name, and writes it for any size, and with a kernel 
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from rcjax.core.backends import by_backend
@@ -53,6 +55,26 @@ def lens_edges(x: Maps, margin: int) -> Maps:
 @jax.jit
 def lens_token_mean(x: Float[Array, "batch tokens 1"]) -> Float[Array, "batch 1 1"]:
     return x.mean(axis=1, keepdims=True)
+
+
+def within(mask: Maps | None, lensed: Array, plain: Array) -> Array:
+    """Takes what a lens gives only where the picture's `mask` is 1. Tokens have no mask."""
+    if mask is None or lensed.ndim != 4:
+        return lensed
+    return plain + lens_mask(jnp.float32(mask), plain) * (lensed - plain)
+
+
+@jax.jit
+def lens_mask(mask: Maps, like: Maps) -> Maps:
+    """Samples a picture's mask at the positions of a map."""
+    return mask_at(mask, like.shape[1:3])
+
+
+def mask_at(mask: Any, size: tuple[int, ...]) -> Any:
+    rows, columns = (
+        np.arange(new) * old // new for new, old in zip(size, mask.shape[1:], strict=False)
+    )
+    return mask[:, rows][:, :, columns]
 
 
 @jax.jit

@@ -14,7 +14,9 @@ from rcjax.hosts.host import Tap, output_of
 from rcjax.hosts.tasks import Answers
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features
+from rcjax.repairing.padding import photo_mask
 from rcjax.repairing.parts import Bound
+from rcjax.repairing.restoring.map_layers import within
 from rcjax.repairing.restoring.restorer import RestoredHost
 
 
@@ -28,8 +30,14 @@ class Passes:
         self.model, self.host, self.batch = model, model.host, 2 * model.chunk
         self._stretch = functools.cache(self._compile)
 
-    def through(self, lens: Bound, values: np.ndarray) -> np.ndarray:
-        return over_rows(_through, [lens], values, self.batch, spare=values)
+    def mask(self, pixels: np.ndarray) -> np.ndarray | None:
+        """Where some pictures have no padding, or None if they never have any."""
+        return photo_mask(self.host.preprocessing, pixels)
+
+    def through(
+        self, lens: Bound, values: np.ndarray, mask: np.ndarray | None = None
+    ) -> np.ndarray:
+        return over_rows(_through, [lens], (values, mask), self.batch, spare=values)
 
     def onward(self, after: Tap | None, until: Tap, values: np.ndarray) -> np.ndarray:
         """The values at a later tap, before its ReLU."""
@@ -63,5 +71,7 @@ def compact(x: Array) -> Array:
 
 
 @jax.jit
-def _through(lens: Bound, x: Array, _: Array) -> Array:
-    return compact(lens(jnp.float32(x)))
+def _through(lens: Bound, batch: tuple[Array, Array | None], _: Array) -> Array:
+    x = jnp.float32(batch[0])
+    plain = jax.nn.relu(x) if getattr(lens.module, "rectified", False) else x
+    return compact(within(batch[1], lens(x), plain))

@@ -13,8 +13,10 @@ from jaxtyping import Array, Float, Int
 from rcjax.data.batching import chunk_size
 from rcjax.hosts.host import Host, Output, answer, output_of
 from rcjax.models.network import Features
+from rcjax.repairing.padding import photo_mask
 from rcjax.repairing.parts import Bound, storable
 from rcjax.repairing.restoring.gate import Gate
+from rcjax.repairing.restoring.map_layers import within
 from rcjax.repairing.restoring.poses import posed
 from rcjax.repairing.scheduling import Wanted, where_chosen, where_wanted
 
@@ -87,12 +89,13 @@ class RestoredHost(struct.PyTreeNode):
     is_static: bool = struct.field(pytree_node=False, default=False)
 
     def gated(self, pixels: Array) -> Gated:
-        stack = self.restorer.gate(pixels) if self.restorer else jnp.zeros(len(pixels), int)
-        return Gated(pixels, stack)
+        if not self.restorer:
+            return Gated(pixels, jnp.zeros(len(pixels), int))
+        return Gated(pixels, self.restorer.gate(self.host.preprocessing, pixels))
 
     def corrected(self, pictures: Gated) -> Array:
         """Each picture through the pixel lens of its stack."""
-        return self._through_lenses(None, pictures.pixels, pictures.pixels, pictures.stack)
+        return self._through_lenses(None, pictures.pixels, pictures.pixels, pictures)
 
     def answer(self, pictures: Gated) -> Output:
         """One pass of the host, with each picture's lenses in place."""
@@ -131,15 +134,14 @@ class RestoredHost(struct.PyTreeNode):
         for tap in host.taps:
             if any(tap.name in stack.taps for stack in self._stacks):
                 features |= host.run(self.variables, x, after=after, until=tap.name)
-                x = self._through_lenses(
-                    tap.name, tap.read(features), features[tap.name], pictures.stack
-                )
+                x = self._through_lenses(tap.name, tap.read(features), features[tap.name], pictures)
                 features[tap.name], after = x, tap.name
         return output_of(host, features | host.run(self.variables, x, after=after))
 
-    def _through_lenses(self, tap: str | None, seen: Array, x: Array, chosen: Array) -> Array:
+    def _through_lenses(self, tap: str | None, seen: Array, x: Array, pictures: Gated) -> Array:
         """`x`, where the rows that chose a stack get what its lens at the tap makes of `seen`."""
         chunk = max(1, self.chunk // 2) if self.in_batches else None
+        plain, chosen = x, pictures.stack
         for (_, pose), lenses in self._lenses_by_kind(tap).items():
             if self.is_static:
                 is_chosen = functools.reduce(jnp.logical_or, (chosen == n for n in lenses))
@@ -149,7 +151,9 @@ class RestoredHost(struct.PyTreeNode):
             for number, lens in lenses.items():
                 through = functools.partial(_through, lens, pose)
                 x = where_chosen(through, seen, x, chosen == number, chunk)
-        return x
+        if x is plain:
+            return x
+        return within(photo_mask(self.host.preprocessing, pictures.pixels), x, plain)
 
     def _lenses_by_kind(self, tap: str | None) -> dict[tuple[Any, int], dict[int, Bound]]:
         """The lenses at a tap: by their module and pose, and then by their stack's number."""

@@ -11,6 +11,7 @@ from rcjax.changes.names import has_family
 from rcjax.core.errors import RcjaxError
 from rcjax.core.trees import rows
 from rcjax.hosts.host import Tap
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.tasks import Answers
 from rcjax.repairing.examples import Examples, Variant
 from rcjax.repairing.parts import Bound, storable
@@ -83,6 +84,11 @@ class StackFitter:
             return None
 
         pose = 0 if has_family(name) else best_pose(changed[:_POSE_PHOTOS], clean[:_POSE_PHOTOS])
+        if pose and isinstance(self.passes.host.task, SpatialTask):
+            raise RcjaxError(
+                f"The change {name} turns or mirrors the photos, and rcjax can't move boxes or "
+                "masks back through that. Leave that out of it, and name any turn as quarter-turns."
+            )
         changed, training = posed(changed, pose), slice(held_out, len(changed))
         if near:
             start = near.pixel_lens
@@ -93,10 +99,11 @@ class StackFitter:
 
     def answers(self, stack: Stack | None, pixels: np.ndarray) -> Answers:
         """The host's, through a stack that has no pose, or through none."""
-        values, after = self.passes.through(stack.pixel_lens, pixels) if stack else pixels, None
+        mask, after = self.passes.mask(pixels), None
+        values = self.passes.through(stack.pixel_lens, pixels, mask) if stack else pixels
         taps = {tap.name: tap for tap in self.passes.host.taps}
         for name, lens in zip(stack.taps, stack.lenses, strict=True) if stack else ():
-            values = self.passes.through(lens, self.passes.onward(after, taps[name], values))
+            values = self.passes.through(lens, self.passes.onward(after, taps[name], values), mask)
             after = taps[name]
         return self.passes.answers(after, values)
 
@@ -110,10 +117,17 @@ class StackFitter:
         training = slice(self.held_out, len(changed))
         pictures = changed[training], self.targets.pixels[training]
         pixel_lens = lens_training.train_pixel_lens(
-            self.work, f"{title}, pixels", stack.pixel_lens, pictures, share=share
+            self.work,
+            f"{title}, pixels",
+            stack.pixel_lens,
+            pictures,
+            self.passes.mask(pictures[1]),
+            share=share,
         )
         clean = posed(self.targets.pixels[: min(self.held_out, _CLEAN_PHOTOS)], stack.pose)
-        pixels = self.passes.through(pixel_lens, np.concatenate([changed, clean]))
+        pixels = np.concatenate([changed, clean])
+        mask = self.passes.mask(pixels)
+        pixels = self.passes.through(pixel_lens, pixels, mask)
 
         def scored(lenses: dict[Tap, Bound], values: np.ndarray) -> ScoredStack:
             taps, last = tuple(tap.name for tap in lenses), next(reversed(lenses), None)
@@ -124,15 +138,19 @@ class StackFitter:
             )
 
         best = scored({}, np.delete(pixels, training, axis=0))
-        deepen = self._token_lenses if last_tokens(self.passes.host) else self._map_lenses
-        depths = deepen(title, pixels, training)
+        if last_tokens(self.passes.host):
+            depths = self._token_lenses(title, pixels, training)
+        else:
+            depths = self._map_lenses(pixels, mask, training)
         del pixels  # The generator lets go of them at the first tap.
         for depth in depths:
             if (deeper := scored(*depth)).after.distance < _WORTHWHILE * best.after.distance:
                 best = deeper
         return best
 
-    def _map_lenses(self, _: str, values: np.ndarray, training: slice) -> Iterator[_Depth]:
+    def _map_lenses(
+        self, values: np.ndarray, mask: np.ndarray | None, training: slice
+    ) -> Iterator[_Depth]:
         lenses: dict[Tap, Bound] = {}
         for tap in solved_taps(self.passes.host):
             values = self.passes.onward(next(reversed(lenses), None), tap, values)
@@ -141,7 +159,7 @@ class StackFitter:
                 rows(Regression(values, *targets), x) for x in (training, slice(self.held_out))
             )
             lenses[tap] = solve_map_lens(*parts, rectified=tap.name in self.targets.rectified)
-            values = self.passes.through(lenses[tap], values)
+            values = self.passes.through(lenses[tap], values, mask)
             yield lenses, np.delete(values, training, axis=0)
 
     def _token_lenses(self, title: str, values: np.ndarray, training: slice) -> Iterator[_Depth]:

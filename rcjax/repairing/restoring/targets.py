@@ -16,6 +16,7 @@ from rcjax.hosts.tasks import Answers
 from rcjax.models.finite import check_outputs
 from rcjax.repairing.examples import Examples, Variant
 from rcjax.repairing.restoring.least_squares import input_count
+from rcjax.repairing.restoring.map_layers import mask_at
 from rcjax.repairing.restoring.passes import Passes, compact
 from rcjax.repairing.scores import Score, score
 
@@ -86,6 +87,18 @@ def last_tokens(host: Host) -> Tap | None:
     return next((tap for tap in reversed(host.taps) if tap.grid), None)
 
 
+def _positions(
+    rng: np.random.Generator, photos: int, size: tuple[int, ...], mask: np.ndarray | None
+) -> np.ndarray:
+    """Random places in each photo's map, away from its padding."""
+    orders = [rng.permutation(math.prod(size)) for _ in range(photos)]
+    count = min(_POSITIONS, math.prod(size))
+    if mask is not None:
+        inside = mask_at(mask, size).reshape(photos, -1)
+        orders = [x[own[x]] if own.any() else x for x, own in zip(orders, inside, strict=True)]
+    return np.stack([np.resize(x, count) for x in orders])
+
+
 def find_targets(passes: Passes, examples: Examples, share: float = 1) -> Targets:
     """For a `share` of the usual photos."""
     host, fit, tokens = passes.host, examples.preprocessing, last_tokens(passes.host)
@@ -96,10 +109,8 @@ def find_targets(passes: Passes, examples: Examples, share: float = 1) -> Target
     pixels = examples.pixels(range(len(examples))[:wanted], Variant())
 
     rng = np.random.default_rng(examples.seed)
-    positions = {
-        tap.name: np.stack([rng.permutation(shape[0] * shape[1])[:_POSITIONS] for _ in pixels])
-        for tap, shape in maps.items()
-    }
+    mask = passes.mask(pixels)
+    positions = {tap.name: _positions(rng, len(pixels), x[:2], mask) for tap, x in maps.items()}
 
     def look(variables: Any, batch: tuple[Array, dict[str, Array]], _: Array) -> tuple[Any, ...]:
         features, values, lowest = passes.run(variables, None, None, batch[0]), {}, {}

@@ -19,8 +19,9 @@ from rcjax.hosts.importers.checking import HALF_TOLERANCE, TOLERANCE, check_agai
 from rcjax.hosts.importers.onnx import files
 from rcjax.hosts.importers.onnx.freezing import translated
 from rcjax.hosts.importers.onnx.stretches import Port, PortedGraph
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.task import Task
-from rcjax.hosts.tasks import CLASSES, LABELS
+from rcjax.hosts.tasks import CLASSES, LABELS, RAW
 from rcjax.models.graph.wiring import Place, Wiring
 from rcjax.models.network import Features
 
@@ -90,6 +91,18 @@ class OnnxHost(Host):
         start = next(x for x in self.file.model.graph.input if x.name == self.graph.image)
         sides = start.type.tensor_type.shape.dim
         return self.graph.batch if sides and sides[0].dim_value > 0 else None
+
+    @property
+    def obstacle_to_turns(self) -> str | None:
+        """Why a drop-in file can't turn its answers back into a photo's own frame, if it can't."""
+        if self.task is RAW:
+            return "raw outputs may hold places in the picture, which rcjax can't turn back"
+        if not isinstance(self.task, SpatialTask):
+            return None
+        if any(port.is_ragged for port in self.ports.values()):
+            return "the number of its boxes depends on the picture"
+        others = [x.name for x in self.file.model.graph.output if x.name not in self.outputs]
+        return f"rcjax can't turn back its other output, {others[0]!r}" if others else None
 
     def run(
         self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None

@@ -12,19 +12,19 @@ from rcjax.core.sizes import Size
 from rcjax.data.probes import probe_pictures
 from rcjax.hosts.fingerprints import digest_of
 from rcjax.hosts.importers.checking import check_against
-from rcjax.hosts.importers.detectors import AS_RAW
+from rcjax.hosts.importers.detectors import WITH_TASK
 from rcjax.hosts.importers.heads import Activation, find_activation
 from rcjax.hosts.importers.imported import Imported
-from rcjax.hosts.importers.onnx import files, metadata, outputs
+from rcjax.hosts.importers.onnx import files, metadata, outputs, spatial
 from rcjax.hosts.importers.onnx.host import OnnxHost
 from rcjax.hosts.importers.onnx.inputs import Input, possible_inputs
 from rcjax.hosts.importers.onnx.stretches import PortedGraph
 from rcjax.hosts.importers.onnx.survey import Survey, survey
 from rcjax.hosts.importers.options import ImportOptions
 from rcjax.hosts.importers.settings import Resolved, Settings, SettingSources
-from rcjax.hosts.tasks import CLASSES, EMBEDDING, LABELS, RAW
+from rcjax.hosts.tasks import BOXES, CLASSES, EMBEDDING, LABELS, MASKS, RAW
 from rcjax.models.graph.structure import Structure
-from rcjax.models.graph.wiring import Vector, Wiring
+from rcjax.models.graph.wiring import Wiring
 
 
 def import_onnx(file: files.OnnxFile, options: ImportOptions, sources: SettingSources) -> Imported:
@@ -41,12 +41,15 @@ def import_onnx(file: files.OnnxFile, options: ImportOptions, sources: SettingSo
     outline, sources = _first_that_runs(model, inputs, sources)
 
     samples = {value.name: outline.sample(value.name) for value in model.graph.output}
-    if sources.task is RAW and not options.output:
+    if sources.task in (RAW, BOXES, MASKS) and not options.output:
         names = [name for name, sample in samples.items() if sample is not None]
         names = [RAW.output] if model.producer_name == "rcjax" and RAW.output in names else names
     else:
         names = [outputs.choose_output(samples, options, sources.task)]
-    if sources.task is RAW:
+    if sources.task in (BOXES, MASKS):
+        read = spatial.as_boxes if sources.task is BOXES else spatial.as_masks
+        names, wiring, settings = read(model, outline, names, sources)
+    elif sources.task is RAW:
         wiring, settings = _as_raw(outline, names, sources)
     else:
         wiring, settings = _as_vector(model, outline, names[0], sources)
@@ -92,7 +95,7 @@ def _as_raw(outline: Survey, names: list[str], sources: SettingSources) -> tuple
         raise RcjaxError("none of its outputs is a tensor of numbers")
     sources = sources.updated(stated=Settings(classes=values))
     settings = sources.resolve(outline.image.channels, len(values))
-    return outline.wiring(outline.structure(values), [*map(Vector, values)]), settings
+    return outline.dense_wiring(values), settings
 
 
 def _as_vector(
@@ -101,7 +104,7 @@ def _as_vector(
     """Reads an output as scores, values or an embedding."""
     image, value = outline.image, outline.source(name)
     if not outline.holds_floats(value) or value in outline.ragged:
-        raise RcjaxError(f"its output {name!r} is not a fixed number of scores{AS_RAW}")
+        raise RcjaxError(f"its output {name!r} is not a fixed number of scores{WITH_TASK}")
     whole = outline.structure([value])
     outputs.check_is_usable(whole, name, sources.task)
     graph = PortedGraph(model, {x: outline.ports[x] for x in (image.name, value)})

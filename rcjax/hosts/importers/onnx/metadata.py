@@ -14,6 +14,7 @@ from rcjax.hosts.classes import numbered
 from rcjax.hosts.importers.detectors import AS_RAW, unsupported
 from rcjax.hosts.importers.onnx.files import graph_digest
 from rcjax.hosts.importers.settings import Settings
+from rcjax.hosts.spatial.layouts import LAYOUTS
 from rcjax.hosts.tasks import RAW, TASKS, Task
 
 # The mean and std for each value of Image.NominalPixelRange in ONNX's specification.
@@ -88,11 +89,15 @@ def _from_rcjax(texts: Mapping[str, str]) -> Settings:
         settings: Any = {key: json.loads(texts[key]) for key in keys}
     except ValueError as error:
         raise RcjaxError(f"its metadata is not JSON ({error}). Export it again") from error
-    if mismatch(settings, Settings) or settings.get("task", "classes") not in TASKS:
+    if mismatch(settings, Settings) or not _is_known(settings):
         raise RcjaxError("its metadata is not as rcjax wrote it. Export it again")
     if not settings.pop("named", True):
         settings["classes"] = numbered(len(settings.get("classes", ())))
     return settings
+
+
+def _is_known(settings: Settings) -> bool:
+    return settings.get("task", "classes") in TASKS and settings.get("boxes", "xyxy") in LAYOUTS
 
 
 def _from_windows_ml(texts: Mapping[str, str]) -> Settings:
@@ -107,13 +112,25 @@ def _from_windows_ml(texts: Mapping[str, str]) -> Settings:
 
 def _from_ultralytics(texts: Mapping[str, str], task: Task | None) -> Settings:
     """Reads Ultralytics' keys, whose values are Python's literals."""
-    if not texts.keys() >= {"task", "imgsz", "names"}:
+    is_yolov5 = texts.keys() == {"stride", "names"}  # Its own repository writes no others.
+    if not (is_yolov5 or texts.keys() >= {"task", "imgsz", "names"}):
         return Settings()
-    if texts["task"] != "classify" and task is not RAW:
+    if texts.get("task", "detect") not in ("classify", "detect") and task is not RAW:
         raise unsupported(f"its metadata says that its task is {texts['task']!r}", AS_RAW)
     try:
-        names, sides = ast.literal_eval(texts["names"]), ast.literal_eval(texts["imgsz"])
-        classes, size = [str(names[i]) for i in range(len(names))], (int(sides[0]), int(sides[-1]))
+        names = ast.literal_eval(texts["names"])
+        settings = Settings(mean=[0], std=[1], classes=[str(names[i]) for i in range(len(names))])
+        if not is_yolov5:
+            sides = ast.literal_eval(texts["imgsz"])
+            settings["size"] = size = int(sides[0]), int(sides[-1])
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError) as error:
         raise RcjaxError("the names or imgsz in its metadata are damaged") from error
-    return Settings(size=size, resize=min(size), mean=[0], std=[1], classes=classes, task="classes")
+    if texts.get("task") == "classify":
+        return settings | Settings(resize=min(size), task="classes")
+    is_end_to_end = (
+        texts.get("end2end") == "True"
+        or "'nms': True" in texts.get("args", "")
+        or "YOLOv10" in texts.get("description", "")
+    )
+    layout = "yolov5" if is_yolov5 else "xyxy" if is_end_to_end else "yolov8"
+    return settings | Settings(task="boxes", boxes=layout, letterbox=114, interpolation="opencv")

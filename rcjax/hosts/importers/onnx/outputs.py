@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rcjax.core.errors import RcjaxError, choose
-from rcjax.hosts.importers.detectors import AS_RAW, unsupported
+from rcjax.hosts.importers.detectors import WITH_TASK, unsupported
 from rcjax.hosts.importers.options import ImportOptions
 from rcjax.hosts.tasks import EMBEDDING, Task
 from rcjax.models.graph.structure import Structure
@@ -39,7 +39,7 @@ def choose_output(results: Mapping[str, Any], options: ImportOptions, task: Task
         if not _is_vector(x) and not names_features(name):
             way_out = f". To use just another output, give --output {' or '.join(vectors)}"
             raise _spatial_error(name, x.shape[1:], way_out * bool(vectors))
-    main = [name for name in vectors or floats or results if not _AUXILIARY.search(name)]
+    main = [name for name in vectors or floats or results if not is_auxiliary(name)]
     wanted = [name for name in main if names_features(name) == (task is EMBEDDING)] or main
     if len(wanted) != 1:
         raise RcjaxError(
@@ -71,6 +71,10 @@ def check_could_be_logits(name: str) -> None:
         )
 
 
+def is_auxiliary(name: str) -> bool:
+    return bool(_AUXILIARY.search(name))
+
+
 def names_scores(name: str) -> bool:
     return bool(_SCORES.search(name))
 
@@ -86,4 +90,4 @@ def _is_vector(x: np.ndarray) -> bool:
 
 def _spatial_error(name: str, shape: tuple[int, ...], way_out: str = "") -> RcjaxError:
     sign = f"its output {name!r} has the shape {shape} for one picture"
-    return unsupported(sign, AS_RAW + way_out)
+    return unsupported(sign, WITH_TASK + way_out)

@@ -36,11 +36,17 @@ class Port(NamedTuple):
       shape: for one run of the graph.
       dtype: ONNX's number for its type.
       quantisation: the names of its scale and its zero point, if it has them.
+      is_ragged: whether it is a table whose length depends on the picture. It is then only read,
+        and cut or filled with zeros to its `shape`.
     """
 
     shape: tuple[int, ...]
     dtype: int
     quantisation: tuple[str, ...] = ()
+    is_ragged: bool = False
+
+    def with_rows(self, rows: int, columns: int) -> "Port":
+        return self._replace(shape=(1, rows, columns), is_ragged=True)
 
 
 class Stretch(NamedTuple):
@@ -110,11 +116,20 @@ class PortedGraph:
         elif port.dtype != TensorProto.FLOAT:
             value = f"{name}[read]"
             nodes.append(helper.make_node("Cast", [name], [value], to=TensorProto.FLOAT))
-        if port.shape[:1] != (self.batch,):
-            shape = numpy_helper.from_array(np.array([-1, *self.row_shape(name)], np.int64))
-            nodes.append(helper.make_node("Constant", [], [f"{name}[shape]"], value=shape))
-            nodes.append(helper.make_node("Reshape", [value, f"{name}[shape]"], [f"{name}[rows]"]))
-            value = f"{name}[rows]"
+
+        def then(operator: str, constant: np.ndarray, **attributes: Any) -> str:
+            result, tensor = f"{name}[{len(nodes)}]", numpy_helper.from_array(constant)
+            nodes.append(helper.make_node("Constant", [], [f"{result}[with]"], value=tensor))
+            inputs = [value, f"{result}[with]"]
+            nodes.append(helper.make_node(operator, inputs, [result], **attributes))
+            return result
+
+        if port.is_ragged:
+            value = then("Reshape", np.array([1, -1, port.shape[2]], np.int64))
+            value = then("Concat", np.zeros(port.shape, np.float32), axis=1)
+            value = then("Gather", np.arange(port.shape[1], dtype=np.int64), axis=1)
+        elif port.shape[:1] != (self.batch,):
+            value = then("Reshape", np.array([-1, *self.row_shape(name)], np.int64))
         return nodes, value
 
     def _open(self, start: str, ends: tuple[str, ...]) -> tuple[Stretch, Session]:

@@ -90,13 +90,19 @@ class Survey(NamedTuple):
     ) -> Wiring:
         """`embedding` is the graph up to that. By default it is the input of the head."""
         taps = [x for x in whole.taps() if not embedding or x.value in embedding.cuts]
-        if embedding or not head:
-            pooled = (embedding or whole).output
-        elif len(head) == 1 and not whole.spatial_axes(head[0].value):
-            pooled = whole.head_input()
-        else:
-            pooled = taps[-1].value if taps else head[0].value
-        earlier = {name for node in needed(self.nodes, [pooled]) for name in node.outputs}
+        pooled = (embedding or whole).output if embedding or not head else whole.head_input()
+        return self._wired(taps, (embedding or whole).vector(pooled), head)
+
+    def dense_wiring(self, values: Sequence[str]) -> Wiring:
+        """For outputs that are no vector. The embedding is then the mean of the last tap."""
+        whole, head = self.structure(values), [*map(Vector, values)]
+        if len(values) == 1 and values[0] not in self.ragged and not whole.spatial_axes(values[0]):
+            return self.wiring(whole, head)
+        taps = whole.backbone_taps()
+        return self._wired(taps, whole.vector(taps[-1].value if taps else values[0]), head)
+
+    def _wired(self, taps: Sequence[Place], pooled: Vector, head: Sequence[Vector]) -> Wiring:
+        earlier = {name for node in needed(self.nodes, [pooled.value]) for name in node.outputs}
         # Reading the floats inside a quantised layer would take it out of int8.
         taps = [
             x._replace(before_relu=None) if self.ports[x.value].quantisation else x
@@ -104,7 +110,7 @@ class Survey(NamedTuple):
             if x.value in earlier
         ]
         image = Place(self.image.name, self.size, 1 if self.image.channels_first else 3)
-        return Wiring(image, tuple(taps), (embedding or whole).vector(pooled), tuple(head))
+        return Wiring(image, tuple(taps), pooled, tuple(head))
 
     def ports_for(self, wiring: Wiring) -> dict[str, Port]:
         """Those that a host needs."""

@@ -38,10 +38,7 @@ def import_module(built: TorchModel, sources: SettingSources, *, embedding: bool
     fit, classes, task, origins = sources.resolve(built.channels, width * has_head)
     # Each release of PyTorch writes another graph, so that can't stand for the architecture.
     source = output_signature(outputs.reshape(-1, width)), digest(built.state)
-    logger.info("Converting the model from %s.", built.library)
-    with tempfile.TemporaryDirectory(prefix="rcjax-") as scratch:
-        _export(built.module, shape, file := Path(scratch, "model.onnx"))
-        saved = OnnxFile.read(file)
+    saved = exported(built.module, shape, "image", ["output"])
     outline = survey(saved.model, possible_inputs(saved.model.graph)[0], sources.size)
     whole = outline.structure([outline.source("output")])
     wiring = outline.wiring(whole, [whole.vector(whole.output)] * has_head)
@@ -50,10 +47,16 @@ def import_module(built: TorchModel, sources: SettingSources, *, embedding: bool
     return Imported(host, origins, built.notes, check_against(host, built.run, built.library))
 
 
-def _export(module: torch.nn.Module, shape: tuple[int, ...], file: Path) -> None:
-    options = {"input_names": ["image"], "output_names": ["output"], "opset_version": _OPSET}
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(module, (torch.zeros(shape),), file, verbose=False, **options)
-    except torch.onnx.OnnxExporterError as error:
-        raise RcjaxError(f"PyTorch can't export it to ONNX ({first_line(error)})") from error
+def exported(
+    module: torch.nn.Module, shape: tuple[int, ...], image: str, outputs: list[str]
+) -> OnnxFile:
+    logger.info("Converting the model from PyTorch.")
+    options = {"input_names": [image], "output_names": outputs, "opset_version": _OPSET}
+    with tempfile.TemporaryDirectory(prefix="rcjax-") as scratch:
+        file = Path(scratch, "model.onnx")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                torch.onnx.export(module, (torch.zeros(shape),), file, verbose=False, **options)
+        except torch.onnx.OnnxExporterError as error:
+            raise RcjaxError(f"PyTorch can't export it to ONNX ({first_line(error)})") from error
+        return OnnxFile.read(file)

@@ -48,14 +48,9 @@ class _OnPixels(torch.nn.Module):
 
 
 def build_transformers(model: SavedModel) -> TorchModel:
-    with _quietly():
-        try:
-            network, state = _network(model)
-            processor = _processor(model)
-        except (RcjaxError, MemoryError):
-            raise
-        except Exception as error:  # The config comes from a file, and can be anything.
-            raise RcjaxError(f"Transformers can't build it ({first_line(error)})") from error
+    with building():
+        network, state = _network(model)
+        processor = processor_of(model)
     channels = getattr(getattr(network.config, "vision_config", network.config), "num_channels", 3)
     steps = _followed(processor, channels) if processor else Settings()
     check_is_followed(model, steps)
@@ -101,10 +96,23 @@ def _network(model: SavedModel) -> tuple[Any, State]:
         config.num_labels = len(heads[-1])
     # A ViT's embedding is its class token. Its pooler is often missing, and otherwise untrained.
     options = {"add_pooling_layer": False} if build.__name__ in ("ViTModel", "DeiTModel") else {}
+    renamed = {names.get(name, name): x for name, x in part.tensors.items()}
+    network, extra = loaded(build, config, renamed, **options)
+    # Older files have buffers that are now computed, and pretraining has layers of its own.
+    unused = [x for x in extra if x.endswith("weight") and "pooler" not in x]
+    is_pretraining = re.search("PreTraining|MaskedImage", str(config.architectures))
+    if (is_pretraining and not isinstance(model, FineTuned)) or model.options.key == part.key:
+        unused, part = [], part._replace(beside={})
+    check_none_left([*part.beside, *sorted(unused)], part, model.options)
+    return network, part.tensors
+
+
+def loaded(build: Any, config: Any, state: State, **options: Any) -> tuple[Any, list[str]]:
+    """The network, and the names of the tensors that it has no place for."""
     network, report = build.from_pretrained(
         None,
         config=config,
-        state_dict={names.get(name, name): x for name, x in as_tensors(part.tensors).items()},
+        state_dict=as_tensors(state),
         dtype=torch.float32,
         attn_implementation="eager",
         output_loading_info=True,
@@ -115,16 +123,10 @@ def _network(model: SavedModel) -> tuple[Any, State]:
     faults += [f"its {name} has another shape" for name, *_ in sorted(report["mismatched_keys"])]
     if faults:
         raise MisfitError(f"Transformers' {build.__name__}", faults)
-    # Older files have buffers that are now computed, and pretraining has layers of its own.
-    unused = [x for x in report["unexpected_keys"] if x.endswith("weight") and "pooler" not in x]
-    is_pretraining = re.search("PreTraining|MaskedImage", str(config.architectures))
-    if (is_pretraining and not isinstance(model, FineTuned)) or model.options.key == part.key:
-        unused, part = [], part._replace(beside={})
-    check_none_left([*part.beside, *sorted(unused)], part, model.options)
-    return network, part.tensors
+    return network, [*report["unexpected_keys"]]
 
 
-def _processor(model: SavedModel) -> Any:
+def processor_of(model: SavedModel) -> Any:
     if not (path := find_processor(model)[0]):
         return None
     return transformers.AutoImageProcessor.from_pretrained(
@@ -157,13 +159,18 @@ def _followed(processor: Any, channels: int) -> Settings:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def building() -> Iterator[None]:
+    """Keeps Transformers quiet, and makes its errors ours."""
     logs = transformers.utils.logging
     level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
     logs.set_verbosity_error()
     logs.disable_progress_bar()
     try:
         yield
+    except (RcjaxError, MemoryError):
+        raise
+    except Exception as error:  # The config comes from a file, and can be anything.
+        raise RcjaxError(f"Transformers can't build it ({first_line(error)})") from error
     finally:
         logs.set_verbosity(level)
         if bars:

@@ -1,0 +1,1 @@
+"""Photos that are labelled with boxes or masks, in the layouts that their tools write."""

@@ -1,0 +1,1 @@
+"""The tasks whose answers lie somewhere in the picture: those of detectors and segmenters."""
