@@ -77,8 +77,8 @@ def _token_mean(b: Builder, result: Any, x: Value) -> Value:
     return Value.of(tensor, result.shape, result.dtype, order)
 
 
-def _mask_at(b: Builder, result: Any, mask: Value, like: Value) -> Value:
-    tensor = _emit(b, mask)
+def _resized(b: Builder, result: Any, maps: Value, like: Value) -> Value:
+    tensor = _emit(b, maps)
     for axis in _SIDES:
         old, new = (b.add("Gather", b.add("Shape", x), axis) for x in (tensor, _emit(b, like)))
         places = b.add("Mul", b.add("Range", np.int64(0), new, np.int64(1)), old)
@@ -119,7 +119,7 @@ FUNCTIONS: dict[str, Rule] = {
     "lens_blocks": _to_blocks,
     "lens_convolution": convolved,
     "lens_edges": _with_edges,
-    "lens_mask": _mask_at,
+    "lens_resized": _resized,
     "lens_pixels": _to_pixels,
     "lens_token_mean": _token_mean,
 }

@@ -17,6 +17,7 @@ from rcjax.hosts.record import HostRecord, describe_host, digests_of
 from rcjax.repairing import parts
 from rcjax.repairing.older.migration import open_older
 from rcjax.repairing.repair import Repair
+from rcjax.repairing.restoring import lenses, veil  # noqa: F401  They make their lenses storable.
 
 
 class _Row(TypedDict):
@@ -43,9 +44,9 @@ class _Record(TypedDict):
     checksum: str | None
 
 
-# Version 5 only adds a kind of lens, which the reader of version 4 doesn't know.
+# Versions 5 and 6 each only add a kind of lens, which an earlier reader doesn't know.
 _WITHOUT_LAYOUT = {3: lambda record: record | {"layout": None, "checksum": None}}
-FOLDER = ModelFolder("repair", "lenses", Format(5, _Record, upgrades=_WITHOUT_LAYOUT))
+FOLDER = ModelFolder("repair", "lenses", Format(6, _Record, upgrades=_WITHOUT_LAYOUT))
 
 
 def save(

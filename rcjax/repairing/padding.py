@@ -19,14 +19,14 @@ class Extent(NamedTuple):
     length: Float[Array, "batch"]
 
 
-def photo_mask(fit: Preprocessing, pixels: Any) -> Any:
+def photo_mask(letterbox: int | None, pixels: Any) -> Any:
     """[batch, height, width, 1]: 0 in rows and columns of padding, else 1. None if there is none.
 
     It takes NumPy's arrays too, and then gives booleans.
     """
-    if fit.letterbox is None:
+    if letterbox is None:
         return None
-    rows, columns = _lines(fit, pixels)
+    rows, columns = _lines(letterbox, pixels)
     return rows & columns if isinstance(pixels, np.ndarray) else jnp.float32(rows) * columns
 
 
@@ -37,7 +37,7 @@ def extents(fit: Preprocessing, pixels: Pictures) -> list[Extent]:
             Extent(jnp.zeros(len(pixels)), jnp.full(len(pixels), 1.0 * n)) for n in fit.input_size
         ]
     found = []
-    for lines in _lines(fit, pixels):
+    for lines in _lines(fit.letterbox, pixels):
         lines = jnp.float32(lines).reshape(len(pixels), -1)
         start, end = lines.argmax(axis=1), lines.shape[1] - lines[:, ::-1].argmax(axis=1)
         found.append(Extent(jnp.float32(start), jnp.float32(end - start)))
@@ -60,10 +60,9 @@ def mirrored(fit: Preprocessing, pixels: Pictures) -> Pictures:
     return pixels
 
 
-def _lines(fit: Preprocessing, pixels: Any) -> list[Any]:
-    assert fit.letterbox is not None
+def _lines(letterbox: int, pixels: Any) -> list[Any]:
     # Half a level is for the rounding of a server's normalising.
     axes = (2, 3), (1, 3)
     lows, highs = ([f(axis=x, keepdims=True) for x in axes] for f in (pixels.min, pixels.max))
     bounds = zip(lows, highs, strict=True)
-    return [(low < fit.letterbox - 0.5) | (high > fit.letterbox + 0.5) for low, high in bounds]
+    return [(low < letterbox - 0.5) | (high > letterbox + 0.5) for low, high in bounds]

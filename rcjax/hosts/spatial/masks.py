@@ -69,7 +69,9 @@ class Segmentation(SpatialTask):
         return logits.reshape(len(logits), 2, -1)[:, 1].mean(axis=1)
 
     def margin(self, logits: Logits) -> Array:
-        return -jnp.log(1.001 - self.confidence(logits))
+        """It leaves out the class 0, as an empty mask is a very sure one."""
+        classes, chances = jnp.unstack(logits.reshape(len(logits), 2, -1), axis=1)
+        return jnp.log(0.001 + jnp.mean((classes > 0) * chances**2, axis=1))
 
     def moved(self, head: Head, affine: Affine) -> Head:
         shrink = np.array([*np.divide(self._grid, self.size)[::-1], 1], np.float32)

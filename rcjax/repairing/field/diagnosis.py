@@ -121,7 +121,7 @@ def diagnose(host: Predictor, clean: Dataset, field: Dataset, seed: int = 0) -> 
             places = np.flatnonzero(numbers == number)
             recipe = find_recipe(squares, clean_looks, looks[places], seed)
             simulated = recipe.applied(scored, seed)
-            if (mask := photo_mask(fit, scored)) is not None:
+            if (mask := photo_mask(fit.letterbox, scored)) is not None:
                 simulated = np.where(mask, simulated, scored)
             cost = score(host.task, clean_answers, answers_of(host, simulated))
             is_less_sure = _is_less_sure(host, rows(answers, places), clean_answers)

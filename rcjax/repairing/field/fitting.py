@@ -1,18 +1,21 @@
-"""Chooses a stack for each group of field photos: one from its recipe, one of moments, or none."""
+"""Chooses a stack for each group of field photos: from its recipe, from its own photos, or none."""
 
 import dataclasses
 import functools
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from scipy import stats
 
 from rcjax.changes.change import Change
 from rcjax.core.trees import rows
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.tasks import Answers
 from rcjax.repairing.examples import Examples, Variant
 from rcjax.repairing.field.diagnosis import MUCH_AT_STAKE, Diagnosis, Group
 from rcjax.repairing.field.matching import Matcher
 from rcjax.repairing.field.sureness import Sureness, sureness_of
+from rcjax.repairing.restoring.veil import veil_lens
 from rcjax.repairing.restoring.gate_fitting import Case
 from rcjax.repairing.restoring.restorer import Stack
 from rcjax.repairing.restoring.stack_fitting import ScoredStack, StackFitter
@@ -22,9 +25,10 @@ FIELD = "field"  # What a repaired model calls a change that has no recipe.
 
 _MATCHED_PHOTOS, _SCORED_PHOTOS = 200, 48
 _MORE_INFORMATION = 0.015  # As a share of that in the clean photos' answers.
+_SURE_GAIN = 2  # Standard errors.
 _SURER, _NO_LESS_SURE = 0.45, 0.57  # For `Sureness.below`.
 
-Way = Literal["simulated", "matched"]
+Way = Literal["simulated", "matched", "dehazed"]
 
 
 def share_for(diagnosis: Diagnosis) -> float:
@@ -61,6 +65,8 @@ class _Chooser:
     def choose(
         self, title: str, group: Group, pixels: np.ndarray, share: float
     ) -> tuple[Way, ScoredStack] | None:
+        if isinstance(self.fitter.passes.host.task, SpatialTask):
+            return self._finds_most(title, group, pixels, share)
         own = self.fitter.answers(None, pixels)
         best, chosen = self._sureness(own), None
         if (change := group.change) and (
@@ -85,6 +91,32 @@ class _Chooser:
         if all(reasons) and (not change or self._helps_with(change, stack)):
             return "matched", self._scored(stack)
         return chosen and ("simulated", chosen)
+
+    def _finds_most(
+        self, title: str, group: Group, pixels: np.ndarray, share: float
+    ) -> tuple[Way, ScoredStack] | None:
+        """The stack with which a detector or a segmenter finds most, if that is surely more.
+
+        Moments are not tried. They make a detector surer, and less often right.
+        """
+        host, change = self.fitter.passes.host, group.change
+        stacks: dict[Way, ScoredStack] = {}
+        if change:
+            simulated = self.fitter.fit_change(self.examples, title, change.name, change, share)
+            stacks |= {"simulated": simulated} if simulated and simulated.helps else {}
+        if any(fault.word == "haze" for fault in group.recipe.faults):
+            name = change.name if change else FIELD
+            stacks["dehazed"] = self._scored(Stack(name, veil_lens(host.preprocessing)))
+
+        def margins(stack: Stack | None) -> np.ndarray:
+            logits: Any = self.fitter.answers(stack, pixels).logits
+            return np.asarray(host.task.margin(logits))
+
+        own = margins(None)
+        gains = {way: margins(scored.stack) - own for way, scored in stacks.items()}
+        sure = [way for way, x in gains.items() if x.mean() > _SURE_GAIN * stats.sem(x)]
+        best = max(sure, key=lambda way: gains[way].mean(), default=None)
+        return best and (best, stacks[best])
 
     def _helps_with(self, change: Change, stack: Stack) -> bool:
         """On simulated photos, whose clean answers are known."""

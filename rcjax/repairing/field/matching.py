@@ -14,7 +14,7 @@ from rcjax.hosts.host import Tap
 from rcjax.repairing.parts import Bound
 from rcjax.repairing.restoring.least_squares import transport
 from rcjax.repairing.restoring.lenses import LinearLens
-from rcjax.repairing.restoring.map_layers import mask_at
+from rcjax.repairing.restoring.map_layers import nearest
 from rcjax.repairing.restoring.passes import Passes
 from rcjax.repairing.restoring.restorer import Stack
 from rcjax.repairing.restoring.targets import lensed_taps
@@ -70,7 +70,7 @@ def _gaussian(values: Any, mask: np.ndarray | None, tap: Tap | None, window: int
     windows = np.lib.stride_tricks.sliding_window_view(maps, (window, window), axis=(1, 2))
     places = np.random.default_rng(0).integers(windows.shape[:3], size=(_SAMPLES, 3))
     if mask is not None:
-        inside, far = mask_at(mask, maps.shape[1:3])[..., 0], np.array([0, window - 1, window - 1])
+        inside, far = nearest(mask, maps.shape[1:3])[..., 0], np.array([0, window - 1, window - 1])
         places = places[inside[*places.T] & inside[*(places + far).T]]
     x = np.moveaxis(windows[*places.T], 1, -1).reshape(len(places), -1).astype(np.float32)
     x -= (mean := x.mean(axis=0, dtype=float)).astype(np.float32)

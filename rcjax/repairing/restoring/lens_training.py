@@ -14,6 +14,7 @@ import optax
 from jaxtyping import Array, Float
 
 from rcjax.hosts.host import Host, Tap
+from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.repairing.parts import Bound
 from rcjax.repairing.restoring.lenses import (
     OUTPUT_GAIN,
@@ -76,6 +77,8 @@ def _pixel_lens_for(host: Host) -> PixelLens:
     """A drop-in file runs it on every photo, so it must cost little beside the host."""
     if host.preprocessing.input_size.area < 96**2:
         return PixelLens(block=2, width=32, depth=1)
+    if isinstance(host.task, SpatialTask):  # Small objects and edges need all the detail.
+        return PixelLens(block=4, width=32, depth=3)
     return PixelLens(block=4, width=32, depth=1 if host.weight_count < _SMALL_HOST else 2)
 
 

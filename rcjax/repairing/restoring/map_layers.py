@@ -61,20 +61,20 @@ def within(mask: Maps | None, lensed: Array, plain: Array) -> Array:
     """Takes what a lens gives only where the picture's `mask` is 1. Tokens have no mask."""
     if mask is None or lensed.ndim != 4:
         return lensed
-    return plain + lens_mask(jnp.float32(mask), plain) * (lensed - plain)
+    return plain + lens_resized(jnp.float32(mask), plain) * (lensed - plain)
 
 
 @jax.jit
-def lens_mask(mask: Maps, like: Maps) -> Maps:
-    """Samples a picture's mask at the positions of a map."""
-    return mask_at(mask, like.shape[1:3])
+def lens_resized(x: Maps, like: Maps) -> Maps:
+    """Samples one map at the positions of another."""
+    return nearest(x, like.shape[1:3])
 
 
-def mask_at(mask: Any, size: tuple[int, ...]) -> Any:
+def nearest(x: Any, size: tuple[int, ...]) -> Any:
     rows, columns = (
-        np.arange(new) * old // new for new, old in zip(size, mask.shape[1:], strict=False)
+        np.arange(new) * old // new for new, old in zip(size, x.shape[1:], strict=False)
     )
-    return mask[:, rows][:, :, columns]
+    return x[:, rows][:, :, columns]
 
 
 @jax.jit

@@ -32,7 +32,7 @@ class Passes:
 
     def mask(self, pixels: np.ndarray) -> np.ndarray | None:
         """Where some pictures have no padding, or None if they never have any."""
-        return photo_mask(self.host.preprocessing, pixels)
+        return photo_mask(self.host.preprocessing.letterbox, pixels)
 
     def through(
         self, lens: Bound, values: np.ndarray, mask: np.ndarray | None = None

@@ -52,8 +52,8 @@ def _through(lens: Bound, pose: int, x: Array) -> Array:
 
 def _through_own(lenses: dict[int, Bound], pose: int, x: Array, chosen: Array) -> Array:
     """Runs each row through the lens whose number it chose, for the cost of one of them."""
-    if len(lenses) == 1:
-        return _through(*lenses.values(), pose, x)
+    if len(lenses) == 1 or not jax.tree.leaves(lenses):
+        return _through(next(iter(lenses.values())), pose, x)
     place = sum(place * (chosen == number) for place, number in enumerate(lenses))
     own = jax.tree.map(lambda *arrays: jnp.stack(arrays)[place], *lenses.values())
     return jax.vmap(lambda lens, row: lens(row[None])[0])(own, posed(x, pose))
@@ -153,7 +153,7 @@ class RestoredHost(struct.PyTreeNode):
                 x = where_chosen(through, seen, x, chosen == number, chunk)
         if x is plain:
             return x
-        return within(photo_mask(self.host.preprocessing, pictures.pixels), x, plain)
+        return within(photo_mask(self.host.preprocessing.letterbox, pictures.pixels), x, plain)
 
     def _lenses_by_kind(self, tap: str | None) -> dict[tuple[Any, int], dict[int, Bound]]:
         """The lenses at a tap: by their module and pose, and then by their stack's number."""

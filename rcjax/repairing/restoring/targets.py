@@ -16,7 +16,7 @@ from rcjax.hosts.tasks import Answers
 from rcjax.models.finite import check_outputs
 from rcjax.repairing.examples import Examples, Variant
 from rcjax.repairing.restoring.least_squares import input_count
-from rcjax.repairing.restoring.map_layers import mask_at
+from rcjax.repairing.restoring.map_layers import nearest
 from rcjax.repairing.restoring.passes import Passes, compact
 from rcjax.repairing.scores import Score, score
 
@@ -94,7 +94,7 @@ def _positions(
     orders = [rng.permutation(math.prod(size)) for _ in range(photos)]
     count = min(_POSITIONS, math.prod(size))
     if mask is not None:
-        inside = mask_at(mask, size).reshape(photos, -1)
+        inside = nearest(mask, size).reshape(photos, -1)
         orders = [x[own[x]] if own.any() else x for x, own in zip(orders, inside, strict=True)]
     return np.stack([np.resize(x, count) for x in orders])
 
