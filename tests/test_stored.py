@@ -13,6 +13,7 @@ from rcjax.hosts.fingerprints import identity_of
 from rcjax.hosts.predictor import known_as
 from rcjax.papers.opening import open_host
 from rcjax.training.workdir.records import read_config
+from tests.detectors import blocks
 from tests.helpers import ROOT, scenes, tiny_config, write_pictures
 from tests.onnx_graphs import save_transformer
 from tests.torch_in_numpy import TorchViT, save
@@ -82,6 +83,18 @@ def test_a_stored_repair_that_matches_moments_answers_as_it_did():
     pictures = [clean[0], *(clean // [2, 9, 2] + [10, 200, 10]).astype(np.uint8)]
     assert model.detect(pictures) == expected["changes"] == ["none", *["field"] * 3]
     np.testing.assert_allclose(model.embed(pictures), expected["embedding"], rtol=1e-3, atol=1e-3)
+
+
+def test_a_stored_detector_and_its_repair_that_lifts_haze_answer_as_they_did():
+    """The host is a version 4 import, with a letterbox."""
+    expected = json.loads((STORED / "repair-6.json").read_text())
+    model, (photo,) = rcjax.load(STORED / "repair-6"), blocks(1)[0]
+    pictures = [photo, np.uint8(0.3 * photo + 140)]
+    assert model.detect(pictures) == expected["changes"]
+    assert model.fingerprint == expected["fingerprint"]
+    np.testing.assert_allclose(
+        [x.corners for x in model.predict(pictures)], expected["corners"], atol=0.05
+    )
 
 
 def test_a_stored_model_predicts_as_it_did(photos):

@@ -3,7 +3,7 @@
     python -m benchmarks.detection YOLOX.onnx COCO FOG --out detection/ --seeds 0 1 2
 
 COCO and FOG are folders in YOLO's layout. Repairs learn from COCO's training photos and are scored
-on its validation photos. FOG's photos take turns to be fitted on and scored. Run it again to resume.
+on its validation photos. FOG's photos take turns to be fitted on and scored. A rerun resumes.
 """
 
 import argparse

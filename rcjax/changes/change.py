@@ -71,6 +71,10 @@ class Change:
         """The change for each band of its first range. One correction suits all of a band."""
         return [self]
 
+    def sectors(self) -> list[Change]:
+        """The change within each of a few ranges of direction. Most changes have none."""
+        return []
+
     def steps(self) -> dict[float, Change]:
         """The change at a few strengths along its first range. Without a range there are none."""
         return {}

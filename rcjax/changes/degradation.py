@@ -61,6 +61,7 @@ class Family:
       narrow_bands: whether a correction suits only strengths very near its own, as sharpening does.
       with_pillow: (image, strength) -> image, if Pillow has the change. Photos then get Pillow's,
         and `function` is its counterpart in a step.
+      sectors: if it acts along a random direction, the same family within each of a few.
     """
 
     function: Callable[[Pixels, Any, Random], Pixels]
@@ -74,6 +75,7 @@ class Family:
     per_pixel: bool = False
     narrow_bands: bool = False
     with_pillow: Callable[[Image.Image, float], Image.Image] | None = None
+    sectors: tuple["Family", ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +122,10 @@ class Degradation(Change):
             return [self]
         bands = span.fine_bands() if self.family.narrow_bands else span.bands()
         return [dataclasses.replace(self, strength=band) for band in bands]
+
+    def sectors(self) -> list[Change]:
+        families = () if isinstance(self.strength, Span) else self.family.sectors  # It has bands.
+        return [dataclasses.replace(self, family=family) for family in families]
 
     def steps(self) -> dict[float, Change]:
         steps = self.strength.steps() if isinstance(self.strength, Span) else []

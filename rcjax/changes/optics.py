@@ -1,5 +1,7 @@
 """What happens to light on its way to the sensor: haze, a shaken camera, a lens out of focus."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +10,7 @@ import jax
 import numpy as np
 
 from rcjax.changes.degradation import Family, Pixels, Random
+from rcjax.changes.warps import Range
 
 _WAVES = 12  # Along each side of a veil of haze.
 _VEIL_LEVELS, _VEIL_SPREAD = (130, 230), 30
@@ -25,9 +28,9 @@ def add_haze(pixels: Pixels, share: float, rng: Random) -> Pixels:
     return pixels + share * (veil[..., None] - pixels)
 
 
-def shake(pixels: Pixels, length: float, rng: Random) -> Pixels:
-    """Smears the picture along a straight line in a random direction."""
-    xp, angle = pixels.__array_namespace__(), rng.uniform(0, math.pi)
+def shake(pixels: Pixels, length: float, rng: Random, angles: Range = (0, math.pi)) -> Pixels:
+    """Smears the picture along a straight line, in a random direction between two `angles`."""
+    xp, angle = pixels.__array_namespace__(), rng.uniform(*angles)
 
     def line(y: np.ndarray, x: np.ndarray) -> Pixels:
         along, beside = x * xp.cos(angle) + y * xp.sin(angle), y * xp.cos(angle) - x * xp.sin(angle)
@@ -67,12 +70,19 @@ HAZE = Family(
     description="haze that gives {} of the light",
     any_size=True,
 )
-MOTION = Family(
+_SMEAR = Family(
     shake,
     default=11,
     limit=1000,
     meaning="the length of the smear in pixels",
     description="a smear of {} px",
+)
+_SECTORS = [((n - 0.5) * math.pi / 4, (n + 0.5) * math.pi / 4) for n in range(4)]
+MOTION = dataclasses.replace(
+    _SMEAR,
+    sectors=tuple(
+        dataclasses.replace(_SMEAR, function=functools.partial(shake, angles=x)) for x in _SECTORS
+    ),
 )
 DEFOCUS = Family(
     defocus,

@@ -123,7 +123,7 @@ def _reduce(
 def _sum(b: Builder, result: Any, x: Value, *, axes: Sequence[int], **_: Any) -> Value:
     """Writes a sum over a whole map as a pooling, which keeps a runtime's layout of channels."""
     is_map = len(x.order) == 4 and None not in x.order and x.dtype == np.float32
-    if not is_map or set(axes) != set(x.order[2:]):
+    if not is_map or b.has_free_size or set(axes) != set(x.order[2:]):
         return _reduce("ReduceSum", b, result, x, axes=axes)
     total = b.add("Mul", b.add("GlobalAveragePool", x.tensor), np.float32(math.prod(x.lengths[2:])))
     return _reduced(x, total, x.order, axes, result)

@@ -184,6 +184,11 @@ class Builder:
             return tensor
         if not isinstance(tensor, str):
             return tensor.reshape(new)
+        if self.has_free_size and [n for n in old if n != 1] == [n for n in new if n != 1]:
+            for operator, shape in ("Squeeze", old), ("Unsqueeze", new):  # They name no lengths.
+                if axes := [axis for axis, n in enumerate(shape) if n == 1]:
+                    tensor = self.add(operator, tensor, axes=axes)
+            return tensor
         lengths = [-1 if n and n % BATCH == 0 else n for n in new]
         if lengths.count(-1) > 1:
             raise RcjaxError("it mixes the pictures of a batch")

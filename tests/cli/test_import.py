@@ -98,7 +98,7 @@ def test_what_a_config_states_is_no_guess_until_the_size_changes(tmp_path, capsy
         ("model.onnx --interpolation=sharp", "Choose from: nearest"),
         ("model.onnx --classes=nowhere", "nowhere does not exist"),
         ("model.onnx --arch=resnet18", "takes no --arch"),
-        ("model.onnx --task=boxes", "Choose from: classes"),
+        ("model.onnx --task=poses", "Choose from: classes"),
         ("model.onnx --output=nowhere", "Choose from: y"),
         ("some/model.onnx", "does not exist"),
         ("pointer.safetensors", "git lfs pull"),

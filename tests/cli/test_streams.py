@@ -10,14 +10,14 @@ import pytest
 from rcjax.cli import main
 
 PROGRAM = """
-import logging, sys
+import logging, pathlib, sys
 from rcjax.cli import main, output, predict
 
 def run(arguments):
     logging.getLogger("rcjax").warning("猫")
     with open("other", "w"):
         print("猫") if arguments.model == "table" else None
-        with output.csv_writer(arguments.out, bool) as writer:
+        with output.csv_writer(arguments.out and pathlib.Path(arguments.out), bool) as writer:
             writer.writerow(["猫"])
     return 0
 
@@ -48,7 +48,7 @@ def test_no_stream_causes_a_traceback(words, status, out, error, tmp_path):
 @pytest.mark.parametrize(("out", "error"), [("new/", "is a folder"), ("", "A path is empty")])
 def test_a_name_that_is_no_files_is_refused(out, error, capsys):
     with pytest.raises(SystemExit, match="2"):
-        main(["predict", "model", "photos", "--out", out])
+        main(["search", "model", "gallery", "photos", "--out", out])
     assert error in capsys.readouterr().err
 
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 import rcjax
@@ -33,6 +35,11 @@ NAMES = ["zebra", "tench, Tinca tinca", "3 wheeler"]
         ("a.txt", "2.0 3 wheeler\n0.0 zebra\n1.0 tench, Tinca tinca\n"),
         ("a.txt", f"{NAMES}\n"),
         ("a.csv", f"{NAMES}\n"),
+        ("a.yaml", "nc: 3\nnames:\n  2: 3 wheeler\n  0: zebra\n  1: tench, Tinca tinca\n"),
+        (
+            "a.json",
+            json.dumps({"categories": [{"id": 7 * n, "name": x} for n, x in enumerate(NAMES)]}),
+        ),
         ("a.py", f"CLASSES = {tuple(NAMES)}\n"),
         ("a.txt", "['zebra' 'tench, Tinca tinca'\n '3 wheeler']"),
         ("a.txt", "'zebra',\n'tench, Tinca tinca',\n'3 wheeler'"),
@@ -79,7 +86,7 @@ def test_a_training_folder_is_sorted_as_text_and_found_among_splits(tmp_path):
         ("a.txt", "cat\ndog".encode("utf-16"), "not UTF-8"),
         ("a.csv", b"index,name\n", "names no classes"),
         ("a.csv", b"index,name\n0,\n1,\n", "a name in each row"),
-        ("a.yaml", b"names:\n- cat\n", "is YAML"),
+        ("a.yaml", b"names:\n- cat\n dog: [", "Line 3 of .* is not valid YAML"),
         ("a.json", b"[", "not valid JSON"),
         ("a.json", b'{"0": "cat", "2": "dog"}', "no gap"),
         ("a.txt", b"1 cent\n2 euro\n", "an index or part of the name"),

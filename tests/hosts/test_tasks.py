@@ -7,6 +7,9 @@ import pytest
 from scipy.special import expit, rel_entr, softmax
 
 import rcjax
+from rcjax.core.sizes import Size
+from rcjax.hosts.spatial.boxes import Detection
+from rcjax.hosts.spatial.masks import Segmentation
 from rcjax.hosts.tasks import CLASSES, EMBEDDING, LABELS, TASKS, VALUES, Answers
 from tests.helpers import Sketch, scenes
 from tests.onnx_graphs import assert_served_alike
@@ -73,10 +76,24 @@ def answers(seed):
     return Answers(*np.random.default_rng(seed).normal(0, 3, (2, 30, 4)).astype(np.float32))
 
 
-@pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+def spatial_answers(task, seed):
+    head = np.random.default_rng(seed).normal(0, 1, (30, sum(map(np.prod, task.shapes))))
+    return Answers(task.logits(np.float32(abs(head) / 2)), head)
+
+
+SPATIAL = {
+    "boxes": Detection(Size(8, 8), ((5, 3), (5, 4)), "detr"),
+    "masks": Segmentation(Size(8, 8), ((3, 4, 4),)),
+}
+
+
+@pytest.mark.parametrize("name", TASKS)
 @pytest.mark.parametrize("seed", range(3))
-def test_an_answer_is_nearest_to_itself(task, seed):
-    wanted, other = answers(seed), answers(seed + 9)
+def test_an_answer_is_nearest_to_itself(name, seed):
+    task = (TASKS | SPATIAL)[name]
+    wanted, other = (
+        spatial_answers(task, x) if name in SPATIAL else answers(x) for x in (seed, seed + 9)
+    )
     assert task.agrees(wanted, wanted).all() and task.agrees(wanted, other).mean() < 0.5
     np.testing.assert_allclose(task.distance(wanted, wanted), 0, atol=1e-5)
     assert (task.distance(wanted, other) > 0).all()

@@ -15,10 +15,10 @@ from rcjax.repairing.examples import Examples, Variant
 from rcjax.repairing.field.diagnosis import MUCH_AT_STAKE, Diagnosis, Group
 from rcjax.repairing.field.matching import Matcher
 from rcjax.repairing.field.sureness import Sureness, sureness_of
-from rcjax.repairing.restoring.veil import veil_lens
 from rcjax.repairing.restoring.gate_fitting import Case
 from rcjax.repairing.restoring.restorer import Stack
 from rcjax.repairing.restoring.stack_fitting import ScoredStack, StackFitter
+from rcjax.repairing.restoring.veil import veil_lens
 from rcjax.repairing.scores import Score, score
 
 FIELD = "field"  # What a repaired model calls a change that has no recipe.

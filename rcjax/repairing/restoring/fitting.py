@@ -33,7 +33,12 @@ def warnings_for(
 
 def fit_cases(fitter: StackFitter, examples: Examples, changes: Mapping[str, Change]) -> list[Case]:
     """A case for each band of each change. Every choice is made on the photos that are held out."""
-    bands = [(name, band) for name, change in changes.items() for band in change.bands()]
+
+    def bands_of(change: Change) -> list[Change]:
+        # The gate sees a photo before it is turned upright, and so can't tell a direction.
+        return (not examples.turns and change.sectors()) or change.bands()
+
+    bands = [(name, band) for name, change in changes.items() for band in bands_of(change)]
     cases, latest = [], dict[str, Stack]()
     for place, (name, band) in enumerate(bands):
         title, near = f"Lenses {place + 1} of {len(bands)}", latest.get(band.name)

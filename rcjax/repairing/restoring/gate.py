@@ -13,7 +13,7 @@ from rcjax.repairing.layers import Dense, Standardise
 from rcjax.repairing.padding import mirrored
 from rcjax.repairing.parts import Bound, storable
 from rcjax.repairing.restoring.map_layers import gate_window
-from rcjax.repairing.restoring.textures import Textures, textures
+from rcjax.repairing.restoring.textures import Textures, slants, textures
 
 _DROPOUT = 0.3  # Of whole cells.
 
@@ -41,20 +41,31 @@ class GateNetwork(nn.Module):
 
 @storable("gate")
 class Gate(struct.PyTreeNode):
-    """`thresholds` has, for each stack, the log-odds of a change above which it is used."""
+    """It picks a stack.
+
+    Attributes:
+      thresholds: for each stack, the log-odds of a change above which it is used.
+      sees_slants: whether it must tell one direction of a change from another.
+    """
 
     network: Bound
     thresholds: Float[Array, "stacks"]
+    sees_slants: bool = struct.field(pytree_node=False, default=False)
 
     @functools.partial(jax.jit, static_argnums=1)
     def __call__(self, fit: Preprocessing, pixels: Array) -> Int[Array, "batch"]:
         """The number of each picture's stack: from 1, or 0 for none."""
-        best, odds = likeliest_stack(self.network, gate_input(fit, gate_window(pixels)))
+        best, odds = likeliest_stack(
+            self.network, gate_input(fit, gate_window(pixels), self.sees_slants)
+        )
         return jnp.where(odds > self.thresholds[best], 1 + best, 0)
 
 
-def gate_input(fit: Preprocessing, pixels: Array) -> Textures:
-    return textures(mirrored(fit, jnp.float32(pixels)))
+def gate_input(fit: Preprocessing, pixels: Array, with_slants: bool = False) -> Textures:
+    pixels = jnp.float32(pixels)
+    seen = textures(mirrored(fit, pixels))
+    # A mirror image would lean the other way, and padding leans neither.
+    return jnp.concatenate([seen, slants(pixels)], axis=-1) if with_slants else seen
 
 
 def likeliest_stack(network: Bound, seen: Textures) -> tuple[Int[Array, "batch"], Array]:

@@ -1,7 +1,7 @@
 """Teaches the gate which stack each picture needs, and how sure it must be."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,6 @@ from rcjax.core.backends import tuning
 from rcjax.core.progress import progress_bar
 from rcjax.core.trees import joined, rows, stacked
 from rcjax.data.batching import in_batches, over_rows
-from rcjax.data.preprocessing import Preprocessing
 from rcjax.repairing.examples import Examples, Variant
 from rcjax.repairing.layers import one_cycle_adamw, with_dropout
 from rcjax.repairing.parts import Bound
@@ -28,6 +27,8 @@ _WIDTH = 48
 _STEPS, _BATCH_SIZE, _RATE, _DECAY = 1500, 64, 1e-2, 0.1
 _LOWEST_THRESHOLD = -1.0  # Even a harmless stack costs time, and names a change.
 _MOST_ALTERED = 0.01  # The share of clean photos' answers that one stack may alter.
+
+Look = Callable[[Array], Array]  # From a model's input to the gate's.
 
 
 class Case(NamedTuple):
@@ -59,10 +60,14 @@ def fit_gate(work: Workspace, examples: Examples, cases: Sequence[Case]) -> Gate
     """Its stacks are those that the cases have, in order."""
     has_stack = np.array([bool(case.scored) for case in cases])
     labelled = list(zip((has_stack * has_stack.cumsum()).tolist(), cases, strict=True))
-    simulated = _simulate(work, examples, [(n, x.change) for n, x in labelled if x.change])
-    fit = examples.preprocessing
-    real = [_real_samples(fit, x.photos, label) for label, x in labelled if x.photos is not None]
-    return gate_from(work, joined([simulated, *real]), cases)
+    fit, sees_slants = examples.preprocessing, any(x.sectors() for x in examples.changes.values())
+
+    def look(pixels: Array) -> Array:
+        return gate_input(fit, pixels, sees_slants)
+
+    simulated = _simulate(work, examples, look, [(n, x.change) for n, x in labelled if x.change])
+    real = [_real_samples(look, x.photos, label) for label, x in labelled if x.photos is not None]
+    return gate_from(work, joined([simulated, *real]), cases).replace(sees_slants=sees_slants)
 
 
 def gate_from(work: Workspace, samples: Samples, cases: Sequence[Case]) -> Gate:
@@ -80,7 +85,7 @@ def gate_from(work: Workspace, samples: Samples, cases: Sequence[Case]) -> Gate:
 
 
 def _simulate(
-    work: Workspace, examples: Examples, labelled: Sequence[tuple[int, Change]]
+    work: Workspace, examples: Examples, look: Look, labelled: Sequence[tuple[int, Change]]
 ) -> Samples:
     """Each photo clean, and with some of the changes. Where turns are expected, half are turned."""
     each = math.ceil(work.afford(_CHANGED_PICTURES) / len(examples))
@@ -97,17 +102,16 @@ def _simulate(
             requests.append(((label, change is None, index in examples.held_out, False), variant))
         return requests
 
-    fit = examples.preprocessing
-    look = jax.jit(lambda images, _: gate_input(fit, fit.centre_crop(images)))
+    run = jax.jit(lambda images, _: look(examples.preprocessing.centre_crop(images)))
     indices = progress_bar(range(len(examples)), "Simulating", len(examples), unit="photo")
-    seen = in_batches(look, [], examples.stream(indices, plan), tuning().batch)
+    seen = in_batches(run, [], examples.stream(indices, plan), tuning().batch)
     return stacked(Samples(row, *key) for key, row in seen)
 
 
-def _real_samples(fit: Preprocessing, pixels: np.ndarray, label: int) -> Samples:
+def _real_samples(look: Look, pixels: np.ndarray, label: int) -> Samples:
     """Field photos are few, so each is also mirrored."""
-    look = jax.jit(lambda x, _: gate_input(fit, x))
-    seen = np.concatenate([over_rows(look, [], x) for x in (pixels, pixels[:, :, ::-1])])
+    run = jax.jit(lambda x, _: look(x))
+    seen = np.concatenate([over_rows(run, [], x) for x in (pixels, pixels[:, :, ::-1])])
     no = np.zeros(len(seen), bool)
     return Samples(seen, np.full(len(seen), label), no, no, ~no)
 

@@ -24,9 +24,29 @@ def textures(pixels: Maps) -> Textures:
 
     XLA's CPU fuses slices best. A runtime takes twice as long over their many nodes.
     """
-    grid = min(_GRID, max(1, min(pixels.shape[1:3]) // 4))
+    grid = _grid(pixels)
     plain, sliced = (functools.partial(form, grid=grid) for form in (_by_products, _by_slices))
     return by_backend(pixels, plain=plain, cpu=sliced)
+
+
+def slants(pixels: Maps) -> Textures:
+    """Whether a cell's detail leans left or right, at two scales. No other measure tells that."""
+    grid, x, measures = _grid(pixels), pixels.mean(axis=-1), []
+    for reach in (1, 2):
+        low, high = np.s_[:-reach, reach:]
+        falling, rising = x[:, high, high] - x[:, low, low], x[:, low, high] - x[:, high, low]
+        measures += [jnp.log(_cell_means(abs(y), grid) + 0.1) for y in (falling, rising)]
+    return jnp.stack([measures[0] - measures[1], measures[2] - measures[3]], axis=-1)
+
+
+def _grid(pixels: Maps) -> int:
+    return min(_GRID, max(1, min(pixels.shape[1:3]) // 4))
+
+
+def _cell_means(x: Plane, grid: int) -> Array:
+    height, width = (side // grid for side in x.shape[1:])
+    cells = x[:, : grid * height, : grid * width].reshape(len(x), grid, height, grid * width)
+    return cells.mean(axis=2).reshape(len(x), grid * grid, width).mean(axis=2)
 
 
 def _by_products(pixels: Maps, grid: int) -> Textures:
@@ -69,11 +89,7 @@ def _by_slices(pixels: Maps, grid: int) -> Textures:
     if len(channels) == 3:
         planes.append(channels[0] - channels[2])
 
-    def mean(x: Plane) -> Array:
-        height, width = (side // grid for side in x.shape[1:])
-        cells = x[:, : grid * height, : grid * width].reshape(len(x), grid, height, grid * width)
-        return cells.mean(axis=2).reshape(len(x), grid * grid, width).mean(axis=2)
-
+    mean = functools.partial(_cell_means, grid=grid)
     measures = [mean(x[:, :: _step(x.shape[1])]) / 64 for x in channels]
     for _ in range(_SCALES):
         if min(planes[0].shape[1:]) < grid + 2:

@@ -145,7 +145,7 @@ REFUSED = {
     ),
     "a detector": (graph_of(lambda pad, *x: {"output": detections(pad, x[2])}), "a detector"),
     "a detector's grid": (graph_of(lambda pad, *x: {"grid": pad.conv(x[2], 12, 7)}), "a detector"),
-    "a detector by its metadata": (plain(**ULTRALYTICS | {"task": "detect"}), "a detector"),
+    "a detector by its metadata": (plain(**ULTRALYTICS | {"task": "pose"}), "a detector"),
     "damaged metadata": (plain(**ULTRALYTICS | {"names": "{0: 'a'"}), "metadata are damaged"),
 }
 

@@ -177,8 +177,8 @@ def test_an_optimum_folder_has_the_task_and_the_pixels_of_its_configs(tmp_path, 
     ("config", "kind"),
     [
         ({"model_type": "detr"}, "is detr, like a detector"),
-        ({"model_type": "yolos", "architectures": ["YolosForObjectDetection"]}, "a detector"),
-        ({"model_type": "beit", "architectures": ["BeitForSemanticSegmentation"]}, "a segmenter"),
+        ({"model_type": "rt_detr", "architectures": ["RTDetrForObjectDetection"]}, "a detector"),
+        ({"model_type": "eomt", "architectures": ["EomtForUniversalSegmentation"]}, "a segmenter"),
     ],
 )
 def test_a_config_of_a_detector_or_a_segmenter_is_refused_before_its_weights(

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 
+from rcjax.changes.names import parse_changes
 from rcjax.repairing.restoring.gate import likeliest_stack
 from rcjax.repairing.restoring.gate_fitting import Case, Samples, gate_from
 from rcjax.repairing.restoring.stack_fitting import ScoredStack
+from rcjax.repairing.restoring.textures import slants
 from rcjax.repairing.scores import Score
 from rcjax.repairing.workspace import Workspace
+from tests.helpers import leaves
 
 
 def shares_gated(distance, on_clean):
@@ -35,3 +38,14 @@ def test_a_stack_is_used_as_boldly_as_a_false_alarm_allows(
 ):
     clean, changed = shares_gated(distance, on_clean)
     assert clean <= most_clean and changed >= least_changed
+
+
+def test_slants_tell_apart_the_sectors_of_a_smear_that_are_mirror_images():
+    (motion,) = parse_changes("motion:7").values()
+    rng, photos = np.random.default_rng(0), leaves(6)
+    smeared = np.float32(
+        [[x.on_photo(photo, rng, 48) for photo in photos] for x in motion.sectors()]
+    )
+    falling, rising = (slants(x).mean(axis=(1, 2)) for x in smeared[1::2])
+    assert falling.max() < 0 < rising.min()
+    assert not next(iter(parse_changes("motion:3-9").values())).sectors()

@@ -143,11 +143,11 @@ def _check_boxes(task: Detection, head: np.ndarray, count: int) -> None:
     """Layouts share shapes, so this refuses one whose numbers make no sense as boxes."""
     table = np.asarray(task.logits(jnp.asarray(head))).reshape(len(head), 6, -1)
     left, top, right, bottom, scores, classes = np.hstack([*table])
-    centres = np.quantile([left + right, top + bottom], [0.1, 0.9], axis=1) / 2
+    centres = np.quantile([left + right, top + bottom], [0.1, 0.5, 0.9], axis=1) / 2
     is_dense = LAYOUTS[task.layout].overlap is not None
     faults = {
         "scores that are not from 0 to 1": scores.min() < -1e-3 or scores.max() > 1 + 1e-3,
-        "boxes outside the picture": abs(centres - 0.5).max() > 1,
+        "boxes outside the picture": abs(centres[1] - 0.5).max() > 1,
         "boxes that all lie in one place": is_dense and np.ptp(centres, 0).min() < _LEAST_SPREAD,
         "boxes with corners the wrong way round": np.mean((right < left) | (bottom < top)) > 0.2,
         f"classes that are not among its {count}": classes.max() >= count or (classes % 1).any(),

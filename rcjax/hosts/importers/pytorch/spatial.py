@@ -1,4 +1,4 @@
-"""A Transformers detector or segmenter as a host, by way of the ONNX file that Optimum would write."""
+"""A Transformers detector or segmenter as a host, by way of ONNX."""
 
 import dataclasses
 import json
