@@ -76,6 +76,11 @@ def test_the_commands_on_a_page_parse(page):
     assert [parse(words).command for words in commands(page)].count("audit") >= 3
 
 
+def test_the_commands_for_a_detector_parse():
+    steps = [parse(words).command for words in commands("docs/detectors.md")]
+    assert steps == ["import", "predict", "audit", "repair", "audit", "export"]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -10,7 +10,6 @@ from rcjax.auditing.rows import Record
 from rcjax.auditing.wording import percent
 from rcjax.changes.imagenet_c import CORRUPTIONS
 from rcjax.core.cells import text_cell
-from rcjax.evaluation.intervals import interval
 from rcjax.evaluation.outcome import Outcome
 
 
@@ -22,16 +21,7 @@ def corruption_errors(outcomes: dict[str, dict[Any, Outcome]]) -> dict[str, Any]
     """
     models: dict[str, Any] = {}
     for name, own in outcomes.items():
-        cells = [
-            {
-                "corruption": change.kind,
-                "severity": change.severity,
-                "error": 1 - outcome.right.mean().item(),
-                "interval": interval(~outcome.right),
-                "images": len(outcome.right),
-            }
-            for change, outcome in own.items()
-        ]
+        cells = [_cell(change, outcome) for change, outcome in own.items()]
         means = {
             kind: statistics.fmean(x["error"] for x in cells if x["corruption"] == kind)
             for kind in CORRUPTIONS
@@ -45,6 +35,17 @@ def corruption_errors(outcomes: dict[str, dict[Any, Outcome]]) -> dict[str, Any]
             "relative_mce": statistics.fmean(ratios) if ratios else None,
         }
     return {"severities": sorted({change.severity for change in own}), "models": models}
+
+
+def _cell(change: Any, outcome: Outcome) -> dict[str, Any]:
+    scores = outcome.scores()
+    return {
+        "corruption": change.kind,
+        "severity": change.severity,
+        "error": 1 - scores[outcome.metric],
+        "interval": [1 - bound for bound in reversed(scores["interval"])],
+        "images": scores["images"],
+    }
 
 
 def grid_rows(errors: Record, model: str) -> Iterator[list[str]]:

@@ -18,6 +18,7 @@ from tests.detectors import (
     mask_of,
     segmenter,
 )
+from tests.onnx_graphs import Sketchpad, residual_features
 
 PHOTOS, CORNERS = blocks(3)
 
@@ -130,6 +131,16 @@ def test_each_form_of_mask_gives_the_true_one(form, tmp_path):
 def test_the_layout_and_the_padding_are_part_of_a_fingerprint(tmp_path):
     forms = {}, {"letterbox": 0}, {"squash": True}
     assert len({bring_detector("yolov5", tmp_path, **x).fingerprint for x in forms}) == 3
+
+
+def test_raw_outputs_are_no_tokens(tmp_path):
+    """Grids of 8 by 8 and 2 by 2 have as many rows as 64 patches and four leading tokens."""
+    pad = Sketchpad()
+    _, maps = residual_features(pad)
+    grids = (pad("Reshape", pad.conv(maps[1], 8, 7, n), [1, 7, -1]) for n in (1, 4))
+    rows = pad("Concat", *(pad("Transpose", x, perm=[0, 2, 1]) for x in grids), axis=1)
+    model = bring(pad.model([1, 3, 16, 16], {"output": rows}), tmp_path, task="raw")
+    assert model.host.taps and not any(tap.grid for tap in model.host.taps)
 
 
 def test_what_has_no_meaning_for_boxes_is_refused(tmp_path):

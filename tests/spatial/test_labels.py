@@ -139,6 +139,16 @@ def test_a_class_that_the_model_lacks_is_refused(root):
 def test_masks_are_no_photos(root):
     source = open_splits(root, labels=False, spatial=True)(True)
     assert (source.train.size, source.validation.size) == (2, 3)
+    shutil.copy(root / "masks/train/000.png", root / "images/train/000_mask.png")
+    (root / "images/train/with_mask").mkdir()
+    for name in ("with_mask/ann.png", "bob_mask.png"):
+        shutil.copy(root / "images/train/000.png", root / "images/train" / name)
+    assert open_splits(root, labels=False, spatial=True)(True).train.size == 4
+
+
+def test_other_photos_with_the_same_names_dont_take_the_labels(root):
+    shutil.copytree(root / "images", root / "field")
+    assert open_annotated(root / "field", [DETECTOR], labels=True).annotations is None
 
 
 def test_masks_as_people_save_them(root):

@@ -2,7 +2,6 @@
 
 import functools
 import io
-import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import as_path, read_bytes
 from rcjax.core.sizes import Size
 from rcjax.data.annotations.annotations import Annotations, has_proportions
-from rcjax.data.annotations.photos import by_folder, is_named_as_mask, label_folders
+from rcjax.data.annotations.photos import by_folder, label_folders, photo_of
 from rcjax.data.regions import Mask
 from rcjax.data.regions.mask import UNKNOWN
 
@@ -26,8 +25,9 @@ def find_masks(photos: Collection[str], classes: int) -> Annotations | None:
     found: dict[str, str] = {}
     for folder, paths in by_folder(photos).items():
         *places, own = label_folders(folder)
-        for files in [*(x.images for x in places), list(filter(is_named_as_mask, own.images))]:
-            masks = {re.sub(r"(?i)[-_.]mask$", "", as_path(x).stem): x for x in files}
+        beside = [x for x in own.images if photo_of(as_path(x).stem) != as_path(x).stem]
+        for files in [*(x.images for x in places), beside]:
+            masks = {photo_of(as_path(x).stem): x for x in files}
             pairs = {str(x): masks.get(x.name) or masks.get(x.stem) for x in paths}
             if any(pairs.values()):
                 found |= {photo: mask for photo, mask in pairs.items() if mask}

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -19,23 +20,36 @@ Splits = dict[str, list[str]]
 
 
 def photos_in(root: Path) -> Splits:
-    """Divides a folder's photos by the subfolders that they are in, at any depth."""
-    found = {x.path: x.images for x in Folder(root).walk() if x.images}
-    names = {path: path.relative_to(root).parts for path in found}
+    """Divides a folder's photos by the subfolders that they are in, at any depth.
+
+    A name alone makes no mask, or photos of people in masks would be left out. It needs its photo.
+    """
+    found = {x.path.relative_to(root).parts: x.images for x in Folder(root).walk() if x.images}
+    suspects = {parts for parts in found if any(map(_is_for_labels, parts))}
+    others = (x for parts in found.keys() - suspects for x in found[parts])
+    photos = {name for x in map(as_path, others) for name in (x.name, x.stem)}
     splits = collections.defaultdict[str, list[str]](list)
-    for path, parts in names.items():
-        if all(_LABELS.isdisjoint(layout.words_of(part)) for part in parts):
+    for parts, files in found.items():
+        stems = [as_path(x).stem for x in files]
+        has_photo = [
+            photo_of(x) in photos and (parts in suspects or photo_of(x) != x) for x in stems
+        ]
+        if parts not in suspects or sum(has_photo) <= len(files) / 2:
             named = (layout.split_in(x) for x in parts if not layout.subject_of(x))
-            splits[next(filter(None, named), "train")] += [
-                x for x in found[path] if not is_named_as_mask(x)
-            ]
-    if not any(splits.values()):
+            kept = (x for x, is_mask in zip(files, has_photo, strict=True) if not is_mask)
+            splits[next(filter(None, named), "train")] += kept
+    if not splits:
         raise no_images_error(root)
     return with_training(splits)
 
 
-def is_named_as_mask(file: str) -> bool:
-    return as_path(file).stem.lower().endswith(("_mask", "-mask", ".mask"))
+def photo_of(mask: str) -> str:
+    """The name of a mask's photo, from its own without the extension."""
+    return re.sub(r"(?i)[-_.]mask$", "", mask)
+
+
+def _is_for_labels(name: str) -> bool:
+    return not _LABELS.isdisjoint(layout.words_of(name))
 
 
 def photos_listed(file: Path) -> Splits:
@@ -89,8 +103,9 @@ def label_folders(photos: Path) -> Iterator[Folder]:
                 layout.split_in(inner.name),
             )
             path = sibling.path.joinpath(*own.relative_to(inner).parts)
-            is_for_labels = not _LABELS.isdisjoint(layout.words_of(sibling.name))
-            if is_for_labels and not is_other_split and kind_of(path) == "folder":
+            # Beside images/ and labels/, a folder such as field/ has other photos.
+            is_theirs = layout.subject_of(inner.name) <= layout.subject_of(sibling.name)
+            if _is_for_labels(sibling.name) and is_theirs and not is_other_split and kind_of(path):
                 yield Folder(path)
     yield Folder(own)
 
