@@ -57,14 +57,22 @@ def _from_folder(path: Path) -> list[str]:
 def _from_file(path: Path) -> list[str]:
     text, suffix = read_text(path), path.suffix.lower()
     if suffix in (".yaml", ".yml"):
-        return names_in(read_yaml(path), path)
+        return _from_yaml(read_yaml(path), path)
     if (printed := _PRINTED.fullmatch(text)) or suffix == ".json":
-        return names_in(_parsed(printed[1] if printed else text, path), path)
+        return _from_literal(_parsed(printed[1] if printed else text, path), path)
     if suffix in (".csv", ".tsv"):
         return _from_table(path)
     if item := re.match(r"""\s*(\d+\s*:\s*)?['"]""", text):  # Copied from between the brackets.
-        return names_in(_parsed(f"{{{text}}}" if item[1] else f"[{text}]", path), path)
+        return _from_literal(_parsed(f"{{{text}}}" if item[1] else f"[{text}]", path), path)
     return _from_lines([line.strip() for line in text.splitlines() if line.strip()], path)
+
+
+def _from_yaml(content: Any, path: Path) -> list[str]:
+    """YOLO's label files use the indices as they are, so those can't start from 1."""
+    names = content.get("names") if isinstance(content, dict) else None
+    if isinstance(names, dict) and "1" in names and "0" not in names:
+        raise RcjaxError(f"The names in {path} must be numbered from 0, as YOLO's classes are.")
+    return _from_literal(content, path)
 
 
 def _from_lines(lines: list[str], path: Path) -> list[str]:
@@ -144,7 +152,7 @@ def _index_column(
     return next(iter(orders), None) if index is None else index
 
 
-def names_in(content: Any, path: Path) -> list[str]:
+def _from_literal(content: Any, path: Path) -> list[str]:
     """Reads a list, names by index, or indices by name as in ImageFolder's `class_to_idx`."""
     if isinstance(content, dict) and "categories" in content:
         return list(categories_of(content, path).values())

@@ -86,6 +86,7 @@ def test_a_training_folder_is_sorted_as_text_and_found_among_splits(tmp_path):
         ("a.txt", "cat\ndog".encode("utf-16"), "not UTF-8"),
         ("a.csv", b"index,name\n", "names no classes"),
         ("a.csv", b"index,name\n0,\n1,\n", "a name in each row"),
+        ("a.yaml", b"names: {1: cat, 2: dog}", "numbered from 0"),
         ("a.yaml", b"names:\n- cat\n dog: [", "Line 3 of .* is not valid YAML"),
         ("a.json", b"[", "not valid JSON"),
         ("a.json", b'{"0": "cat", "2": "dog"}', "no gap"),

@@ -1,6 +1,7 @@
 """The same labels give the same truth, however their tools lay them out."""
 
 import json
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -94,6 +95,9 @@ def test_cocos_layout(root, prefix):
         assert_is_truth(source)
     Image.fromarray(np.rot90(PHOTOS[0])).save(file.parents[1] / "val2017/000.png")
     with pytest.raises(rcjax.RcjaxError, match="EXIF"):
+        truths(file)
+    file.write_text(re.sub(r'("bbox": \[\s*)[\d.]+', r"\1NaN", file.read_text(), count=1))
+    with pytest.raises(rcjax.RcjaxError, match=r"annotations\[0\]\.bbox"):
         truths(file)
     file.write_text(file.read_text().replace('"width"', "width", 1))
     with pytest.raises(rcjax.RcjaxError, match=r"Line 7 of .*instances_val2017\.json"):

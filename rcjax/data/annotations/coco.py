@@ -23,8 +23,10 @@ from rcjax.data.tables.rows import read_text
 _NAMES = {"annotations", "annotation", "coco", "instances", "labels", "result"}
 _OTHER_TASKS = {"captions", "keypoints", "panoptic", "stuff", "info"}
 
-_Side = Annotated[float, msgspec.Meta(gt=0)]
-_Length = Annotated[float, msgspec.Meta(ge=0)]
+_MOST = 1e9  # Keeps out NaN and infinity, which Python writes in JSON.
+_Side = Annotated[float, msgspec.Meta(gt=0, le=_MOST)]
+_Length = Annotated[float, msgspec.Meta(ge=0, le=_MOST)]
+_Place = Annotated[float, msgspec.Meta(ge=-_MOST, le=_MOST)]
 
 
 class _Image(msgspec.Struct):
@@ -37,7 +39,7 @@ class _Image(msgspec.Struct):
 class _Object(msgspec.Struct):
     image_id: int | str
     category_id: int
-    bbox: tuple[float, float, _Length, _Length]
+    bbox: tuple[_Place, _Place, _Length, _Length]
     iscrowd: int | bool = 0
 
 
