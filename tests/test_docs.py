@@ -78,7 +78,7 @@ def test_the_commands_on_a_page_parse(page):
 
 def test_the_commands_for_a_detector_parse():
     steps = [parse(words).command for words in commands("docs/detectors.md")]
-    assert steps == ["import", "predict", "audit", "repair", "audit", "export"]
+    assert steps == ["import", "predict", "audit", "repair", "audit", "export", "import"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

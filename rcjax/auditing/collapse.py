@@ -12,7 +12,7 @@ from rcjax.evaluation.outcomes import outcomes_of
 from rcjax.hosts.predictor import Predictor
 from rcjax.hosts.spatial.task import SpatialTask
 
-_NEARLY_ALL = 0.95
+_NEARLY_ALL, _NEARLY_NONE = 0.95, 0.05
 _FEW_IMAGES = 10  # So few may well have one answer by chance.
 _PROBES = 32
 _CONSTANT = 1e-3  # The relative change within which a value has hardly moved.
@@ -47,11 +47,12 @@ def one_answer(model: Predictor, outcomes: Outcomes) -> dict[str, Any] | None:
 
 
 def _finds_nothing(model: Predictor, clean: Outcome) -> dict[str, Any] | None:
-    """For a detector or a segmenter. Empty photos can show nothing of what a change costs."""
+    """A detector or a segmenter has nothing to lose if it finds nothing that is right."""
     blank = [answer for answer in clean.clean if answer.is_blank]
-    if len(blank) < _NEARLY_ALL * len(clean.clean):
-        return None
-    return {"answer": model.task.describe(blank[0], model.classes), "images": len(blank)}
+    if len(blank) >= _NEARLY_ALL * len(clean.clean):
+        return {"answer": model.task.describe(blank[0], model.classes), "images": len(blank)}
+    is_wrong = clean.scores()[clean.metric] < _NEARLY_NONE
+    return {"answer": None, "images": len(clean.clean)} if is_wrong else None
 
 
 def _probe(model: Predictor) -> np.ndarray:

@@ -31,7 +31,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(fraction: float, sign: str = "") -> str:
-    return f"{100 * fraction + 0:{sign}.1f}"  # Adding 0 drops the sign of -0.
+    return f"{100 * fraction:{sign}z.1f}"
 
 
 def points(change: rows.Record, sign: int) -> str:

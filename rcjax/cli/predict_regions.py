@@ -4,6 +4,7 @@ import argparse
 import collections
 import itertools
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,6 +28,8 @@ from rcjax.data.streaming import SkippedImages
 from rcjax.hosts.predictor import Predictor, predict_files
 from rcjax.hosts.spatial.masks import Segmentation
 
+logger = logging.getLogger(__name__)
+
 _COLUMNS = "path", "class_index", "class_name", "score", "left", "top", "right", "bottom"
 
 Rows = Iterable[tuple[str, dict[str, Any]]]
@@ -46,13 +49,14 @@ def predict_regions(
     elif arguments.out is not None:
         check_out(out := as_file(arguments.out), "CSV", inputs)
     drawings = _files_in(arguments.draw, paths, ".jpg") if arguments.draw else {}
-    skipped = SkippedImages()
+    skipped, blank = SkippedImages(), list[bool]()
 
     def results() -> Iterator[tuple[str, dict[str, Any]]]:
         hidden = not (out or gives_masks) and sys.stdout.isatty()
         rows = predict_files(model, paths, skipped)
         for file, row in progress_bar(rows, "Predicting", len(paths), unit="image", disable=hidden):
             regions = row["regions"].confident(least)
+            blank.append(row["regions"].is_blank)
             if drawings:
                 photo = read_image(file, exif=model.preprocessing.exif)
                 _save(drawn(photo, regions, model.classes), drawings[file], "jpeg", quality=90)
@@ -66,6 +70,8 @@ def predict_regions(
         outputs.write_together({out: json.dumps(_as_coco(model, results())) + "\n"}, "predict")
     else:
         _write_csv(model, results(), out)
+    if all(blank):
+        logger.warning("It found nothing. If it should have, check its --mean, --std and --bgr.")
     fail_if_broken(skipped.names(), len(paths))
     return 0
 

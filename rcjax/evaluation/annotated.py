@@ -63,6 +63,8 @@ def open_annotated(data: Images, models: Collection[Predictor], *, labels: bool)
             names = tuple(found.names.values()) if found.names else model.classes
             _announce(found, len(paths))
             return dataclasses.replace(some, classes=names, annotations=found)
+    layouts = "masks" if isinstance(model.task, Segmentation) else "YOLO's or COCO's labels"
+    logger.warning("Found no %s in %s, so those photos are scored without labels.", layouts, data)
     return images
 
 
@@ -91,7 +93,7 @@ def _yolo_names(source: Path, labels: Path) -> list[str] | None:
         listed = (x for x in Folder(folder).files(".yaml", ".yml") if _names_classes(x))
         if files := [folder / x for x in _NAME_FILES if kind_of(folder / x)] or [*listed]:
             return read_classes(files[0])
-        if layout.subject_of(folder.name) - {"labels"}:
+        if layout.subject_of(folder.name) - {"labels", "obj"}:
             break
     return None
 
@@ -104,6 +106,8 @@ def _announce(found: Annotations, photos: int) -> None:
     text = f"Scoring against the labels in {found.place}."
     if found.names is None:
         text += " They name no classes, so their numbers are taken for the model's own."
+    if found.without_file:
+        text += f" {found.without_file:,} of {photos:,} photos have no file, so count as empty."
     if missing := photos - len(found.labels):
         text += f" The {missing:,} of {photos:,} photos that have none are left out."
     logger.warning("%s", text)

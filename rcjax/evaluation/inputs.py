@@ -63,16 +63,21 @@ class Input(NamedTuple):
 
 
 def read_inputs(
-    data: EvalSet, index: int, changes: Sequence[Change], preprocessing: Preprocessing
+    data: EvalSet,
+    index: int,
+    changes: Sequence[Change],
+    preprocessing: Preprocessing,
+    *,
+    whole: bool = False,
 ) -> tuple[list[Input], int]:
     """Reads one image under each change, and its label. A warp that is listed again is redrawn.
 
-    The clean photo is decoded as `predict` decodes it, perhaps at a reduced size. A change to the
-    photo is given the whole of it.
+    The clean photo is decoded as `predict` decodes it, perhaps at a reduced size, unless the
+    `whole` is asked for. A change to the photo is always given that.
     """
     dataset = data.dataset(preprocessing.exif)
-    clean, label = dataset.for_scale(preprocessing.scale).read(index)
-    photo = functools.cache(lambda: in_colour(dataset.read(index)[0]))
+    clean, label = (dataset if whole else dataset.for_scale(preprocessing.scale)).read(index)
+    photo = functools.cache(lambda: in_colour(clean if whole else dataset.read(index)[0]))
 
     fitted, draws, inputs = preprocessing.fit(in_colour(clean)), collections.Counter[Change](), []
     for change in changes:

@@ -94,7 +94,7 @@ def region_outcomes(
     assert isinstance(task, SpatialTask)
 
     def read(index: int) -> list[tuple[tuple[Any, ...], Input]]:
-        inputs, _ = read_inputs(data, index, changes, fit)
+        inputs, _ = read_inputs(data, index, changes, fit, whole=True)
         truth, size = None, Size(*inputs[0].photo_size)
         if data.annotations:
             truth = data.annotations.labels[data.name(index)](size).relabelled(places)
@@ -148,10 +148,13 @@ def worst_images(
     model: Predictor, data: EvalSet, changes: Mapping[str, Change], own: Any, rival: Any, count: int
 ) -> list[dict[str, Any]]:
     """As `outcomes.failures`, from the worst. Each change gets its share of the places."""
+    before = {name: rival[name].right if rival else x.right_when_clean for name, x in own.items()}
+    # Clean images come last, and only if nearly all is wrong in them, as it is with wrong labels.
+    expected = before if rival else before | {"none": 2 * _LEAST_DROP}
     drops = [
         (drop, name, row)
         for name, x in own.items()
-        for row, drop in enumerate((rival[name].right if rival else x.right_when_clean) - x.right)
+        for row, drop in enumerate(expected[name] - x.right)
     ]
     chosen, shown = dict[int, dict[str, Any]](), collections.Counter[str]()
     most = count if len(own) <= 2 else max(2, count // (len(own) - 1))
@@ -165,6 +168,6 @@ def worst_images(
                 "distortion": name,
                 "expected": model.task.describe(own[name].wanted[row], model.classes),
                 "answer": model.task.describe(own[name].answer[row], model.classes),
-                "match": [float(own[name].right[row] + x) for x in (drop, 0)],
+                "match": [float(before[name][row]), float(own[name].right[row])],
             }
     return [*chosen.values()][:count]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.metrics import jaccard_score
 
 import rcjax
@@ -8,7 +9,7 @@ from rcjax.cli import main
 from rcjax.data.regions import Boxes, Mask
 from rcjax.evaluation.intervals import jackknife_difference
 from rcjax.evaluation.region_metrics import mean_ap, mean_iou
-from tests.detectors import bring, bring_detector, segmenter, write_labelled
+from tests.detectors import blocks, bring, bring_detector, mask_of, segmenter, write_labelled
 
 MOVING = "rot90", "rotation:20", "rot270+blur:0.3@input", "T", "S"
 
@@ -79,6 +80,28 @@ def test_the_true_masks_move_with_the_picture_and_can_fail_a_check(data, tmp_pat
     assert main([*command, "--against", ",".join([*MOVING, "R"]), "--fail-under", "85"]) == 0
     assert main([*command, "--against", "dark:0.2", "--fail-under", "85"]) == 3
     assert "Mean IoU (%)" in capsys.readouterr().out
+
+
+def test_a_large_photo_keeps_its_size_for_its_mask(tmp_path):
+    ((photo,), (corners,)), size = blocks(1), (1600, 1000)
+    Image.fromarray(photo).resize(size).save(tmp_path / "a.jpg")
+    Image.fromarray(mask_of(photo, corners)).resize(size, Image.NEAREST).save(
+        tmp_path / "a_mask.png"
+    )
+    report = rcjax.audit(
+        bring(segmenter(), tmp_path / "model", task="masks"), tmp_path, against="rot90"
+    )
+    assert min(report["models"][0]["miou"].values()) > 0.85
+
+
+def test_labels_that_match_nothing_are_doubted_and_drawn(data, tmp_path):
+    model = bring_detector("detr", tmp_path, classes=["green", "red"])
+    report = rcjax.audit(model, data, against="blur", out=tmp_path / "out")
+    (entry,) = report["models"]
+    assert "almost nothing" in entry["advice"]["headline"] and entry["verdicts"] == {
+        "blur": "unsure"
+    }
+    assert {case["distortion"] for case in entry["failures"]} == {"none"}
 
 
 def test_a_detector_that_finds_nothing_is_not_called_sound(data, tmp_path):

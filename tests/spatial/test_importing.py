@@ -98,7 +98,7 @@ def test_metadata_gives_every_setting(layout, metadata, tmp_path):
     ("layout", "options", "message"),
     [
         ("yolov8", {"task": "boxes"}, "(?s)Give --boxes.*yolox"),
-        ("yolov8", {}, "--task boxes or masks"),
+        ("yolov8", {}, "--boxes yolox.yolov5"),
         ("yolov8", {"boxes": "yolov5"}, r"it gives output0 \[1, 6, 86\]"),
         ("yolov5", {"boxes": "yolox"}, "boxes outside the picture"),
         ("yolox", {"boxes": "yolov5"}, "all lie in one place"),

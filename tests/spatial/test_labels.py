@@ -108,10 +108,11 @@ def test_untidy_lines_and_polygons_read_alike_and_no_lines_mean_no_objects(root)
     lines = (root / "labels/val/000.txt").read_text().splitlines()
     (left, top, right, bottom) = CORNERS[0, 1] / [128, 80, 128, 80]
     polygon = f"1.0 {left} {top} {right} {top} {right} {bottom}"
-    text = "\ufeff" + lines[0].replace(" ", "\t") + f" \r\n\r\n{polygon}"
+    text = "\ufeff" + lines[0].replace(" ", "\t") + f" 0.9 \r\n\r\n{polygon}"
     (root / "labels/val/000.txt").write_bytes(text.encode())
+    (root / "labels/val/001.txt").rename(root / "labels/val/001.png.txt")
     assert_is_truth(root)
-    (root / "labels/val/001.txt").write_text("")
+    (root / "labels/val/001.png.txt").write_text("")
     (root / "labels/val/002.txt").unlink()
     assert [len(x) for x in truths(root)] == [2, 0, 0]
 
@@ -120,7 +121,7 @@ def test_untidy_lines_and_polygons_read_alike_and_no_lines_mean_no_objects(root)
     ("line", "cause"),
     [
         ("0 0.5 0.5 0.2", "4 numbers"),
-        ("0 0.5 0.5 0.2 0.2 0.9", "6 numbers"),
+        ("0 0.5 0.5 0.2 0.2 0.9 0.1 0.1", "8 numbers"),
         ("0 0,5 0,5 0,2 0,2", "other than numbers"),
         ("red 0.5 0.5 0.2 0.2", "other than numbers"),
         ("2 0.5 0.5 0.2 0.2", "from 0 to 1"),

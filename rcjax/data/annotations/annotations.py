@@ -16,11 +16,13 @@ class Annotations(NamedTuple):
       place: the file or the folder that holds them.
       labels: by the path of each photo that has one.
       names: by the number of each class that is used. Without any, the numbers are the model's.
+      without_file: the number of photos that are taken to be empty, as they have no label file.
     """
 
     place: str
     labels: Mapping[str, Label]
     names: Mapping[int, str] | None = None
+    without_file: int = 0
 
 
 def has_proportions(size: Size, photo: Size) -> bool:

@@ -23,7 +23,9 @@ def find_labels(photos: Collection[str]) -> dict[str, Path]:
     for folder, paths in by_folder(photos).items():
         for place in label_folders(folder):
             files = {x.stem: x for x in place.files(".txt")}
-            if own := {str(x): files[x.stem] for x in paths if x.stem in files}:
+            if own := {
+                str(x): file for x in paths if (file := files.get(x.name) or files.get(x.stem))
+            }:
                 found |= own
                 break
     return found
@@ -41,7 +43,9 @@ def read_labels(
 
     labels = {photo: functools.partial(label, photo) for photo in photos}
     place = str(next(iter(files.values())).parent)
-    return Annotations(place, labels, {x: names[x] for x in used} if names else None)
+    return Annotations(
+        place, labels, {x: names[x] for x in used} if names else None, len(photos) - len(files)
+    )
 
 
 def _read(file: Path, classes: int) -> Boxes:
@@ -61,6 +65,7 @@ def _parsed(words: list[str], classes: int) -> list[float]:
         kind, *numbers = map(float, words)
     except ValueError:
         raise ValueError(f"it holds something other than numbers; {form}") from None
+    numbers = numbers[:4] if len(numbers) == 5 else numbers  # A model that labels adds its score.
     if len(numbers) != 4 and (len(numbers) < 6 or len(numbers) % 2):
         raise ValueError(f"it has {len(words)} numbers and not 5; {form}")
     if not (math.isfinite(kind) and kind.is_integer() and 0 <= kind < classes):

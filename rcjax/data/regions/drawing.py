@@ -25,14 +25,15 @@ def palette(classes: int) -> np.ndarray:
 def drawn(
     picture: Picture, found: Regions, names: Sequence[str], truth: Regions | None = None
 ) -> Image.Image:
-    """What was `found` is in colour, and the `truth` is outlined in white."""
+    """What was `found` is in colour, and the `truth` is outlined in black and white."""
     image, colours = Image.fromarray(in_colour(picture)), palette(len(names))
     if isinstance(found, Mask):
         return _with_mask(image, found, colours, truth)
     draw, line = ImageDraw.Draw(image), max(2, round(max(image.size) / 320))
     font, sides = ImageFont.load_default(6 * line), 2 * image.size
     for corners in truth.corners if isinstance(truth, Boxes) else ():
-        draw.rectangle((corners * sides).tolist(), outline="white", width=line // 2)
+        for outline, width in ("black", line), ("white", line // 2):
+            draw.rectangle((corners * sides).tolist(), outline=outline, width=width)
     rows = zip(found.corners * sides, found.classes, found.scores, strict=True)
     for corners, kind, score in reversed([*rows]):
         colour, text = tuple(colours[kind].tolist()), f"{printable(names[kind])} {score:.2f}"
@@ -55,5 +56,6 @@ def _with_mask(
     ]
     if isinstance(truth, Mask):
         labels = truth.in_pixels(size)
-        pixels[ndimage.morphological_gradient(labels, 2) > 0] = 255
+        for level, width in (0, 3), (255, 2):
+            pixels[ndimage.morphological_gradient(labels, width) > 0] = level
     return Image.fromarray(pixels)

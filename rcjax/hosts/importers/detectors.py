@@ -7,6 +7,7 @@ from typing import Any
 from rcjax.core.errors import RcjaxError
 from rcjax.hosts.importers.settings import Settings
 from rcjax.hosts.importers.state_dicts import State
+from rcjax.hosts.spatial.layouts import LAYOUTS
 
 # In Transformers' classes and model types, and in torchvision's names.
 _NAMES = re.compile(
@@ -19,7 +20,10 @@ _TENSORS = re.compile(
     r"|(aux_classifier|(decode|segmentation)_head|classifier\.(0\.convs|cbr))\.)"
 )
 AS_RAW = ". To compare its outputs only by their distance, give --task raw"
-WITH_TASK = ". Give --task boxes or masks or, for any other output, --task raw"
+WITH_TASK = (
+    f". For a detector give --boxes {'|'.join(LAYOUTS)}, for a segmenter --task masks, and for any "
+    "other output --task raw"
+)
 _BY_ONNX = ". Export it to ONNX, and import that with --task boxes or --task masks"
 
 
