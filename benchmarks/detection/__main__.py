@@ -63,7 +63,6 @@ class Benchmark:
             "turns": ("--against=quarter-turns", self.on_turned),
             "fog": (f"--like={self.given.out / 'field'}", self.on_fog),
         }[job]
-        photos = self.given.turn_photos or photos if job == "turns" else photos
         cost = measure_rcjax("repair", self.host, photos, what, "--seed", seed, "--out", folder)
         measure_rcjax("export", folder, "--drop-in", "--out", file := folder.with_suffix(".onnx"))
         return {"fit": cost, "clean": self.coco.score(file), **score(file)}
@@ -131,7 +130,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--jobs", nargs="+", default=["degradations", "turns", "fog"])
-    parser.add_argument("--turn-photos", type=Path, help="upright photos to fit turns on instead")
     given = parser.parse_args()
     benchmark = Benchmark(given)
     jobs: list[Any] = [("host", benchmark.audited), ("rivals", benchmark.rivals)]

@@ -33,13 +33,18 @@ def detect(model: Path, photos: Iterable[np.ndarray]) -> list[Rows]:
     return [_detect(session, photo) for photo in photos]
 
 
-def _detect(session: Any, photo: np.ndarray) -> Rows:
+def letterboxed(photo: np.ndarray) -> np.ndarray:
     height, width = photo.shape[:2]
     ratio = SIDE / max(height, width)
     small = cv2.resize(np.ascontiguousarray(photo), (int(width * ratio), int(height * ratio)))
     padded = np.full((SIDE, SIDE, 3), PADDING, np.float32)
     padded[: len(small), : small.shape[1]] = small[..., ::-1]
-    rows = session.run(None, {"images": padded.transpose(2, 0, 1)[None]})[0][0]
+    return padded.transpose(2, 0, 1)[None]
+
+
+def _detect(session: Any, photo: np.ndarray) -> Rows:
+    (height, width), ratio = photo.shape[:2], SIDE / max(photo.shape)
+    rows = session.run(None, {"images": letterboxed(photo)})[0][0]
     cells = np.array([(x, y, n) for n in (8, 16, 32) for y, x in np.ndindex(SIDE // n, SIDE // n)])
     sizes = np.exp(rows[:, 2:4]) * cells[:, 2:]
     boxes = np.hstack([(rows[:, :2] + cells[:, :2]) * cells[:, 2:] - sizes / 2, sizes]) / ratio

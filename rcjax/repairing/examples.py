@@ -29,6 +29,7 @@ Key = TypeVar("Key")
 MAX_PHOTOS = 1000
 _MAX_HELD_OUT = 128
 _QUALITIES = (None, 75, 90, 95)  # A changed photo is saved again: losslessly, or as a JPEG.
+_FINE_QUALITIES = (None, 90, None, 95)  # If a letterbox has shrunk it, as that hides artefacts.
 
 
 class Variant(NamedTuple):
@@ -161,6 +162,8 @@ class Examples:
             # JPEG's artefacts would be far coarser than those of a large photo that is degraded.
             if self._is_large(photo) and any(x.at_input_size for x in (change, *change.parts)):
                 return changed
+            if fit.letterbox is not None and changed.size < photo.size:
+                return self._saved(changed, _FINE_QUALITIES[index % len(_FINE_QUALITIES)])
             return self._saved(changed, quality)
 
         return [fit.fit(show(*variant)) for variant in variants]
