@@ -170,7 +170,7 @@ def test_labels_in_the_field_decide_whether_to_ship(host, audit, tmp_path):
     report = audit(like=tmp_path / "<field>", out=tmp_path / "out", fail_under=0.999)
     scores, verdict = report["field"]["models"], report["comparisons"][0]["shipping"]
     assert scores["host"]["top1"] == np.mean(host.predict(dusk(pictures)).argmax(1) == labels)
-    assert verdict["worth_shipping"] is True and "learned from these" not in str(verdict["reasons"])
+    assert verdict["worth_shipping"] is True and "It learned from" not in str(verdict["reasons"])
     assert verdict["gain"] == pytest.approx(scores["fixed"]["top1"] - scores["host"]["top1"])
     failed = [x["change"] for x in report["gate"]["below"]]
     assert ("the field photos" in failed) == (scores["fixed"]["top1"] < 1)
@@ -185,7 +185,7 @@ def test_without_labels_there_is_no_verdict_unless_the_repair_does_nothing(audit
     report = audit(like=dusk(OTHERS))
     verdict = report["comparisons"][0]["shipping"]
     assert verdict["worth_shipping"] is None and "Without labels" in verdict["headline"]
-    assert "learned from these field photos" in " ".join(verdict["reasons"])
+    assert "It learned from some or all" in " ".join(verdict["reasons"])
     assert report["field"]["models"]["fixed"]["repaired"] == 1
     assert "repair it" not in str(report["models"][0]["advice"]).lower()  # That has been done.
     assert report["models"][0]["verdicts"] == {report["field"]["groups"][0]["recipe"]: "hurts"}
