@@ -33,6 +33,7 @@ from rcjax.core.counts import MIN_FIELD_PHOTOS
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import METRICS, is_run
 from rcjax.core.paths import PathLike, as_path
+from rcjax.core.progress import job, part
 from rcjax.data.inputs import Images
 from rcjax.data.sources import source_name
 from rcjax.evaluation.annotated import are_spatial, open_annotated
@@ -53,6 +54,7 @@ _EARLY = (
 )
 
 
+@job("Auditing")
 def audit(
     models: Model | Iterable[Model] | Mapping[str, Model],
     data: Images,
@@ -62,6 +64,7 @@ def audit(
     pairs: tuple[PathLike, PathLike] | None = None,
     out: PathLike | None = None,
     quick: bool = False,
+    figures: bool = False,
     labels: bool = True,
     host: Model | None = None,
     fail_under: float | None = None,
@@ -73,14 +76,15 @@ def audit(
         repair, the report says whether the repair is worth shipping.
       data: a data source, whose test split is used if it has one; or images without labels, as
         `Predictor.predict` takes them. Photos that a repair learned from are left out.
-      against: the changes to score, as `repair` takes them. By default they are the usual ones, and
-        the papers' measures are made too. "imagenet-c" or "imagenet-c:3" adds "imagenet_c".
+      against: the changes to score, as `repair` takes them. By default they are the usual ones.
+        "imagenet-c" or "imagenet-c:3" adds "imagenet_c".
       like: 20 or more photos from where the models will work. The report's "field" then says how
         they differ from `data`. If they have labels, those decide whether to ship a repair.
       pairs: two folders with the same pictures before and after a change, which is scored as
         "paired". Without `against`, a repair's own pairs are used if they are still there.
       out: a folder for report.json and report.html.
       quick: uses samples of the images, and coarser curves.
+      figures: also makes the papers' figures, which takes about as long again.
       labels: whether to take subfolders for classes. A detector or a segmenter is scored against
         any boxes or masks that lie with the photos. Other models take no labels.
       host: as for `load`, for those of the models that have lenses.
@@ -108,6 +112,8 @@ def audit(
         check_folder(folder, [source, _name_of(like)], predictors)
 
     if is_spatial := are_spatial(predictors):
+        if figures:
+            raise RcjaxError("The papers' figures aren't defined for boxes or masks.")
         images = open_annotated(data, predictors, labels=labels)
     else:
         labels = labels and takes_labels(*predictors)
@@ -125,17 +131,20 @@ def audit(
 
     field, recipes = None, None
     if like is not None:
-        field, recipes = _diagnosed(like, images, predictors, budget.clean, labels=labels)
+        with part(0.2 if asked else 0.4):
+            field, recipes = _diagnosed(like, images, predictors, budget.clean, labels=labels)
 
     agenda = make_agenda(asked, audited.values(), images, recipes, gated=least is not None)
+    agenda = agenda._replace(with_figures=figures)
     scored = [x if x.classes else as_search(x, images) for x in predictors]
     scorer = Scorer(dict(zip(loaded, scored, strict=True)), images, agenda, budget)
     reporter = Reporter(scorer, audited)
-    scorer.score_until_settled()
-    if scorer.has_more_to_do and not field:
-        early = reporter.report(Commands(images, source, folders, folder))
-        logger.info(_EARLY, format_decision(early), extra={"is_early_result": True})
-    scorer.finish()
+    with part(0.6 if field else 0.97):
+        scorer.score_until_settled()
+        if scorer.has_more_to_do and not field:
+            early = reporter.report(Commands(images, source, folders, folder))
+            logger.info(_EARLY, format_decision(early), extra={"is_early_result": True})
+        scorer.finish()
     report: dict[str, Any] = {"data": source or "the pictures given", "quick": quick}
     report |= reporter.report(Commands(images, source, folders, folder))
     if agenda.corruptions:

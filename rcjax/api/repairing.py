@@ -11,6 +11,7 @@ import numpy as np
 from rcjax.api.copying import copy_of
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.paths import PathLike, as_path
+from rcjax.core.progress import job, part
 from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images
 from rcjax.data.streaming import SkippedImages
@@ -38,6 +39,7 @@ _OF_SPLIT = " in the training split"
 _MAX_BUDGET = 10
 
 
+@job("Repairing")
 def repair(
     model: Model,
     photos: Images | None = None,
@@ -121,7 +123,8 @@ def repair(
     field = None
     if field_source:
         others = field_source(host.preprocessing.exif).train
-        examples, field = _with_field(host, examples, others, skipped)
+        with part(0.2):
+            examples, field = _with_field(host, examples, others, skipped)
     if examples.changes:
         names = ", ".join(examples.changes)
         logger.info("Repairing against %s, from %d photos.", names, len(examples))
@@ -135,11 +138,13 @@ def repair(
         host_copy = progress = None
         if folder:  # The copy comes first, as the host's files may change during the fit.
             host_copy = stack.enter_context(copy_of(host))
-            job = digests_of(host), examples.digest(), seed, effort, budget
-            progress = stack.enter_context(progress_in(folder, job))
+            settings = digests_of(host), examples.digest(), seed, effort, budget
+            progress = stack.enter_context(progress_in(folder, settings))
         work = Workspace(seed, budget, progress)
-        result, choices = fit_repair(host, examples, field, effort, work)
-        measured, times = check(result, examples)
+        with part(0.7 if examples.turns else 0.8):
+            result, choices = fit_repair(host, examples, field, effort, work)
+        with part(0.85 if field else 1):
+            measured, times = check(result, examples)
         for name, row in choices.pop("changes").items():
             measured["changes"][name] |= row
         report = measured | choices | provenance(examples, skipped)

@@ -26,9 +26,10 @@ class Agenda(NamedTuple):
       changes: by name, starting with "none".
       large_photos: whether the photos shrink so much on their way into a model that a blur of a
         few pixels is lost.
-      is_default: whether the user named no changes. The papers' measures are then made too.
+      is_default: whether the user named no changes.
       optional: the changes that are scored only until their verdict is sure.
       recipes: the names of the changes that imitate field photos, or None if there are no such.
+      with_figures: whether the papers' measures are made too.
     """
 
     changes: dict[str, Change]
@@ -36,6 +37,7 @@ class Agenda(NamedTuple):
     is_default: bool = False
     optional: Collection[Change] = ()
     recipes: Collection[str] | None = None
+    with_figures: bool = False
 
     @property
     def corruptions(self) -> list[Corruption]:

@@ -10,6 +10,7 @@ from rcjax.auditing.commands import Commands
 from rcjax.auditing.models import AuditedModel
 from rcjax.auditing.rows import Record, shippings
 from rcjax.auditing.wording import paragraphs, sentences
+from rcjax.core.progress import part
 from rcjax.core.trees import joined
 from rcjax.evaluation.agreement import agrees
 from rcjax.evaluation.eval_set import EvalSet
@@ -60,7 +61,10 @@ def add_field(
 
     Those rest on simulated photos, so their steps stay only if the user named changes too.
     """
-    answers = {name: _answers(model, field.data) for name, model in models.items()}
+    answers: dict[str, _Answers] = {}
+    for name, model in models.items():
+        with part(1 / (len(models) - len(answers))):
+            answers[name] = _answers(model, field.data)
     scores = {x: _scores(models[x], answers[x], field, commands.data) for x in models}
     report["field"] = field.diagnosis | {
         "data": field.source or "the pictures given",

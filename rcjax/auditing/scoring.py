@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from rcjax.auditing.agenda import Agenda
 from rcjax.auditing.verdicts import is_settled
 from rcjax.changes.change import Change
+from rcjax.core.progress import part, shares
 from rcjax.core.trees import joined
 from rcjax.evaluation import layers, sweeps
 from rcjax.evaluation.eval_set import EvalSet, NothingReadableError
@@ -17,7 +18,6 @@ from rcjax.evaluation.outcome import Outcome
 from rcjax.evaluation.outcomes import outcomes_of
 from rcjax.evaluation.pairs import is_paired
 from rcjax.hosts.predictor import Predictor
-from rcjax.hosts.spatial.task import SpatialTask
 
 _ROUNDS = 128, 256, 512, 1024, 2048  # The numbers of images at which the verdicts are checked.
 
@@ -35,12 +35,24 @@ class Budget(NamedTuple):
 FULL = Budget(None, None, 100, sweeps.STEPS, 1)
 QUICK = Budget(1000, 112, 24, sweeps.COARSE_STEPS, 6)
 
-# Each is given a sample of the images, and returns keys for the model's entry in the report.
-MEASURES: list[Callable[[Predictor, EvalSet, Budget], dict[str, Any]]] = [
-    lambda model, sample, _: sweeps.worst_case(model, sample),
-    lambda model, sample, budget: sweeps.sweep(model, sample, budget.sweep_steps),
-    lambda model, sample, _: layers.consistency(model, sample),
-    lambda model, sample, budget: sweeps.spin(model, sample, budget.spin_step),
+
+class Measure(NamedTuple):
+    """One of the papers' figures.
+
+    Attributes:
+      make: is given a sample of the images, and returns keys for the model's entry in the report.
+      cost: about how often it runs a model for each of those.
+    """
+
+    make: Callable[[Predictor, EvalSet, Budget], dict[str, Any]]
+    cost: int
+
+
+MEASURES = [
+    Measure(lambda model, sample, _: sweeps.worst_case(model, sample), 11),
+    Measure(lambda model, sample, budget: sweeps.sweep(model, sample, budget.sweep_steps), 40),
+    Measure(lambda model, sample, _: layers.consistency(model, sample), 2),
+    Measure(lambda model, sample, budget: sweeps.spin(model, sample, budget.spin_step), 4),
 ]
 
 
@@ -59,6 +71,13 @@ class Scorer:
         self._paired = [x for x in changes if is_paired(x)]
         self._simulated = [x for x in changes if not is_paired(x) and x != CLEAN]
         self._required = [x for x in self._simulated if x not in agenda.optional]
+        changed = data.sample(budget.changed)
+        self._most = {  # The number of images that each change may get.
+            **dict.fromkeys(agenda.optional, len(changed.sample(_ROUNDS[-1]))),
+            **dict.fromkeys(self._required, len(changed)),
+            **dict.fromkeys(self._paired, len((data.pairs or data).sample(budget.changed))),
+            CLEAN: len(data.sample(budget.clean)),
+        }
 
     def outcome(self, model: str, change: Change) -> Outcome:
         if len(parts := self._parts[model, change]) > 1:  # One that is kept keeps its scores.
@@ -72,43 +91,51 @@ class Scorer:
         for count in _ROUNDS:
             if unsettled:
                 self._extend([CLEAN, *unsettled], data.sample(count))
-            unsettled = [change for change in unsettled if not self._is_settled(change)]
+            settled = [change for change in unsettled if self._is_settled(change)]
+            unsettled = [change for change in unsettled if change not in settled]
+            self._most |= {x: self._done[x] for x in settled if x in self.agenda.optional}
         self._extend([CLEAN], self.data.sample(self.budget.clean).sample(_ROUNDS[-1]))
         if self.data.pairs:
             self._extend(self._paired, self.data.pairs.sample(self.budget.changed))
 
     @property
     def has_more_to_do(self) -> bool:
-        limits = dict.fromkeys(self._required, self.budget.changed) | {CLEAN: self.budget.clean}
-        is_short = any(self._done[x] < len(self.data.sample(most)) for x, most in limits.items())
-        return is_short or self._makes_measures
+        return self._pictures_left() > 0
 
     def finish(self) -> None:
         """Scores the required changes on all their images, and makes the `measures`."""
         self._extend([CLEAN, *self._required], self.data.sample(self.budget.changed))
         self._extend([CLEAN], self.data.sample(self.budget.clean))
+        if not self.agenda.with_figures:
+            return
         sample = self.data.sample(self.budget.sample)
-        for measure in MEASURES if self._makes_measures else ():
-            for name, model in self.models.items():
-                self.measures[name] |= measure(model, sample, self.budget)
+        work = list(itertools.product(MEASURES, self.models))
+        for (measure, name), share in zip(work, shares([x.cost for x, _ in work]), strict=True):
+            with part(share):
+                self.measures[name] |= measure.make(self.models[name], sample, self.budget)
 
-    @property
-    def _makes_measures(self) -> bool:
-        tasks = (model.task for model in self.models.values())
-        return self.agenda.is_default and not any(isinstance(x, SpatialTask) for x in tasks)
+    def _pictures_left(self) -> int:
+        """About how many more each model will be run on, at most."""
+        sample = len(self.data.sample(self.budget.sample))
+        figures = self.agenda.with_figures * sample * sum(x.cost for x in MEASURES)
+        return figures + sum(max(0, most - self._done[x]) for x, most in self._most.items())
 
     def _extend(self, changes: Sequence[Change], data: EvalSet) -> None:
         """Scores each change on the images that it lacks. Changes share their clean passes."""
         ends = sorted({len(data), *(min(self._done[x], len(data)) for x in changes)})
         for start, stop in itertools.pairwise(ends):
             behind = [x for x in changes if self._done[x] == start]
-            stretch = data.select(data.indices[start:stop])
-            with contextlib.suppress(NothingReadableError):  # Earlier images were readable.
-                for name, model in self.models.items():
-                    outcomes = outcomes_of(model, stretch, behind)
-                    for change in behind:
-                        self._parts[name, change].append(outcomes[change])
+            share = len(behind) * (stop - start) / max(1, self._pictures_left())
+            with part(share), contextlib.suppress(NothingReadableError):  # Earlier ones were read.
+                self._score(behind, data.select(data.indices[start:stop]))
             self._done.update(dict.fromkeys(behind, stop - start))
+
+    def _score(self, changes: Sequence[Change], data: EvalSet) -> None:
+        for name, share in zip(self.models, shares([1] * len(self.models)), strict=True):
+            with part(share):
+                outcomes = outcomes_of(self.models[name], data, changes)
+            for change in changes:
+                self._parts[name, change].append(outcomes[change])
 
     def _is_settled(self, change: Change) -> bool:
         return all(is_settled(self.outcome(model, change)) for model in self.models)

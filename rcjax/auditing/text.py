@@ -1,6 +1,6 @@
 """Lays out an audit's scores and its decision for the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Container
 
 from rcjax.auditing.corruptions import grid_rows
 from rcjax.auditing.rows import (
@@ -32,8 +32,11 @@ def format_scores(report: Record) -> str:
     return "\n\n".join(tables)
 
 
-def format_decision(report: Record) -> str:
-    """Whether each repair is worth shipping, and then what hurts each model and what to do."""
+def format_decision(report: Record, said: Container[str] = ()) -> str:
+    """Whether each repair is worth shipping, and then what hurts each model and what to do.
+
+    Paragraphs of advice that were `said` already are left out.
+    """
     entries, summary = report["models"], report["summary"]
     blocks = [report["field"]["summary"]] if "field" in report else []
     blocks += [[x["headline"], *map(printable, x["reasons"])] for x in shippings(report)]
@@ -41,7 +44,7 @@ def format_decision(report: Record) -> str:
         summary = [""] * len(entries) + summary[2 * len(entries) - 1 :]
     for entry, sentences in zip(entries, summary, strict=False):
         if entry["name"] not in replaced_hosts(report):
-            blocks += _advice(entry["advice"], sentences)
+            blocks += _advice(entry["advice"], sentences, said)
     return "\n\n".join([*map("\n".join, blocks), *summary[len(entries) :]])
 
 
@@ -65,7 +68,12 @@ def _table(entry: Record) -> str:
     return "\n".join(lines)
 
 
-def _advice(advice: Record, summary: str) -> Iterator[list[str]]:
-    yield [printable(advice["headline"]), *filter(None, [summary])]
-    for step in advice["steps"]:
-        yield [step["text"], f"    {step['command']}"] if step["command"] else [step["text"]]
+def _advice(advice: Record, summary: str, said: Container[str]) -> list[list[str]]:
+    steps = [
+        [step["text"], f"    {step['command']}"] if step["command"] else [step["text"]]
+        for step in advice["steps"]
+    ]
+    new = [step for step in steps if "\n".join(step) not in said]
+    if len(new) < len(steps):
+        new.append(["The rest of the advice above stands." if new else "The advice above stands."])
+    return [[printable(advice["headline"]), *filter(None, [summary])], *new]

@@ -77,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     streams.prepare()
     arguments = parse(argv)
 
-    process.prepare()
+    process.prepare(trains=arguments.command in _TRAINING)
     warnings.filterwarnings("ignore", "Error .* compilation cache")  # It just compiles again.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Our own message follows.
     # After a failed read, Orbax leaves the other reads to fail noisily. We report the cause.
@@ -155,7 +155,5 @@ class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        if getattr(record, "is_early_result", False):
-            print(self.format(record), flush=True)
-        elif not getattr(record, "is_result", False):  # The command prints that to standard output.
+        if not getattr(record, "is_result", False):  # The command prints that to standard output.
             tqdm.write(self.format(record), file=sys.stderr)

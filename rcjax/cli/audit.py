@@ -1,7 +1,9 @@
 """`rcjax audit`."""
 
 import argparse
+import logging
 import math
+import sys
 
 import rcjax
 from rcjax.cli.arguments import add_command, add_model, path
@@ -43,8 +45,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         metavar="CHANGE[:STRENGTH],...",
         action="append",
         help="the changes to score, as rcjax repair takes them; a range such as blur:1-4 gives a "
-        "curve, and imagenet-c[:SEVERITY] a grid of corruptions (default: the usual changes, and "
-        "the papers' figures)",
+        "curve, and imagenet-c[:SEVERITY] a grid of corruptions (default: the usual changes)",
     )
     parser.add_argument(
         "--pairs",
@@ -65,6 +66,11 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument(
         "--quick", action="store_true", help="score only a sample of the photos, with fewer steps"
+    )
+    parser.add_argument(
+        "--figures",
+        action="store_true",
+        help="also make the figures of the RC-CNN paper, which takes about as long again",
     )
     parser.add_argument(
         "--no-labels",
@@ -90,13 +96,36 @@ def _share(text: str) -> float:
     return value
 
 
+class _EarlyDecision(logging.Filter):
+    """Prints the first decision as the result that it is, and remembers its paragraphs."""
+
+    def __init__(self) -> None:
+        self.said: list[str] = []
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        from tqdm import tqdm
+
+        if not getattr(record, "is_early_result", False):
+            return True
+        self.said = record.getMessage().split("\n\n")
+        tqdm.write(record.getMessage(), file=sys.stdout)
+        sys.stdout.flush()
+        return False
+
+
 def run(arguments: argparse.Namespace) -> int:
+    from rcjax.api.auditing import logger
     from rcjax.auditing.text import format_decision, format_gate, format_scores
 
-    names = "against", "like", "pairs", "out", "quick", "labels", "host", "fail_under"
+    names = "against", "like", "pairs", "out", "quick", "figures", "labels", "host", "fail_under"
     options = {name: getattr(arguments, name) for name in names}
-    report = rcjax.audit(arguments.model, arguments.data, **options)
-    parts = format_scores(report), *skipped_line(report, "report.json"), format_decision(report)
+    logger.addFilter(early := _EarlyDecision())
+    try:
+        report = rcjax.audit(arguments.model, arguments.data, **options)
+    finally:
+        logger.removeFilter(early)
+    decision = format_decision(report, early.said)
+    parts = format_scores(report), *skipped_line(report, "report.json"), decision
     print(*filter(None, parts), f"The report is in {arguments.out / 'report.html'}", sep="\n\n")
     if gate := report.get("gate"):
         print(format_gate(gate))

@@ -16,6 +16,7 @@ from rcjax.cli.arguments import (
     check_out,
     path,
 )
+from rcjax.cli.cluster import add_cluster, assist, cluster
 from rcjax.cli.output import csv_writer, fail_if_broken, finding_cells, finding_headings
 from rcjax.core.cells import path_cell, text_cell
 from rcjax.core.errors import RcjaxError
@@ -63,11 +64,17 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="run a ResNet or a ViT at another input size; smaller is quicker and less accurate",
     )
     add_exact(parser)
+    add_cluster(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rcjax.cli.predict_regions import predict_regions
+    with cluster(arguments):
+        return _predict(arguments)
+
+
+def _predict(arguments: argparse.Namespace) -> int:
+    from rcjax.core import parallel
     from rcjax.core.progress import progress_bar
     from rcjax.data.files import find_images
     from rcjax.data.streaming import SkippedImages
@@ -81,15 +88,19 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.size is not None:
         predictor = predictor.at_size(arguments.size)
     if isinstance(predictor.task, SpatialTask):
+        from rcjax.cli.predict_regions import predict_regions  # Drawing needs SciPy, which is slow.
+
         return predict_regions(predictor, paths, inputs, arguments)
     if arguments.draw or arguments.min_score is not None:
         raise RcjaxError("--draw and --min-score are only for a detector or a segmenter.")
     out = None if arguments.out is None else as_file(arguments.out)
     check_out(out, "CSV", inputs)
     check_classifies(predictor)
+    if not parallel.is_first_process():
+        return assist(predictor, paths)
     skipped, findings = SkippedImages(), finding_headings(predictor)
     with csv_writer(out, "predict") as writer:
-        rows = predict_files(predictor, paths, skipped)
+        rows = predict_files(predictor, paths, skipped, shared=True)
         first = next(rows)  # A refusal must come before the header.
         headings = _headings(predictor, ["path", *findings])
         writer.writerow(["path", *headings, *findings])

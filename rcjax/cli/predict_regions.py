@@ -15,8 +15,9 @@ import numpy as np
 from PIL import Image
 
 from rcjax.cli.arguments import as_file, check_out
+from rcjax.cli.cluster import assist
 from rcjax.cli.output import csv_writer, fail_if_broken, finding_cells, finding_headings
-from rcjax.core import outputs
+from rcjax.core import outputs, parallel
 from rcjax.core.cells import path_cell, text_cell
 from rcjax.core.errors import RcjaxError, accessing
 from rcjax.core.paths import as_path, is_remote, kind_of
@@ -49,11 +50,13 @@ def predict_regions(
     elif arguments.out is not None:
         check_out(out := as_file(arguments.out), "CSV", inputs)
     drawings = _files_in(arguments.draw, paths, ".jpg") if arguments.draw else {}
+    if not parallel.is_first_process():
+        return assist(model, paths)
     skipped, blank = SkippedImages(), list[bool]()
 
     def results() -> Iterator[tuple[str, dict[str, Any]]]:
         hidden = not (out or gives_masks) and sys.stdout.isatty()
-        rows = predict_files(model, paths, skipped)
+        rows = predict_files(model, paths, skipped, shared=True)
         for file, row in progress_bar(rows, "Predicting", len(paths), unit="image", disable=hidden):
             regions = row["regions"].confident(least)
             blank.append(row["regions"].is_blank)

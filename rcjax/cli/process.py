@@ -1,7 +1,9 @@
 """Settings of the whole process. A command makes them, and importing rcjax never does."""
 
+import atexit
 import contextlib
 import ctypes
+import gc
 import importlib.util
 import os
 import platform
@@ -11,10 +13,15 @@ import platformdirs
 
 # glibc's names for the parameters of `mallopt`.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_OBJECTS_PER_COLLECTION = 50_000  # Importing and tracing make many, and next to no garbage.
 
 
-def prepare() -> None:
-    """Before JAX is imported, sets the compilation cache and the allocator, unless the user has."""
+def prepare(*, trains: bool = True) -> None:
+    """Before JAX is imported, sets the compilation cache and allocators, unless the user has."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # The last collections would visit every object of JAX's.
+    if not trains:  # JAX would take three quarters of each GPU, which others may be using.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("rcjax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     has_own_settings = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)

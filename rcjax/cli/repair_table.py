@@ -52,7 +52,6 @@ def _table(report: dict[str, Any]) -> str:
         *_mean_changes(rows),
         *[_MATCH] * (report.get("task") in ("boxes", "masks")),
         *_guide(report),
-        *(f"Warning: {row['warning']}" for row in rows.values() if "warning" in row),
     ]
     if left_out := [name for name, row in rows.items() if not row.get("kept", True)]:
         notes.append(f"Not repaired, and never named by the model: {', '.join(left_out)}.")

@@ -1,15 +1,13 @@
 """`rcjax train`."""
 
 import argparse
-import contextlib
 import logging
-import re
 from typing import Any
 
 import rcjax
 from rcjax.cli.arguments import add_command, add_exact, config_overrides
+from rcjax.cli.cluster import add_cluster, cluster
 from rcjax.cli.tables import format_results
-from rcjax.core.errors import RcjaxError
 
 logger = logging.getLogger(__name__)
 
@@ -52,26 +50,19 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         metavar="N",
         help="how many processes load training images; 0 uses threads (default: auto)",
     )
-    add = parser.add_argument_group(
-        "several machines",
-        "Run the same command on each, with --detect-cluster or the other three.",
-    ).add_argument
-    add("--detect-cluster", action="store_true", help="find the others through Slurm or Cloud TPU")
-    add("--coordinator", metavar="HOST:PORT", help="the address of process 0, with a free port")
-    add("--processes", type=int, metavar="N", help="the number of processes in all")
-    add("--process-id", type=int, metavar="I", help="this process's number, from 0")
+    add_cluster(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    cluster = _cluster(arguments)
+    processes = cluster(arguments)
     if arguments.check:
         from rcjax.papers.recipes import check_config
 
         check_config(_config(arguments))
         print("The config is valid.")
         return 0
-    with cluster:  # Nothing may start JAX before this.
+    with processes:
         from rcjax.training.workdir.claiming import default_workdir
 
         config = _config(arguments)
@@ -80,25 +71,6 @@ def run(arguments: argparse.Namespace) -> int:
         print(format_results(results), flush=True)
         logger.info("The model is in %s. The other commands take that as their MODEL.", workdir)
     return 0
-
-
-def _cluster(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
-    from rcjax.core import parallel
-
-    address, count, index = given = arguments.coordinator, arguments.processes, arguments.process_id
-    if given == (None, None, None):
-        return parallel.cluster(*given) if arguments.detect_cluster else contextlib.nullcontext()
-    if arguments.detect_cluster or None in given:
-        raise RcjaxError(
-            "Give --detect-cluster alone, or all of --coordinator, --processes and --process-id."
-        )
-    if not re.fullmatch(r".+:\d+", address):
-        raise RcjaxError(
-            f"--coordinator is a host and a free port, such as node1:8476, not {address}."
-        )
-    if not 0 <= index < count:
-        raise RcjaxError(f"--process-id counts from 0, and must be below --processes, {count}.")
-    return parallel.cluster(*given)
 
 
 def _config(arguments: argparse.Namespace) -> Any:

@@ -48,3 +48,8 @@ def tuning() -> Tuning:
 def by_backend(*arrays: Any, plain: Callable[..., T], cpu: Callable[..., T]) -> T:
     """`plain(*arrays)`, which `cpu` must equal. The choice is made as a program is compiled."""
     return jax.lax.platform_dependent(*arrays, cpu=jax.named_scope(CPU_SCOPE)(cpu), default=plain)
+
+
+def gpu_number() -> int | None:
+    """CUDA's number for the default device, or None if that is no GPU."""
+    return jax.local_devices()[0].local_hardware_id if jax.default_backend() == "gpu" else None

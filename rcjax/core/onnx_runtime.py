@@ -11,10 +11,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from rcjax.core.backends import gpu_number
 from rcjax.core.errors import RcjaxError
 
 _LARGEST_IN_MEMORY = 1_900_000_000  # Bytes of weights. A protocol buffer ends at 2**31.
-_CPU = ["CPUExecutionProvider"]
+_CPU, _CUDA = ["CPUExecutionProvider"], "CUDAExecutionProvider"
 _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
 # The other basic optimisers would merge or move the layers at which a network is tapped.
 _OTHERS = """Level1_RuleBasedTransformer CommonSubexpressionElimination ConstantSharing
@@ -32,15 +33,25 @@ class Session(NamedTuple):
     outputs: list[Any]
 
 
-def session_of(model: onnx.ModelProto, *, plain: bool = False, threads: int = 0) -> Session:
+def session_of(
+    model: onnx.ModelProto, *, plain: bool = False, threads: int = 0, may_use_gpu: bool = False
+) -> Session:
     """A `plain` session isn't optimised. By default it has a thread for each core."""
-    options = _quiet_options()
+    options, providers = _quiet_options(), [*(_gpu_provider() if may_use_gpu else ()), *_CPU]
     options.intra_op_num_threads = threads
     if plain:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     with _explained(), _serialised(model) as source:
-        session = onnxruntime.InferenceSession(source, options, _CPU, enable_fallback=False)
+        session = onnxruntime.InferenceSession(source, options, providers, enable_fallback=False)
     return Session(_explained()(session.run), session.get_outputs())
+
+
+def _gpu_provider() -> list[tuple[str, dict[str, int]]]:
+    """JAX's GPU, if it has one and this is the build of ONNX Runtime for CUDA."""
+    if (number := gpu_number()) is None or _CUDA not in onnxruntime.get_available_providers():
+        return []
+    onnxruntime.preload_dlls()  # It doesn't look among pip's packages by itself.
+    return [(_CUDA, {"device_id": number, "use_tf32": 0})]  # Imports are checked against it.
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ process, and `pmap` joins them.
 import contextlib
 import functools
 import json
-import math
 import re
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec
 
@@ -22,6 +22,7 @@ from rcjax.core.trees import Tree
 AXIS = "devices"
 _TIMEOUT = 30  # Seconds of silence after which a process counts as dead.
 _LOST_CONTACT = "(?i)gloo|nccl|coordination|barrier"
+_ON_EACH_DEVICE = weakref.WeakKeyDictionary[Any, Any]()
 
 Arguments = ParamSpec("Arguments")
 Devices = Sequence[Any] | None  # None means all of them.
@@ -43,15 +44,40 @@ def check_batch_size(batch_size: int, key: str) -> None:
         )
 
 
-def devices_for(batch_size: int) -> Devices:
-    """As many of this process's devices as can share a batch equally."""
-    return jax.local_devices()[: math.gcd(batch_size, jax.local_device_count())]
+def first_device() -> Devices:
+    return jax.local_devices()[:1]
 
 
 def replicate(tree: Tree, devices: Devices = None) -> Tree:
     """Copies arrays to each of this process's devices, without adding an axis."""
-    mesh = jax.sharding.Mesh(np.array(devices or jax.local_devices()), (AXIS,))
-    return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))
+    return jax.device_put(tree, jax.NamedSharding(_mesh(devices), jax.P()))
+
+
+def _mesh(devices: Devices) -> jax.sharding.Mesh:
+    return jax.sharding.Mesh(np.array(devices or jax.local_devices()), (AXIS,))
+
+
+def local_device_count() -> int:
+    return jax.local_device_count()
+
+
+def on_each_device(function: Any, shared: int) -> Any:
+    """Makes a jitted function run on each of this process's devices, as it would on one alone.
+
+    Every device sees all of the first `shared` arguments, and its own rows of the other two.
+    """
+    if function not in _ON_EACH_DEVICE:
+        reference = weakref.ref(function)  # Or the cache would keep every model alive.
+        _ON_EACH_DEVICE[function] = jax.jit(
+            jax.shard_map(
+                lambda *arguments: reference()(*arguments),  # type: ignore[misc]
+                mesh=_mesh(None),
+                in_specs=(*[jax.P()] * shared, jax.P(AXIS), jax.P(AXIS)),
+                out_specs=jax.P(AXIS),
+                check_vma=False,
+            )
+        )
+    return _ON_EACH_DEVICE[function]
 
 
 def over_batch(
@@ -89,8 +115,10 @@ def over_batch(
 
 
 @contextlib.contextmanager
-def cluster(coordinator: str | None, count: int | None, index: int | None) -> Iterator[None]:
-    """Joins a run's other processes. Without a coordinator, it asks Slurm or the TPU's cloud."""
+def cluster(
+    coordinator: str | None, count: int | None, index: int | None, gpus: Sequence[int] | None
+) -> Iterator[None]:
+    """Joins a job's other processes. Without a coordinator, it asks Slurm or the TPU's cloud."""
     # The service would swallow SIGTERM, which `training.preemption` handles.
     jax.config.update("jax_enable_preemption_service", False)
     # JAX would otherwise listen on every interface.
@@ -100,6 +128,7 @@ def cluster(coordinator: str | None, count: int | None, index: int | None) -> It
             coordinator,
             count,
             index,
+            gpus,
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator if on_loopback else None,
             heartbeat_timeout_seconds=_TIMEOUT,
@@ -115,13 +144,17 @@ def cluster(coordinator: str | None, count: int | None, index: int | None) -> It
         if isinstance(error, RcjaxError) or not re.search(_LOST_CONTACT, str(error)):
             raise
         raise RcjaxError(
-            "Lost contact with another process of this run, whose log may say why. Start them all "
-            "again to resume."
+            "Lost contact with another process of this job, whose log may say why. Start them all "
+            "again. Training then resumes."
         ) from error
 
 
 def process_count() -> int:
     return jax.process_count()
+
+
+def process_index() -> int:
+    return jax.process_index()
 
 
 def is_first_process() -> bool:
@@ -143,10 +176,15 @@ def gather(value: Tree) -> list[Tree]:
     """Every process's value, which must be JSON. All of them must call it."""
     if process_count() == 1:
         return [value]
-    text = json.dumps(value).encode()
-    longest = int(join_shares(np.array([len(text)])).max())
-    padded = text.ljust(1 << longest.bit_length())  # Each new length costs a compilation.
-    return [json.loads(row.tobytes()) for row in join_shares(np.frombuffer(padded, np.uint8)[None])]
+    return list(map(json.loads, gather_bytes(json.dumps(value).encode())))
+
+
+def gather_bytes(data: bytes) -> list[bytes]:
+    """Every process's bytes, of any length. All of them must call it."""
+    lengths = join_shares(np.array([len(data)])).tolist()
+    padded = data.ljust(1 << max(lengths).bit_length())  # Each new length costs a compilation.
+    rows = join_shares(np.frombuffer(padded, np.uint8)[None])
+    return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
 
 
 def in_first_process(action: Callable[Arguments, Tree]) -> Callable[Arguments, Tree]:

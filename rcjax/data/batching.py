@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from rcjax.core import parallel
 from rcjax.core.backends import tuning
 from rcjax.core.sizes import Size
 from rcjax.core.threads import map_ahead
@@ -57,31 +58,43 @@ def in_batches(
 ) -> Iterator[tuple[T, Any]]:
     """Streams the result for each example, in order, with the example's key.
 
+    Every device of this process gets a batch at a time, and runs it as one device alone would. So
+    the results don't depend on their number. A single example is run by itself.
+
     Args:
       function: from (*constants, batch, mask) to a pytree with a row for each example.
         The last batch is padded to the one shape, and `mask` is false for the padding.
       constants: pytrees that every batch shares.
       examples: pairs of a key and a pytree of arrays.
-      size: the examples in a batch. The default suits the device.
+      size: the examples in each device's batch. The default suits the device.
     """
-    size = size or tuning().batch
-    constants, compiled = jax.device_put(constants), None
+    size, devices, is_jitted = size or tuning().batch, 1, hasattr(function, "lower")
+    first = list(itertools.islice(examples := iter(examples), size + 1))
+    if len(first) == 1:
+        size = 1
+    elif len(first) > size and is_jitted:
+        devices = parallel.local_device_count()
+    if devices > 1:
+        function = parallel.on_each_device(function, len(constants))
+        constants = parallel.replicate(constants)
+    constants, compiled, size = jax.device_put(constants), None, devices * size
 
     def prepare(group: list[tuple[T, Any]]) -> tuple[Sequence[T], Any]:
         nonlocal compiled
         keys, arrays = zip(*group, strict=True)
         inputs = stacked(arrays + arrays[:1] * (size - len(keys))), np.arange(size) < len(keys)
         # On this thread, because it alone has the caller's JAX settings.
-        if not compiled and hasattr(function, "lower"):
+        if not compiled and is_jitted:
             compiled = function.lower(*constants, *inputs).compile()
         return keys, functools.partial(compiled or function, *constants, *inputs)
 
     def run(job: tuple[Sequence[T], Any]) -> list[tuple[T, Any]]:
-        results = jax.device_get(job[1]())
-        return [(key, rows(results, row)) for row, key in enumerate(job[0])]
+        results, structure = jax.tree.flatten(jax.device_get(job[1]()))
+        return [(key, structure.unflatten(x[i] for x in results)) for i, key in enumerate(job[0])]
 
-    jobs = map(prepare, in_lists(examples, size))
-    return itertools.chain.from_iterable(map_ahead(run, jobs, IN_FLIGHT))
+    jobs = map(prepare, in_lists(itertools.chain(first, examples), size))
+    for results in map_ahead(run, jobs, IN_FLIGHT):
+        yield from results
 
 
 def over_rows(

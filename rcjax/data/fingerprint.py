@@ -78,7 +78,8 @@ def _of_bytes(names: Sequence[str]) -> bytes:
     with contextlib.suppress(OSError):
         return cached.read_bytes()
     sums = map_ahead(_md5, files, _THREADS)
-    digest = _digest(progress_bar(sums, "Checking the data", len(files), delay=2)).encode()
+    bar = progress_bar(sums, "Checking the data", len(files), share=0, delay=2, leave=False)
+    digest = _digest(bar).encode()
     is_large = sum(file.size for file in files) >= _CACHED_BYTES
     if is_large and all(now - file.changed_ns > _SETTLED_NS for file in files):
         with contextlib.suppress(OSError), replacing(cached) as scratch:  # It only saves time.

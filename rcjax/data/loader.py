@@ -118,34 +118,31 @@ class _Reader:
         return Batch(image, label, index, np.zeros(count, bool))  # type: ignore[arg-type]
 
     def for_scoring(self, indices: np.ndarray) -> _Read:
-        """Reads a batch with the pixels that `predict` sees, and masks its broken images."""
-        return self._masked(indices, self.preprocessing.fit)
-
-    def for_training(self, indices: np.ndarray) -> _Read:
-        """Reads a batch, and replaces each broken image, as a blank would skew BatchNorm."""
-        fit = self.preprocessing.fit_for_training
-        batch, broken = self._masked(indices, fit)
-        for row in np.flatnonzero(~batch.mask):
-            index, (picture, label) = self._substitute(int(batch.index[row]), broken)
-            for array, value in zip(batch, (fit(picture), label, index, True), strict=True):
-                array[row] = value
-        return batch, broken
-
-    def _masked(self, indices: np.ndarray, fit: Callable[[Picture], Picture]) -> _Read:
+        """Reads a batch, and masks its broken images."""
         image, label, index, mask = batch = self.blank()
         broken: list[BrokenImageError] = []
         for row, i in enumerate(indices[self.rows].tolist()):
             index[row] = i
             if example := self._read(i, broken):
-                image[row], label[row], mask[row] = fit(example[0]), example[1], True
+                (image[row], label[row]), mask[row] = example, True
+        return batch, broken
+
+    def for_training(self, indices: np.ndarray) -> _Read:
+        """Reads a batch, and replaces each broken image, as a blank would skew BatchNorm."""
+        batch, broken = self.for_scoring(indices)
+        for row in np.flatnonzero(~batch.mask):
+            index, (picture, label) = self._substitute(int(batch.index[row]), broken)
+            for array, value in zip(batch, (picture, label, index, True), strict=True):
+                array[row] = value
         return batch, broken
 
     def _read(self, index: int, broken: list[BrokenImageError]) -> tuple[Picture, int] | None:
         try:
-            return self.dataset.read(index)
+            picture, label = self.dataset.read(index)
         except BrokenImageError as error:
             broken.append(BrokenImageError(error.name, error.reason))  # Without its frames' pixels.
             return None
+        return self.preprocessing.fit_quickly(picture), label
 
     def _substitute(
         self, index: int, broken: list[BrokenImageError]

@@ -114,7 +114,8 @@ class Preprocessing:
         if not self.squash and self.letterbox is None:
             image = self._cut(image, self.scale.without_ends(Size(*picture.shape[:2])))
         image = self._cut(self._scaled(image), self.fitted_size)
-        return np.atleast_3d(np.asarray(image.convert("L" if self.channels == 1 else "RGB")))
+        mode = "L" if self.channels == 1 else "RGB"
+        return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
     def placement(self, size: Size) -> Motion:
         """Takes the places in a picture of this size to the model's input."""
@@ -133,7 +134,7 @@ class Preprocessing:
             photo = part.on_photo(photo, rng, side)
         return photo
 
-    def fit_for_training(self, picture: Picture) -> Picture:
+    def fit_quickly(self, picture: Picture) -> Picture:
         """`fit` to within rounding, and several times as quick."""
         scale, size = self.scale, Size(*picture.shape[:2])
         is_usual = (
@@ -145,7 +146,8 @@ class Preprocessing:
         if self._fits(picture) or not (is_usual and can_resample(scale.resampling)):
             return self.fit(picture)
         scaled = scale.of(size)
-        return resample(picture, scaled, self._corner(scaled, self.fitted_size), self.fitted_size)
+        corner = self._corner(scaled, self.fitted_size)
+        return resample(picture, scale.resampling, scaled, corner, self.fitted_size)
 
     def _fits(self, picture: Picture) -> bool:
         size = self.fitted_size
@@ -165,7 +167,9 @@ class Preprocessing:
         return image.resize(size[::-1], self.scale.resampling)
 
     def _cut(self, image: Image.Image, kept: Size) -> Image.Image:
-        top, left = self._corner(Size(image.height, image.width), kept)
+        if (whole := Size(image.height, image.width)) == kept:
+            return image
+        top, left = self._corner(whole, kept)
         if self.letterbox is not None:
             canvas = Image.new(image.mode, kept[::-1], (self.letterbox,) * len(image.mode))
             canvas.paste(image, (-left, -top))

@@ -1,6 +1,8 @@
-"""Two kinds of bilinear scaling besides Pillow's: a quicker one for training, and OpenCV's."""
+"""Two kinds of scaling besides Pillow's: a quicker one for fitting models, and OpenCV's."""
 
 import importlib.util
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -10,32 +12,38 @@ from rcjax.core.sizes import Size
 from rcjax.data.images import Picture
 
 _IS_INSTALLED = bool(importlib.util.find_spec("cykooz_resizer"))  # Linux on Arm has no wheel.
+_FILTERS = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "catmull_rom"}
 
 
 def can_resample(resampling: Image.Resampling) -> bool:
-    """Only bilinear scaling matches Pillow's: other filters clip between their two passes."""
-    return _IS_INSTALLED and resampling == Image.Resampling.BILINEAR and not wants_exact_pixels()
+    return _IS_INSTALLED and resampling in _FILTERS and not wants_exact_pixels()
 
 
-def resample(picture: Picture, scaled: Size, corner: tuple[int, int], kept: Size) -> Picture:
+def resample(
+    picture: Picture, resampling: Image.Resampling, scaled: Size, corner: Sequence[int], kept: Size
+) -> Picture:
     """Scales the picture, and computes only the part that is `kept`, from its top left corner.
 
-    It takes a quarter of Pillow's time. Its weights have fewer bits, so some pixels come out one
-    level apart.
+    It takes a fifth of Pillow's time. Its weights have fewer bits, so about one value in 200 comes
+    out a level apart. Like Pillow it goes across first, and rounds before it goes down.
     """
     import cykooz_resizer as resizer
 
     height, width, channels = picture.shape
     left, right = (x * width / scaled.width for x in (corner[1], corner[1] + kept.width))
     top, bottom = (y * height / scaled.height for y in (corner[0], corner[0] + kept.height))
-    options = resizer.ResizeOptions(
-        resizer.ResizeAlg.convolution(resizer.FilterType.bilinear),
-        crop_box=resizer.CropBox(left, top, _span(left, right), _span(top, bottom)),
-    )
+    method = resizer.ResizeAlg.convolution(getattr(resizer.FilterType, _FILTERS[resampling]))
     kind = resizer.PixelType.U8 if channels == 1 else resizer.PixelType.U8x3
-    source = resizer.ImageData(width, height, kind, picture.tobytes())
-    part = resizer.ImageData(kept.width, kept.height, kind)
-    resizer.Resizer().resize(source, part, options)
+
+    def resized(source: Any, rows: int, *box: float) -> Any:
+        result = resizer.ImageData(kept.width, rows, kind)
+        options = resizer.ResizeOptions(method, crop_box=resizer.CropBox(*box))
+        resizer.Resizer().resize(source, result, options)
+        return result
+
+    whole = resizer.ImageData(width, height, kind, picture.tobytes())
+    across = resized(whole, height, left, 0, _span(left, right), height)
+    part = resized(across, kept.height, 0, top, kept.width, _span(top, bottom))
     return np.frombuffer(part.get_buffer(), np.uint8).reshape(*kept, channels)
 
 

@@ -14,7 +14,7 @@ from scipy import optimize, special, stats
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import PathLike
-from rcjax.core.progress import progress_bar
+from rcjax.core.progress import job, progress_bar
 from rcjax.core.trees import rows
 from rcjax.data.batching import batch_size, in_batches
 from rcjax.data.dataset import Source
@@ -134,17 +134,18 @@ def _try_scales(
     remaining = _candidates(fit, is_grey=all(np.ptp(x, axis=-1).max() == 0 for _, x in examples))
     results: dict[Convention, list[tuple[int, np.ndarray]]] = {each: [] for each in remaining}
     variables, start, scores = jax.device_put(host.variables), 0, {}
-    with progress_bar(None, "Trying scales", 0, unit="image") as bar:
+    with job("Trying scales"):
         for stop in _ROUNDS:
             some, start = examples[start:stop], stop
-            bar.total = bar.n + len(remaining) * len(some)
+            share = len(some) / max(1, len(examples) - start + len(some))  # Unless one wins sooner.
+            bar = progress_bar(None, "Scales", len(remaining), share=min(1, share))
             for each in remaining if some else ():
                 scaled = _scaled(fit, each)
                 inputs = ((label, scaled.normalise(x[None])[0]) for label, x in some)
                 results[each] += in_batches(run, [variables], inputs, batch_size(fit.input_size))
                 labels, logits = map(np.array, zip(*results[each], strict=True))
                 scores[each] = _Scores(logits, labels)
-                bar.update(len(some))
+                bar.update()
             if len(remaining := _unbeaten({x: scores[x].losses() for x in remaining})) == 1:
                 break
     return scores, remaining

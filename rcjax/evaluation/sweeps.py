@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool
 
 from rcjax.changes.change import Change
 from rcjax.changes.warps import UniformWarp
+from rcjax.core.progress import part
 from rcjax.core.trees import joined
 from rcjax.evaluation.agreement import agrees
 from rcjax.evaluation.eval_set import EvalSet
@@ -54,7 +55,8 @@ def sweep(model: Predictor, data: EvalSet, steps: Steps = STEPS) -> dict[str, An
     near = {x: columns(x, sorted({*steps[x]} & {*_INVARIANCE_STEPS[x]})) for x in steps}
     copies = {kind: [column for column in near[kind] if column] for kind in steps}
     clean = (chunk.kept for chunk in evaluate(model, data, [CLEAN], sampled_units))
-    invariance = InvarianceScore(clean, len(data), copies)
+    with part(1 / len(changes)):
+        invariance = InvarianceScore(clean, len(data), copies)
 
     def chunks() -> Iterator[Chunk]:
         for chunk in evaluate(model, data, changes, sampled_units):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from rcjax.core import parallel
 from rcjax.data.batching import IN_FLIGHT, batch_size
 from rcjax.data.dataset import Dataset
 from rcjax.data.images import Picture
@@ -50,11 +51,11 @@ def compare_times(
             keep(model, place % len(pictures), row)
         return (perf_counter() - began) / count
 
-    for model in (host, repair):
-        seconds(model, 0, 1)  # Compiles.
     # As in a long job, every batch in flight is full. One alone would leave cores idle.
-    in_flight = IN_FLIGHT * batch_size(host.preprocessing.fitted_size)
-    count = in_flight * math.ceil(_MIN_PHOTOS / in_flight)
+    batch = batch_size(host.preprocessing.fitted_size) * parallel.local_device_count()
+    count = IN_FLIGHT * batch * math.ceil(_MIN_PHOTOS / (IN_FLIGHT * batch))
+    for model in (host, repair):
+        seconds(model, 0, max(2, batch))  # Compiles.
     while count < _MAX_PHOTOS and count * seconds(host, 0, count) < _LEAST_SECONDS:
         count *= 2
 

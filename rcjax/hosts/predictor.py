@@ -10,6 +10,7 @@ import numpy as np
 from flax.errors import ScopeParamShapeError
 from jaxtyping import Array, Float, Int
 
+from rcjax.core import parallel
 from rcjax.core.counts import MAX_SIDE, as_count
 from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.geometry import resize
@@ -20,6 +21,7 @@ from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images, Item, dataset_of, list_images
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.data.regions.boxes import MIN_SCORE
+from rcjax.data.sharing import merged, own_places
 from rcjax.data.streaming import SkippedImages, readable
 from rcjax.hosts.fingerprints import Identity, digest_of, identity_of
 from rcjax.hosts.host import Host, Output, answer
@@ -253,15 +255,16 @@ def check_classifies(model: Predictor) -> None:
 
 
 def predict_files(
-    predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages
+    predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages, *, shared: bool = False
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Streams each readable file's "scores", "logits", "embedding" and findings.
 
     Those are "change", "angle" and "angle_confidence", and are None unless the model is repaired.
     The other files go to `skipped`. A picture without a path is named by its place: "image 0".
+    If the processes of a job have `shared` the files, each runs some and gets the rows of all.
     """
-    index = None
-    for index, row in stream(predictor, dataset_of(paths, predictor.preprocessing.exif), skipped):
+    index, dataset = None, dataset_of(paths, predictor.preprocessing.exif)
+    for index, row in stream(predictor, dataset, skipped, shared=shared):
         yield path if isinstance(path := paths[index], str) else f"image {index}", row
     if index is None:
         raise RcjaxError("None of the images can be read, so there are no results.")
@@ -275,31 +278,37 @@ class _Unforgiving(SkippedImages):
 
 
 def stream(
-    model: Predictor, dataset: Dataset, skipped: SkippedImages, layer: str | None = None
+    model: Predictor,
+    dataset: Dataset,
+    skipped: SkippedImages,
+    layer: str | None = None,
+    *,
+    shared: bool = False,
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each readable example's index and outputs."""
+    """Each readable example's index and outputs, with the "size" that it was decoded at."""
     if not dataset.size:
         raise RcjaxError("No images were given.")
-    if isinstance(model.task, SpatialTask) and layer is None:
-        return _with_regions(model, model.task, dataset, skipped)
-    fit, dataset = model.preprocessing.fit, dataset.for_scale(model.preprocessing.scale)
-    pictures = readable(range(dataset.size), lambda index: fit(dataset.read(index)[0]), skipped)
-    return answers_for(model, pictures, layer)
+    shared = shared and parallel.process_count() > 1
+    places = own_places(dataset.paths or (), model.fingerprint) if shared else range(dataset.size)
+    fit, has_regions = model.preprocessing, isinstance(model.task, SpatialTask) and layer is None
+    photos = dataset if has_regions else dataset.for_scale(fit.scale)
+
+    def read(index: int) -> tuple[tuple[int, list[int]], np.ndarray]:
+        photo = photos.read(index)[0]
+        return (index, list(photo.shape[:2])), fit.fit(photo)
+
+    answers = answers_for(model, (each for _, each in readable(places, read, skipped)), layer)
+    rows: Iterator[Any] = ((index, row | {"size": size}) for (index, size), row in answers)
+    rows = merged(rows, dataset.size, skipped) if shared else rows
+    return ((index, _with_regions(model, row)) for index, row in rows) if has_regions else rows
 
 
-def _with_regions(
-    model: Predictor, task: SpatialTask, dataset: Dataset, skipped: SkippedImages
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Adds the photo's "size", and the "regions" that are found in it."""
-
-    def read(index: int) -> tuple[tuple[int, Size], np.ndarray]:
-        photo = dataset.read(index)[0]
-        return (index, Size(*photo.shape[:2])), model.preprocessing.fit(photo)
-
-    pictures = (each for _, each in readable(range(dataset.size), read, skipped))
-    for (index, size), row in answers_for(model, pictures):
-        back = np.linalg.inv(model.preprocessing.placement(size))
-        yield index, row | {"size": size, "regions": task.regions(row["scores"]).moved(back, size)}
+def _with_regions(model: Predictor, row: dict[str, Any]) -> dict[str, Any]:
+    """Adds the "regions" that are found in the photo."""
+    assert isinstance(model.task, SpatialTask)
+    size = Size(*row["size"])
+    back = np.linalg.inv(model.preprocessing.placement(size))
+    return row | {"size": size, "regions": model.task.regions(row["scores"]).moved(back, size)}
 
 
 def answers_for(

@@ -8,6 +8,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rcjax.core.model_files import RESULTS
+from rcjax.core.progress import job
 from rcjax.papers.feature_lenses import recipe as lenses
 from rcjax.papers.opening import open_host
 from rcjax.papers.rccnn import recipe as rccnn
@@ -18,6 +19,7 @@ from rcjax.training.workdir.claiming import complete
 logger = logging.getLogger(__name__)
 
 
+@job("Training")
 def run(config: ConfigDict, folder: Path, *, profile: bool = False) -> dict[str, Any]:
     """Trains, resumes or only checks, and returns the content of results.json."""
     config = validated(config)

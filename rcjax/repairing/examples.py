@@ -166,7 +166,7 @@ class Examples:
                 return self._saved(changed, _FINE_QUALITIES[index % len(_FINE_QUALITIES)])
             return self._saved(changed, quality)
 
-        return [fit.fit(show(*variant)) for variant in variants]
+        return [fit.fit_quickly(show(*variant)) for variant in variants]
 
     def _photo(self, index: int) -> Picture:
         if index < len(self.pairs):

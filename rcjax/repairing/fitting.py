@@ -5,6 +5,7 @@ from typing import Any
 import jax
 
 from rcjax.changes.turns import is_tilt, turn_and_rest
+from rcjax.core.progress import part, shares
 from rcjax.hosts.host import Host
 from rcjax.repairing.examples import Examples
 from rcjax.repairing.field.diagnosis import Diagnosis
@@ -20,6 +21,8 @@ from rcjax.repairing.restoring.stack_fitting import StackFitter
 from rcjax.repairing.restoring.targets import find_targets
 from rcjax.repairing.workspace import Workspace
 
+_STACKS_PER_ORIENTER = 3  # About what it takes to fit.
+
 
 def fit_repair(
     host: Host, examples: Examples, field: Diagnosis | None, effort_name: str, work: Workspace
@@ -33,7 +36,9 @@ def fit_repair(
         dinov2 = dinov2_encoder(effort.side, effort.views, any_angle=any_angle)
 
     model = RestoredHost(host, jax.device_put(host.variables))
-    restorer, report = _restorer(model, examples, field, work)
+    stacks = sum(len(change.bands()) for change in examples.degradations.values())
+    with part(stacks / (stacks + _STACKS_PER_ORIENTER) if examples.turns else 1):
+        restorer, report = _restorer(model, examples, field, work)
     report["effort"] = effort_name
     if not examples.turns:
         return Repair(host, None, restorer), report
@@ -55,14 +60,19 @@ def _restorer(
         return None, report
     named = {x: examples.changes[x] for x in rows if not (field and x in field.changes)}
     passes = Passes(model)
-    targets = find_targets(passes, examples, share_for(field) if field and not named else 1)
-    fitter = StackFitter(work, passes, targets, len(examples.held_out))
+    groups = sum(x.finding != "harmless" for x in field.groups) if field else 0
+    plan = shares([0.4, sum(len(x.bands()) for x in named.values()), 1.5 * groups, 0.6])
 
+    with part(plan[0]):
+        targets = find_targets(passes, examples, share_for(field) if field and not named else 1)
+    fitter = StackFitter(work, passes, targets, len(examples.held_out))
     for name, warning in warnings_for(fitter, examples, named).items():
         rows[name]["warning"] = warning
-    cases = fit_cases(fitter, examples, named)
+    with part(plan[1]):
+        cases = fit_cases(fitter, examples, named)
     if field:
-        found, ways = fit_field(fitter, examples, field)
+        with part(plan[2]):
+            found, ways = fit_field(fitter, examples, field)
         cases += found
         for group, way in zip(report["field"]["groups"], ways, strict=True):
             group["repair"] = way

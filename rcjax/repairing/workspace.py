@@ -21,7 +21,7 @@ from jaxtyping import Array, Float
 from rcjax.changes.change import example_keys
 from rcjax.core.errors import RcjaxError
 from rcjax.core.model_files import FITTING, unfinished_repairs
-from rcjax.core.parallel import devices_for
+from rcjax.core.parallel import first_device
 from rcjax.core.paths import is_remote
 from rcjax.core.trees import count
 from rcjax.repairing import parts
@@ -102,7 +102,6 @@ class Workspace:
 
         apply: Any = start.module.apply
         every = math.ceil(steps / _CHECKPOINTS)
-        batch_size = count(next(batches(0, 1)))
         variables = train(
             Method(lambda _: start.variables, loss, apply),
             optimizer,
@@ -111,7 +110,7 @@ class Workspace:
             cadence=Cadence(steps, log_every=50, eval_every=steps, checkpoint_every=every),
             seed=self.seed,
             frozen={"frozen": frozen},
-            devices=devices_for(batch_size),
+            devices=first_device(),  # Several would spend such small steps waiting for each other.
             part=title,
         )
         return start.replace(variables=jax.device_get({x: variables[x] for x in start.variables}))

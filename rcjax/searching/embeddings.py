@@ -27,9 +27,11 @@ class Embeddings(NamedTuple):
     fingerprint: str
 
 
-def embed_files(predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages) -> Embeddings:
+def embed_files(
+    predictor: Predictor, paths: Sequence[Item], skipped: SkippedImages, *, shared: bool = False
+) -> Embeddings:
     """Embeds each file. Broken ones go to `skipped`, and get no row."""
-    rows = predict_files(predictor, paths, skipped)
+    rows = predict_files(predictor, paths, skipped, shared=shared)
     readable: list[str] = []
     for path, row in progress_bar(rows, "Embedding", len(paths), unit="image"):
         if not readable:

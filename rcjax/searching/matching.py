@@ -9,6 +9,7 @@ import numpy as np
 
 from rcjax.core.counts import as_count
 from rcjax.core.errors import RcjaxError
+from rcjax.core.progress import job, part
 from rcjax.data.files import find_images
 from rcjax.data.inputs import Item
 from rcjax.data.streaming import SkippedImages
@@ -25,8 +26,11 @@ def matches(
 ) -> Iterator[dict[str, Any]]:
     """Yields a row for each of the `top` matches of each query, as `rcjax.search` gives them."""
     top = as_count(top, "The number of matches")
-    known = _open_gallery(model, gallery, skipped)
-    asked = embed_files(model, queries, skipped)
+    files = [] if gallery.is_file() else find_images([gallery])
+    with job("Searching"):
+        with part(len(files) / max(1, len(files) + len(queries))):
+            known = embed_files(model, files, skipped) if files else _stored(model, gallery)
+        asked = embed_files(model, queries, skipped)
     if known.embeddings.shape[1] != asked.embeddings.shape[1]:
         raise RcjaxError(f"The vectors in {gallery} are not of this model's size. Embed it again.")
     found = nearest(asked.embeddings, [known.embeddings], min(top + _COPIES, len(known.paths)))
@@ -44,9 +48,7 @@ def matches(
     return (row for each in map(rows, asked.paths.tolist(), *found) for row in each)
 
 
-def _open_gallery(model: Predictor, gallery: Path, skipped: SkippedImages) -> Embeddings:
-    if not gallery.is_file():
-        return embed_files(model, find_images([gallery]), skipped)
+def _stored(model: Predictor, gallery: Path) -> Embeddings:
     stored = read_embeddings(gallery)
     if stored.fingerprint not in known_as(model):
         raise RcjaxError(

@@ -10,7 +10,7 @@ import numpy as np
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.paths import PathLike, as_path
-from rcjax.core.progress import counted, progress_bar
+from rcjax.core.progress import counted, job, part, progress_bar
 from rcjax.data.batching import in_lists
 from rcjax.data.dataset import Dataset
 from rcjax.data.files import find_images
@@ -65,7 +65,12 @@ def score_retrieval(
     if sift_words is not None:
         sift = sift_encoder(dataset_of(paths, True), sift_words, skipped)
         encoders["SIFT"] = lambda files, quarters: sift(_turned(files, quarters, exif=True))
-    return {name: ns_scores(encode, paths, others, name) for name, encode in encoders.items()}
+    scores = {}
+    with job("Scoring"):
+        for name, encode in encoders.items():
+            with part(1 / (len(encoders) - len(scores))):
+                scores[name] = ns_scores(encode, paths, others, name)
+    return scores
 
 
 def _turned(paths: Sequence[str], quarters: int, exif: bool) -> Dataset:

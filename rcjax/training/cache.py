@@ -71,7 +71,7 @@ def _fill(encode: Callable[..., Any], frozen: Variables, loader: Loader, shapes:
     run = parallel.over_batch(lambda frozen, _, batch: encode(frozen, batch), per_example=True)
     frozen = parallel.replicate(frozen)
     cache = jax.tree.map(lambda x: np.empty((len(loader), *x.shape), x.dtype), shapes)
-    batches = progress_bar(loader.in_order_as_trained(), "Caching", len(loader), unit="batch")
+    batches = progress_bar(loader.in_order_as_trained(), "Caching", len(loader), share=0.3)
     for number, batch in enumerate(batches):
         encoded = jax.tree.leaves(parallel.join_shares(run(frozen, None, batch)))
         for store, values in zip(jax.tree.leaves(cache), encoded, strict=True):

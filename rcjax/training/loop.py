@@ -100,7 +100,7 @@ def train(
         closing(MetricWriter(workdir if first else None, start)) as writer,
         closing(batches(start, cadence.steps)) as untraced,
         closing(traced(untraced, workdir) if workdir and profile and first else untraced) as stream,
-        progress_bar(None, part or "Training", cadence.steps, initial=start, unit="step") as bar,
+        progress_bar(None, part or "Step", cadence.steps, initial=start) as bar,
     ):
         for step, batch in enumerate(stream, start + 1):
             termination.poll()

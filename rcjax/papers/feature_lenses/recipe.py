@@ -15,7 +15,7 @@ from rcjax.changes.turns import TURNS
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError, choose, suggestion
 from rcjax.core.model_files import CHECKPOINTS, HOST
-from rcjax.core.progress import progress_bar
+from rcjax.core.progress import part, progress_bar
 from rcjax.data.dataset import Dataset, Source
 from rcjax.data.loader import Loader
 from rcjax.data.streaming import SkippedImages
@@ -47,6 +47,8 @@ from rcjax.training.workdir import claiming
 
 logger = logging.getLogger(__name__)
 
+_STEPS_PER_TEST_BATCH = 4  # About what scoring it under every change costs.
+
 
 def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, Any]:
     """Trains or resumes, and returns the content of results.json."""
@@ -66,7 +68,8 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
         variants.make_method(config, untrained(host_config, source))
         claiming.claim(folder, config, facts)
         run_host = functools.partial(rccnn.run, open_host=open_host)
-        claiming.complete(folder / "host", host_config, run_host)
+        with part(0.4):
+            claiming.complete(folder / "host", host_config, run_host)
     host = open_host(host_name)
     if not host.task.takes_labels:
         raise RcjaxError(
@@ -104,19 +107,20 @@ def run(config: ConfigDict, folder: Path, profile: bool = False) -> dict[str, An
     method, stream = feed(
         method, encode, frozen, loader(train_set), seed=config.seed, steps=steps, budget=budget
     )
-    variables = train(
-        method,
-        optimizer,
-        stream,
-        workdir=folder,
-        cadence=sections.make_cadence(config.train),
-        seed=config.seed,
-        frozen=frozen,
-        monitor=monitor,
-        skipped=skipped,
-        profile=profile,
-    )
     test_loader = loader(test_set.at_most(config.eval.examples))
+    with part(steps / (steps + _STEPS_PER_TEST_BATCH * len(test_loader))):
+        variables = train(
+            method,
+            optimizer,
+            stream,
+            workdir=folder,
+            cadence=sections.make_cadence(config.train),
+            seed=config.seed,
+            frozen=frozen,
+            monitor=monitor,
+            skipped=skipped,
+            profile=profile,
+        )
     batches = progress_bar(test_loader.in_order(), "Evaluating", len(test_loader), unit="batch")
     means, examples = score(variables, batches, _test_changes(config))
     return {

@@ -13,7 +13,7 @@ from rcjax.changes.names import parse_changes
 from rcjax.changes.warps import TEST_DISTORTIONS
 from rcjax.core import parallel
 from rcjax.core.errors import RcjaxError, explained
-from rcjax.core.progress import progress_bar
+from rcjax.core.progress import part, progress_bar
 from rcjax.data.loader import Batch, Loader
 from rcjax.data.streaming import SkippedImages
 from rcjax.evaluation.accuracy import accuracy
@@ -73,20 +73,22 @@ def run(
     distortions = scored_distortions(config)
     draws = sum(config.eval.repeats if x.is_random else 1 for x in distortions.values())
     passes = draws * len(test_loader) * (2 if setup.teacher else 1)
-    variables = train(
-        setup.method,
-        sections.make_optimizer(config.optimizer, config.train.steps, *setup.rescaling),
-        lambda start, stop: train_loader.shuffled(config.seed, start, stop),
-        workdir=folder,
-        cadence=sections.make_cadence(config.train),
-        seed=config.seed,
-        frozen=setup.frozen,
-        monitor=monitor,
-        skipped=skipped,
-        initial=setup.initial,
-        steps_of_scoring=passes * _PASS_PER_STEP / config.method.views,
-        profile=profile,
-    )
+    steps_of_scoring = passes * _PASS_PER_STEP / config.method.views
+    with part(config.train.steps / (config.train.steps + steps_of_scoring)):
+        variables = train(
+            setup.method,
+            sections.make_optimizer(config.optimizer, config.train.steps, *setup.rescaling),
+            lambda start, stop: train_loader.shuffled(config.seed, start, stop),
+            workdir=folder,
+            cadence=sections.make_cadence(config.train),
+            seed=config.seed,
+            frozen=setup.frozen,
+            monitor=monitor,
+            skipped=skipped,
+            initial=setup.initial,
+            steps_of_scoring=steps_of_scoring,
+            profile=profile,
+        )
     results = _results(config, setup, _predictor(setup, variables), test_loader)
     return results | {"skipped_images": skipped.names_in_all_processes()}
 
@@ -143,11 +145,12 @@ def _for_scoring(setup: TrainingSetup, batches: Iterable[Batch]) -> Iterable[Bat
 def _results(
     config: ConfigDict, setup: TrainingSetup, model: Predictor, loader: Loader
 ) -> dict[str, Any]:
-    def batches(description: str) -> Iterable[Batch]:
-        return progress_bar(loader.in_order(), description, len(loader), unit="batch")
+    def batches(description: str, share: float = 1) -> Iterable[Batch]:
+        return progress_bar(loader.in_order(), description, len(loader), share=share)
 
     protocol = scored_distortions(config), config.eval.repeats
-    scores = accuracy(model, _for_scoring(setup, batches("Evaluating")), *protocol)
+    own = batches("Evaluating", 0.5 if setup.teacher else 1)
+    scores = accuracy(model, _for_scoring(setup, own), *protocol)
     results: dict[str, Any] = {"top1": {name: x.top1 for name, x in scores.items()}}
     if host := setup.teacher:
         labelled = teacher.pseudo_labelled(host, batches("Evaluating the host"))

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from rcjax.core import progress
 from rcjax.core.errors import choose
 from rcjax.papers.reproduce.fingerprints import Fingerprints
 from rcjax.papers.reproduce.jobs import DONE, Job, Training, with_predecessors
@@ -42,9 +43,11 @@ def jobs_of(table: Table, planner: Planner, seeds: int) -> list[Job]:
 def run_missing(jobs: Sequence[Job], fingerprints: Fingerprints) -> None:
     """Checks every job's state first, so that a clash shows before any work is done."""
     missing = [job for job in jobs if job.state(fingerprints) != DONE]
-    for number, job in enumerate(missing, 1):
-        logger.info("Run %d of %d: %s", number, len(missing), job.path.name)
-        job.run(fingerprints)
+    with progress.job("Reproducing"):
+        for done, job in enumerate(missing):
+            logger.info("Run %d of %d: %s", done + 1, len(missing), job.path.name)
+            with progress.part(1 / (len(missing) - done)):
+                job.run(fingerprints)
 
 
 def gather(table: Table, planner: Planner, fingerprints: Fingerprints) -> list[dict[str, Any]]:

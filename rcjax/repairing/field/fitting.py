@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from rcjax.changes.change import Change
+from rcjax.core.progress import part, shares
 from rcjax.core.trees import rows
 from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.hosts.tasks import Answers
@@ -45,10 +46,12 @@ def fit_field(
     """
     chooser, cases, ways = _Chooser(fitter, examples), [], []
     share = share_for(diagnosis)
+    plan = shares([group.finding != "harmless" for group in diagnosis.groups])
     for number, group in enumerate(diagnosis.groups, 1):
         pixels, title = diagnosis.pixels[group.places], f"Lenses for field {number}"
         choose = functools.partial(chooser.choose, title, group, pixels, share)
-        choice = group.finding != "harmless" and fitter.work.stage(f"field-{number}", choose)
+        with part(plan[number - 1], title):
+            choice = group.finding != "harmless" and fitter.work.stage(f"field-{number}", choose)
         way, scored = choice or (None, None)
         cases.append(Case(scored, group.change, pixels, is_unnamed=True))
         ways.append(way)
@@ -69,9 +72,8 @@ class _Chooser:
             return self._finds_most(title, group, pixels, share)
         own = self.fitter.answers(None, pixels)
         best, chosen = self._sureness(own), None
-        if (change := group.change) and (
-            simulated := self.fitter.fit_change(self.examples, title, change.name, change, share)
-        ):
+        change = group.change
+        if simulated := self._simulated(title, change, share):
             found = self._sureness(self.fitter.answers(simulated.stack, pixels))
             # Photos of a single class rightly lose information, and are then answered more surely.
             is_better = found.information >= best.information or found.below(best) <= _SURER
@@ -101,9 +103,8 @@ class _Chooser:
         """
         host, change = self.fitter.passes.host, group.change
         stacks: dict[Way, ScoredStack] = {}
-        if change:
-            simulated = self.fitter.fit_change(self.examples, title, change.name, change, share)
-            stacks |= {"simulated": simulated} if simulated and simulated.helps else {}
+        if (simulated := self._simulated(title, change, share)) and simulated.helps:
+            stacks["simulated"] = simulated
         if any(fault.word == "haze" for fault in group.recipe.faults):
             name = change.name if change else FIELD
             stacks["dehazed"] = self._scored(Stack(name, veil_lens(host.preprocessing)))
@@ -117,6 +118,12 @@ class _Chooser:
         sure = [way for way, x in gains.items() if x.mean() > _SURE_GAIN * stats.sem(x)]
         best = max(sure, key=lambda way: gains[way].mean(), default=None)
         return best and (best, stacks[best])
+
+    def _simulated(self, title: str, change: Change | None, share: float) -> ScoredStack | None:
+        if not change:
+            return None
+        with part(0.6):
+            return self.fitter.fit_change(self.examples, title, change.name, change, share)
 
     def _helps_with(self, change: Change, stack: Stack) -> bool:
         """On simulated photos, whose clean answers are known."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from rcjax.core.progress import part
 from rcjax.repairing.examples import Examples
 from rcjax.repairing.orienting import shipped
 from rcjax.repairing.orienting.angles import Turns
@@ -48,7 +49,8 @@ class _Entrant:
     def trained_on(self, photos: range) -> ScoredGuide:
         if photos not in self._trained:
             title, draws = f"Guide on {self.name}, {len(photos)} photos", self.draws(photos)
-            head = train_head(self.work, title, draws, self.encoder.views, self.start)
+            with part(0.15):
+                head = train_head(self.work, title, draws, self.encoder.views, self.start)
             self._trained[photos] = calibrated(self.encoder, head, draws, self.held_out())
         return self._trained[photos]
 

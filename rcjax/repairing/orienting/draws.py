@@ -54,7 +54,9 @@ class Drawer:
             seen = seen or self._encoded(photos[start:], each)
             return take_rows(seen, each * len(photos[start : start + size]))
 
-        with progress_bar(None, f"Features from {self.name}", len(photos), unit="photo") as bar:
+        # How many more sets of draws are needed depends on how the guides do on these.
+        share = max(0.25, 0.8 * len(photos) / len(self.examples))
+        with progress_bar(None, f"Features from {self.name}", len(photos), share=share) as bar:
             for start in range(0, len(photos), size):
                 stage = f"draws-{self.name}-{photos[start]}"
                 block = self.work.stage(stage, functools.partial(next_block, start))

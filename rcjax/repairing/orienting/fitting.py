@@ -4,6 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from rcjax.core.progress import part
 from rcjax.hosts.spatial.task import SpatialTask
 from rcjax.repairing.examples import Examples
 from rcjax.repairing.orienting import upright
@@ -29,8 +30,10 @@ def fit_orienter(
     Boxes and masks can't be averaged, so they then get neither.
     """
     host, turns = model.host, Turns.among(examples.turns)
-    embeddings = work.stage("embeddings", lambda: upright.embeddings_by_turn(host, examples))
-    scored, small, choice = choose_guides(model, dinov2, examples, effort, work)
+    with part(0.12):
+        embeddings = work.stage("embeddings", lambda: upright.embeddings_by_turn(host, examples))
+    with part(0.65):
+        scored, small, choice = choose_guides(model, dinov2, examples, effort, work)
     report: dict[str, Any] = {"guide": choice, "averages": 0}
     if not upright.beats_chance(scored.finds_upright) and not upright.host_sees_upright(embeddings):
         if isinstance(host.task, SpatialTask):

@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 from scipy import optimize
 
 from rcjax.core.backends import tuning
-from rcjax.core.progress import progress_bar
+from rcjax.core.progress import part, progress_bar
 from rcjax.core.trees import joined, rows, stacked
 from rcjax.data.batching import in_batches
 from rcjax.data.images import Picture
@@ -41,10 +41,11 @@ def fit_judge(model: RestoredHost, orienter: Orienter, examples: Examples) -> Ju
         each = in_batches(model.compiled(propose), [model, orienter], cases, size)
         return stacked(row for _, row in each)
 
-    degrees, proposed = proposals(orienter.replace(small=None))
+    with part(0.35, "Judge"):
+        degrees, proposed = proposals(orienter.replace(small=None))
     tries = [(0, (x, a)) for (_, x), some in zip(cases, degrees, strict=True) for a in some]
     seen = in_batches(model.compiled(cues_at), [model, orienter], tries, size)
-    cues: Any = np.stack([x for _, x in progress_bar(seen, "Judge", len(tries), unit="image")])
+    cues: Any = np.stack([x for _, x in progress_bar(seen, "Judge", len(tries), share=0.8)])
 
     errors = apart(degrees, np.array([truth for truth, _ in cases])[:, None])
     has_right = errors.min(axis=1) <= NEAR  # The others have nothing to teach.

@@ -8,6 +8,7 @@ import numpy as np
 
 from rcjax.changes.change import Change
 from rcjax.changes.names import COMMON
+from rcjax.core.progress import part
 from rcjax.repairing.examples import Examples, Variant
 from rcjax.repairing.restoring import gate_fitting
 from rcjax.repairing.restoring.advice import warning_for
@@ -44,12 +45,14 @@ def fit_cases(fitter: StackFitter, examples: Examples, changes: Mapping[str, Cha
         title, near = f"Lenses {place + 1} of {len(bands)}", latest.get(band.name)
         share = 0.5 if near else 1  # A lens that was trained for a nearby strength is half done.
         fit = functools.partial(fitter.fit_change, examples, title, name, band, share, near)
-        if scored := fitter.work.stage(f"stack-{place}", fit):
+        with part(1 / (len(bands) - place), title):
+            scored = fitter.work.stage(f"stack-{place}", fit)
+        if scored:
             latest[band.name] = scored.stack
         is_unnamed = COMMON in (changes[name], *changes[name].parts)
         cases.append(Case(scored if scored and scored.helps else None, band, None, is_unnamed))
     # The stack for dark+noise would ruin a photo that has only one of the two.
-    parts = {part.name: part for change in changes.values() for part in change.parts}
+    parts = {x.name: x for change in changes.values() for x in change.parts}
     return cases + [Case(None, x) for name, x in parts.items() if name not in examples.changes]
 
 

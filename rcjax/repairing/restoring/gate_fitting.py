@@ -103,7 +103,7 @@ def _simulate(
         return requests
 
     run = jax.jit(lambda images, _: look(examples.preprocessing.centre_crop(images)))
-    indices = progress_bar(range(len(examples)), "Simulating", len(examples), unit="photo")
+    indices = progress_bar(range(len(examples)), "Simulating", len(examples), share=0.6)
     seen = in_batches(run, [], examples.stream(indices, plan), tuning().batch)
     return stacked(Samples(row, *key) for key, row in seen)
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from rcjax.core.trees import count
-from rcjax.data.batching import minibatches
+from rcjax.data.batching import in_batches, minibatches
 from rcjax.repairing.parts import Bound
 from rcjax.repairing.restoring.lenses import MapLens
 
@@ -60,7 +60,9 @@ def solve_map_lens(training: Regression, held_out: Regression, *, rectified: boo
     unsolved = Bound(module, {"constants": constants})
 
     def moments_of(examples: Regression) -> Moments:
-        return average(_lens_moments(unsolved, x) for x in minibatches(examples, _MINIBATCH))
+        """Each device takes whole minibatches, so their number changes no sum's rounding."""
+        batches = enumerate(minibatches(examples, _MINIBATCH))
+        return average(x for _, x in in_batches(_each_ones_moments, [unsolved], batches, 1))
 
     kernel, bias, _ = solve(moments_of(training), moments_of(held_out))
     centre, around = np.split(kernel, [2 * channels])
@@ -72,6 +74,10 @@ def solve_map_lens(training: Regression, held_out: Regression, *, rectified: boo
 
 
 @jax.jit
+def _each_ones_moments(lens: Bound, batches: Regression, _: Array) -> Moments:
+    return jax.vmap(_lens_moments, (None, 0))(lens, batches)
+
+
 def _lens_moments(lens: Bound, examples: Regression) -> Moments:
     maps, photo = jnp.float32(examples.maps), jnp.arange(count(examples))[:, None]
     row, column = jnp.divmod(examples.positions, maps.shape[2])

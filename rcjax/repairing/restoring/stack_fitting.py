@@ -9,6 +9,7 @@ import numpy as np
 from rcjax.changes.change import Change
 from rcjax.changes.names import has_family
 from rcjax.core.errors import RcjaxError
+from rcjax.core.progress import part
 from rcjax.core.trees import rows
 from rcjax.hosts.host import Tap
 from rcjax.hosts.spatial.task import SpatialTask
@@ -29,8 +30,8 @@ _POSE_PHOTOS = 32
 _WORTH_FITTING, _WORTH_KEEPING = 0.01, 0.9  # A distance, and the share of it that may be left.
 _WORTHWHILE = 0.98  # A deeper stack must bring the distance down to this share.
 
-# The lenses at the taps so far, and what the last of them gives for the photos that are scored.
-_Depth = tuple[dict[Tap, Bound], np.ndarray]
+# The lenses at the taps so far, and the values of the photos that are scored, at a tap after those.
+_Depth = tuple[dict[Tap, Bound], Tap | None, np.ndarray]
 
 
 @storable("scored_stack")
@@ -78,8 +79,10 @@ class StackFitter:
         """
         held_out = self.held_out
         clean = self.targets.pixels[: held_out + int(share * MOST_PHOTOS)]
-        changed = examples.pixels(examples.able_to_show(band)[: len(clean)], Variant(band))
-        before = self.targets.score(self.passes, None, changed[:held_out])
+        with part(0.1):
+            changed = examples.pixels(examples.able_to_show(band)[: len(clean)], Variant(band))
+        with part(0.1):
+            before = self.targets.score(self.passes, None, changed[:held_out])
         if before.distance < _WORTH_FITTING and before.agreement >= 0.97:  # Scores may be flat.
             return None
 
@@ -116,33 +119,35 @@ class StackFitter:
         """
         training = slice(self.held_out, len(changed))
         pictures = changed[training], self.targets.pixels[training]
-        pixel_lens = lens_training.train_pixel_lens(
-            self.work,
-            f"{title}, pixels",
-            stack.pixel_lens,
-            pictures,
-            self.passes.mask(pictures[1]),
-            share=share,
-        )
+        with part(0.2 if last_tokens(self.passes.host) else 0.45):
+            pixel_lens = lens_training.train_pixel_lens(
+                self.work,
+                f"{title}, pixels",
+                stack.pixel_lens,
+                pictures,
+                self.passes.mask(pictures[1]),
+                share=share,
+            )
         clean = posed(self.targets.pixels[: min(self.held_out, _CLEAN_PHOTOS)], stack.pose)
         pixels = np.concatenate([changed, clean])
         mask = self.passes.mask(pixels)
-        pixels = self.passes.through(pixel_lens, pixels, mask)
+        with part(0.1, f"{title}, layers"):
+            pixels = self.passes.through(pixel_lens, pixels, mask)
 
-        def scored(lenses: dict[Tap, Bound], values: np.ndarray) -> ScoredStack:
-            taps, last = tuple(tap.name for tap in lenses), next(reversed(lenses), None)
+        def scored(lenses: dict[Tap, Bound], at: Tap | None, values: np.ndarray) -> ScoredStack:
+            taps = tuple(tap.name for tap in lenses)
             deeper = stack.replace(pixel_lens=pixel_lens, taps=taps, lenses=(*lenses.values(),))
             halves = np.split(values, [self.held_out])
             return ScoredStack(
-                deeper, before, *(self.targets.score(self.passes, last, x) for x in halves)
+                deeper, before, *(self.targets.score(self.passes, at, x) for x in halves)
             )
 
-        best = scored({}, np.delete(pixels, training, axis=0))
         if last_tokens(self.passes.host):
             depths = self._token_lenses(title, pixels, training)
         else:
             depths = self._map_lenses(pixels, mask, training)
         del pixels  # The generator lets go of them at the first tap.
+        best = scored(*next(depths))
         for depth in depths:
             if (deeper := scored(*depth)).after.distance < _WORTHWHILE * best.after.distance:
                 best = deeper
@@ -151,29 +156,40 @@ class StackFitter:
     def _map_lenses(
         self, values: np.ndarray, mask: np.ndarray | None, training: slice
     ) -> Iterator[_Depth]:
-        lenses: dict[Tap, Bound] = {}
-        for tap in solved_taps(self.passes.host):
-            values = self.passes.onward(next(reversed(lenses), None), tap, values)
+        """Each depth is scored from the next tap, as the way there is needed for the next lens."""
+        lenses, after, taps = dict[Tap, Bound](), None, solved_taps(self.passes.host)
+        for tap in taps:
+            share, rectified = (
+                1 / (len(taps) - len(lenses) + 0.5),
+                tap.name in self.targets.rectified,
+            )
+            with part(share):
+                values, after = self.passes.onward(after, tap, values), tap
+            plain = np.delete(values, training, axis=0)
+            yield lenses, tap, np.maximum(plain, 0) if rectified else plain
             targets = self.targets.positions[tap.name], self.targets.values[tap.name]
             parts = (
                 rows(Regression(values, *targets), x) for x in (training, slice(self.held_out))
             )
-            lenses[tap] = solve_map_lens(*parts, rectified=tap.name in self.targets.rectified)
-            values = self.passes.through(lenses[tap], values, mask)
-            yield lenses, np.delete(values, training, axis=0)
+            with part(share / 2):
+                lenses[tap] = solve_map_lens(*parts, rectified=rectified)
+                values = self.passes.through(lenses[tap], values, mask)
+        yield lenses, after, np.delete(values, training, axis=0)
 
     def _token_lenses(self, title: str, values: np.ndarray, training: slice) -> Iterator[_Depth]:
         """They are trained together, so a stack gets all of them or none."""
+        yield {}, None, np.delete(values, training, axis=0)
         try:
             host = self.passes.host.in_jax()
         except RcjaxError:  # They need gradients.
             return
         (wanted,) = self.targets.values.values()
         examples = values[training], wanted[training]
-        lenses = lens_training.train_token_lenses(
-            self.work, f"{title}, tokens", RestoredHost(host, host.variables), examples
-        )
+        with part(0.85):
+            lenses = lens_training.train_token_lenses(
+                self.work, f"{title}, tokens", RestoredHost(host, host.variables), examples
+            )
         values, after = np.delete(values, training, axis=0), None
         for tap, lens in lenses.items():
             values, after = self.passes.through(lens, self.passes.onward(after, tap, values)), tap
-        yield lenses, values
+        yield lenses, after, values

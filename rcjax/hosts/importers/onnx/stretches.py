@@ -142,7 +142,7 @@ class PortedGraph:
         for name in self._varying.intersection(protos.measured_by(stretch.nodes)) - made:
             stand_in = np.zeros(self.ports[name].shape, np.uint8)  # Only its shape is read.
             model.graph.initializer.append(numpy_helper.from_array(stand_in, name))
-        return stretch, session_of(model, threads=1)
+        return stretch, session_of(model, threads=1, may_use_gpu=True)
 
     def run(self, x: np.ndarray, start: str, ends: tuple[str, ...]) -> list[np.ndarray]:
         """Runs pictures one by one, unless the graph has a fixed batch, so none affects another."""
