@@ -5,25 +5,28 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 
 def measure_rcjax(*arguments: Any) -> dict[str, float]:
+    return measure([Path(sys.executable).with_name("rcjax"), *arguments])
+
+
+def measure(command: Sequence[Any], **options: Any) -> dict[str, float]:
     """Start-up is included. On Linux the memory is never less than the caller's own peak.
 
     "first_result" is the time until it first prints to standard output, such as a decision.
     """
     start, first = time.perf_counter(), None
-    command = [str(Path(sys.executable).with_name("rcjax")), *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    process = subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, text=True, **options)
     for line in process.stdout or ():
         first = first or time.perf_counter()
         sys.stderr.write(line)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"rcjax {arguments[0]} failed.")
+        sys.exit(f"This failed: {' '.join(map(str, command))}")
     end = time.perf_counter()
     times = {"seconds": end - start, "first_result": (first or end) - start}
     return times | {"gigabytes": usage.ru_maxrss * 1024 / 1e9}

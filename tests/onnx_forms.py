@@ -14,7 +14,6 @@ from onnxruntime import quantization
 from scipy.special import softmax
 
 import rcjax
-from rcjax.hosts.host import layer_shapes
 from rcjax.repairing.parts import Bound
 from rcjax.repairing.repair import Repair
 from rcjax.repairing.restoring.gate import Gate, GateNetwork
@@ -202,7 +201,7 @@ def _random(module, seed, shape):
 
 def random_restorer(host, stacks=1, linear=False):
     """Its gate goes by brightness: it leaves the darkest of `PICTURES` alone, and so on up."""
-    shapes, picture = layer_shapes(host), host.preprocessing.blank_input().shape[1:]
+    shapes, picture = host.layer_shapes, host.preprocessing.blank_input().shape[1:]
 
     def lens(tap, seed):
         channels = shapes[tap.name][-1]

@@ -10,7 +10,7 @@ from flax.errors import ScopeParamShapeError
 
 from rcjax.core.errors import RcjaxError, explained
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import layer_shapes, map_taps
+from rcjax.hosts.host import map_taps
 from rcjax.hosts.importers import flax as flax_hosts
 from rcjax.hosts.importers.function import FunctionHost
 from rcjax.hosts.importers.options import given_settings
@@ -80,7 +80,7 @@ def from_flax(
     for steps in _preprocessings(size=size, mean=mean, std=std, round_margin=False):
         host = flax_hosts.FlaxHost(forward, variables, steps, tuple(layers), last)
         try:
-            *order, _ = layer_shapes(host)
+            *order, _ = host.layer_shapes
             break
         except RcjaxError:
             raise

@@ -20,8 +20,8 @@ def prepare(*, trains: bool = True) -> None:
     """Before JAX is imported, sets the compilation cache and allocators, unless the user has."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)  # The last collections would visit every object of JAX's.
-    if not trains:  # JAX would take three quarters of each GPU, which others may be using.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if not trains:
+        _set_for_short_jobs()
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("rcjax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     has_own_settings = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
@@ -40,6 +40,13 @@ def environment(settings: Mapping[str, str]) -> Iterator[None]:
         for name in settings:
             del os.environ[name]
         os.environ.update(before)
+
+
+def _set_for_short_jobs() -> None:
+    # JAX would take three quarters of each GPU's memory, which others may be using.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if _has_only_cpu():  # A higher level takes twice as long to compile, and runs no faster.
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 
 def _has_only_cpu() -> bool:

@@ -9,9 +9,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
+from rcjax.core.threads import cores
+
 T = TypeVar("T")
 
 CPU_SCOPE = "tuned_for_cpu"  # Marks the operations of a CPU's forms, in a profile or a lowering.
+# For `jit`. Optimising a random generator for each layer would take far longer than running it.
+RUN_ONCE: dict[str, Any] = {"compiler_options": {"xla_backend_optimization_level": 0}}
 
 
 class Tuning(NamedTuple):
@@ -36,7 +40,11 @@ _ACCELERATOR = Tuning(
     batch=128, chunk=32, piece_pixels=2**24, has_spare_cores=True, prefers_onnx_runtime=False
 )
 _CPU = Tuning(
-    batch=16, chunk=8, piece_pixels=2**17, has_spare_cores=False, prefers_onnx_runtime=True
+    batch=16,
+    chunk=8,
+    piece_pixels=2**16 * max(2, cores()),  # A picture for each core's cache.
+    has_spare_cores=False,
+    prefers_onnx_runtime=True,
 )
 
 

@@ -23,6 +23,14 @@ def rows(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda x: x[index], tree)
 
 
+def by_chunks(function: Callable[[Any], Tree], x: Any, chunk: int) -> Tree:
+    """Applies a function of rows to a few at a time, in a program that is being compiled."""
+    if count(x) == chunk or count(x) % chunk:
+        return function(x)
+    parts = jax.lax.map(function, jax.tree.map(lambda x: x.reshape(-1, chunk, *x.shape[1:]), x))
+    return jax.tree.map(lambda x: x.reshape(len(x) * chunk, *x.shape[2:]), parts)
+
+
 def update_rows(
     function: Callable[[Tree, Any], Tree], state: Tree, inputs: Any, wanted: jax.Array
 ) -> Tree:

@@ -3,12 +3,11 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from rcjax.core import parallel
 from rcjax.core.backends import tuning
@@ -37,17 +36,9 @@ def _fitting(pixels: int, size: Size) -> int:
     return 2 ** int(math.log2(max(1, pixels / size.area)))
 
 
-def in_pieces(function: Callable[[Array], T], pixels: Array) -> T:
-    """`function(pixels)`, for one that gives a row for each picture, and is being compiled.
-
-    A CPU takes a few pictures at a time, so that their feature maps stay in its cache.
-    """
-    batch = len(pixels)
-    piece = math.gcd(batch, _fitting(tuning().piece_pixels, Size(*pixels.shape[1:3])))
-    if piece == batch:
-        return function(pixels)
-    results = jax.lax.map(function, pixels.reshape(-1, piece, *pixels.shape[1:]))
-    return jax.tree.map(lambda x: x.reshape(batch, *x.shape[2:]), results)
+def piece_size(batch: int, size: Size) -> int:
+    """How many of a batch's pictures go through a network at once, so that their maps fit."""
+    return math.gcd(batch, _fitting(tuning().piece_pixels, size))
 
 
 def in_batches(

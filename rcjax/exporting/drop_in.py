@@ -18,7 +18,7 @@ from rcjax.exporting.builder import BATCH, Builder, Value
 from rcjax.exporting.jaxprs import write
 from rcjax.exporting.splicing import Splicer
 from rcjax.hosts.graph_host import GraphHost
-from rcjax.hosts.host import Output, layer_shapes
+from rcjax.hosts.host import Output
 from rcjax.hosts.importers.checking import TOLERANCE
 from rcjax.hosts.importers.onnx import metadata, protos
 from rcjax.hosts.importers.onnx.host import OnnxHost
@@ -71,7 +71,7 @@ def to_drop_in(model: Predictor, *, static: bool = False) -> onnx.ModelProto:
 def _as_from_pytorch(model: Predictor) -> onnx.ModelProto:
     """It takes normalised floats with channels first, and gives logits."""
     fit, builder = model.preprocessing, Builder("input")
-    width = layer_shapes(model.host)["logits"][0] if model.host and model.classes else None
+    width = model.host.layer_shapes["logits"][0] if model.host and model.classes else None
     name = "embedding" if not model.classes else "logits"
     read = _head_of(width) if model.classes else lambda output: output.embedding
     (view,) = _written(builder, model, "input", 1, [read])

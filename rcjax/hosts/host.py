@@ -13,12 +13,16 @@ from jaxtyping import Array, Float
 
 from rcjax.core.errors import RcjaxError
 from rcjax.core.sizes import Size
+from rcjax.core.trees import by_chunks
+from rcjax.data.batching import piece_size
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.task import Task
 from rcjax.models.network import Features, layer_names
 
 if TYPE_CHECKING:  # ONNX takes a while to import.
     from rcjax.hosts.importers.onnx.host import OnnxHost
+
+_SMALL_MAP = 16**2  # Positions.
 
 # How a network is wired: text or, for Python code, its `fingerprints.output_signature`.
 Architecture = str | tuple[float, ...]
@@ -99,6 +103,21 @@ class Host(abc.ABC):
     def weight_count(self) -> float:
         return sum(map(np.size, jax.tree.leaves(self.variables))) if self.is_traceable else math.inf
 
+    @property
+    def has_costly_stops(self) -> bool:
+        """Whether a pass that stops at its taps is much slower than one that doesn't."""
+        return False
+
+    @functools.cached_property
+    def layer_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each layer's output for one image, in the order in which they run."""
+
+        def trace(variables: Any) -> Features:
+            return collections.OrderedDict(self.run(variables, self.preprocessing.blank_input()))
+
+        features = jax.eval_shape(trace, self.variables)
+        return {name: features[name].shape[1:] for name in layer_names(features)}
+
     def in_jax(self) -> "Host":
         """The same network in JAX's own operations, as a gradient needs, or an `RcjaxError`."""
         return self
@@ -152,9 +171,49 @@ class Output(NamedTuple):
         return task.predictions(self.logits, self.features.get("logits"))
 
 
-def answer(host: Host, variables: Any, pixels: Array) -> Output:
-    """Runs the whole host on cropped pixels, on the scale of 0 to 255."""
-    return output_of(host, host.run(variables, host.preprocessing.normalise(pixels)))
+def answer(host: Host, variables: Any, pixels: Array, mask: Array | None = None) -> Output:
+    """Runs the whole host on cropped pixels, on the scale of 0 to 255.
+
+    A batch that comes with a `mask` has a fixed size, and so can be run in pieces.
+    """
+    return output_of(host, run_stretch(host, variables, pixels, in_pieces=mask is not None))
+
+
+def run_stretch(
+    host: Host,
+    variables: Any,
+    x: Array,
+    after: str | None = None,
+    until: str | None = None,
+    *,
+    in_pieces: bool,
+) -> Features:
+    """`host.run`, but for pixels from 0 to 255, and perhaps in the pieces that suit the device.
+
+    A CPU takes a few pictures at a time while their maps are large, so that those stay in its
+    cache. The last layers take the whole batch, as there it is the weights that don't fit.
+    """
+
+    def run(after: str | None, until: str | None, x: Array) -> Features:
+        x = x if after else host.preprocessing.normalise(x)
+        return collections.OrderedDict(host.run(variables, x, after=after, until=until))
+
+    size = host.preprocessing.input_size if after else Size(*x.shape[1:3])
+    if not (in_pieces and host.is_traceable) or (piece := piece_size(len(x), size)) == len(x):
+        return run(after, until, x)
+    places = [None, *(tap.name for tap in host.taps)]
+    small = _first_small_map(host)
+    if small and places.index(after) >= places.index(small):
+        return run(after, until, x)
+    is_split = small and (not until or places.index(until) > places.index(small))
+    early = by_chunks(functools.partial(run, after, small if is_split else until), x, piece)
+    return early | run(small, until, early[small]) if small and is_split else early
+
+
+def _first_small_map(host: Host) -> str | None:
+    shapes = host.layer_shapes if host.taps and not host.has_costly_stops else {}
+    maps = (tap.name for tap in host.taps if shapes and not tap.grid)
+    return next((name for name in maps if math.prod(shapes[name][:2]) <= _SMALL_MAP), None)
 
 
 def output_of(host: Host, features: Features) -> Output:
@@ -183,16 +242,6 @@ def pooled(feature: Array) -> Float[Array, "batch channels"]:
     return feature.astype(jnp.float32).mean(axis=range(1, feature.ndim - 1))
 
 
-def layer_shapes(host: Host) -> dict[str, tuple[int, ...]]:
-    """Returns the shape of each layer's output for one image, in the order in which they run."""
-
-    def trace(variables: Any) -> Features:
-        return collections.OrderedDict(host.run(variables, host.preprocessing.blank_input()))
-
-    features = jax.eval_shape(trace, host.variables)
-    return {name: features[name].shape[1:] for name in layer_names(features)}
-
-
 def map_taps(host: Host) -> tuple[Tap, ...]:
     """Taps each layer that gives an NHWC map, for a host that can go on from any layer."""
-    return tuple(Tap(name) for name, shape in layer_shapes(host).items() if len(shape) == 3)
+    return tuple(Tap(name) for name, shape in host.layer_shapes.items() if len(shape) == 3)

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.graph_host import graph_taps
-from rcjax.hosts.host import Host, Tap, answer, layer_shapes, map_taps, pooled
+from rcjax.hosts.host import Host, Tap, answer, map_taps, pooled
 from rcjax.hosts.predictor import Apply
 from rcjax.hosts.tasks import CLASSES, Task
 from rcjax.models.finite import check_weights
@@ -49,7 +49,7 @@ class NetworkHost(Host):
         if isinstance(self.network, GraphNetwork):
             return graph_taps(self.network.blueprint.graph)
         if grid := self.network.grid(self.preprocessing.input_size):
-            return tuple(Tap(name, grid) for name, x in layer_shapes(self).items() if len(x) == 2)
+            return tuple(Tap(name, grid) for name, x in self.layer_shapes.items() if len(x) == 2)
         return map_taps(self)
 
     def run(

@@ -16,7 +16,8 @@ from rcjax.core.errors import RcjaxError, choose
 from rcjax.core.geometry import resize
 from rcjax.core.paths import PathLike
 from rcjax.core.sizes import Size
-from rcjax.data.batching import batch_size, in_batches, in_pieces
+from rcjax.core.trees import by_chunks
+from rcjax.data.batching import batch_size, in_batches, piece_size
 from rcjax.data.dataset import Dataset
 from rcjax.data.inputs import Images, Item, dataset_of, list_images
 from rcjax.data.preprocessing import Preprocessing
@@ -31,8 +32,7 @@ from rcjax.models.finite import check_outputs
 
 T = TypeVar("T")
 
-# A pure function of the variables and of NHWC pixels from 0 to 255, already cropped. That of a
-# repaired model also takes a mask, and skips its work on the rows where that is false.
+# A pure function of the variables and of NHWC pixels from 0 to 255, already cropped.
 Apply = Callable[..., Output]
 
 ToPixels = Callable[[Preprocessing, Any], Array]  # Makes a batch the model's input.
@@ -60,6 +60,7 @@ class Predictor:
       identity: what its fingerprint is made from.
       has_lenses: whether it is a repair, or a run of the paper's lenses.
       finds_angles: whether `angles` and `angle_confidences` work.
+      takes_mask: whether `apply` may also be given a batch's mask, and then schedules its own work.
       resized_to: the size that `at_size` gave it.
       rebuilt: makes a repair again, round another form of its host, and static if that is asked.
     """
@@ -75,6 +76,7 @@ class Predictor:
     identity: Identity | None = dataclasses.field(default=None, repr=False)
     has_lenses: bool = dataclasses.field(default=False, repr=False)
     finds_angles: bool = dataclasses.field(default=False, repr=False)
+    takes_mask: bool = dataclasses.field(default=False, repr=False)
     resized_to: Size | None = dataclasses.field(default=None, repr=False)
     rebuilt: "Callable[[Host, bool], Predictor] | None" = dataclasses.field(
         default=None, repr=False
@@ -220,9 +222,10 @@ class Predictor:
 
             def run(variables: Any, batch: Any, mask: Array) -> Any:
                 pixels = prepare(batch)
-                if self.changes or not compiles:
-                    return keep(self.apply(variables, pixels, *[mask] if self.changes else []))
-                return in_pieces(lambda piece: keep(self.apply(variables, piece)), pixels)
+                if self.takes_mask:
+                    return keep(self.apply(variables, pixels, mask))
+                piece = piece_size(len(mask), Size(*pixels.shape[1:3])) if compiles else len(mask)
+                return by_chunks(lambda some: keep(self.apply(variables, some)), pixels, piece)
 
             return jax.jit(run) if compiles else run
 
@@ -238,7 +241,7 @@ Model = PathLike | Predictor  # As the public functions take one.
 
 def predictor_of(host: Host) -> Predictor:
     parts = host.classes, host.preprocessing, functools.partial(answer, host), host.variables
-    return Predictor(*parts, host.task, host=host, identity=identity_of(host))
+    return Predictor(*parts, host.task, host=host, identity=identity_of(host), takes_mask=True)
 
 
 def known_as(model: Predictor) -> list[str]:

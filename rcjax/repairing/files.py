@@ -44,9 +44,9 @@ class _Record(TypedDict):
     checksum: str | None
 
 
-# Versions 5 to 7 each only add a kind of part, which an earlier reader doesn't know.
+# Versions 5 to 8 each only add a kind of part or a field, which an earlier reader doesn't know.
 _WITHOUT_LAYOUT = {3: lambda record: record | {"layout": None, "checksum": None}}
-FOLDER = ModelFolder("repair", "lenses", Format(7, _Record, upgrades=_WITHOUT_LAYOUT))
+FOLDER = ModelFolder("repair", "lenses", Format(8, _Record, upgrades=_WITHOUT_LAYOUT))
 
 
 def save(

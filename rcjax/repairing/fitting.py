@@ -9,7 +9,7 @@ from rcjax.core.progress import part, shares
 from rcjax.hosts.host import Host
 from rcjax.repairing.examples import Examples
 from rcjax.repairing.field.diagnosis import Diagnosis
-from rcjax.repairing.field.fitting import fit_field, share_for
+from rcjax.repairing.field.fitting import fit_field
 from rcjax.repairing.orienting.dinov2 import dinov2_encoder
 from rcjax.repairing.orienting.efforts import EFFORTS
 from rcjax.repairing.orienting.fitting import fit_orienter
@@ -64,7 +64,7 @@ def _restorer(
     plan = shares([0.4, sum(len(x.bands()) for x in named.values()), 1.5 * groups, 0.6])
 
     with part(plan[0]):
-        targets = find_targets(passes, examples, share_for(field) if field and not named else 1)
+        targets = find_targets(passes, examples)
     fitter = StackFitter(work, passes, targets, len(examples.held_out))
     for name, warning in warnings_for(fitter, examples, named).items():
         rows[name]["warning"] = warning

@@ -13,6 +13,7 @@ import safetensors.numpy
 from flax import struct
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from rcjax.core.backends import RUN_ONCE
 from rcjax.core.storage import replacing
 
 T = TypeVar("T", bound=type)
@@ -43,7 +44,7 @@ class Bound(struct.PyTreeNode):
 
     @classmethod
     def init(cls, module: nn.Module, seed: int, sample: Any) -> "Bound":
-        return cls(module, jax.jit(module.init)(jax.random.key(seed), sample))
+        return cls(module, jax.jit(module.init, **RUN_ONCE)(jax.random.key(seed), sample))
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self.module.apply(self.variables, *arguments, **options)

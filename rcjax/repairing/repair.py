@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from rcjax.changes.turns import nearest_turn
 from rcjax.core.errors import RcjaxError
-from rcjax.hosts.host import Findings, Host, Output, layer_shapes
+from rcjax.hosts.host import Findings, Host, Output
 from rcjax.hosts.predictor import Predictor, predictor_of
 from rcjax.repairing.orienting.orienter import Averager, Orienter, unturned
 from rcjax.repairing.restoring.restorer import RestoredHost, Restorer
@@ -41,8 +41,7 @@ class Repair:
         if orienter := variables["orienter"]:
             output, turn, angle, confidence = orienter(model, pictures, wanted)
         else:
-            output = model.in_chunks(model.answer, pictures, wanted)
-            output, turn, angle, confidence = unturned(output)
+            output, turn, angle, confidence = unturned(model.answer(pictures))
         change = jnp.array(self._places())[turn, pictures.stack]
         findings = Findings(change, nearest_turn(angle), angle=angle, confidence=confidence)
         return output._replace(findings=findings)
@@ -54,7 +53,7 @@ class Repair:
             if pixels.shape[1:3] != (size := host.preprocessing.input_size):
                 raise RcjaxError(f"A repaired model takes only {size} px input.")
             output = self.answer(variables, pixels, wanted)
-            layers = layer_shapes(host) if host.is_traceable else output.features
+            layers = host.layer_shapes if host.is_traceable else output.features
             return output._replace(features={name: output.features[name] for name in layers})
 
         def rebuilt(host: Host, is_static: bool) -> Predictor:

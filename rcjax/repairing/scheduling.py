@@ -11,19 +11,24 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from rcjax.core.trees import Tree, count, rows, update_rows
+from rcjax.core.trees import Tree, by_chunks, count, rows, update_rows
 
 Wanted = Bool[Array, "batch"] | None
 
 
 def where_wanted(function: Callable[[Any], Tree], x: Any, wanted: Wanted, chunk: int) -> Tree:
-    """Applies a function of rows. A chunk without a wanted row isn't run, and gets zeros."""
-    if wanted is None or count(x) % chunk:
+    """`by_chunks`, but a chunk without a wanted row isn't run, and gets zeros.
+
+    Each chunk that is run is then dearer, as XLA prepares a network's weights for it anew.
+    """
+    if wanted is None:
         return function(x)
-    chunks = jax.tree.map(lambda x: x.reshape(-1, chunk, *x.shape[1:]), (x, wanted))
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows(chunks[0], 0)))
-    parts = jax.lax.map(lambda c: jax.lax.cond(c[1].any(), function, lambda _: blank, c[0]), chunks)
-    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), parts)
+
+    def if_wanted(some: tuple[Any, Array]) -> Tree:
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, some[0]))
+        return jax.lax.cond(some[1].any(), function, lambda _: blank, some[0])
+
+    return by_chunks(if_wanted, (x, wanted), chunk)
 
 
 def where_chosen(

@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array
 
 from rcjax.core import parallel
+from rcjax.core.backends import RUN_ONCE
 from rcjax.hosts.predictor import Apply
 from rcjax.training.variables import overlaid
 
@@ -62,8 +63,7 @@ def initial_state(
 ) -> TrainState:
     """The variables that are `given` take the place of the method's random ones."""
 
-    # It runs once, and optimising a random generator per layer would take far longer than that.
-    @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+    @functools.partial(jax.jit, **RUN_ONCE)
     def init(key: Array, given: Variables | None) -> TrainState:
         variables = overlaid(method.init(key), given) if given else method.init(key)
         return TrainState(jnp.zeros((), jnp.int32), variables, optimizer.init(variables["params"]))

@@ -32,8 +32,8 @@ _SURER, _NO_LESS_SURE = 0.45, 0.57  # For `Sureness.below`.
 Way = Literal["simulated", "matched", "dehazed"]
 
 
-def share_for(diagnosis: Diagnosis) -> float:
-    """Each recipe's share of a named change's photos and steps, so that all take a few minutes."""
+def _share_for(diagnosis: Diagnosis) -> float:
+    """Each recipe's share of a named change's steps, so that all take a few minutes."""
     return 0.75 if sum(bool(group.change) for group in diagnosis.groups) == 1 else 0.5
 
 
@@ -45,7 +45,7 @@ def fit_field(
     The host's answers on a group's own photos decide that, as no simulation can.
     """
     chooser, cases, ways = _Chooser(fitter, examples), [], []
-    share = share_for(diagnosis)
+    share = _share_for(diagnosis)
     plan = shares([group.finding != "harmless" for group in diagnosis.groups])
     for number, group in enumerate(diagnosis.groups, 1):
         pixels, title = diagnosis.pixels[group.places], f"Lenses for field {number}"

@@ -18,7 +18,7 @@ from jaxtyping import Array
 from rcjax.changes.turns import TURNS
 from rcjax.core.backends import tuning
 from rcjax.core.trees import rows
-from rcjax.hosts.host import Findings, Host, Output, Tap, layer_shapes, output_of
+from rcjax.hosts.host import Findings, Host, Output, Tap, output_of
 from rcjax.hosts.predictor import Predictor
 from rcjax.models.network import Features
 from rcjax.repairing.orienting import decision
@@ -64,7 +64,7 @@ class TriedLenses(struct.PyTreeNode):
             output = self._through(host, variables, rows(self.lenses, candidate - 1), own.features)
             return self._observe(host, output, own)[1], own.features | output.features
 
-        layers = list(layer_shapes(host))
+        layers = list(host.layer_shapes)
         later = layers[layers.index(self.site.first.name) :]  # Earlier maps are costly to carry.
         kept = {n: x for n, x in before.features.items() if n.removesuffix("/before_relu") in later}
         own = output_of(host, before.features)._replace(features=kept)

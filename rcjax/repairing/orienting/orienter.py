@@ -121,7 +121,7 @@ class Orienter(struct.PyTreeNode):
     ) -> tuple[Candidates, Output]:
         """The angles to try, and the host's output so far: zeros, unless it goes first."""
         if self.host_first:
-            output = model.in_chunks(model.answer, pictures, wanted)
+            output = model.answer(pictures)
             belief = self.guide.from_features(output.features)
         else:
             output = blank_output(model.host, len(pictures.pixels))
@@ -185,7 +185,7 @@ class Averager(struct.PyTreeNode):
         return ()
 
     def __call__(self, model: RestoredHost, pictures: Gated, wanted: Wanted) -> Oriented:
-        return unturned(model.in_chunks(functools.partial(self._average, model), pictures, wanted))
+        return unturned(model.in_chunks(functools.partial(self._average, model), pictures))
 
     def _average(self, model: RestoredHost, pictures: Gated) -> Output:
         pixels, views = pictures.pixels, []

@@ -22,7 +22,7 @@ from rcjax.repairing.restoring.gate import Gate, GateNetwork, gate_input, likeli
 from rcjax.repairing.restoring.stack_fitting import ScoredStack
 from rcjax.repairing.workspace import Workspace
 
-_CHANGED_PICTURES = 2400
+_CHANGED_PICTURES, _FEWEST_PHOTOS = 2400, 640
 _WIDTH = 48
 _STEPS, _BATCH_SIZE, _RATE, _DECAY = 1500, 64, 1e-2, 0.1
 _LOWEST_THRESHOLD = -1.0  # Even a harmless stack costs time, and names a change.
@@ -89,6 +89,7 @@ def _simulate(
 ) -> Samples:
     """Each photo clean, and with some of the changes. Where turns are expected, half are turned."""
     each = math.ceil(work.afford(_CHANGED_PICTURES) / len(examples))
+    photos = range(len(examples))[: max(_FEWEST_PHOTOS, work.afford(_CHANGED_PICTURES) // each)]
     turns = list(examples.turns.values())
 
     def plan(index: int) -> list[tuple[Any, Variant]]:
@@ -103,7 +104,7 @@ def _simulate(
         return requests
 
     run = jax.jit(lambda images, _: look(examples.preprocessing.centre_crop(images)))
-    indices = progress_bar(range(len(examples)), "Simulating", len(examples), share=0.6)
+    indices = progress_bar(photos, "Simulating", len(photos), share=0.6)
     seen = in_batches(run, [], examples.stream(indices, plan), tuning().batch)
     return stacked(Samples(row, *key) for key, row in seen)
 

@@ -79,7 +79,7 @@ def _pixel_lens_for(host: Host) -> PixelLens:
         return PixelLens(block=2, width=32, depth=1)
     if isinstance(host.task, SpatialTask):  # Small objects and edges need all the detail.
         return PixelLens(block=4, width=32, depth=3)
-    return PixelLens(block=4, width=32, depth=1 if host.weight_count < _SMALL_HOST else 2)
+    return PixelLens(block=4, width=32, depth=1 if host.weight_count < _SMALL_HOST else 2, rank=16)
 
 
 def train_pixel_lens(

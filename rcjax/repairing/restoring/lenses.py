@@ -36,11 +36,14 @@ class PixelLens(nn.Module):
     Attributes:
       block: the side of a block.
       width, depth: the network's channels, and its number of residual layers.
+      rank: its first and last convolutions see a block in so many components, if not in full. Few
+        are needed, as a block's pixels are much alike.
     """
 
     block: int
     width: int
     depth: int
+    rank: int | None = None
 
     @nn.compact
     def __call__(self, pixels: Maps, train: bool = False) -> Maps:
@@ -51,12 +54,18 @@ class PixelLens(nn.Module):
         bias = self.variable("constants", "offset", jnp.zeros, values)
         seen = blocks @ (kernel.value / _LEVELS) + bias.value[None, None, None]
 
-        x = _conv(self.width, kernel_init=KERNEL_INIT, name="first")(seen)
+        x = Dense(self.rank, name="down")(seen) if self.rank else seen
+        x = _conv(self.width, kernel_init=KERNEL_INIT, name="first")(x)
         for n in range(self.depth):
             hidden = _conv(self.width, kernel_init=KERNEL_INIT, name=f"conv{n}")(x)
             x += Dense(self.width, name=f"mix{n}")(nn.relu(hidden))
+        if self.rank:
+            x = _conv(self.rank, kernel_init=KERNEL_INIT, name="last")(x)
+            x = Dense(values, kernel_init=zeros, name="up")(x)
+        else:
+            x = _conv(values, kernel_init=zeros, name="last")(x)
         # Each factor follows a layer, so that a runtime can fold it into the weights.
-        added = _LEVELS * OUTPUT_GAIN * _conv(values, kernel_init=zeros, name="last")(x)
+        added = _LEVELS * OUTPUT_GAIN * x
         added += _LEVELS * Dense(values, kernel_init=zeros, name="skip")(seen)
 
         restored = lens_pixels(added, pixels, self.block) + pixels

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rcjax.data.batching import over_rows
-from rcjax.hosts.host import Tap, output_of
+from rcjax.core.trees import by_chunks
+from rcjax.data.batching import batch_size, over_rows
+from rcjax.hosts.host import Tap, output_of, run_stretch
 from rcjax.hosts.tasks import Answers
 from rcjax.models.finite import check_outputs
 from rcjax.models.network import Features
@@ -27,8 +28,12 @@ class Passes:
     """
 
     def __init__(self, model: RestoredHost) -> None:
-        self.model, self.host, self.batch = model, model.host, 2 * model.chunk
+        self.model, self.host = model, model.host
+        self.batch = batch_size(model.host.preprocessing.input_size)
         self._stretch = functools.cache(self._compile)
+        self._through = jax.jit(
+            lambda lens, x, _: by_chunks(functools.partial(_through, lens), x, model.chunk)
+        )
 
     def mask(self, pixels: np.ndarray) -> np.ndarray | None:
         """Where some pictures have no padding, or None if they never have any."""
@@ -37,7 +42,7 @@ class Passes:
     def through(
         self, lens: Bound, values: np.ndarray, mask: np.ndarray | None = None
     ) -> np.ndarray:
-        return over_rows(_through, [lens], (values, mask), self.batch, spare=values)
+        return over_rows(self._through, [lens], (values, mask), self.batch, spare=values)
 
     def onward(self, after: Tap | None, until: Tap, values: np.ndarray) -> np.ndarray:
         """The values at a later tap, before its ReLU."""
@@ -50,10 +55,11 @@ class Passes:
         return answers
 
     def run(self, variables: Any, after: Tap | None, until: Tap | None, x: Array) -> Features:
-        x, end = jnp.float32(x), until.name if until else None
-        if not after:
-            return self.host.run(variables, self.host.preprocessing.normalise(x), until=end)
-        return {after.name: x} | self.host.run(variables, x, after=after.name, until=end)
+        start, end = (tap.name if tap else None for tap in (after, until))
+        features = run_stretch(
+            self.host, variables, x := jnp.float32(x), start, end, in_pieces=True
+        )
+        return {start: x} | features if start else features
 
     def _compile(self, after: Tap | None, until: Tap | None) -> Callable[..., Any]:
         def stretch(variables: Any, x: Array, _: Array) -> Any:
@@ -70,8 +76,7 @@ def compact(x: Array) -> Array:
     return x.astype(jnp.bfloat16)
 
 
-@jax.jit
-def _through(lens: Bound, batch: tuple[Array, Array | None], _: Array) -> Array:
+def _through(lens: Bound, batch: tuple[Array, Array | None]) -> Array:
     x = jnp.float32(batch[0])
     plain = jax.nn.relu(x) if getattr(lens.module, "rectified", False) else x
     return compact(within(batch[1], lens(x), plain))

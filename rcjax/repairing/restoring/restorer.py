@@ -10,15 +10,16 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from rcjax.core.trees import by_chunks
 from rcjax.data.batching import chunk_size
-from rcjax.hosts.host import Host, Output, answer, output_of
+from rcjax.hosts.host import Host, Output, answer, output_of, run_stretch
 from rcjax.models.network import Features
 from rcjax.repairing.padding import photo_mask
 from rcjax.repairing.parts import Bound, storable
 from rcjax.repairing.restoring.gate import Gate
 from rcjax.repairing.restoring.map_layers import within
 from rcjax.repairing.restoring.poses import posed
-from rcjax.repairing.scheduling import Wanted, where_chosen, where_wanted
+from rcjax.repairing.scheduling import where_chosen
 
 T = TypeVar("T")
 
@@ -99,25 +100,26 @@ class RestoredHost(struct.PyTreeNode):
 
     def answer(self, pictures: Gated) -> Output:
         """One pass of the host, with each picture's lenses in place."""
-        plain = functools.partial(answer, self.host, self.variables, pictures.pixels)
-        with_lenses = functools.partial(self._answer_with_lenses, pictures)
-        if not self.restorer:
-            return plain()
-        if not self.in_batches or not self.host.is_traceable:
-            return with_lenses()
-        # Stopping at every tap would add nearly half to a small host's time on clean photos.
-        return jax.lax.cond(pictures.stack.any(), with_lenses, plain)
+        if not (self.restorer and self.in_batches and self.host.has_costly_stops):
+            return self._answer_with_lenses(pictures)
+
+        def stopping_if_needed(some: Gated) -> Output:
+            plain = functools.partial(answer, self.host, self.variables, some.pixels)
+            with_lenses = functools.partial(self._answer_with_lenses, some)
+            return jax.lax.cond(some.stack.any(), with_lenses, plain)
+
+        return self.in_chunks(stopping_if_needed, pictures)
 
     @property
     def chunk(self) -> int:
         """The number of pictures that is best run at once."""
         return chunk_size(self.host.preprocessing.input_size)
 
-    def in_chunks(self, function: Callable[[Gated], T], pictures: Gated, wanted: Wanted) -> T:
-        """`function(pictures)`, for one that runs the host. Chunks of padding are skipped."""
-        return where_wanted(
-            function, pictures, wanted if self.host.is_traceable else None, self.chunk
-        )
+    def in_chunks(self, function: Callable[[Gated], T], pictures: Gated) -> T:
+        """`function(pictures)`, for one that runs the host."""
+        if self.in_batches and self.host.is_traceable:
+            return by_chunks(function, pictures, self.chunk)
+        return function(pictures)
 
     def compiled(self, function: Callable[..., T]) -> Callable[..., T]:
         """`function`, which runs the host, under `jit` unless the host is a black box."""
@@ -128,15 +130,15 @@ class RestoredHost(struct.PyTreeNode):
         return self.restorer.stacks if self.restorer else ()
 
     def _answer_with_lenses(self, pictures: Gated) -> Output:
-        host, after = self.host, None
-        x = host.preprocessing.normalise(self.corrected(pictures))
+        host, after, x = self.host, None, self.corrected(pictures)
+        run = functools.partial(run_stretch, host, self.variables, in_pieces=self.in_batches)
         features: Features = {}
         for tap in host.taps:
             if any(tap.name in stack.taps for stack in self._stacks):
-                features |= host.run(self.variables, x, after=after, until=tap.name)
+                features |= run(x, after, tap.name)
                 x = self._through_lenses(tap.name, tap.read(features), features[tap.name], pictures)
                 features[tap.name], after = x, tap.name
-        return output_of(host, features | host.run(self.variables, x, after=after))
+        return output_of(host, features | run(x, after))
 
     def _through_lenses(self, tap: str | None, seen: Array, x: Array, pictures: Gated) -> Array:
         """`x`, where the rows that chose a stack get what its lens at the tap makes of `seen`."""

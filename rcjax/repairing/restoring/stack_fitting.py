@@ -21,12 +21,12 @@ from rcjax.repairing.restoring.least_squares import Regression, solve_map_lens
 from rcjax.repairing.restoring.passes import Passes
 from rcjax.repairing.restoring.poses import best_pose, posed
 from rcjax.repairing.restoring.restorer import RestoredHost, Stack
-from rcjax.repairing.restoring.targets import MOST_PHOTOS, Targets, last_tokens, solved_taps
+from rcjax.repairing.restoring.targets import Targets, last_tokens, solved_taps
 from rcjax.repairing.scores import Score
 from rcjax.repairing.workspace import Workspace
 
 _CLEAN_PHOTOS = 32  # That go through a stack, to show what a false alarm costs.
-_POSE_PHOTOS = 32
+_POSE_PHOTOS, _PENALTY_PHOTOS = 32, 48
 _WORTH_FITTING, _WORTH_KEEPING = 0.01, 0.9  # A distance, and the share of it that may be left.
 _WORTHWHILE = 0.98  # A deeper stack must bring the distance down to this share.
 
@@ -74,11 +74,10 @@ class StackFitter:
     ) -> ScoredStack | None:
         """None if no stack is needed.
 
-        It gets a `share` of the usual steps and photos. Its pixel lens starts from that of the
+        It gets a `share` of the usual steps. Its pixel lens starts from that of the
         stack for a `near` strength, if there is one.
         """
-        held_out = self.held_out
-        clean = self.targets.pixels[: held_out + int(share * MOST_PHOTOS)]
+        held_out, clean = self.held_out, self.targets.pixels
         with part(0.1):
             changed = examples.pixels(examples.able_to_show(band)[: len(clean)], Variant(band))
         with part(0.1):
@@ -168,9 +167,8 @@ class StackFitter:
             plain = np.delete(values, training, axis=0)
             yield lenses, tap, np.maximum(plain, 0) if rectified else plain
             targets = self.targets.positions[tap.name], self.targets.values[tap.name]
-            parts = (
-                rows(Regression(values, *targets), x) for x in (training, slice(self.held_out))
-            )
+            checked = slice(min(self.held_out, _PENALTY_PHOTOS))
+            parts = (rows(Regression(values, *targets), x) for x in (training, checked))
             with part(share / 2):
                 lenses[tap] = solve_map_lens(*parts, rectified=rectified)
                 values = self.passes.through(lenses[tap], values, mask)

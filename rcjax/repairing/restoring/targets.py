@@ -11,7 +11,7 @@ from jaxtyping import Array
 from rcjax.core.progress import progress_bar
 from rcjax.core.trees import rows, take_rows
 from rcjax.data.batching import in_batches
-from rcjax.hosts.host import Host, Tap, layer_shapes, output_of
+from rcjax.hosts.host import Host, Tap, output_of
 from rcjax.hosts.tasks import Answers
 from rcjax.models.finite import check_outputs
 from rcjax.repairing.examples import Examples, Variant
@@ -20,10 +20,11 @@ from rcjax.repairing.restoring.map_layers import nearest
 from rcjax.repairing.restoring.passes import Passes, compact
 from rcjax.repairing.scores import Score, score
 
-MOST_PHOTOS, _FEWEST_PHOTOS = 512, 30  # That lenses are fitted on. Each position is an example.
+_PHOTOS, _FEWEST_PHOTOS = 256, 30  # That lenses are fitted on. Each position is an example.
+_SMALL_INPUT = 96**2  # Pixels. Smaller pictures have few positions, so twice as many are taken.
 _MAX_VALUES = 2**27  # In those photos' largest maps.
 _POSITIONS = 196  # Per photo. Neighbouring positions say much the same, and the sums are the cost.
-_MAX_TAPS, _EXAMPLES_PER_WEIGHT = 8, 16
+_MAX_TAPS, _EXAMPLES_PER_WEIGHT = 8, 8
 
 
 class Targets(NamedTuple):
@@ -55,7 +56,7 @@ def lensed_taps(host: Host) -> dict[Tap, tuple[int, ...]]:
     few positions for the weights that it would need. A very fine one would cost more than all the
     others together.
     """
-    every = layer_shapes(host) if host.taps else {}
+    every = host.layer_shapes if host.taps else {}
     shapes = {tap: every[tap.name] for tap in host.taps}
     if tokens := [tap for tap in shapes if tap.grid]:
         taps = tokens[: math.ceil(2 * (len(tokens) - 1) / 3) or 1]
@@ -64,9 +65,7 @@ def lensed_taps(host: Host) -> dict[Tap, tuple[int, ...]]:
         taps = [
             tap
             for tap, shape in shapes.items()
-            if _EXAMPLES_PER_WEIGHT * input_count(shape) / MOST_PHOTOS
-            <= shape[0] * shape[1]
-            <= most
+            if _EXAMPLES_PER_WEIGHT * input_count(shape) / _PHOTOS <= shape[0] * shape[1] <= most
         ]
     places = np.linspace(0, len(taps) - 1, min(len(taps), _MAX_TAPS)).round().astype(int)
     return {taps[place]: shapes[taps[place]] for place in places}
@@ -99,12 +98,11 @@ def _positions(
     return np.stack([np.resize(x, count) for x in orders])
 
 
-def find_targets(passes: Passes, examples: Examples, share: float = 1) -> Targets:
-    """For a `share` of the usual photos."""
+def find_targets(passes: Passes, examples: Examples) -> Targets:
     host, fit, tokens = passes.host, examples.preprocessing, last_tokens(passes.host)
     maps = {} if tokens else lensed_taps(host)
     largest = max([fit.input_size.area * fit.channels, *map(math.prod, maps.values())])
-    most = int(share * MOST_PHOTOS)
+    most = _PHOTOS * (2 if fit.input_size.area < _SMALL_INPUT else 1)
     wanted = len(examples.held_out) + np.clip(_MAX_VALUES // largest, _FEWEST_PHOTOS, most)
     pixels = examples.pixels(range(len(examples))[:wanted], Variant())
 
@@ -124,7 +122,7 @@ def find_targets(passes: Passes, examples: Examples, share: float = 1) -> Target
 
     inputs = ((row, rows((pixels, positions), row)) for row in range(len(pixels)))
     seen = in_batches(passes.model.compiled(look), [passes.model.variables], inputs, passes.batch)
-    bar = progress_bar(seen, "Running the host", len(pixels), unit="image")
+    bar = progress_bar(seen, "Running the host", len(pixels))
     answers, values, lowest = take_rows((row for _, row in bar), len(pixels))
     check_outputs(answers, passes.model.variables)
     rectified = {name for name, x in lowest.items() if x.min() >= 0}

@@ -70,6 +70,10 @@ class OnnxHost(Host):
         return sum(np.prod(tensor.dims) for tensor in files.tensors_in(self.file.model))
 
     @property
+    def has_costly_stops(self) -> bool:
+        return not self._runs_in_jax  # They add nearly half to a small graph's time.
+
+    @property
     def tolerance(self) -> float:
         """How far two right runs may differ. In int8 or float16, a cut changes the rounding."""
         types = {tensor.data_type for tensor in files.tensors_in(self.file.model)}

@@ -6,6 +6,7 @@ export can put the graph's own nodes in its place.
 
 import functools
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from rcjax.core.errors import RcjaxError
 from rcjax.core.onnx_runtime import Session, session_of
 from rcjax.core.threads import cores
+from rcjax.data.batching import IN_FLIGHT
 from rcjax.hosts.importers.onnx import protos
 from rcjax.models.graph.wiring import Vector
 
@@ -159,8 +161,9 @@ class PortedGraph:
 
         # A picture to each core is quicker than all cores to each. The threads are new, so that
         # they inherit XLA's flushing of denormal numbers, without which DenseNet is very slow.
-        with ThreadPoolExecutor(cores()) as pool:
-            list(pool.map(run_from, range(0, len(x), self.batch)))
+        starts, threads = range(0, len(x), self.batch), math.ceil(cores() / IN_FLIGHT)
+        with ThreadPoolExecutor(threads) as pool:
+            list((pool.map if min(threads, len(starts)) > 1 else map)(run_from, starts))
         return results
 
 
