@@ -7,7 +7,7 @@ The names here are the whole public interface. Submodules are private and may ch
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 
 # Imported on first use, so that `rcjax --help` doesn't wait for JAX.
 _MODULES = {

@@ -26,7 +26,7 @@ import pytest
 
 import rcjax
 from rcjax.evaluation import timing
-from rcjax.repairing import checking, workspace
+from rcjax.repairing import checking
 from rcjax.repairing.orienting import dinov2, efforts, shipped
 from rcjax.repairing.orienting.guide import GuideHead
 from rcjax.repairing.parts import Bound
@@ -35,8 +35,6 @@ from tests.torch_in_numpy import MEAN, STD, TorchViT, save
 
 timing._LEAST_SECONDS = 0  # No test needs a true time.
 checking.compare_times = lambda *_: None  # Nor does a repair's table need any.
-# Eight devices on two cores spend a repair's many small steps waiting for each other.
-workspace.devices_for = lambda _: jax.local_devices()[:1]
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -211,7 +211,8 @@ def random_restorer(host, stacks=1, linear=False):
         return _random(module, seed, shapes[tap.name])
 
     def stack(seed):
-        module, taps = LinearLens(picture[-1], 3) if linear else PixelLens(4, 8, 1), host.taps[:2]
+        module = LinearLens(picture[-1], 3) if linear else PixelLens(4, 8, 1, rank=6)
+        taps = host.taps[:2]
         lenses = tuple(lens(tap, seed) for tap in taps)
         return Stack(
             f"change{seed}", _random(module, seed, picture), (*(x.name for x in taps),), lenses

@@ -101,9 +101,9 @@ def test_a_new_loss_is_trained_on(new_file, photos, trained, tmp_path, monkeypat
 
 def test_a_new_measure_is_in_the_report(new_file, tmp_path, monkeypatch):
     measure = new_file("A measure")["margin"]
-    monkeypatch.setattr(scoring, "MEASURES", [*scoring.MEASURES, measure])
+    monkeypatch.setattr(scoring, "MEASURES", {measure: 1})
     picture = write_lit(tmp_path / "data", 1) / "up/000.png"
-    rcjax.audit(brittle(), picture, out=tmp_path, quick=True)
+    rcjax.audit(brittle(), picture, out=tmp_path, quick=True, figures=True)
     (entry,) = json.loads((tmp_path / "report.json").read_text())["models"]
     pixels = rcjax.read_image(picture)
     assert entry["margin"] == pytest.approx(pixels[:12].mean() - pixels[12:].mean(), rel=1e-4)

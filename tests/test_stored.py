@@ -106,6 +106,14 @@ def test_a_stored_repair_that_asks_a_small_guide_first_answers_as_it_did():
     np.testing.assert_allclose(model.embed(pictures), expected["embedding"], rtol=1e-3, atol=1e-3)
 
 
+def test_a_stored_repair_whose_pixel_lens_has_low_rank_answers_as_it_did():
+    expected = json.loads((STORED / "repair-8.json").read_text())
+    model, pictures = rcjax.load(STORED / "repair-8"), [*scenes(2, 1), *scenes(2, 1) // 4]
+    assert model.variables["restorer"].stacks[0].pixel_lens.module.rank
+    assert model.detect(pictures) == expected["changes"]
+    np.testing.assert_allclose(model.embed(pictures), expected["embedding"], rtol=1e-3, atol=1e-3)
+
+
 def test_a_stored_model_predicts_as_it_did(photos):
     expected = json.loads((STORED / "workdir-1.json").read_text())
     model = rcjax.load(STORED / "workdir-1")

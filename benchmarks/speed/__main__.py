@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import agreement
+import commands
 import materials
 import numpy as np
 from jobs import ROUGH, Job, against_ourselves, against_pytorch
@@ -82,15 +83,18 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> list[str]:
     jobs = against_pytorch(arguments.gpu, photos, scratch)
     pairs = against_ourselves(jobs, photos)
     names = arguments.only or [*jobs, *pairs]
-    if set(names) - {*jobs, *pairs, "agreement"}:
-        sys.exit(f"The jobs are agreement, {', '.join([*jobs, *pairs])}.")
+    if set(names) - {*jobs, *pairs, *commands.NAMES, "agreement"}:
+        sys.exit(f"The jobs are agreement, {', '.join([*commands.NAMES, *jobs, *pairs])}.")
     if arguments.checks and not arguments.only:
-        names = ["agreement", *(n for n in names if not any(x in n for x in _CPU_ONLY))]
+        names = [n for n in names if not any(x in n for x in _CPU_ONLY)]
+        names = ["agreement", *commands.NAMES, *names]
 
     def start(name: str, stack: contextlib.ExitStack) -> Callable[[], None]:
         """Compiles a row's sides, all at once on a GPU, and returns what times them."""
         if name == "agreement":
             return agreement.start(scratch, arguments.gpu)
+        if name in commands.NAMES:
+            return commands.start(name, photos, scratch, arguments.gpu)
 
         def side(kind: str, job: Job, inputs: Path | None = None) -> Side:
             return stack.enter_context(contextlib.closing(Side(kind, job, inputs)))
@@ -141,7 +145,7 @@ def main() -> None:
     where.add_argument("--gpu", action="store_true", help=f"stops after {_GPU_MINUTES} minutes")
     where.add_argument("--rehearse", action="store_true")
     parser.add_argument("--compile", action="store_true", help="torch.compile too, on a CPU")
-    parser.add_argument("--tuned", action="store_true", help="PyTorch with our allocator too")
+    parser.add_argument("--untuned", action="store_true", help="PyTorch without our allocator too")
     parser.add_argument("--rounds", type=int, help="default: 7, or 3 on a GPU")
     parser.add_argument("--only", nargs="+", metavar="JOB")
     arguments = parser.parse_args()
@@ -149,8 +153,8 @@ def main() -> None:
     arguments.checks = gpu or arguments.rehearse
     arguments.rounds = arguments.rounds or (3 if arguments.checks else 7)
     kinds = {
-        "eager": True,
-        "tuned": arguments.tuned,
+        "tuned": not arguments.checks,
+        "eager": arguments.checks or arguments.untuned,
         "compiled": arguments.checks or arguments.compile,
     }
     arguments.against = [kind for kind, wanted in kinds.items() if wanted]

@@ -1,4 +1,4 @@
-"""Checks that train, lenses, repair, predict and audit give a GPU the answers that they give a CPU.
+"""Checks that train, lenses, repair, predict, embed and audit give a GPU a CPU's answers.
 
 Each job runs once on each, on the bundled digits, in a process of its own. All but training start
 from the model that the CPU trained. A rehearsal puts an accelerator's programs on the CPU.
@@ -47,7 +47,13 @@ def predict(out: Path, host: Path) -> Values:
     from rcjax.data.sources import open_source
 
     digits: Any = open_source("sample", exif=True).train.at_most(300)
-    return {"probabilities": rcjax.load(host).predict([digits.read(i)[0] for i in range(300)])}
+    model, pictures = rcjax.load(host), [digits.read(i)[0] for i in range(300)]
+    embeddings = model.embed(pictures)
+    return {
+        "probabilities": model.predict(pictures),
+        "of one digit": model.predict(pictures[0]),
+        "directions": embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True),
+    }
 
 
 def audit(out: Path, host: Path) -> Values:

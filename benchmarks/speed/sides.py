@@ -62,7 +62,7 @@ _work: Work
 def _build(kind: str, job: Job, inputs: Any) -> None:
     global _library, _work
     if kind in ("ours", "tuned"):
-        process.prepare()  # As the command line does.
+        process.prepare(trains=job.function != "predict")  # As the command line does.
     _library = importlib.import_module("ours" if kind == "ours" else "pytorch")
     build = getattr(_library, job.function)
     if kind == "ours":

@@ -29,6 +29,7 @@ import ours
 import rcjax
 from rcjax.data import batching
 from rcjax.data.preprocessing import Preprocessing
+from rcjax.hosts import host as hosts
 from rcjax.hosts import predictor
 from rcjax.hosts.host import Host
 from rcjax.hosts.network_host import NetworkHost
@@ -60,7 +61,8 @@ WITHOUT: dict[str, Any] = {
     "depthwise": patch.object(windows, "_depthwise", _xlas_groups),
     "grouped": patch.object(windows, "_grouped", _xlas_groups),
     "merged-groups": patch.object(windows, "_MERGED_CHANNELS", 1),
-    "pieces": patch.object(predictor, "in_pieces", lambda function, pixels: function(pixels)),
+    "pieces": patch.object(hosts, "piece_size", lambda batch, _: batch),
+    "late-batch": patch.object(hosts, "_SMALL_MAP", 0),
     "in-flight": patch.object(batching, "IN_FLIGHT", 1),
 }
 
@@ -108,7 +110,7 @@ JOBS: dict[str, tuple[Callable[[], Run], list[str]]] = {
     "small": (lambda: ours.rccnn("small", 64).run, ["nothing", "pooling"]),
     "resnet18": (lambda: ours.rccnn("resnet18", 8).run, ["winograd"]),
     "alexnet": (lambda: ours.rccnn("alexnet", 16).run, ["stem-gradient"]),
-    "predict-resnet18": (lambda: predicting(own_host("resnet18"), 64), ["winograd"]),
+    "predict-resnet18": (lambda: predicting(own_host("resnet18"), 64), ["winograd", "late-batch"]),
     "predict-alexnet": (lambda: predicting(own_host("alexnet")), ["grouped"]),
     "predict-unpadded": (predicting_unpadded, ["margin"]),
     "predict-shufflenet": (

@@ -35,25 +35,14 @@ class Budget(NamedTuple):
 FULL = Budget(None, None, 100, sweeps.STEPS, 1)
 QUICK = Budget(1000, 112, 24, sweeps.COARSE_STEPS, 6)
 
-
-class Measure(NamedTuple):
-    """One of the papers' figures.
-
-    Attributes:
-      make: is given a sample of the images, and returns keys for the model's entry in the report.
-      cost: about how often it runs a model for each of those.
-    """
-
-    make: Callable[[Predictor, EvalSet, Budget], dict[str, Any]]
-    cost: int
-
-
-MEASURES = [
-    Measure(lambda model, sample, _: sweeps.worst_case(model, sample), 11),
-    Measure(lambda model, sample, budget: sweeps.sweep(model, sample, budget.sweep_steps), 40),
-    Measure(lambda model, sample, _: layers.consistency(model, sample), 2),
-    Measure(lambda model, sample, budget: sweeps.spin(model, sample, budget.spin_step), 4),
-]
+# The papers' figures, with about how often each runs a model for an image. Each is given a sample
+# of the images, and returns keys for the model's entry in the report.
+MEASURES: dict[Callable[[Predictor, EvalSet, Budget], dict[str, Any]], int] = {
+    (lambda model, sample, _: sweeps.worst_case(model, sample)): 11,
+    (lambda model, sample, budget: sweeps.sweep(model, sample, budget.sweep_steps)): 40,
+    (lambda model, sample, _: layers.consistency(model, sample)): 2,
+    (lambda model, sample, budget: sweeps.spin(model, sample, budget.spin_step)): 4,
+}
 
 
 class Scorer:
@@ -110,14 +99,16 @@ class Scorer:
             return
         sample = self.data.sample(self.budget.sample)
         work = list(itertools.product(MEASURES, self.models))
-        for (measure, name), share in zip(work, shares([x.cost for x, _ in work]), strict=True):
+        for (measure, name), share in zip(
+            work, shares([MEASURES[x] for x, _ in work]), strict=True
+        ):
             with part(share):
-                self.measures[name] |= measure.make(self.models[name], sample, self.budget)
+                self.measures[name] |= measure(self.models[name], sample, self.budget)
 
     def _pictures_left(self) -> int:
         """About how many more each model will be run on, at most."""
         sample = len(self.data.sample(self.budget.sample))
-        figures = self.agenda.with_figures * sample * sum(x.cost for x in MEASURES)
+        figures = self.agenda.with_figures * sample * sum(MEASURES.values())
         return figures + sum(max(0, most - self._done[x]) for x, most in self._most.items())
 
     def _extend(self, changes: Sequence[Change], data: EvalSet) -> None:

@@ -82,6 +82,8 @@ def _predict(arguments: argparse.Namespace) -> int:
     from rcjax.hosts.source_files import source_files
     from rcjax.hosts.spatial.task import SpatialTask
 
+    if parallel.process_count() > 1 and arguments.out is None:
+        raise RcjaxError("Several processes need --out, as JAX prints on their standard output.")
     paths = find_images(arguments.paths)
     predictor = rcjax.load(arguments.model, host=arguments.host)
     inputs: Inputs = {"the image": paths, "the model": source_files(predictor)}

@@ -65,6 +65,7 @@ def on_each_device(function: Any, shared: int) -> Any:
     """Makes a jitted function run on each of this process's devices, as it would on one alone.
 
     Every device sees all of the first `shared` arguments, and its own rows of the other two.
+    The caller must keep `function` while it uses the result.
     """
     if function not in _ON_EACH_DEVICE:
         reference = weakref.ref(function)  # Or the cache would keep every model alive.
@@ -116,7 +117,7 @@ def over_batch(
 
 @contextlib.contextmanager
 def cluster(
-    coordinator: str | None, count: int | None, index: int | None, gpus: Sequence[int] | None
+    coordinator: str | None, count: int | None, index: int | None, gpus: Sequence[int] | None = None
 ) -> Iterator[None]:
     """Joins a job's other processes. Without a coordinator, it asks Slurm or the TPU's cloud."""
     # The service would swallow SIGTERM, which `training.preemption` handles.

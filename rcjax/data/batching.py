@@ -65,10 +65,9 @@ def in_batches(
         size = 1
     elif len(first) > size and is_jitted:
         devices = parallel.local_device_count()
-    if devices > 1:
-        function = parallel.on_each_device(function, len(constants))
-        constants = parallel.replicate(constants)
-    constants, compiled, size = jax.device_put(constants), None, devices * size
+    program = parallel.on_each_device(function, len(constants)) if devices > 1 else function
+    constants = parallel.replicate(constants) if devices > 1 else jax.device_put(constants)
+    compiled, size = None, devices * size
 
     def prepare(group: list[tuple[T, Any]]) -> tuple[Sequence[T], Any]:
         nonlocal compiled
@@ -76,12 +75,12 @@ def in_batches(
         inputs = stacked(arrays + arrays[:1] * (size - len(keys))), np.arange(size) < len(keys)
         # On this thread, because it alone has the caller's JAX settings.
         if not compiled and is_jitted:
-            compiled = function.lower(*constants, *inputs).compile()
-        return keys, functools.partial(compiled or function, *constants, *inputs)
+            compiled = program.lower(*constants, *inputs).compile()
+        return keys, functools.partial(compiled or program, *constants, *inputs)
 
     def run(job: tuple[Sequence[T], Any]) -> list[tuple[T, Any]]:
-        results, structure = jax.tree.flatten(jax.device_get(job[1]()))
-        return [(key, structure.unflatten(x[i] for x in results)) for i, key in enumerate(job[0])]
+        results = jax.device_get(job[1]())
+        return [(key, rows(results, row)) for row, key in enumerate(job[0])]
 
     jobs = map(prepare, in_lists(itertools.chain(first, examples), size))
     for results in map_ahead(run, jobs, IN_FLIGHT):

@@ -143,9 +143,9 @@ class Preprocessing:
             and self.scaled_side >= min(self.fitted_size)
             and scale.without_ends(size) == size
         )
-        if self._fits(picture) or not (is_usual and can_resample(scale.resampling)):
-            return self.fit(picture)
         scaled = scale.of(size)
+        if self._fits(picture) or not (is_usual and can_resample(scale.resampling, size, scaled)):
+            return self.fit(picture)
         corner = self._corner(scaled, self.fitted_size)
         return resample(picture, scale.resampling, scaled, corner, self.fitted_size)
 

@@ -15,8 +15,11 @@ _IS_INSTALLED = bool(importlib.util.find_spec("cykooz_resizer"))  # Linux on Arm
 _FILTERS = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "catmull_rom"}
 
 
-def can_resample(resampling: Image.Resampling) -> bool:
-    return _IS_INSTALLED and resampling in _FILTERS and not wants_exact_pixels()
+def can_resample(resampling: Image.Resampling, size: Size, scaled: Size) -> bool:
+    """Pillow may shrink a tall picture's height first, which a filter that clips would show."""
+    is_tall = size.height - scaled.height > max(0, size.width - scaled.width)
+    is_alike = resampling == Image.Resampling.BILINEAR or (resampling in _FILTERS and not is_tall)
+    return _IS_INSTALLED and is_alike and not wants_exact_pixels()
 
 
 def resample(

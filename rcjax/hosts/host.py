@@ -122,6 +122,10 @@ class Host(abc.ABC):
         """The same network in JAX's own operations, as a gradient needs, or an `RcjaxError`."""
         return self
 
+    def apply(self, variables: Any, pixels: Array) -> "Output":
+        """Its `answer`, as a predictor calls it."""
+        return answer(self, variables, pixels)
+
     @abc.abstractmethod
     def run(
         self, variables: Any, x: Array, *, after: str | None = None, until: str | None = None
@@ -171,12 +175,9 @@ class Output(NamedTuple):
         return task.predictions(self.logits, self.features.get("logits"))
 
 
-def answer(host: Host, variables: Any, pixels: Array, mask: Array | None = None) -> Output:
-    """Runs the whole host on cropped pixels, on the scale of 0 to 255.
-
-    A batch that comes with a `mask` has a fixed size, and so can be run in pieces.
-    """
-    return output_of(host, run_stretch(host, variables, pixels, in_pieces=mask is not None))
+def answer(host: Host, variables: Any, pixels: Array, *, in_pieces: bool = False) -> Output:
+    """Runs the whole host on cropped pixels, on the scale of 0 to 255."""
+    return output_of(host, run_stretch(host, variables, pixels, in_pieces=in_pieces))
 
 
 def run_stretch(
@@ -190,30 +191,37 @@ def run_stretch(
 ) -> Features:
     """`host.run`, but for pixels from 0 to 255, and perhaps in the pieces that suit the device.
 
-    A CPU takes a few pictures at a time while their maps are large, so that those stay in its
-    cache. The last layers take the whole batch, as there it is the weights that don't fit.
+    Those need a batch of a fixed size. A CPU takes a few pictures at a time while their maps are
+    large, so that they stay in its cache. The last layers take the whole batch, as there it is the
+    weights that don't fit.
     """
 
     def run(after: str | None, until: str | None, x: Array) -> Features:
         x = x if after else host.preprocessing.normalise(x)
-        return collections.OrderedDict(host.run(variables, x, after=after, until=until))
+        return host.run(variables, x, after=after, until=until)
 
-    size = host.preprocessing.input_size if after else Size(*x.shape[1:3])
-    if not (in_pieces and host.is_traceable) or (piece := piece_size(len(x), size)) == len(x):
+    if not in_pieces or not host.is_traceable:
         return run(after, until, x)
-    places = [None, *(tap.name for tap in host.taps)]
-    small = _first_small_map(host)
-    if small and places.index(after) >= places.index(small):
+    piece = piece_size(len(x), host.preprocessing.input_size)
+
+    def run_pieces(until: str | None) -> Features:
+        """The dict is ordered on its way, because JAX would sort a plain one."""
+        return dict(by_chunks(lambda x: collections.OrderedDict(run(after, until, x)), x, piece))
+
+    names = [tap.name for tap in host.taps]
+    if piece == len(x) or not (small := _first_small_map(host)):
+        return run_pieces(until)
+    if after and names.index(after) >= names.index(small):
         return run(after, until, x)
-    is_split = small and (not until or places.index(until) > places.index(small))
-    early = by_chunks(functools.partial(run, after, small if is_split else until), x, piece)
-    return early | run(small, until, early[small]) if small and is_split else early
+    if until and names.index(until) <= names.index(small):
+        return run_pieces(until)
+    early = run_pieces(small)
+    return early | run(small, until, early[small])
 
 
 def _first_small_map(host: Host) -> str | None:
-    shapes = host.layer_shapes if host.taps and not host.has_costly_stops else {}
-    maps = (tap.name for tap in host.taps if shapes and not tap.grid)
-    return next((name for name in maps if math.prod(shapes[name][:2]) <= _SMALL_MAP), None)
+    maps = [tap.name for tap in host.taps if not tap.grid and not host.has_costly_stops]
+    return next((x for x in maps if math.prod(host.layer_shapes[x][:2]) <= _SMALL_MAP), None)
 
 
 def output_of(host: Host, features: Features) -> Output:

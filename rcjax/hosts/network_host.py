@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from rcjax.data.preprocessing import Preprocessing
 from rcjax.hosts.graph_host import graph_taps
-from rcjax.hosts.host import Host, Tap, answer, map_taps, pooled
+from rcjax.hosts.host import Host, Tap, map_taps, pooled
 from rcjax.hosts.predictor import Apply
 from rcjax.hosts.tasks import CLASSES, Task
 from rcjax.models.finite import check_weights
@@ -64,4 +64,4 @@ class NetworkHost(Host):
 
 def network_apply(network: Network, preprocessing: Preprocessing) -> Apply:
     """Returns a function that runs the network for inference, from its variables and pixels."""
-    return functools.partial(answer, NetworkHost(network, {}, preprocessing))
+    return NetworkHost(network, {}, preprocessing).apply

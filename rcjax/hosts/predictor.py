@@ -32,7 +32,8 @@ from rcjax.models.finite import check_outputs
 
 T = TypeVar("T")
 
-# A pure function of the variables and of NHWC pixels from 0 to 255, already cropped.
+# A pure function of the variables and of NHWC pixels from 0 to 255, already cropped. That of a
+# repaired model also takes a mask, and skips some of its work on the rows where that is false.
 Apply = Callable[..., Output]
 
 ToPixels = Callable[[Preprocessing, Any], Array]  # Makes a batch the model's input.
@@ -60,7 +61,6 @@ class Predictor:
       identity: what its fingerprint is made from.
       has_lenses: whether it is a repair, or a run of the paper's lenses.
       finds_angles: whether `angles` and `angle_confidences` work.
-      takes_mask: whether `apply` may also be given a batch's mask, and then schedules its own work.
       resized_to: the size that `at_size` gave it.
       rebuilt: makes a repair again, round another form of its host, and static if that is asked.
     """
@@ -76,7 +76,6 @@ class Predictor:
     identity: Identity | None = dataclasses.field(default=None, repr=False)
     has_lenses: bool = dataclasses.field(default=False, repr=False)
     finds_angles: bool = dataclasses.field(default=False, repr=False)
-    takes_mask: bool = dataclasses.field(default=False, repr=False)
     resized_to: Size | None = dataclasses.field(default=None, repr=False)
     rebuilt: "Callable[[Host, bool], Predictor] | None" = dataclasses.field(
         default=None, repr=False
@@ -222,8 +221,10 @@ class Predictor:
 
             def run(variables: Any, batch: Any, mask: Array) -> Any:
                 pixels = prepare(batch)
-                if self.takes_mask:
+                if self.changes:
                     return keep(self.apply(variables, pixels, mask))
+                if self.host and self.apply == self.host.apply:
+                    return keep(answer(self.host, variables, pixels, in_pieces=True))
                 piece = piece_size(len(mask), Size(*pixels.shape[1:3])) if compiles else len(mask)
                 return by_chunks(lambda some: keep(self.apply(variables, some)), pixels, piece)
 
@@ -240,8 +241,8 @@ Model = PathLike | Predictor  # As the public functions take one.
 
 
 def predictor_of(host: Host) -> Predictor:
-    parts = host.classes, host.preprocessing, functools.partial(answer, host), host.variables
-    return Predictor(*parts, host.task, host=host, identity=identity_of(host), takes_mask=True)
+    parts = host.classes, host.preprocessing, host.apply, host.variables
+    return Predictor(*parts, host.task, host=host, identity=identity_of(host))
 
 
 def known_as(model: Predictor) -> list[str]:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import io
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -111,7 +111,7 @@ class Examples:
         return Variant(), Variant(rest), 0
 
     def stream(
-        self, indices: Sequence[int], plan: Callable[[int], list[tuple[Key, Variant]]]
+        self, indices: Iterable[int], plan: Callable[[int], list[tuple[Key, Variant]]]
     ) -> Iterator[tuple[Key, Picture]]:
         """Reads each photo once, and yields the variants that `plan` asks for, with their keys."""
 

@@ -65,7 +65,7 @@ def score_retrieval(
     if sift_words is not None:
         sift = sift_encoder(dataset_of(paths, True), sift_words, skipped)
         encoders["SIFT"] = lambda files, quarters: sift(_turned(files, quarters, exif=True))
-    scores = {}
+    scores: dict[str, dict[str, Any]] = {}
     with job("Scoring"):
         for name, encode in encoders.items():
             with part(1 / (len(encoders) - len(scores))):

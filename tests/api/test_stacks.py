@@ -112,7 +112,8 @@ def test_a_change_that_shrinking_hides_is_named_with_one_that_it_does_not(host, 
     with caplog.at_level(logging.WARNING):
         repaired = repair(host, large, "blur")
     assert "blur barely moves" in caplog.text and "Try blur@input" in caplog.text
-    assert "Try blur@input" in format_repair(repaired.report)
+    assert "Try blur@input" in repaired.report["changes"]["blur"]["warning"]
+    assert "Try blur@input" not in format_repair(repaired.report)  # Once is enough.
     assert repaired.changes == ("none",)
     flips = rcjax.measures.flip_rate(host, large, ["blur", "blur@input"])["flip_rate"]
     assert flips["blur"] < 0.1 < flips["blur@input"]

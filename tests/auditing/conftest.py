@@ -1,6 +1,6 @@
 import pytest
 
-from rcjax.auditing import scoring, shipping
+from rcjax.auditing import shipping
 from rcjax.evaluation.timing import Times
 
 
@@ -8,9 +8,3 @@ from rcjax.evaluation.timing import Times
 def fixed_times(monkeypatch):
     """A host takes 2 ms for a photo, and its repair 2.5. test_timing.py tests the real clock."""
     monkeypatch.setattr(shipping, "compare_times", lambda *_: Times(0.002, 0.0025))
-
-
-@pytest.fixture
-def no_measures(monkeypatch):
-    """Leaves the papers' measures out of a default audit."""
-    monkeypatch.setattr(scoring, "MEASURES", [])

@@ -22,7 +22,9 @@ def advice(model, data, against, **options):
 @functools.cache
 def named(model, name="mine"):
     """As if it had been opened by that name."""
-    return dataclasses.replace(model, host=type("Host", (), {"name": name, "is_traceable": True}))
+    return dataclasses.replace(
+        model, host=type("Host", (), {"name": name, "is_traceable": True, "apply": None})
+    )
 
 
 def texts(advice):

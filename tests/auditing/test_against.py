@@ -79,13 +79,13 @@ def test_a_large_jpeg_is_decoded_for_the_clean_score_as_predict_decodes_it(tmp_p
     assert "write blur@input" in entry["advice"]["steps"][-1]["text"]
 
 
-def test_camera_photos_get_the_usual_degradations_at_the_models_size(tmp_path, no_measures):
+def test_camera_photos_get_the_usual_degradations_at_the_models_size(tmp_path):
     Image.fromarray(scenes(1)[0]).resize((1400, 1000)).save(photo := tmp_path / "large.jpg")
     (entry,) = rcjax.audit(brittle(), photo, quick=True)["models"]
     assert list(entry["verdicts"])[-4:] == ["blur@input", "noise@input", "jpeg@input", "dark"]
 
 
-def test_only_the_added_degradations_stop_early_and_only_once_they_are_sure(tmp_path, no_measures):
+def test_only_the_added_degradations_stop_early_and_only_once_they_are_sure(tmp_path):
     def by_brightness(pixels):
         """Darkening spoils half of its answers, and a blur none."""
         is_bright = pixels.max(axis=(1, 2, 3)) > 100
@@ -103,7 +103,7 @@ def test_only_the_added_degradations_stop_early_and_only_once_they_are_sure(tmp_
     assert set(gated["images"].values()) == {60}
 
 
-def test_a_repairs_range_joins_the_default_changes_without_a_curve(no_measures):
+def test_a_repairs_range_joins_the_default_changes_without_a_curve():
     (entry,) = rcjax.audit(repaired(brittle(), "blur:1-4"), scenes(2))["models"]
     assert "blur:1-4" in entry["verdicts"] and entry["curves"] == {}
 
@@ -142,7 +142,7 @@ def test_an_input_that_is_not_square_is_scored_as_predict_would():
         return pixels.reshape(len(pixels), 4, -1, 3)[..., 0].std(axis=2)
 
     model, photos = rcjax.from_function(stripes, size=(8, 12), classes=list("abcd")), scenes(30)
-    (entry,) = rcjax.audit(model, photos, quick=True)["models"]
+    (entry,) = rcjax.audit(model, photos, quick=True, figures=True)["models"]
     clean, turned = (model.predict(x).argmax(1) for x in (photos, np.rot90(photos, axes=(1, 2))))
     assert entry["agreement"]["rot90"] == np.mean(clean == turned) < 1
     assert entry["agreement"]["RTS"] < 1 == entry["curves"]["angle"]["agreement"][5]

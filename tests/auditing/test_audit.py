@@ -21,7 +21,7 @@ def folder(tmp_path_factory):
     data = write_lit(root / "data", 60, CLASSES)
     (data / "<script>/<b>.png").write_text("broken")
     models = dict(zip(NAMES, (brittle(CLASSES), invariant(CLASSES)), strict=True))
-    rcjax.audit(models, data, out=root / "report", quick=True)
+    rcjax.audit(models, data, out=root / "report", quick=True, figures=True)
     return root / "report"
 
 
@@ -63,7 +63,7 @@ def test_the_page_is_self_contained_inert_and_fits_a_phone(folder):
         assert len(widths) > 30 and min(widths) > 0
 
 
-def test_clean_accuracy_is_that_counted_from_predict(trained, tmp_path, capsys, no_measures):
+def test_clean_accuracy_is_that_counted_from_predict(trained, tmp_path, capsys):
     data = write_classes(tmp_path / "data", {"red": 9, "blue": 8})
     for name in ("00.png", "01.png", "02.png"):  # Three wrong labels.
         (data / "red" / name).rename(data / "blue" / f"red-{name}")
@@ -74,14 +74,32 @@ def test_clean_accuracy_is_that_counted_from_predict(trained, tmp_path, capsys, 
     assert main(["audit", str(trained), f"--data={data}", f"--out={tmp_path}", "--quick"]) == 0
     (model,) = json.loads((tmp_path / "report.json").read_text())["models"]
     assert model["top1"]["none"] == counted == 14 / 17
-    early, final = capsys.readouterr().out.split("The audit now goes on")
-    assert "82.4% of 17 clean images" in final and model["advice"]["headline"] in early
+    printed = capsys.readouterr().out
+    assert "82.4% of 17 clean images" in printed and model["advice"]["headline"] in printed
+    assert not {"worst_case", "spin", "invariance", "consistency"} & set(model)
     assert model["history"]["test"] and "Figure 7" in (tmp_path / "report.html").read_text()
+
+
+def test_the_decision_comes_early_and_its_advice_only_once(trained, tmp_path, capsys):
+    data = write_classes(tmp_path / "data", {"red": 70, "blue": 70})
+    for name in range(60):  # The model is then wrong on many clean photos, whatever hurts it.
+        (data / f"red/{name:02}.png").rename(data / f"blue/red-{name}.png")
+        (data / f"blue/{name:02}.png").rename(data / f"red/blue-{name}.png")
+    flags = f"--data={data}", f"--out={tmp_path}", "--against=rot180"
+    assert main(["audit", str(trained), *flags]) == 0
+    (model,) = json.loads((tmp_path / "report.json").read_text())["models"]
+    early, final = capsys.readouterr().out.split("The audit now goes on")
+    assert "of 140 clean images" in final and "The advice above stands." in final
+    assert model["advice"]["steps"]
+    for step in model["advice"]["steps"]:
+        assert step["text"] in early and step["text"] not in final
 
 
 def test_one_unlabelled_picture_gets_every_measure_that_needs_no_label(folder, tmp_path):
     picture = folder.parent / "data/<script>/000.png"
-    (model,) = rcjax.audit(brittle(CLASSES), picture, out=tmp_path, quick=True)["models"]
+    (model,) = rcjax.audit(brittle(CLASSES), picture, out=tmp_path, quick=True, figures=True)[
+        "models"
+    ]
     labelled = json.loads((folder / "report.json").read_text())["models"][0]
     assert set(labelled) ^ set(model) == {"top1", "top5", "agreement"}
     assert "flips 100.0% of its answers" in (tmp_path / "report.html").read_text()

@@ -115,7 +115,7 @@ def verdict(repair, lit, **options):
     return found["worth_shipping"], found["headline"]
 
 
-def test_a_change_that_was_not_tried_gets_no_verdict(lit, no_measures):
+def test_a_change_that_was_not_tried_gets_no_verdict(lit):
     worth, headline = verdict(repaired(invariant(), "blur:2", "paired"), lit, against="rot180")
     assert worth is None and "Give --against blur:2 and --pairs BEFORE AFTER" in headline
 

@@ -80,7 +80,7 @@ def test_the_papers_measures_agree_with_the_audits_own_scores(data):
     model = model_of("values")  # Their tolerance depends on all the images.
     scores = measures.accuracy(model, data, ["rot180", "RTS"])["agreement"]
     assert measures.worst_case(model, data, draws=1)["worst_case"]["agreement"] == scores["RTS"]
-    (entry,) = rcjax.audit(model, data, quick=True)["models"]
+    (entry,) = rcjax.audit(model, data, quick=True, figures=True)["models"]
     sample = measures.accuracy(model, data, "rot180", images=24)["agreement"]["rot180"]
     assert entry["curves"]["angle"]["agreement"][-1] == sample
     assert entry["spin"]["right"][30] and "confidence" not in entry["spin"]

@@ -115,7 +115,7 @@ def test_pairs_are_scored_against_labels_only_if_they_have_them(labelled_pairs, 
     assert ("pairs have no labels" in " ".join(report["summary"])) != labelled_pairs
 
 
-def test_its_held_out_pairs_serve_while_they_are_unchanged(fixed, pairs, tmp_path, no_measures):
+def test_its_held_out_pairs_serve_while_they_are_unchanged(fixed, pairs, tmp_path):
     report = audit(fixed, NEW[:2], against=None)
     held_out = OLD[fixed.report["pairs"]["held_out"]]
     assert report["models"][0]["agreement"]["paired"] == agreement(HOST, held_out, faded(held_out))

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rcjax.cli import process
+from rcjax.cli import main, process
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It sets up glibc.")
 
@@ -37,3 +37,16 @@ def test_an_accelerator_or_the_users_own_setting_leaves_the_allocator_alone(sett
     monkeypatch.setenv(*setting)
     process.prepare()
     assert not calls
+
+
+@pytest.mark.parametrize(
+    ("command", "given", "expected"),
+    [("predict", None, "false"), ("predict", "true", "true"), ("train", None, None)],
+)
+def test_only_training_reserves_a_gpus_memory(command, given, expected, monkeypatch):
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    others = {key: value for key, value in os.environ.items() if key != name}
+    monkeypatch.setattr(os, "environ", others | ({name: given} if given else {}))
+    flags = ["--config=rccnn", "--check"] if command == "train" else ["model", "photos"]
+    main([command, *flags])
+    assert os.environ.get(name) == expected

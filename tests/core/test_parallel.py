@@ -1,3 +1,5 @@
+import inspect
+
 import jax
 import pytest
 
@@ -15,3 +17,14 @@ def test_a_coordinator_on_loopback_listens_only_there(coordinator, bound, monkey
     monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: given.update(options))
     with parallel.cluster(coordinator, 2, 0):
         assert given["coordinator_bind_address"] == bound
+
+
+def test_a_process_tells_jax_which_gpus_are_its_own(monkeypatch):
+    signature, given = inspect.signature(jax.distributed.initialize), {}
+
+    def initialize(*arguments, **options):
+        given.update(signature.bind(*arguments, **options).arguments)
+
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    with parallel.cluster("127.0.0.1:1", 2, 1, [2, 3]):
+        assert (given["process_id"], given["local_device_ids"]) == (1, [2, 3])

@@ -3,7 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from rcjax.core import backends
 from rcjax.core.sizes import Size
+from rcjax.core.trees import by_chunks
 from rcjax.data import batching
 
 pytestmark = pytest.mark.every_jax
@@ -16,7 +18,7 @@ def test_each_example_comes_back_in_order_and_only_padding_is_masked(count, size
     @jax.jit
     def function(scale, batch, mask):
         traces.append(batch.shape)
-        return scale * batch, mask, jnp.full(size, mask.sum())
+        return scale * batch, mask, jnp.full(len(mask), mask.sum())
 
     examples = ((f"key{i}", np.float32([i, -1])) for i in range(count))
     found = list(batching.in_batches(function, [3], examples, size))
@@ -24,7 +26,7 @@ def test_each_example_comes_back_in_order_and_only_padding_is_masked(count, size
         (f"key{i}", [3 * i, -3], True) for i in range(count)
     ]
     assert sum(in_batch for _, (_, _, in_batch) in found[::size]) == count
-    assert traces == [(size, 2)] * bool(count)
+    assert traces == [(1 if count == 1 else size, 2)] * bool(count)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +41,7 @@ def test_each_example_comes_back_in_order_and_only_padding_is_masked(count, size
 )
 def test_pieces_give_the_rows_of_the_whole_batch(backend, batch, side, piece, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(backends, "_CPU", backends._CPU._replace(piece_pixels=2**17))  # Two cores.
     pixels = np.random.default_rng(0).random((batch, side, side, 1), np.float32)
     traces = []
 
@@ -51,7 +54,9 @@ def test_pieces_give_the_rows_of_the_whole_batch(backend, batch, side, piece, mo
             "no": None,
         }
 
-    found = jax.jit(lambda x: batching.in_pieces(function, x))(pixels)
+    found = jax.jit(lambda x: by_chunks(function, x, batching.piece_size(batch, Size.of(side))))(
+        pixels
+    )
     assert traces == [piece]
     np.testing.assert_equal(jax.device_get(found), function(pixels))
 
@@ -60,7 +65,7 @@ def test_it_reads_only_a_few_batches_ahead():
     numbers = iter(range(1000))
     examples = ((number, np.float32(number)) for number in numbers)
     next(batching.in_batches(jax.jit(lambda batch, _: batch), [], examples, 4))
-    assert next(numbers) <= 16
+    assert next(numbers) <= 16 * jax.local_device_count()
 
 
 @pytest.mark.parametrize(

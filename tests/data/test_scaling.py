@@ -116,17 +116,20 @@ def test_trainings_inputs_are_pillows_to_within_rounding(seed):
         )
         picture = rng.integers(0, 256, (*rng.integers(1, 120, 2), rng.choice([1, 3])), np.uint8)
         picture = np.rot90(picture, rng.integers(4))
-        gap = np.int16(fit.fit_for_training(picture)) - fit.fit(picture)
+        gap = np.int16(fit.fit_quickly(picture)) - fit.fit(picture)
         assert np.abs(gap).max() <= 2  # A level in each of the two passes.
 
 
-def test_scoring_and_exact_training_get_pillows_own(monkeypatch):
-    pictures = np.random.default_rng(0).integers(0, 256, (2, 90, 70, 3), np.uint8)
-    fit = Preprocessing(56, 56, MEAN, STD, short_side=64)
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_a_runs_pixels_are_nearly_all_pillows_own_and_all_if_exact(monkeypatch, interpolation):
+    pictures = np.random.default_rng(0).integers(0, 256, (2, 71, 90, 3), np.uint8)
+    fit = Preprocessing(56, 56, MEAN, STD, short_side=64, interpolation=interpolation)
     loader = Loader(as_dataset(pictures, exif=True), fit, 2)
     expected = np.stack([fit.fit(picture) for picture in pictures])
-    np.testing.assert_array_equal(next(loader.in_order()).image, expected)
-    is_quick = resampling.can_resample(Image.Resampling.BILINEAR)
-    assert np.array_equal(next(loader.in_order_as_trained()).image, expected) != is_quick
+    quick = next(loader.in_order()).image
+    np.testing.assert_array_equal(next(loader.in_order_as_trained()).image, quick)
+    assert np.mean(quick != expected) < 0.05  # With the passes in the other order, it is 0.15.
+    assert np.array_equal(quick, expected) != resampling._IS_INSTALLED
     monkeypatch.setenv(EXACT_PIXELS, "1")
-    np.testing.assert_array_equal(next(loader.in_order_as_trained()).image, expected)
+    for batches in (loader.in_order, loader.in_order_as_trained):
+        np.testing.assert_array_equal(next(batches()).image, expected)

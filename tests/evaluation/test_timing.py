@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 
+import jax
 import numpy as np
 import pytest
 
@@ -88,7 +89,7 @@ def test_on_a_busy_machine_a_ratio_is_mostly_left_out_and_seldom_wrong(ratio):
 
 def test_a_repair_whose_cost_depends_on_the_photo_is_timed_and_its_answers_are_kept(monkeypatch):
     spent, kept = [], {}
-    size = 2 * batch_size(HOST.preprocessing.fitted_size)
+    size = 2 * jax.local_device_count() * batch_size(HOST.preprocessing.fitted_size)
 
     def run(model, examples):
         places = [place for place, _ in examples]

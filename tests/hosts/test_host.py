@@ -1,6 +1,8 @@
 """Networks that are nothing like a ResNet, and know nothing of Flax, as hosts."""
 
 import dataclasses
+import functools
+from collections import OrderedDict
 from typing import Any
 
 import jax
@@ -10,14 +12,16 @@ import pytest
 
 import rcjax
 from rcjax.data.preprocessing import Preprocessing
-from rcjax.hosts.host import Host, Tap, answer
+from rcjax.hosts.host import Host, Tap, answer, run_stretch
+from rcjax.hosts.network_host import NetworkHost
 from rcjax.hosts.predictor import predictor_of
 from rcjax.hosts.tasks import CLASSES, EMBEDDING
+from rcjax.models.resnet import ResNet
 from rcjax.papers.feature_lenses.variants import make_method
 from rcjax.repairing.restoring.lens_training import train_token_lenses
 from rcjax.repairing.restoring.restorer import RestoredHost
 from rcjax.repairing.workspace import Workspace
-from tests.helpers import scenes, sketch_model
+from tests.helpers import assert_trees_close, scenes, sketch_model
 
 PREPROCESSING = Preprocessing(16, 16, (128.0,) * 3, (64.0,) * 3)
 NEW, WIDTH = scenes(50, seed=1), 24
@@ -153,3 +157,27 @@ def test_the_papers_lens_says_that_it_needs_a_residual_block(tokens):
     for host in (tokens.host, Function(halves, ("up", "down")), sketch_model().host):
         with pytest.raises(rcjax.RcjaxError, match="residual block, and this host has none"):
             make_method(rcjax.get_config("lenses"), host)
+
+
+@pytest.mark.every_jax
+@pytest.mark.parametrize("after", [None, "stage1", "stage2"])
+@pytest.mark.parametrize("until", ["stage2", "stage3", None])
+def test_a_stretch_in_pieces_gives_the_features_of_a_whole_one(after, until, monkeypatch):
+    """The first map of at most 16 x 16 is that of stage 2."""
+    monkeypatch.setattr("rcjax.hosts.host.piece_size", lambda *_: 2)
+    network, fit = ResNet(3, 4, depths=(1,) * 4), Preprocessing(80, 80, (120,) * 3, (60,) * 3)
+    host = NetworkHost(network, _resnet_variables(network), fit)
+    shape = host.layer_shapes[after] if after else (80, 80, 3)
+    x = np.random.default_rng(0).uniform(0, 255, (6, *shape)).astype(np.float32)
+
+    def run(x, in_pieces):
+        return OrderedDict(run_stretch(host, host.variables, x, after, until, in_pieces=in_pieces))
+
+    whole, pieces = (jax.jit(run, static_argnums=1)(x, each) for each in (False, True))
+    assert list(pieces) == list(whole)
+    assert_trees_close(pieces, whole, 1e-4)
+
+
+@functools.cache
+def _resnet_variables(network):
+    return jax.jit(network.init)(jax.random.key(0), np.zeros((1, 8, 8, 3)))

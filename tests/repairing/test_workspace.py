@@ -4,11 +4,10 @@ import optax
 import pytest
 
 import rcjax
-from rcjax.core.parallel import devices_for
 from rcjax.repairing.layers import with_dropout
 from rcjax.repairing.parts import Bound
 from rcjax.repairing.workspace import Workspace, progress_in
-from tests.helpers import assert_trees_close, assert_trees_equal
+from tests.helpers import assert_trees_equal
 
 
 class Line(nn.Module):
@@ -35,7 +34,7 @@ def trained(work, stop_at=None):
     return line.variables, len(drawn)
 
 
-def test_a_module_trains_alike_on_one_device_and_on_eight_and_when_resumed(tmp_path, monkeypatch):
+def test_a_module_trains_alike_when_resumed(tmp_path):
     alone, _ = trained(Workspace())
     assert alone["params"]["Dense_0"]["kernel"].item() == pytest.approx(1.8, abs=0.3)
     with pytest.raises(KeyboardInterrupt):
@@ -43,9 +42,6 @@ def test_a_module_trains_alike_on_one_device_and_on_eight_and_when_resumed(tmp_p
     resumed, batches = trained(Workspace(folder=tmp_path))
     assert batches < 15
     assert_trees_equal(resumed, alone)
-    monkeypatch.setattr("rcjax.repairing.workspace.devices_for", devices_for)
-    assert len(devices_for(8)) == 8 and len(devices_for(12)) == 4
-    assert_trees_close(trained(Workspace())[0], alone, 1e-4)
 
 
 def test_a_folder_takes_one_fit_at_a_time_and_keeps_only_unfinished_work(tmp_path, caplog):

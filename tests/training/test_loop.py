@@ -64,12 +64,12 @@ def test_each_function_compiles_once_though_the_last_batch_is_short(
     assert during.count(compiled[-1]) == len(programs), during
 
 
-def test_predicting_compiles_once_for_any_number_of_images(trained, compiled):
+def test_predicting_compiles_once_for_one_image_one_batch_and_any_more(trained, compiled):
     model = rcjax.load(trained)
     compiled.clear()
-    for count in (1, 19, 32):
+    for count in (1, 2, 9, 16, 19, 32, 300, 1):
         model.predict(np.zeros((count, 9, 9, 3), np.uint8))
-    assert len(compiled) == 1, compiled
+    assert len(compiled) == 3, compiled
 
 
 def test_a_line_is_logged_once_the_next_step_is_queued_and_profiling_changes_none(

@@ -31,7 +31,7 @@ class Corners(Host):
     task, architecture = CLASSES, "corners"
     variables: ClassVar = {}
 
-    def run(self, _, x):
+    def run(self, _, x, **__):
         return {"map": x + x[:, :1], "logits": corners(x)}
 
     def embedding(self, features):

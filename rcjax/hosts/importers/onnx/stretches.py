@@ -7,6 +7,7 @@ export can put the graph's own nodes in its place.
 import functools
 import logging
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -68,6 +69,7 @@ class PortedGraph:
         self._varying = protos.downstream(self.nodes, [self.image])
         self.batch = ports[self.image].shape[0]
         self._session = functools.lru_cache(_MOST_SESSIONS)(self._open)
+        self._opening = threading.Lock()  # Or each batch in flight would open its own.
 
     def __call__(self, start: str, x: Array, ends: Sequence[str]) -> dict[str, Array]:
         """The values at some ports, given that at an earlier one. Each has a row for a picture."""
@@ -148,7 +150,8 @@ class PortedGraph:
 
     def run(self, x: np.ndarray, start: str, ends: tuple[str, ...]) -> list[np.ndarray]:
         """Runs pictures one by one, unless the graph has a fixed batch, so none affects another."""
-        stretch, session = self._session(start, ends)
+        with self._opening:
+            stretch, session = self._session(start, ends)
         results = [np.empty((len(x), *self.row_shape(end)), np.float32) for end in ends]
 
         def run_from(row: int) -> None:
