@@ -28,8 +28,6 @@ from rcjax.repairing.restoring.targets import Targets, find_targets, last_tokens
 from rcjax.repairing.scores import Score
 from rcjax.repairing.workspace import Workspace
 
-_HELD_OUT = 128
-
 
 def tac(clean: jax.Array, restored: jax.Array, *, share: float) -> jax.Array:
     """k is a `share` of the positions, and at least the paper's 6."""
@@ -45,17 +43,17 @@ LOSSES = {
 
 
 def on_pixels(passes: Passes, targets: Targets, changed: np.ndarray, loss: dict) -> Score:
-    pictures = changed[_HELD_OUT:], targets.pixels[_HELD_OUT:]
+    pictures = changed[targets.held_out :], targets.pixels[targets.held_out :]
     start = lens_training.new_pixel_lens(passes.host, *pictures, seed=0)
     lens = lens_training.train_pixel_lens(Workspace(), "Pixels", start, pictures, **loss)
-    return targets.score(passes, None, passes.through(lens, changed[:_HELD_OUT]))
+    return targets.score(passes, None, passes.through(lens, changed[: targets.held_out]))
 
 
 def on_tokens(passes: Passes, targets: Targets, changed: np.ndarray, loss: dict) -> Score:
     (wanted,) = targets.values.values()
-    examples = changed[_HELD_OUT:], wanted[_HELD_OUT:]
+    examples = changed[targets.held_out :], wanted[targets.held_out :]
     lenses = lens_training.train_token_lenses(Workspace(), "Tokens", passes.model, examples, **loss)
-    values, after = changed[:_HELD_OUT], None
+    values, after = changed[: targets.held_out], None
     for tap, lens in lenses.items():
         values, after = passes.through(lens, passes.onward(after, tap, values)), tap
     return targets.score(passes, after, values)
@@ -64,20 +62,19 @@ def on_tokens(passes: Passes, targets: Targets, changed: np.ndarray, loss: dict)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model")
-    parser.add_argument("fit_photos", type=Path, help="at least 512")
+    parser.add_argument("fit_photos", type=Path)
     parser.add_argument("--against", default="blur")
     given = parser.parse_args()
     host, changes = open_host(given.model), parse_changes(given.against)
     photos = as_dataset(given.fit_photos, exif=True)
     examples = choose_examples([], photos, changes, host.preprocessing, 0, SkippedImages())
-    assert len(examples.held_out) == _HELD_OUT, "Give at least 512 photos."
     passes = Passes(RestoredHost(host, jax.device_put(host.variables)))
     targets, fit = find_targets(passes, examples), on_tokens if last_tokens(host) else on_pixels
 
     table: dict[str, dict[str, str]] = {name: {} for name in ("no lens", *LOSSES)}
     for name, change in changes.items():
-        changed = examples.pixels(range(len(targets.pixels)), Variant(change))
-        scores = [targets.score(passes, None, changed[:_HELD_OUT])]
+        changed = examples.pixels(targets.photos, Variant(change))
+        scores = [targets.score(passes, None, changed[: targets.held_out])]
         scores += [fit(passes, targets, changed, loss) for loss in LOSSES.values()]
         for column, score in zip(table.values(), scores, strict=True):
             column[f"{name}: distance"] = f"{score.distance:.3f}"

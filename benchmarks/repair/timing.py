@@ -50,6 +50,6 @@ def _ratio(
         return time.perf_counter() - start
 
     for run in (first, second):
-        run(files[:1])  # Compiles.
+        run(files[:2])  # Compiles.
     ratios = [seconds(first, files) / seconds(second, files) for _ in range(rounds)]
     return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"

@@ -19,10 +19,6 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """`np.empty`, but a large array gets pages of its own, which go back once it is freed."""
     if (size := math.prod(shape) * dtype.itemsize) < _LARGE:
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
-
-
-def trim() -> None:
-    """Gives back the heap's idle pages."""
     if _GLIBC:
-        _GLIBC.malloc_trim(0)
+        _GLIBC.malloc_trim(0)  # Gives back the heap's idle pages, to make up for these.
+    return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))

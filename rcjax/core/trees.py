@@ -12,8 +12,6 @@ from rcjax.core import memory
 
 Tree = TypeVar("Tree")
 
-_ROWS_PER_TRIM = 96
-
 
 def count(tree: Any) -> int:
     return len(jax.tree.leaves(tree)[0])
@@ -64,8 +62,6 @@ def take_rows(examples: Iterator[Tree], size: int, spare: np.ndarray | None = No
         return spare if fits else memory.empty(shape, dtype)  # type: ignore[return-value]
 
     for row, example in enumerate(itertools.islice(examples, size)):
-        if not row % _ROWS_PER_TRIM:
-            memory.trim()
         if not row:
             whole = jax.tree.map(room, example)
         for array, x in zip(jax.tree.leaves(whole), jax.tree.leaves(example), strict=True):

@@ -32,11 +32,13 @@ def compare_times(
     pictures: Sequence[Picture],
     photos: Dataset,
     keep: Callable[[Predictor, int, Any], None] = lambda *_: None,
+    earlier: Times | None = None,
 ) -> Times | None:
     """The times that `predict` would take, or None if the machine is too unsteady to tell.
 
     The models see the `pictures`. Each is charged for reading its original among the `photos`.
     `keep` is given each answer after its model and its picture's place, to save running it again.
+    With their `earlier` times on other pictures, the models need no warming up.
     """
     fit, photos = host.preprocessing.fit, photos.for_scale(host.preprocessing.scale)
 
@@ -54,9 +56,13 @@ def compare_times(
     # As in a long job, every batch in flight is full. One alone would leave cores idle.
     batch = batch_size(host.preprocessing.fitted_size) * parallel.local_device_count()
     count = IN_FLIGHT * batch * math.ceil(_MIN_PHOTOS / (IN_FLIGHT * batch))
-    for model in (host, repair):
+    for model in () if earlier else (host, repair):
         seconds(model, 0, max(2, batch))  # Compiles.
-    while count < _MAX_PHOTOS and count * seconds(host, 0, count) < _LEAST_SECONDS:
+
+    def pace(count: int) -> float:
+        return earlier.host if earlier else seconds(host, 0, count)
+
+    while count < _MAX_PHOTOS and count * pace(count) < _LEAST_SECONDS:
         count *= 2
 
     host_times, ratios = [], []

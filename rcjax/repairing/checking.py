@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from rcjax.changes.change import Change
@@ -43,13 +44,13 @@ def check(repair: Repair, examples: Examples) -> tuple[dict[str, Any], dict[str,
     host, model, task = predictor_of(repair.host), repair.predictor({}), repair.host.task
     changes: dict[str, Change | None] = {"none": None, **examples.changes}
     originals = examples.originals.take(np.array(examples.held_out))
-    rows, gains, times = {}, {}, {}
+    rows, gains, times, spent = {}, {}, {}, None
 
-    for name, change in progress_bar(changes.items(), "Checking", len(changes), unit="change"):
+    for name, change in progress_bar(changes.items(), "Checking", len(changes)):
         turn, rest = turn_and_rest(change) if change else (None, None)
         turn = turn or (change if change and is_turn(change) else None)
         upright, changed, degrees = _pictures(examples, change)
-        before, after, spent = _timed_results(host, model, changed, originals)
+        before, after, spent = _timed_results(host, model, changed, originals, spent)
         if change is None:
             clean = {host: before.answers, model: after.answers}
         is_tilted = bool(turn and is_tilt(turn))  # The upright photo is then cut in the same way.
@@ -127,14 +128,19 @@ def _motions(fit: Preprocessing, upright: Any, turned: Any, degrees: np.ndarray)
 
 
 def _timed_results(
-    host: Predictor, model: Predictor, pictures: Sequence[Picture], originals: Dataset
+    host: Predictor,
+    model: Predictor,
+    pictures: Sequence[Picture],
+    originals: Dataset,
+    earlier: Times | None,
 ) -> tuple[_Results, _Results, Times | None]:
     known: dict[Predictor, dict[int, Any]] = {host: {}, model: {}}
 
     def keep(predictor: Predictor, place: int, row: Any) -> None:
-        known[predictor].setdefault(place, row)
+        # A device's output that was held would split the heap's free space.
+        known[predictor].setdefault(place, jax.tree.map(np.copy, row))
 
-    spent = compare_times(host, model, pictures, originals, keep)
+    spent = compare_times(host, model, pictures, originals, keep, earlier)
     return _results(host, pictures, known[host]), _results(model, pictures, known[model]), spent
 
 

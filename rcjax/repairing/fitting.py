@@ -65,7 +65,7 @@ def _restorer(
 
     with part(plan[0]):
         targets = find_targets(passes, examples)
-    fitter = StackFitter(work, passes, targets, len(examples.held_out))
+    fitter = StackFitter(work, passes, targets)
     for name, warning in warnings_for(fitter, examples, named).items():
         rows[name]["warning"] = warning
     with part(plan[1]):

@@ -127,7 +127,7 @@ class _Chooser:
 
     def _helps_with(self, change: Change, stack: Stack) -> bool:
         """On simulated photos, whose clean answers are known."""
-        pixels = self.examples.pixels(self.examples.held_out, Variant(change))
+        pixels = self.examples.pixels(range(self.fitter.targets.held_out), Variant(change))
         return self._score(stack, pixels).agreement > self._score(None, pixels).agreement
 
     def _scored(self, stack: Stack) -> ScoredStack:

@@ -32,7 +32,7 @@ from rcjax.repairing.workspace import Workspace
 Distance = Callable[[Array, Array], Float[Array, "batch"]]  # From a target, and a lens's output.
 
 _PATCH, _PATCHES = 12, 16  # A pixel lens trains on so many squares, of so many blocks a side.
-_PIXEL_STEPS, _FEWEST_PIXEL_STEPS, _EPOCHS, _PIXEL_RATE = 1200, 150, 6, 0.02
+_PIXEL_STEPS, _FEWEST_PIXEL_STEPS, _EPOCHS, _PIXEL_RATE = 1000, 150, 6, 0.02
 _START_PHOTOS = 32
 _SMALL_HOST = 5_000_000  # Weights.
 

@@ -56,12 +56,11 @@ class ScoredStack(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class StackFitter:
-    """Holds what all the stacks of a repair share. The first `held_out` photos only score them."""
+    """Holds what all the stacks of a repair share."""
 
     work: Workspace
     passes: Passes
     targets: Targets
-    held_out: int
 
     def fit_change(
         self,
@@ -77,9 +76,10 @@ class StackFitter:
         It gets a `share` of the usual steps. Its pixel lens starts from that of the
         stack for a `near` strength, if there is one.
         """
-        held_out, clean = self.held_out, self.targets.pixels
+        held_out, clean = self.targets.held_out, self.targets.pixels
+        photos = [x for x in self.targets.photos if x in examples.able_to_show(band)]
         with part(0.1):
-            changed = examples.pixels(examples.able_to_show(band)[: len(clean)], Variant(band))
+            changed = examples.pixels(photos, Variant(band))
         with part(0.1):
             before = self.targets.score(self.passes, None, changed[:held_out])
         if before.distance < _WORTH_FITTING and before.agreement >= 0.97:  # Scores may be flat.
@@ -116,7 +116,7 @@ class StackFitter:
 
         `changed` has the pixels of the targets' first photos, in the stack's pose.
         """
-        training = slice(self.held_out, len(changed))
+        training = slice(self.targets.held_out, len(changed))
         pictures = changed[training], self.targets.pixels[training]
         with part(0.2 if last_tokens(self.passes.host) else 0.45):
             pixel_lens = lens_training.train_pixel_lens(
@@ -127,7 +127,7 @@ class StackFitter:
                 self.passes.mask(pictures[1]),
                 share=share,
             )
-        clean = posed(self.targets.pixels[: min(self.held_out, _CLEAN_PHOTOS)], stack.pose)
+        clean = posed(self.targets.pixels[: min(self.targets.held_out, _CLEAN_PHOTOS)], stack.pose)
         pixels = np.concatenate([changed, clean])
         mask = self.passes.mask(pixels)
         with part(0.1, f"{title}, layers"):
@@ -136,7 +136,7 @@ class StackFitter:
         def scored(lenses: dict[Tap, Bound], at: Tap | None, values: np.ndarray) -> ScoredStack:
             taps = tuple(tap.name for tap in lenses)
             deeper = stack.replace(pixel_lens=pixel_lens, taps=taps, lenses=(*lenses.values(),))
-            halves = np.split(values, [self.held_out])
+            halves = np.split(values, [self.targets.held_out])
             return ScoredStack(
                 deeper, before, *(self.targets.score(self.passes, at, x) for x in halves)
             )
@@ -167,7 +167,7 @@ class StackFitter:
             plain = np.delete(values, training, axis=0)
             yield lenses, tap, np.maximum(plain, 0) if rectified else plain
             targets = self.targets.positions[tap.name], self.targets.values[tap.name]
-            checked = slice(min(self.held_out, _PENALTY_PHOTOS))
+            checked = slice(min(self.targets.held_out, _PENALTY_PHOTOS))
             parts = (rows(Regression(values, *targets), x) for x in (training, checked))
             with part(share / 2):
                 lenses[tap] = solve_map_lens(*parts, rectified=rectified)

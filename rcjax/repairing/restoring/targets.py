@@ -21,6 +21,7 @@ from rcjax.repairing.restoring.passes import Passes, compact
 from rcjax.repairing.scores import Score, score
 
 _PHOTOS, _FEWEST_PHOTOS = 256, 30  # That lenses are fitted on. Each position is an example.
+_SCORED_PHOTOS = 64  # Stacks are chosen by a smooth distance, which needs few.
 _SMALL_INPUT = 96**2  # Pixels. Smaller pictures have few positions, so twice as many are taken.
 _MAX_VALUES = 2**27  # In those photos' largest maps.
 _POSITIONS = 196  # Per photo. Neighbouring positions say much the same, and the sums are the cost.
@@ -28,15 +29,19 @@ _MAX_TAPS, _EXAMPLES_PER_WEIGHT = 8, 8
 
 
 class Targets(NamedTuple):
-    """What every stack is fitted to give back. Each array has a row for each of the first photos.
+    """What every stack is fitted to give back. Each array has a row for each of the `photos`.
 
     Attributes:
+      photos: their places among the examples.
+      held_out: so many come first, and only score the stacks.
       pixels, answers: the host's input and output.
       positions: for each map that may get a lens, some places in it, which differ by photo.
       values: those at these places; or, for a transformer, all of its last tokens.
       rectified: the names of the maps that the host passes through a ReLU.
     """
 
+    photos: list[int]
+    held_out: int
     pixels: np.ndarray
     answers: Answers
     positions: dict[str, np.ndarray]
@@ -103,8 +108,12 @@ def find_targets(passes: Passes, examples: Examples) -> Targets:
     maps = {} if tokens else lensed_taps(host)
     largest = max([fit.input_size.area * fit.channels, *map(math.prod, maps.values())])
     most = _PHOTOS * (2 if fit.input_size.area < _SMALL_INPUT else 1)
-    wanted = len(examples.held_out) + np.clip(_MAX_VALUES // largest, _FEWEST_PHOTOS, most)
-    pixels = examples.pixels(range(len(examples))[:wanted], Variant())
+    held_out = examples.held_out[:_SCORED_PHOTOS]
+    photos = [
+        *held_out,
+        *examples.training[: np.clip(_MAX_VALUES // largest, _FEWEST_PHOTOS, most)],
+    ]
+    pixels = examples.pixels(photos, Variant())
 
     rng = np.random.default_rng(examples.seed)
     mask = passes.mask(pixels)
@@ -126,4 +135,4 @@ def find_targets(passes: Passes, examples: Examples) -> Targets:
     answers, values, lowest = take_rows((row for _, row in bar), len(pixels))
     check_outputs(answers, passes.model.variables)
     rectified = {name for name, x in lowest.items() if x.min() >= 0}
-    return Targets(pixels, answers, positions, values, rectified)
+    return Targets(photos, len(held_out), pixels, answers, positions, values, rectified)
