@@ -1,6 +1,7 @@
-"""How each command's time and memory grow from 1,000 images to 10,000, and with one huge photo.
+"""How each command's time and memory grow with ten times the images, and with one huge photo.
 
 python benchmarks/scaling.py CLASS_FOLDERS
+python benchmarks/scaling.py CLASS_FOLDERS --model MODEL --images 200 --only predict audit
 """
 
 import argparse
@@ -12,7 +13,6 @@ from pathlib import Path
 
 from measuring import measure_rcjax
 
-COUNTS = (1_000, 10_000)
 # In a process of its own, as a command's peak memory is never less than its caller's.
 HUGE_PHOTO = """import sys; from PIL import Image
 Image.radial_gradient("L").resize((12_000, 9_000)).convert("RGB").save(sys.argv[1])"""
@@ -47,15 +47,20 @@ def commands(photos: Path, count: int, model: Path, out: Path) -> dict[str, list
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", type=Path, help="a folder of classes; images may be used twice")
-    images = sorted(parser.parse_args().photos.glob("*/*"))
+    parser.add_argument("--images", type=int, default=1000, help="the smaller number")
+    parser.add_argument("--model", help="default: the small CNN, trained on the smaller number")
+    parser.add_argument("--only", nargs="+", metavar="COMMAND")
+    given = parser.parse_args()
+    images = sorted(given.photos.glob("*/*"))
     cells: dict[str, list[dict[str, float]]] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        model = Path(scratch, str(COUNTS[0]), "run")
-        for count in COUNTS:
+        model = given.model or Path(scratch, str(given.images), "run")
+        for count in (given.images, 10 * given.images):
             out = Path(scratch, str(count))
             photos = link(random.Random(0).choices(images, k=count), out / "photos")
             for name, arguments in commands(photos, count, model, out).items():
-                cells.setdefault(name, []).append(measure_rcjax(name, *arguments))
+                if name in (given.only or [name]):
+                    cells.setdefault(name, []).append(measure_rcjax(name, *arguments))
         subprocess.run([sys.executable, "-c", HUGE_PHOTO, f"{scratch}/huge.jpg"], check=True)
         huge = measure_rcjax("predict", model, f"{scratch}/huge.jpg")
     for name, (few, many) in cells.items():

@@ -136,9 +136,8 @@ def _try_scales(
     variables, start, scores = jax.device_put(host.variables), 0, {}
     with job("Trying scales"):
         for stop in _ROUNDS:
-            some, start = examples[start:stop], stop
-            share = len(some) / max(1, len(examples) - start + len(some))  # Unless one wins sooner.
-            bar = progress_bar(None, "Scales", len(remaining), share=min(1, share))
+            some, left, start = examples[start:stop], max(1, len(examples) - start), stop
+            bar = progress_bar(None, "Scales", len(remaining), share=len(some) / left)
             for each in remaining if some else ():
                 scaled = _scaled(fit, each)
                 inputs = ((label, scaled.normalise(x[None])[0]) for label, x in some)

@@ -26,7 +26,7 @@ from rcjax.repairing.restoring.lenses import (
 )
 from rcjax.repairing.restoring.map_layers import within
 from rcjax.repairing.restoring.restorer import RestoredHost
-from rcjax.repairing.restoring.targets import last_tokens, lensed_taps
+from rcjax.repairing.restoring.targets import SMALL_HOST, SMALL_INPUT, last_tokens, lensed_taps
 from rcjax.repairing.workspace import Workspace
 
 Distance = Callable[[Array, Array], Float[Array, "batch"]]  # From a target, and a lens's output.
@@ -34,7 +34,6 @@ Distance = Callable[[Array, Array], Float[Array, "batch"]]  # From a target, and
 _PATCH, _PATCHES = 12, 16  # A pixel lens trains on so many squares, of so many blocks a side.
 _PIXEL_STEPS, _FEWEST_PIXEL_STEPS, _EPOCHS, _PIXEL_RATE = 1000, 150, 6, 0.02
 _START_PHOTOS = 32
-_SMALL_HOST = 5_000_000  # Weights.
 
 _TOKEN_WIDTH, _TOKEN_RATE = 64, 3e-3
 _TOKEN_STEPS, _TOKEN_BATCH = 192, 2  # Small batches learn the most from a pass.
@@ -75,11 +74,11 @@ def new_pixel_lens(host: Host, changed: np.ndarray, clean: np.ndarray, seed: int
 
 def _pixel_lens_for(host: Host) -> PixelLens:
     """A drop-in file runs it on every photo, so it must cost little beside the host."""
-    if host.preprocessing.input_size.area < 96**2:
+    if host.preprocessing.input_size.area < SMALL_INPUT:
         return PixelLens(block=2, width=32, depth=1)
     if isinstance(host.task, SpatialTask):  # Small objects and edges need all the detail.
         return PixelLens(block=4, width=32, depth=3)
-    return PixelLens(block=4, width=32, depth=1 if host.weight_count < _SMALL_HOST else 2, rank=16)
+    return PixelLens(block=4, width=32, depth=1 if host.weight_count < SMALL_HOST else 2, rank=16)
 
 
 def train_pixel_lens(

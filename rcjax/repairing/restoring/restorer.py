@@ -92,7 +92,8 @@ class RestoredHost(struct.PyTreeNode):
     def gated(self, pixels: Array) -> Gated:
         if not self.restorer:
             return Gated(pixels, jnp.zeros(len(pixels), int))
-        return Gated(pixels, self.restorer.gate(self.host.preprocessing, pixels))
+        gate = functools.partial(self.restorer.gate, self.host.preprocessing)
+        return Gated(pixels, self.in_chunks(gate, pixels))
 
     def corrected(self, pictures: Gated) -> Array:
         """Each picture through the pixel lens of its stack."""
@@ -115,8 +116,8 @@ class RestoredHost(struct.PyTreeNode):
         """The number of pictures that is best run at once."""
         return chunk_size(self.host.preprocessing.input_size)
 
-    def in_chunks(self, function: Callable[[Gated], T], pictures: Gated) -> T:
-        """`function(pictures)`, for one that runs the host."""
+    def in_chunks(self, function: Callable[[Any], T], pictures: Any) -> T:
+        """`function(pictures)`, for a few at a time where that can be compiled."""
         if self.in_batches and self.host.is_traceable:
             return by_chunks(function, pictures, self.chunk)
         return function(pictures)

@@ -22,7 +22,7 @@ from rcjax.repairing.scores import Score, score
 
 _PHOTOS, _FEWEST_PHOTOS = 256, 30  # That lenses are fitted on. Each position is an example.
 _SCORED_PHOTOS = 64  # Stacks are chosen by a smooth distance, which needs few.
-_SMALL_INPUT = 96**2  # Pixels. Smaller pictures have few positions, so twice as many are taken.
+SMALL_INPUT, SMALL_HOST = 96**2, 5_000_000  # Pixels and weights. Twice the photos then cost little.
 _MAX_VALUES = 2**27  # In those photos' largest maps.
 _POSITIONS = 196  # Per photo. Neighbouring positions say much the same, and the sums are the cost.
 _MAX_TAPS, _EXAMPLES_PER_WEIGHT = 8, 8
@@ -107,7 +107,8 @@ def find_targets(passes: Passes, examples: Examples) -> Targets:
     host, fit, tokens = passes.host, examples.preprocessing, last_tokens(passes.host)
     maps = {} if tokens else lensed_taps(host)
     largest = max([fit.input_size.area * fit.channels, *map(math.prod, maps.values())])
-    most = _PHOTOS * (2 if fit.input_size.area < _SMALL_INPUT else 1)
+    is_cheap = fit.input_size.area < SMALL_INPUT or host.weight_count < SMALL_HOST
+    most = 2 * _PHOTOS if is_cheap else _PHOTOS
     held_out = examples.held_out[:_SCORED_PHOTOS]
     photos = [
         *held_out,
