@@ -27,8 +27,7 @@ def resample(
 ) -> Picture:
     """Scales the picture, and computes only the part that is `kept`, from its top left corner.
 
-    It takes a fifth of Pillow's time. Its weights have fewer bits, so about one value in 200 comes
-    out a level apart. Like Pillow it goes across first, and rounds before it goes down.
+    It takes a fifth of Pillow's time. It rounds differently, so some values come out a level apart.
     """
     import cykooz_resizer as resizer
 
@@ -38,15 +37,18 @@ def resample(
     method = resizer.ResizeAlg.convolution(getattr(resizer.FilterType, _FILTERS[resampling]))
     kind = resizer.PixelType.U8 if channels == 1 else resizer.PixelType.U8x3
 
-    def resized(source: Any, rows: int, *box: float) -> Any:
+    def resized(source: Any, rows: int, across: Sequence[float], down: Sequence[float]) -> Any:
+        """The last two each have a start and a length."""
         result = resizer.ImageData(kept.width, rows, kind)
-        options = resizer.ResizeOptions(method, crop_box=resizer.CropBox(*box))
-        resizer.Resizer().resize(source, result, options)
+        box = resizer.CropBox(across[0], down[0], across[1], down[1])
+        resizer.Resizer().resize(source, result, resizer.ResizeOptions(method, crop_box=box))
         return result
 
-    whole = resizer.ImageData(width, height, kind, picture.tobytes())
-    across = resized(whole, height, left, 0, _span(left, right), height)
-    part = resized(across, kept.height, 0, top, kept.width, _span(top, bottom))
+    source = resizer.ImageData(width, height, kind, picture.tobytes())
+    across = left, _span(left, right)
+    if resampling != Image.Resampling.BILINEAR:  # It clips, so it must go across first, as Pillow.
+        source, across = resized(source, height, across, (0, height)), (0, kept.width)
+    part = resized(source, kept.height, across, (top, _span(top, bottom)))
     return np.frombuffer(part.get_buffer(), np.uint8).reshape(*kept, channels)
 
 

@@ -121,14 +121,16 @@ def test_trainings_inputs_are_pillows_to_within_rounding(seed):
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-def test_a_runs_pixels_are_nearly_all_pillows_own_and_all_if_exact(monkeypatch, interpolation):
+def test_a_run_is_scored_on_the_pixels_it_trains_on_which_are_pillows_if_exact(
+    monkeypatch, interpolation
+):
     pictures = np.random.default_rng(0).integers(0, 256, (2, 71, 90, 3), np.uint8)
     fit = Preprocessing(56, 56, MEAN, STD, short_side=64, interpolation=interpolation)
     loader = Loader(as_dataset(pictures, exif=True), fit, 2)
     expected = np.stack([fit.fit(picture) for picture in pictures])
     quick = next(loader.in_order()).image
     np.testing.assert_array_equal(next(loader.in_order_as_trained()).image, quick)
-    assert np.mean(quick != expected) < 0.05  # With the passes in the other order, it is 0.15.
+    assert np.abs(np.int16(quick) - expected).max() <= 2
     assert np.array_equal(quick, expected) != resampling._IS_INSTALLED
     monkeypatch.setenv(EXACT_PIXELS, "1")
     for batches in (loader.in_order, loader.in_order_as_trained):
