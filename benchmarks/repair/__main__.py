@@ -21,7 +21,6 @@ from benchmarks.repair.baselines import baselines, turned_back_by
 from benchmarks.repair.photos import Copies, changed_copies, some_of
 from benchmarks.repair.scores import Answers, Run, answers, cells
 from rcjax.changes.turns import TURNS
-from rcjax.cli import process
 from rcjax.hosts.classes import match_classes
 
 
@@ -79,7 +78,6 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     given = parse()
-    process.prepare(trains=False)  # So that the times are those of a command.
     out = given.out / re.sub(r"\W+", "-", given.model) / given.against
     folders = {
         effort: [out / f"{effort}-{given.photos or 'all'}-seed{n}" for n in range(given.seeds)]

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import multiprocessing
+import os
 import pickle
 import re
 import time
@@ -62,7 +63,9 @@ _work: Work
 def _build(kind: str, job: Job, inputs: Any) -> None:
     global _library, _work
     if kind in ("ours", "tuned"):
-        process.prepare(trains=job.function != "predict")  # As the command line does.
+        process.prepare()  # As the command line does.
+    if job.function == "predict":
+        os.environ |= process.settings_without_training()
     _library = importlib.import_module("ours" if kind == "ours" else "pytorch")
     build = getattr(_library, job.function)
     if kind == "ours":

@@ -57,7 +57,7 @@ WITHOUT: dict[str, Any] = {
     "pooling": _plain_forms(pooling),
     "stem-gradient": _plain_forms(convolution),
     "margin": patch.object(windows, "direct", windows.plain),
-    "pointwise": patch.object(windows, "_pointwise", windows.plain),
+    "pointwise": patch.object(windows, "_as_product", windows.plain),
     "depthwise": patch.object(windows, "_depthwise", _xlas_groups),
     "grouped": patch.object(windows, "_grouped", _xlas_groups),
     "merged-groups": patch.object(windows, "_MERGED_CHANNELS", 1),

@@ -77,7 +77,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     streams.prepare()
     arguments = parse(argv)
 
-    process.prepare(trains=arguments.command in _TRAINING)
+    process.prepare()
+    settings = loader_settings(arguments)
+    settings |= {} if arguments.command in _TRAINING else process.settings_without_training()
     warnings.filterwarnings("ignore", "Error .* compilation cache")  # It just compiles again.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Our own message follows.
     # After a failed read, Orbax leaves the other reads to fail noisily. We report the cause.
@@ -89,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
     message = ""
     try:
-        with process.environment(loader_settings(arguments)), _unwind_on_sigterm(arguments):
+        with process.environment(settings), _unwind_on_sigterm(arguments):
             status = arguments.run(arguments)
         sys.stdout.flush()
         return status

@@ -16,12 +16,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _OBJECTS_PER_COLLECTION = 50_000  # Importing and tracing make many, and next to no garbage.
 
 
-def prepare(*, trains: bool = True) -> None:
-    """Before JAX is imported, sets the compilation cache and allocators, unless the user has."""
+def prepare() -> None:
+    """Before JAX is imported, sets the compilation cache and the allocator, unless the user has."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)  # The last collections would visit every object of JAX's.
-    if not trains:
-        _set_for_short_jobs()
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("rcjax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     has_own_settings = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
@@ -42,11 +40,16 @@ def environment(settings: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _set_for_short_jobs() -> None:
+def settings_without_training() -> dict[str, str]:
+    """JAX's environment variables for every other command, less those that the user has set."""
     # JAX would take three quarters of each GPU's memory, which others may be using.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if _has_only_cpu():  # A higher level takes twice as long to compile, and runs no faster.
-        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+    settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    if _has_only_cpu():
+        # A higher level takes twice as long to compile, and runs no faster.
+        settings["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
+        # Batches overlap in our own threads. In XLA's, their scratch memory fragments the heap.
+        settings["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"
+    return {name: value for name, value in settings.items() if name not in os.environ}
 
 
 def _has_only_cpu() -> bool:

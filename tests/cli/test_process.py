@@ -44,9 +44,10 @@ def test_an_accelerator_or_the_users_own_setting_leaves_the_allocator_alone(sett
     [("predict", None, "false"), ("predict", "true", "true"), ("train", None, None)],
 )
 def test_only_training_reserves_a_gpus_memory(command, given, expected, monkeypatch):
-    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
-    others = {key: value for key, value in os.environ.items() if key != name}
-    monkeypatch.setattr(os, "environ", others | ({name: given} if given else {}))
-    flags = ["--config=rccnn", "--check"] if command == "train" else ["model", "photos"]
-    main([command, *flags])
-    assert os.environ.get(name) == expected
+    name, seen = "XLA_PYTHON_CLIENT_PREALLOCATE", []
+    monkeypatch.delenv(name, raising=False)
+    if given:
+        monkeypatch.setenv(name, given)
+    monkeypatch.setattr(f"rcjax.cli.{command}.run", lambda _: seen.append(os.getenv(name)))
+    main([command, *(["--config=rccnn"] if command == "train" else ["model", "photos"])])
+    assert seen == [expected] and os.getenv(name) == given

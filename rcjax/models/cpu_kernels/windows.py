@@ -19,6 +19,7 @@ from rcjax.core.backends import by_backend
 from rcjax.models.cpu_kernels import winograd
 
 _MERGED_CHANNELS = 32  # Narrower groups leave most of a vector register idle.
+_WIDE, _FEW_POSITIONS = 512, 1024  # Channels, and positions in a whole batch.
 
 
 class Window(NamedTuple):
@@ -79,9 +80,18 @@ def plain(x: Array, kernel: Array, window: Window, groups: int = 1) -> Array:
 
 def ungrouped(x: Array, kernel: Array, window: Window) -> Array:
     """The quickest form of a convolution with one group."""
+    if math.prod(window.size) == 1 or _is_mostly_weights(x, kernel):
+        return _as_product(x, kernel, window)
     if suits_winograd(x, kernel, window):
         return winograd.convolve(x, kernel)
-    return (_pointwise if math.prod(window.size) == 1 else direct)(x, kernel, window)
+    return direct(x, kernel, window)
+
+
+def _is_mostly_weights(x: Array, kernel: Array) -> bool:
+    """Winograd's method would save a little, but take four times the weights in scratch memory."""
+    positions = math.prod(x.shape[:-1])
+    is_few = not jax.export.is_symbolic_dim(positions) and positions < _FEW_POSITIONS
+    return is_few and kernel.shape[-1] >= _WIDE and math.prod(kernel.shape[:-2]) <= 9
 
 
 def suits_winograd(x: Array, kernel: Array, window: Window) -> bool:
@@ -98,9 +108,9 @@ def direct(x: Array, kernel: Array, window: Window) -> Array:
     return jax.lax.slice(y, [0] * y.ndim, shape)
 
 
-def _pointwise(x: Array, kernel: Array, window: Window) -> Array:
-    (x,) = window.shifts(x)
-    rows = x.reshape(-1, x.shape[-1]) @ kernel.reshape(kernel.shape[-2:])
+def _as_product(x: Array, kernel: Array, window: Window) -> Array:
+    x = jnp.concatenate(window.shifts(x), axis=-1)
+    rows = x.reshape(-1, x.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
     return rows.reshape(*x.shape[:-1], -1)
 
 

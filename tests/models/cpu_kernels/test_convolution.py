@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 
+from rcjax.models.cpu_kernels import windows
 from rcjax.models.cpu_kernels.convolution import conv
 from tests.helpers import assert_trees_close
 
@@ -21,7 +22,9 @@ pytestmark = pytest.mark.every_jax
         ((2, 4, 5, 4), 1, 2, True, 1),
     ],
 )
-def test_values_and_gradients_are_flaxs(shape, size, stride, padded, groups):
+@pytest.mark.parametrize("wide", [6, 512])
+def test_values_and_gradients_are_flaxs(shape, size, stride, padded, groups, wide, monkeypatch):
+    monkeypatch.setattr(windows, "_WIDE", wide)
     x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     plain = nn.Conv(6, (size, size), stride, padded * (size // 2), feature_group_count=groups)
     kernel = np.random.default_rng(1).normal(0, 0.2, (size, size, shape[-1] // groups, 6))
