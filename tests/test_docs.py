@@ -25,7 +25,7 @@ def commands(page):
 @pytest.mark.slow
 def test_the_python_page_runs_and_names_the_whole_interface(tmp_path, monkeypatch):
     page = (ROOT / "docs/python.md").read_text()
-    monkeypatch.setitem(rcjax.repair.__kwdefaults__, "budget", BUDGET)
+    monkeypatch.setitem(rcjax.repair.__wrapped__.__kwdefaults__, "budget", BUDGET)
     monkeypatch.chdir(tmp_path)
     for example in python_examples():
         if "import nnx" not in example:  # test_nnx.py runs that one, on a JAX that NNX works with.

@@ -49,9 +49,7 @@ from rcjax.training.history import loss_curves
 
 logger = logging.getLogger(__name__)
 
-_EARLY = (
-    "A first decision, with rough figures:\n\n%s\n\nThe audit now goes on to the exact figures.\n"
-)
+_EARLY = "A first decision, with rough figures:\n\n%s\n\nThe audit now goes on to the rest.\n"
 
 
 @job("Auditing")
@@ -131,7 +129,7 @@ def audit(
 
     field, recipes = None, None
     if like is not None:
-        with part(0.2 if asked else 0.4):
+        with part(0.4 if asked else 0.7):
             field, recipes = _diagnosed(like, images, predictors, budget.clean, labels=labels)
 
     agenda = make_agenda(asked, audited.values(), images, recipes, gated=least is not None)

@@ -123,7 +123,7 @@ def repair(
     field = None
     if field_source:
         others = field_source(host.preprocessing.exif).train
-        with part(0.2):
+        with part(0.4):
             examples, field = _with_field(host, examples, others, skipped)
     if examples.changes:
         names = ", ".join(examples.changes)

@@ -1,6 +1,6 @@
 """Lays out an audit's scores and its decision for the terminal."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from rcjax.auditing.corruptions import grid_rows
 from rcjax.auditing.rows import (
@@ -35,7 +35,7 @@ def format_scores(report: Record) -> str:
 def format_decision(report: Record, said: Container[str] = ()) -> str:
     """Whether each repair is worth shipping, and then what hurts each model and what to do.
 
-    Paragraphs of advice that were `said` already are left out.
+    Paragraphs that were `said` already are left out.
     """
     entries, summary = report["models"], report["summary"]
     blocks = [report["field"]["summary"]] if "field" in report else []
@@ -44,8 +44,11 @@ def format_decision(report: Record, said: Container[str] = ()) -> str:
         summary = [""] * len(entries) + summary[2 * len(entries) - 1 :]
     for entry, sentences in zip(entries, summary, strict=False):
         if entry["name"] not in replaced_hosts(report):
-            blocks += _advice(entry["advice"], sentences, said)
-    return "\n\n".join([*map("\n".join, blocks), *summary[len(entries) :]])
+            blocks += _advice(entry["advice"], sentences)
+    parts = [*map("\n".join, blocks), *summary[len(entries) :]]
+    new = [text for text in parts if text not in said]
+    ending = "Otherwise, the first decision stands." if new else "The first decision stands."
+    return "\n\n".join(new + [ending] * (len(new) < len(parts)))
 
 
 def format_gate(gate: Record) -> str:
@@ -68,12 +71,7 @@ def _table(entry: Record) -> str:
     return "\n".join(lines)
 
 
-def _advice(advice: Record, summary: str, said: Container[str]) -> list[list[str]]:
-    steps = [
-        [step["text"], f"    {step['command']}"] if step["command"] else [step["text"]]
-        for step in advice["steps"]
-    ]
-    new = [step for step in steps if "\n".join(step) not in said]
-    if len(new) < len(steps):
-        new.append(["The rest of the advice above stands." if new else "The advice above stands."])
-    return [[printable(advice["headline"]), *filter(None, [summary])], *new]
+def _advice(advice: Record, summary: str) -> Iterator[list[str]]:
+    yield [printable(advice["headline"]), *filter(None, [summary])]
+    for step in advice["steps"]:
+        yield [step["text"], f"    {step['command']}"] if step["command"] else [step["text"]]

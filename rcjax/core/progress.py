@@ -10,6 +10,7 @@ import contextvars
 import dataclasses
 import logging
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -22,6 +23,12 @@ T = TypeVar("T")
 
 _UNTIMED_STEPS, _TIMED_STEPS = 2, 3  # The first steps include compiling.
 _JOB_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+
+
+class _Bar(tqdm):
+    def display(self, *arguments: Any, **options: Any) -> Any:
+        self.delay = 0  # A message draws it early, and it would then never end its line.
+        return super().display(*arguments, **options)
 
 
 @dataclasses.dataclass
@@ -47,7 +54,8 @@ def job(title: str) -> Iterator[None]:
     if _current.get():
         yield
         return
-    with _bar(None, title, 1, bar_format=_JOB_FORMAT, smoothing=0, miniters=0, delay=1) as bar:
+    bar = _bar(None, title, 1, bar_format=_JOB_FORMAT, smoothing=0, miniters=0, delay=1)
+    with bar, _ticking(bar):
         token = _current.set(whole := _Job(bar))
         try:
             yield
@@ -55,6 +63,24 @@ def job(title: str) -> Iterator[None]:
             whole.move_to(1)
         finally:
             _current.reset(token)
+
+
+@contextlib.contextmanager
+def _ticking(bar: tqdm) -> Iterator[None]:
+    """Keeps the clock going while nothing can report its progress, as in compiling."""
+
+    def tick() -> None:
+        while not is_over.wait(max(1, bar.mininterval)):
+            if not bar.disable and time.time() - bar.last_print_t > bar.mininterval:
+                bar.refresh()
+
+    is_over, thread = threading.Event(), threading.Thread(target=tick, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
 
 
 @contextlib.contextmanager
@@ -133,7 +159,7 @@ def _bar(items: Iterable[Any] | None, description: str, total: int, **options: A
     """In a log file it is redrawn only now and then."""
     in_log = not sys.stderr.isatty() and "ipykernel" not in sys.modules
     interval = 15 if in_log else 0.2
-    return tqdm(items, description, total, mininterval=interval, maxinterval=60, **options)
+    return _Bar(items, description, total, mininterval=interval, maxinterval=60, **options)
 
 
 class TimeEstimate:

@@ -89,7 +89,7 @@ def test_the_decision_comes_early_and_its_advice_only_once(trained, tmp_path, ca
     assert main(["audit", str(trained), *flags]) == 0
     (model,) = json.loads((tmp_path / "report.json").read_text())["models"]
     early, final = capsys.readouterr().out.split("The audit now goes on")
-    assert "of 140 clean images" in final and "The advice above stands." in final
+    assert "of 140 clean images" in final and "the first decision stands." in final
     assert model["advice"]["steps"]
     for step in model["advice"]["steps"]:
         assert step["text"] in early and step["text"] not in final

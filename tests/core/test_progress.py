@@ -1,6 +1,8 @@
+import re
+import sys
+
 import numpy as np
 import pytest
-from tqdm import tqdm
 
 import rcjax
 from rcjax.core import progress
@@ -13,7 +15,7 @@ def bars(monkeypatch):
     """Each bar that is made, with the (place, total) that it has after every move."""
     made = []
 
-    class Recorded(tqdm):
+    class Recorded(progress._Bar):
         def __init__(self, *arguments, **options):
             super().__init__(*arguments, **options)
             made.append(self)
@@ -23,7 +25,7 @@ def bars(monkeypatch):
             super().update(count)
             self.moves.append((self.n, self.total))
 
-    monkeypatch.setattr(progress, "tqdm", Recorded)
+    monkeypatch.setattr(progress, "_Bar", Recorded)
     return made
 
 
@@ -52,6 +54,12 @@ def test_a_loop_by_itself_counts_its_items(bars):
     with progress.part(0.5):
         assert len(list(progress.progress_bar(range(7), "Alone", 7))) == 7
     assert [(bar.n, bar.total) for bar in bars] == [(7, 7)]
+
+
+def test_a_bar_that_a_message_has_drawn_ends_its_line(capsys):
+    with progress.job("Brief"):
+        progress.tqdm.write("A message", file=sys.stderr)
+    assert re.search(r"Brief: 100%.*\n$", capsys.readouterr().err)
 
 
 JOBS = {

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from rcjax.changes.change import Change
 from rcjax.changes.turns import QUARTER_TURNS
-from rcjax.core.progress import progress_bar
+from rcjax.core.progress import part
 from rcjax.core.trees import rows, take_rows
 from rcjax.data.batching import over_rows
 from rcjax.data.dataset import Dataset
@@ -101,33 +101,32 @@ class Diagnosis:
 def diagnose(host: Predictor, clean: Dataset, field: Dataset, seed: int = 0) -> Diagnosis:
     """Both sets must be readable, and in a random order."""
     fit, clean = host.preprocessing, clean.take(np.arange(clean.size)[:CLEAN_PHOTOS])
-    with progress_bar(None, "Diagnosing", 3, unit="step") as bar:
+    with part(0.05, "Diagnosing"):
         clean_pixels, pixels = model_inputs(clean, fit), model_inputs(field, fit)
         squares = _squares(fit, clean_pixels)
         clean_looks, looks = looks_of(squares), looks_of(_squares(fit, pixels))
         numbers = group_photos(clean_looks, looks)
-        bar.update()
 
-        def embed(photos: Dataset, quarters: int) -> np.ndarray:
+    def embed(photos: Dataset, quarters: int) -> np.ndarray:
+        with part(0.02):
             return np.asarray(answers_of(host, model_inputs(photos, fit, quarters)).embedding)
 
-        if (turns := turns_back(embed, clean, field, numbers)).any():
-            pixels = model_inputs(field, fit, turns)
-        bar.update()
+    if (turns := turns_back(embed, clean, field, numbers)).any():
+        pixels = model_inputs(field, fit, turns)
 
-        groups, scored = [], clean_pixels[:_SCORED_PHOTOS]
-        clean_answers, answers = answers_of(host, scored), answers_of(host, pixels)
-        for number in np.unique(numbers[numbers > 0]):
-            places = np.flatnonzero(numbers == number)
+    groups, scored = list[Group](), clean_pixels[:_SCORED_PHOTOS]
+    clean_answers, answers = answers_of(host, scored), answers_of(host, pixels)
+    for number in (found := np.unique(numbers[numbers > 0])):
+        places = np.flatnonzero(numbers == number)
+        with part(0.95 / (len(found) - len(groups))):
             recipe = find_recipe(squares, clean_looks, looks[places], seed)
-            simulated = recipe.applied(scored, seed)
-            if (mask := photo_mask(fit.letterbox, scored)) is not None:
-                simulated = np.where(mask, simulated, scored)
-            cost = score(host.task, clean_answers, answers_of(host, simulated))
-            is_less_sure = _is_less_sure(host, rows(answers, places), clean_answers)
-            finding = _finding(recipe, cost, is_less_sure=is_less_sure)
-            groups.append(Group(places, recipe, cost, finding, simulated[:_SHOWN_PHOTOS].copy()))
-        bar.update()
+        simulated = recipe.applied(scored, seed)
+        if (mask := photo_mask(fit.letterbox, scored)) is not None:
+            simulated = np.where(mask, simulated, scored)
+        cost = score(host.task, clean_answers, answers_of(host, simulated))
+        is_less_sure = _is_less_sure(host, rows(answers, places), clean_answers)
+        finding = _finding(recipe, cost, is_less_sure=is_less_sure)
+        groups.append(Group(places, recipe, cost, finding, simulated[:_SHOWN_PHOTOS].copy()))
     groups.sort(key=lambda group: -len(group.places))
     return Diagnosis(pixels, groups, int(np.count_nonzero(turns)))
 

@@ -10,12 +10,14 @@ from rcjax.changes.camera import FAULTS, MAX_LEVEL, Fault, spelling
 from rcjax.changes.change import Change
 from rcjax.changes.degradation import Degradation
 from rcjax.changes.names import FAMILIES, parse_changes
+from rcjax.core.progress import part
 from rcjax.core.threads import cores, map_ahead
 from rcjax.data.images import in_colour
 from rcjax.repairing.field.looks import Looks, Squares, looks_of, whitening
 
 _SIMULATED, _SIMULATED_FOR_SPREAD = 32, 96
 _MOST_FAULTS, _FINALISTS, _FIRST_LEVELS = 5, 4, (0.3, 1.1, 2.1, 3.1)
+_USUAL_TRIES = 300
 _WORTHWHILE, _LEAST_GAIN = 0.85, 0.5  # A fault must leave so much of the gap, and close so much.
 _NOISE, _FAINT = next(fault for fault in FAULTS if fault.word == "noise"), 0.5
 _WORTH_A_RESTART = 0.5  # A second search is a second chance to fit by luck.
@@ -171,7 +173,9 @@ class _Search:
         return self._field.mean(axis=0) - self._looks(levels).mean(axis=0)
 
     def _simulate_all(self, tries: Iterable[Levels]) -> None:
-        list(map_ahead(self._looks, tries, cores()))
+        tries = list(tries)
+        with part(len(tries) / (len(tries) + _USUAL_TRIES)):  # No one knows how many will follow.
+            list(map_ahead(self._looks, tries, cores()))
 
     def _looks(self, levels: Levels, photos: int = _SIMULATED) -> Looks:
         faults = (x for x in FAULTS if x in levels)

@@ -92,8 +92,8 @@ class RestoredHost(struct.PyTreeNode):
     def gated(self, pixels: Array) -> Gated:
         if not self.restorer:
             return Gated(pixels, jnp.zeros(len(pixels), int))
-        gate = functools.partial(self.restorer.gate, self.host.preprocessing)
-        return Gated(pixels, self.in_chunks(gate, pixels))
+        gate, fit = self.restorer.gate, self.host.preprocessing
+        return Gated(pixels, self.in_chunks(lambda some: gate(fit, some), pixels))
 
     def corrected(self, pictures: Gated) -> Array:
         """Each picture through the pixel lens of its stack."""
