@@ -26,9 +26,18 @@ _JOB_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
 class _Bar(tqdm):
+    """A message draws a delayed bar early, and tqdm would then never end its line."""
+
+    _is_drawn = False
+
     def display(self, *arguments: Any, **options: Any) -> Any:
-        self.delay = 0  # A message draws it early, and it would then never end its line.
+        self._is_drawn = True
         return super().display(*arguments, **options)
+
+    def close(self) -> None:
+        if self._is_drawn:
+            self.delay = 0
+        super().close()
 
 
 @dataclasses.dataclass
@@ -51,10 +60,10 @@ _current = contextvars.ContextVar[_Job | None]("job", default=None)
 @contextlib.contextmanager
 def job(title: str) -> Iterator[None]:
     """Shows one bar for all the work in a block, unless that is part of a larger job."""
-    if _current.get():
+    options = {"bar_format": _JOB_FORMAT, "smoothing": 0, "miniters": 0, "delay": 1}
+    if _current.get() or (bar := _bar(None, title, 1, **options)).disable:  # By $TQDM_DISABLE.
         yield
         return
-    bar = _bar(None, title, 1, bar_format=_JOB_FORMAT, smoothing=0, miniters=0, delay=1)
     with bar, _ticking(bar):
         token = _current.set(whole := _Job(bar))
         try:
@@ -71,7 +80,7 @@ def _ticking(bar: tqdm) -> Iterator[None]:
 
     def tick() -> None:
         while not is_over.wait(max(1, bar.mininterval)):
-            if not bar.disable and time.time() - bar.last_print_t > bar.mininterval:
+            if time.time() - bar.last_print_t > bar.mininterval:
                 bar.refresh()
 
     is_over, thread = threading.Event(), threading.Thread(target=tick, daemon=True)

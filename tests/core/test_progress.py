@@ -1,3 +1,4 @@
+import functools
 import re
 import sys
 
@@ -60,6 +61,13 @@ def test_a_bar_that_a_message_has_drawn_ends_its_line(capsys):
     with progress.job("Brief"):
         progress.tqdm.write("A message", file=sys.stderr)
     assert re.search(r"Brief: 100%.*\n$", capsys.readouterr().err)
+
+
+def test_a_job_runs_with_tqdm_turned_off(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_Bar", functools.partial(progress._Bar, disable=True))
+    with progress.job("Quiet"), progress.part(0.5, "Half"):
+        assert list(progress.progress_bar("ab", "Letters", 2)) == ["a", "b"]
+    assert not capsys.readouterr().err
 
 
 JOBS = {
