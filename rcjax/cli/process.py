@@ -13,6 +13,7 @@ import platformdirs
 
 # glibc's names for the parameters of `mallopt`.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_LEVEL = "--xla_backend_optimization_level"
 _OBJECTS_PER_COLLECTION = 50_000  # Importing and tracing make many, and next to no garbage.
 
 
@@ -45,11 +46,14 @@ def settings_without_training() -> dict[str, str]:
     # JAX would take three quarters of each GPU's memory, which others may be using.
     settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     if _has_only_cpu():
-        # A higher level takes twice as long to compile, and runs no faster.
-        settings["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
         # Batches overlap in our own threads. In XLA's, their scratch memory fragments the heap.
         settings["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"
-    return {name: value for name, value in settings.items() if name not in os.environ}
+    settings = {name: value for name, value in settings.items() if name not in os.environ}
+    if _has_only_cpu() and _LEVEL not in (flags := os.getenv("XLA_FLAGS", "")):
+        # A higher level takes twice as long to compile, and runs no faster.
+        is_file = flags.strip()[:1] not in ("", "-")  # XLA then reads its flags from there.
+        settings |= {} if is_file else {"XLA_FLAGS": f"{flags} {_LEVEL}=1".strip()}
+    return settings
 
 
 def _has_only_cpu() -> bool:

@@ -51,3 +51,13 @@ def test_only_training_reserves_a_gpus_memory(command, given, expected, monkeypa
     monkeypatch.setattr(f"rcjax.cli.{command}.run", lambda _: seen.append(os.getenv(name)))
     main([command, *(["--config=rccnn"] if command == "train" else ["model", "photos"])])
     assert seen == [expected] and os.getenv(name) == given
+
+
+@pytest.mark.parametrize(
+    ("given", "added"),
+    [("", True), ("--xla_a=8", True), ("--xla_backend_optimization_level=3", False), ("f", False)],
+)
+def test_the_users_other_xla_flags_do_not_change_how_programs_round(given, added, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", given)
+    flags = process.settings_without_training().get("XLA_FLAGS", given).split()
+    assert flags == given.split() + ["--xla_backend_optimization_level=1"] * added
