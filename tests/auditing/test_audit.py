@@ -87,9 +87,10 @@ def test_the_decision_comes_early_and_its_advice_only_once(trained, tmp_path, ca
         (data / f"blue/{name:02}.png").rename(data / f"red/blue-{name}.png")
     flags = f"--data={data}", f"--out={tmp_path}", "--against=rot180"
     assert main(["audit", str(trained), *flags]) == 0
-    (model,) = json.loads((tmp_path / "report.json").read_text())["models"]
+    report = json.loads((tmp_path / "report.json").read_text())
+    (model,) = report["models"]
     early, final = capsys.readouterr().out.split("The audit now goes on")
-    assert "of 140 clean images" in final and "the first decision stands." in final
+    assert (early + final).count(report["summary"][0]) == 1 and "first decision stands." in final
     assert model["advice"]["steps"]
     for step in model["advice"]["steps"]:
         assert step["text"] in early and step["text"] not in final
